@@ -1,0 +1,142 @@
+"""A DuckDB connection with the library's settings, and the folder where it stages Parquet files."""
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+from uuid import uuid4
+
+import duckdb
+import pyarrow as pa
+
+from etl_defs.sql import Columns, aliased, literal, quote, retyped
+
+DATA_ERRORS = (duckdb.ConversionException, duckdb.InvalidInputException, duckdb.OutOfRangeException)
+"""What DuckDB raises when a value is to blame."""
+
+BATCH_ROWS = 20_000
+_MEGABYTES_PER_THREAD = 256
+_CELLS_PER_ROW_GROUP = 2_000_000
+_SETTINGS = """
+    SET TimeZone = 'UTC';
+    SET enable_progress_bar = false;
+    SET enable_external_file_cache = false;
+    SET python_enable_replacements = false;
+    SET disabled_optimizers = 'type_pushdown';  -- it turns TRY_CAST over a CSV file into CAST
+"""
+
+
+@dataclass(frozen=True)
+class Staged:
+    """A Parquet file in the scratch folder, with its rows in the order in which they were written."""
+
+    name: str
+    count: int
+
+    @property
+    def scan(self) -> str:
+        """For a `FROM` clause. It has the virtual column `file_row_number`, and holds on any machine of a run."""
+        return f"read_parquet(getvariable('etl_scratch') || '/{self.name}', hive_partitioning = false)"
+
+    @property
+    def query(self) -> str:
+        return f"FROM {self.scan}"
+
+
+class Database:
+    """Without a scratch folder it can bind and run queries, but stage nothing."""
+
+    def __init__(self, scratch: Path | None = None) -> None:
+        self.connection = duckdb.connect(
+            config={"autoinstall_known_extensions": False, "autoload_known_extensions": False}
+        )
+        self.connection.execute(_SETTINGS)
+        self._scratch = scratch
+        self._megabytes: int | None = None
+        if limit := os.environ.get("ETL_MEMORY_LIMIT"):
+            self.connection.execute(f"SET memory_limit = {literal(limit)}")
+        else:
+            self._allow(_MEGABYTES_PER_THREAD * max(2, self.value("SELECT current_setting('threads')")))
+        self.connection.execute(f"SET temp_directory = {literal(str(scratch / uuid4().hex) if scratch else '')}")
+        self.connection.execute(f"SET VARIABLE etl_scratch = {literal(str(scratch))}")
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.connection.close()
+
+    def rows(self, query: str, values: Sequence[object] | None = None) -> list[tuple[Any, ...]]:
+        """Runs a statement. The memory limit starts low, so that DuckDB spills, and rises for work that cannot."""
+        while True:
+            try:
+                return self.connection.execute(query, values).fetchall()
+            except duckdb.OutOfMemoryException:
+                if self._megabytes is None or self._megabytes * 2 > _physical_megabytes() * 0.8:
+                    raise
+                self._allow(self._megabytes * 2)
+
+    def row(self, query: str, values: Sequence[object] | None = None) -> tuple[Any, ...]:
+        return self.rows(query, values)[0]
+
+    def value(self, query: str, values: Sequence[object] | None = None) -> Any:
+        return self.row(query, values)[0]
+
+    def count(self, query: str) -> int:
+        return int(self.value(f"SELECT count(*) FROM ({query})"))
+
+    def columns(self, query: str) -> dict[str, str]:
+        relation = self.connection.sql(query)
+        return {name: str(type_) for name, type_ in zip(relation.columns, relation.types, strict=True)}
+
+    def batches(self, query: str, size: int = BATCH_ROWS) -> Iterator[pa.RecordBatch]:
+        """Streams a query. Any other query on this connection ends the stream."""
+        yield from self.connection.execute(query).to_arrow_reader(size)
+
+    def new_file(self, suffix: str = ".parquet") -> Path:
+        assert self._scratch, "this database has no scratch folder"
+        return self._scratch / f"{uuid4().hex}{suffix}"
+
+    def stage(self, query: str) -> Staged:
+        path = self.new_file()
+        return Staged(path.name, self.write_parquet(query, path, "COMPRESSION uncompressed, DICTIONARY_SIZE_LIMIT 0"))
+
+    def write_parquet(self, query: str, path: Path, options: str = "COMPRESSION snappy") -> int:
+        """Writes a query's rows without loss, and returns their number."""
+        columns = self.columns(query)
+        if (stored := storable(columns)) != columns:
+            query = (
+                f"SELECT {aliased({name: f'{quote(name)}::{type_}' for name, type_ in stored.items()})} FROM ({query})"
+            )
+        rows_per_group = max(2048, min(122_880, _CELLS_PER_ROW_GROUP // len(columns)))
+        return int(
+            self.value(
+                f"COPY ({query}) TO {literal(str(path))} "
+                f"(FORMAT parquet, USE_TMP_FILE false, ROW_GROUP_SIZE {rows_per_group}, {options})"
+            )
+        )
+
+    def _allow(self, megabytes: int) -> None:
+        self._megabytes = megabytes
+        self.connection.execute(f"SET memory_limit = '{megabytes}MB'")
+
+
+def storable(columns: Columns) -> dict[str, str]:
+    """The types that these columns have in Parquet, which would store a 128-bit integer as a double."""
+    return {
+        name: retyped(retyped(type_, "U?HUGEINT", "DECIMAL(38,0)"), r"ENUM\(.*?'\)", "VARCHAR").replace(
+            '"NULL"', "VARCHAR"
+        )
+        for name, type_ in columns.items()
+    }
+
+
+def staged_names(query: str) -> list[str]:
+    """The files of the scratch folder that a query reads."""
+    return re.findall(r"getvariable\('etl_scratch'\) \|\| '/(\w+\.\w+)'", query)
+
+
+def _physical_megabytes() -> int:
+    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") // 1_000_000

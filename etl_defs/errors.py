@@ -1,0 +1,84 @@
+"""The errors of a run.
+
+A message that the library writes never quotes a record's values, so it may go into reports and logs.
+Whatever does quote them goes into `detail`.
+"""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class EtlError(Exception):
+    """Raised by a pipeline's own Python code, it fails one record. `reason` is the category that it counts under."""
+
+    def __init__(self, message: str, *, reason: str | None = None, detail: str | None = None) -> None:
+        super().__init__(message)
+        self.message = message
+        self.reason = reason
+        self.detail = detail
+
+
+class ConfigError(EtlError):
+    """A pipeline is declared or configured wrongly."""
+
+
+class ExtractError(EtlError):
+    """A source cannot be read."""
+
+
+class ValidationError(EtlError):
+    """A record breaks a contract."""
+
+
+class TransformError(EtlError):
+    """A computation fails."""
+
+
+class LoadError(EtlError):
+    """A sink refuses a record, or cannot be written."""
+
+
+class CancelledError(EtlError):
+    """The run was told to stop."""
+
+
+KINDS: dict[str, type[EtlError]] = {
+    kind.__name__: kind
+    for kind in (ConfigError, ExtractError, ValidationError, TransformError, LoadError, CancelledError)
+}
+
+
+class Unisolated(Exception):
+    """Records are to blame for `error`, but the node cannot go on without them.
+
+    A guard sees the error before the run fails. `last_consumed` is the record to blame, as JSON.
+    """
+
+    def __init__(self, error: EtlError, last_consumed: str | None = None) -> None:
+        super().__init__(error.message)
+        self.error = error
+        self.last_consumed = last_consumed
+
+
+def kind_of(error: BaseException, default: type[EtlError]) -> type[EtlError]:
+    return next((kind for kind in KINDS.values() if isinstance(error, kind)), default)
+
+
+def withheld(error: BaseException, default: type[EtlError], context: str) -> EtlError:
+    """Retells an exception whose text may quote values: by its class and code, with the text as `detail`."""
+    code = getattr(error, "sqlstate", None) or getattr(error, "errno", None)
+    name = type(error).__name__ + (f" [{code}]" if code else "")
+    reason = error.reason if isinstance(error, EtlError) else None
+    retold = kind_of(error, default)(f"{context}: {name}", reason=reason, detail=str(error))
+    retold.__cause__ = error
+    return retold
+
+
+def nearest(name: str, valid: Iterable[str]) -> str:
+    """The end of a message about an unknown name."""
+    names = list(valid)
+    if match := get_close_matches(name, names, n=1, cutoff=0.5):
+        return f'Did you mean "{match[0]}"?'
+    if not names:
+        return "There are none."
+    return f"Choose from: {', '.join(names[:20])}{', ...' if len(names) > 20 else ''}."

@@ -1,0 +1,57 @@
+"""Spelling names and values in DuckDB's SQL, and the columns that travel unseen with a record."""
+
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any, TypeAlias
+
+Columns: TypeAlias = Mapping[str, str]
+"""Column names with their DuckDB types, in order."""
+
+Record: TypeAlias = dict[str, Any]
+
+HIDDEN = "__etl_"
+"""The prefix of the library's own columns. No contract, function or sink sees them."""
+
+FILE = f"{HIDDEN}file"
+LINE = f"{HIDDEN}line"
+ROW = f"{HIDDEN}row"
+"""A number that tells a record from the others during one step."""
+
+FAULTS = f"{HIDDEN}faults"
+"""What the reader found wrong with a row, or null. `column` is null for a fault of the whole row."""
+FAULTS_TYPE = 'STRUCT("column" VARCHAR, rule VARCHAR, "value" VARCHAR, message VARCHAR)[]'
+
+
+def quote(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
+
+
+def literal(text: str | None) -> str:
+    if text is None:
+        return "NULL::VARCHAR"
+    quoted = "'" + text.replace("'", "''") + "'"
+    return "(" + quoted.replace("\0", "' || chr(0) || '") + ")" if "\0" in text else quoted
+
+
+def names(columns: Iterable[str]) -> str:
+    return ", ".join(map(quote, columns))
+
+
+def aliased(expressions: Mapping[str, str]) -> str:
+    """A select list from column names and their expressions."""
+    return ", ".join(f"{expression} AS {quote(name)}" for name, expression in expressions.items())
+
+
+def nothing(columns: Columns) -> str:
+    """A query with these columns and no rows."""
+    nulls = {name: f"NULL::{type_}" for name, type_ in columns.items()} or {ROW: "NULL::BIGINT"}
+    return f"SELECT {aliased(nulls)} WHERE false"
+
+
+def visible(columns: Columns) -> dict[str, str]:
+    return {name: type_ for name, type_ in columns.items() if not name.startswith(HIDDEN)}
+
+
+def retyped(type_: str, pattern: str, replacement: str) -> str:
+    """Swaps the types that match `pattern`, also inside lists and structs, and leaves field names alone."""
+    return re.sub(rf'"(?:[^"]|"")*"|\b({pattern})(?=[,)\[]|$)', lambda m: replacement if m[1] else m[0], type_)
