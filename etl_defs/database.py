@@ -93,7 +93,7 @@ class Database:
 
     def batches(self, query: str, size: int = BATCH_ROWS) -> Iterator[pa.RecordBatch]:
         """Streams a query. Any other query on this connection ends the stream."""
-        yield from self.connection.execute(query).to_arrow_reader(size)
+        yield from self.connection.sql(query).to_arrow_reader(size)
 
     def new_file(self, suffix: str = ".parquet") -> Path:
         assert self._scratch, "this database has no scratch folder"
