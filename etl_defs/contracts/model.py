@@ -1,0 +1,145 @@
+"""The column model, to which every kind of contract compiles."""
+
+import re
+import unicodedata
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeAlias
+
+from etl_defs.errors import EtlError
+from etl_defs.sql import Record
+
+TEXT = "VARCHAR"
+TIMESTAMP = "TIMESTAMP WITH TIME ZONE"
+OPEN_DECIMAL = "DECIMAL"
+"""A decimal whose scale the data decides: see `settle`."""
+
+Validator: TypeAlias = Callable[[list[Record]], list[Record | EtlError]]
+"""Python that runs over a batch. It gives one result for each record, in order."""
+
+
+def name_key(text: str) -> str:
+    """The form in which column names are compared."""
+    return re.sub(r"\s", "_", unicodedata.normalize("NFC", text.strip().casefold()))
+
+
+@dataclass(frozen=True)
+class Pattern:
+    """A regular expression in RE2's syntax that must match the whole value, or else anywhere in it."""
+
+    regex: str
+    whole: bool = True
+    meaning: str | None = None
+    """What a matching value is, such as "an email address", for messages."""
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+    type: str
+    """A DuckDB type, as DuckDB prints it."""
+    required: bool = False
+    default: Any = None
+    """The value where the input lacks the column, and for each missing value of a required one."""
+    may_be_absent: bool = False
+    aliases: tuple[str, ...] = ()
+    description: str | None = None
+
+    trim: bool = True
+    missing_values: tuple[str, ...] = ("",)
+    decimal_char: str = "."
+    group_char: str | None = None
+    bare_number: bool = True
+    format: str | None = None
+    """How a date or time is spelt: a strptime pattern, "any", or None for ISO 8601."""
+    true_values: tuple[str, ...] = ("true", "True", "TRUE", "1")
+    false_values: tuple[str, ...] = ("false", "False", "FALSE", "0")
+    delimiter: str | None = None
+    """What separates the items of a list in text. Without one, the text is JSON."""
+
+    enum: tuple[Any, ...] | None = None
+    excluded: tuple[Any, ...] = ()
+    patterns: tuple[Pattern, ...] = ()
+    min_length: int | None = None
+    max_length: int | None = None
+    minimum: Any = None
+    maximum: Any = None
+    exclusive_minimum: Any = None
+    exclusive_maximum: Any = None
+    multiple_of: Any = None
+
+    @property
+    def sql_type(self) -> str:
+        """The type of the converted values, also while a decimal's scale is open."""
+        return "DECIMAL(38,9)" if self.type == OPEN_DECIMAL else self.type
+
+    def rules(self) -> list[str]:
+        """The constraints in a few words each, for plans and pages."""
+        limits = {
+            "length >=": self.min_length,
+            "length <=": self.max_length,
+            ">=": self.minimum,
+            ">": self.exclusive_minimum,
+            "<=": self.maximum,
+            "<": self.exclusive_maximum,
+            "multiple of": self.multiple_of,
+            "one of": None if self.enum is None else ", ".join(map(str, self.enum)),
+            "none of": ", ".join(map(str, self.excluded)) or None,
+            "default": self.default,
+        }
+        return [
+            *(["required"] if self.required and self.default is None else []),
+            *(f"{words} {limit}" for words, limit in limits.items() if limit is not None),
+            *(pattern.meaning or f"matches {pattern.regex}" for pattern in self.patterns),
+        ]
+
+
+@dataclass(frozen=True)
+class ForeignKey:
+    """`resource` is None for a reference to the same table."""
+
+    columns: tuple[str, ...]
+    resource: str | None
+    references: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Schema:
+    name: str
+    columns: tuple[Column, ...]
+    unique_keys: tuple[tuple[str, ...], ...] = ()
+    foreign_keys: tuple[ForeignKey, ...] = ()
+    prepare: Validator | None = None
+    """Runs on the records as they came."""
+    refine: Validator | None = None
+    """Runs on the typed records that passed the checks in SQL."""
+    primary_key: tuple[str, ...] = ()
+    """It is also among `unique_keys`."""
+    closed: bool = False
+    """Whether the contract says that the input has no other columns."""
+
+    @property
+    def types(self) -> dict[str, str]:
+        return {column.name: column.sql_type for column in self.columns}
+
+
+@dataclass(frozen=True)
+class Check:
+    """One rule of one column, in SQL that never raises."""
+
+    column: str
+    rule: str
+    broken: str
+    """A predicate. Null counts as not broken."""
+    message: str
+    """An expression for broken rows. It quotes the value."""
+    summary: str
+    """Plain text without the value."""
+    content: bool = False
+    """Whether the value is well-formed, and only out of range."""
+
+
+class Conversion(NamedTuple):
+    value: str
+    """The typed value, or null where the source is missing or invalid."""
+    checks: tuple[Check, ...]
