@@ -1,0 +1,17 @@
+from .check import check_delivery as check_delivery
+from .contract import DeliveryContract as DeliveryContract
+from .contract import contract_json_schema as contract_json_schema
+from .delivery import DeliveredFile as DeliveredFile
+from .loader import load_contract as load_contract
+from .package import SignOff as SignOff
+from .package import write_package as write_package
+from .period import Period as Period
+from .pipeline import contract_pipeline as contract_pipeline
+from .result import VIOLATION_IDENTITY as VIOLATION_IDENTITY
+from .result import CheckResult as CheckResult
+from .result import ErrorClass as ErrorClass
+from .result import Omission as Omission
+from .result import Stage as Stage
+from .result import Violation as Violation
+from .template import write_template as write_template
+from .verify import verify_package as verify_package

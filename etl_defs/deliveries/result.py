@@ -1,0 +1,88 @@
+"""What a check finds."""
+
+from typing import Any, Literal, TypeAlias
+
+from pydantic import BaseModel, ConfigDict, Field
+from pydantic.alias_generators import to_camel
+
+Stage: TypeAlias = Literal["CREATED", "UPLOADED", "PARSED", "TRANSFORMED", "VALIDATED"]
+ErrorClass: TypeAlias = Literal["system", "format", "content", "not_applicable"]
+Severity: TypeAlias = Literal["error", "warning"]
+
+LISTED_VIOLATIONS = 100
+
+VIOLATION_IDENTITY = ("class", "rule", "transformer", "role", "column", "value", "message")
+"""Violations of two checks are the same one if they agree in these: a corrected file has other lines and may have
+another name. Several violations of one check can agree too, so compare them as multisets."""
+
+
+class Model(BaseModel):
+    model_config = ConfigDict(alias_generator=to_camel, validate_by_name=True, serialize_by_alias=True)
+
+
+class FileResult(Model):
+    role: str | None
+    """Null for a file that fits no role."""
+    name: str | None = None
+    """Null for a role without a file."""
+    status: Literal["PARSED", "ERROR", "MISSING", "NOT_DELIVERED", "PENDING"] = "PENDING"
+    rows: int | None = None
+
+
+class TransformerResult(Model):
+    name: str
+    status: Literal["TRANSFORMED", "SKIPPED", "ERROR", "PENDING"] = "PENDING"
+    rows: int | None = None
+    validation: Literal["checked", "error", "pending"] = "pending"
+    reason: Literal["missing_optional_source"] | None = None
+
+
+class RuleResult(Model):
+    id: str
+    status: Literal["passed", "violated", "not_applicable", "error", "pending"] = "pending"
+    violations: int = 0
+
+
+class Violation(Model):
+    """Also a row of `violations.parquet`, where `line` is a BIGINT and the rest is text."""
+
+    class_: ErrorClass = Field(alias="class")
+    severity: Severity = "error"
+    rule: str | None = None
+    transformer: str | None = None
+    role: str | None = None
+    file: str | None = None
+    line: int | None = None
+    column: str | None = None
+    value: str | None = None
+    message: str
+    detail: str | None = None
+
+
+class Omission(Model):
+    role: str
+    reason: Literal["optional_not_delivered"] = "optional_not_delivered"
+
+
+class CheckResult(Model):
+    """`model_dump(mode="json")` is what `etl delivery check` prints."""
+
+    stage: Stage
+    """The last one completed. It is `CREATED` while a required file is missing or the contract is broken."""
+    health: Literal["ok", "warning", "blocked"]
+    error_class: ErrorClass | None
+    files: list[FileResult]
+    transformers: list[TransformerResult]
+    rules: list[RuleResult]
+    violation_count: int
+    violations: list[Violation]
+    """The first hundred, errors first."""
+    report: dict[str, Any]
+    """The run's `GraphRunReport`, as JSON."""
+
+    durations: dict[Stage, float] = Field(default_factory=dict, exclude=True)
+    """The milliseconds spent on the way to `PARSED`, `TRANSFORMED` and `VALIDATED`, for each that was attempted."""
+
+    @property
+    def omissions(self) -> list[Omission]:
+        return [Omission(role=file.role) for file in self.files if file.role and file.status == "NOT_DELIVERED"]
