@@ -1,7 +1,7 @@
 """Moves records from Python and Arrow into staged Parquet, a batch at a time."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import UTC, date, datetime, time
 from enum import Enum
 from pathlib import Path
@@ -9,9 +9,10 @@ from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
+from pydantic import BaseModel
 
 from etl_defs.database import Database, Staged
-from etl_defs.sql import Columns, Record, aliased, nothing, quote
+from etl_defs.sql import ROW, Columns, Record, aliased, nothing, quote
 
 
 class Spool:
@@ -27,8 +28,6 @@ class Spool:
     def add(self, batch: pa.Table | pa.RecordBatch) -> None:
         self._names.update(dict.fromkeys(batch.schema.names))
         self.count += batch.num_rows
-        if not batch.num_columns:
-            return
         if self._writer is None or self._writer.schema != batch.schema:
             self._close()
             self._parts.append(self._db.new_file())
@@ -68,9 +67,17 @@ class Spool:
             self._writer = None
 
 
+def as_record(item: Mapping[str, Any] | BaseModel) -> Record:
+    if isinstance(item, BaseModel):
+        return item.model_dump()
+    if isinstance(item, Mapping):
+        return dict(item)
+    raise TypeError(f"a record is a dict or a pydantic model, not a {type(item).__name__}")
+
+
 def table_of(records: Sequence[Record]) -> pa.Table:
     """Records as a table. A column that mixes types becomes text, for a contract to convert exactly."""
-    names = dict.fromkeys(name for record in records for name in record)
+    names = dict.fromkeys(name for record in records for name in record) or {ROW: None}
     return pa.table({name: _array([record.get(name) for record in records]) for name in names})
 
 

@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any, TypeAlias
 
+from etl_defs.errors import ConfigError
+
 Columns: TypeAlias = Mapping[str, str]
 """Column names with their DuckDB types, in order."""
 
@@ -55,3 +57,12 @@ def visible(columns: Columns) -> dict[str, str]:
 def retyped(type_: str, pattern: str, replacement: str) -> str:
     """Swaps the types that match `pattern`, also inside lists and structs, and leaves field names alone."""
     return re.sub(rf'"(?:[^"]|"")*"|\b({pattern})(?=[,)\[]|$)', lambda m: replacement if m[1] else m[0], type_)
+
+
+def distinct_names(columns: Columns) -> Columns:
+    """Refuses names that SQL would take for one."""
+    seen: dict[str, str] = {}
+    for name in columns:
+        if (other := seen.setdefault(name.lower(), name)) != name:
+            raise ConfigError(f'The columns "{other}" and "{name}" differ only in letter case.')
+    return columns

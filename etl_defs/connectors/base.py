@@ -1,0 +1,119 @@
+"""What the engine asks of a source and of a sink.
+
+An `EtlError` from a connector involves no record: it is told in full and is fatal under any guard.
+A sink gives the records that it refuses in its `Load`, or raises `Unisolated` if it cannot tell which they are.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple, Self, TypeAlias
+
+from etl_defs.connectors.context import Context
+from etl_defs.connectors.secrets import scrub
+from etl_defs.connectors.settings import resolve, variables_in
+from etl_defs.contracts import Column
+from etl_defs.errors import EtlError
+from etl_defs.sql import Columns
+
+Mode: TypeAlias = Literal["replace", "append", "upsert", "per-run"]
+
+
+class Connector(ABC):
+    """Making one needs no credentials and no data."""
+
+    @property
+    def table(self) -> str | None:
+        """The default name of its node."""
+        return None
+
+    @abstractmethod
+    def settings(self) -> dict[str, Any]:
+        """Its `system` and whatever else decides its behaviour, as JSON, with references left unresolved."""
+
+    def describe(self) -> dict[str, Any]:
+        """The settings for a plan, less any password that was written into them."""
+        settings = {key: value for key, value in self.settings().items() if value is not None}
+        return {key: scrub(value) if isinstance(value, str) else value for key, value in settings.items()}
+
+    def texts(self) -> Iterator[str]:
+        """The settings that may refer to parameters and environment variables."""
+        return (value for value in self.settings().values() if isinstance(value, str))
+
+    def environment(self) -> list[str]:
+        return [name for text in self.texts() for name in variables_in(text)]
+
+    def check(self, params: Mapping[str, Any]) -> None:
+        """Raises a `ConfigError`, before the graph starts, if something that it needs is not set."""
+        for text in self.texts():
+            resolve(text, params)
+
+
+@dataclass(frozen=True)
+class Extract:
+    """What a source has read."""
+
+    query: str
+    """It gives the same rows each time, so it reads staged files, or files that `fingerprints` watch."""
+    count: int
+    first_line: int | None = None
+    """Set if row n, from 0, is on line `first_line + n` of one file."""
+    fingerprints: Mapping[str, Any] = field(default_factory=dict)
+    loose: bool = False
+    """Whether its columns are just the keys that its records happened to have."""
+
+
+class Source(Connector):
+    @abstractmethod
+    def read(self, ctx: Context, wanted: Sequence[Column]) -> Extract:
+        """`wanted` has the columns that the contracts below the source declare, if there are any."""
+
+    def fetch(self, ctx: Context, wanted: Sequence[Column], keys: str) -> Extract:
+        """For a lookup: at least the records that match a row of the query `keys`, on all of its columns."""
+        return self.read(ctx, wanted)
+
+
+@dataclass(frozen=True)
+class Rows:
+    """The records for a sink, as queries on `ctx.db`."""
+
+    query: str
+    columns: Columns
+    """Empty if there are no records and nothing declares their columns."""
+    count: int
+    numbered: str | None = None
+    """For a sink that isolates: the same rows in the same order, with their position from 0 in `sql.ROW`."""
+
+
+class Refusal(NamedTuple):
+    row: int
+    error: EtlError
+    """Its message goes to the record's envelope alone, so it may quote values. Its `reason` may not."""
+
+
+@dataclass(frozen=True)
+class Load:
+    written: int
+    refused: Sequence[Refusal] = ()
+
+
+class Sink(Connector):
+    mode: Mode
+
+    @property
+    def isolates(self) -> bool:
+        """Whether it can refuse single records and keep the others."""
+        return False
+
+    @abstractmethod
+    def write(self, ctx: Context, rows: Rows) -> AbstractContextManager[Load]:
+        """Prepares the write on entry. Commits it on a clean exit, and otherwise leaves the old content."""
+
+    def target(self, params: Mapping[str, Any]) -> str | None:
+        """Where it writes, without credentials. No other sink may write where one replaces."""
+        return None
+
+    def for_failed_records(self) -> Self:
+        """The sink as it should work for dead letters and on a catch branch."""
+        return self

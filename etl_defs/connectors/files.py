@@ -1,0 +1,122 @@
+"""Files as sources and sinks."""
+
+import glob
+import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any, Literal, Self
+from uuid import uuid4
+
+from etl_defs.connectors.base import Extract, Load, Rows, Sink, Source
+from etl_defs.connectors.context import Context
+from etl_defs.connectors.settings import Setting, resolve
+from etl_defs.contracts import Column
+from etl_defs.database import Database
+from etl_defs.errors import ConfigError, ExtractError, LoadError
+from etl_defs.files import Dialect, read_file
+from etl_defs.scratch import scratch_folder
+from etl_defs.sql import FILE, literal, quote
+
+_TEXT_FORMATS = {
+    ".csv": "FORMAT csv, HEADER",
+    ".tsv": "FORMAT csv, HEADER, DELIMITER '\t'",
+    ".jsonl": "FORMAT json",
+    ".ndjson": "FORMAT json",
+}
+
+
+class FileSource(Source):
+    """A CSV, TSV, xlsx, JSON Lines or Parquet file, or all that match a pattern, in the order of their names."""
+
+    def __init__(self, path: Setting, *, dialect: Mapping[str, Any] | None = None, encoding: str | None = None) -> None:
+        self.path = str(path)
+        self.dialect = dialect
+        self.encoding = encoding
+        try:
+            self._dialect = None if dialect is None else Dialect.model_validate(dialect)
+        except ValueError as error:
+            raise ConfigError(f"The dialect of {path} is not valid: {error}") from None
+
+    def settings(self) -> dict[str, Any]:
+        return {"system": "file", "path": self.path, "dialect": self.dialect, "encoding": self.encoding}
+
+    def read(self, ctx: Context, wanted: Sequence[Column]) -> Extract:
+        tables = {
+            path: read_file(ctx.db, Path(path).absolute(), wanted, dialect=self._dialect, encoding=self.encoding)
+            for path in _matching(ctx.resolve(self.path))
+        }
+        return Extract(
+            query=" UNION ALL BY NAME ".join(
+                f"SELECT *, {literal(path)} AS {quote(FILE)} FROM ({table.query})" for path, table in tables.items()
+            ),
+            count=sum(table.count for table in tables.values()),
+            first_line=next(iter(tables.values())).first_line if len(tables) == 1 else None,
+            fingerprints={str(Path(path).absolute()): table.fingerprint for path, table in tables.items()},
+        )
+
+
+class FileSink(Sink):
+    """A Parquet, CSV, TSV or JSON Lines file, by its extension.
+
+    It replaces the file. In the mode `per-run`, the default for failed records, the name gets the run's time and id.
+    """
+
+    def __init__(self, path: Setting, *, mode: Literal["replace", "per-run"] | None = None) -> None:
+        if mode not in ("replace", "per-run", None):
+            raise ConfigError(f'A file sink\'s mode is "replace" or "per-run", not "{mode}".')
+        self.path = str(path)
+        self.mode = mode or "replace"
+        self._declared_mode = mode
+
+    def settings(self) -> dict[str, Any]:
+        return {"system": "file", "path": self.path, "mode": self.mode}
+
+    def for_failed_records(self) -> Self:
+        return type(self)(self.path, mode=self._declared_mode or "per-run")
+
+    def check(self, params: Mapping[str, Any]) -> None:
+        path = resolve(self.path, params)
+        if Path(path).suffix.lower() not in (".parquet", *_TEXT_FORMATS):
+            raise ConfigError(f"Cannot tell the format of {path}: end its name in .parquet, .csv, .tsv or .jsonl.")
+
+    def target(self, params: Mapping[str, Any]) -> str | None:
+        return str(Path(resolve(self.path, params)).resolve()) if self.mode == "replace" else None
+
+    @contextmanager
+    def write(self, ctx: Context, rows: Rows) -> Iterator[Load]:
+        target = Path(ctx.resolve(self.path)).resolve()
+        if self.mode == "per-run":
+            node = re.sub(r"[^\w-]", "_", ctx.node_id)
+            target = target.with_stem(f"{target.stem}-{datetime.now(UTC):%Y%m%dT%H%M%SZ}-{node}-{ctx.run_id[:8]}")
+        if target.is_dir():
+            raise LoadError(f"Cannot write the file {target}: a folder has that name.")
+        target.parent.mkdir(parents=True, exist_ok=True)
+        # Beside the target, because a rename is atomic only within one file system.
+        with scratch_folder(target.parent, uuid4().hex) as folder:
+            draft = folder / target.name
+            written = write_file(ctx.db, rows.query, draft)
+            with draft.open("rb") as file:
+                os.fsync(file.fileno())
+            yield Load(written)
+            if target.exists():
+                draft.chmod(target.stat().st_mode)
+            draft.replace(target)
+
+
+def write_file(db: Database, query: str, path: Path) -> int:
+    if options := _TEXT_FORMATS.get(path.suffix.lower()):
+        return int(db.value(f"COPY ({query}) TO {literal(str(path))} ({options})"))
+    return db.write_parquet(query, path)
+
+
+def _matching(pattern: str) -> list[str]:
+    if Path(pattern).is_file():
+        return [pattern]
+    if Path(pattern).is_dir():
+        raise ExtractError(f"{pattern} is a folder. Name a file in it, or a pattern such as {Path(pattern) / '*.csv'}.")
+    if paths := sorted(path for path in glob.glob(pattern, recursive=True) if Path(path).is_file()):  # noqa: PTH207
+        return paths
+    raise ExtractError(f"No file matches {pattern}." if glob.has_magic(pattern) else f"There is no file {pattern}.")

@@ -1,0 +1,25 @@
+"""Finds the few items that make a bulk operation fail."""
+
+from collections.abc import Callable, Iterator
+from typing import TypeVar
+
+E = TypeVar("E", bound=Exception)
+
+
+def narrow(
+    items: range, attempt: Callable[[range], object], blames: type[E] | tuple[type[E], ...]
+) -> Iterator[tuple[int, E]]:
+    """Attempts all items, in order, halving whatever fails: k bad ones among n cost about k log n attempts.
+
+    An attempt that fails must have no effect. Yields each item that fails alone, with its error.
+    """
+    pending = [items] if items else []
+    while pending:
+        part = pending.pop()
+        try:
+            attempt(part)
+        except blames as error:
+            if len(part) == 1:
+                yield part[0], error.with_traceback(None)
+            else:
+                pending += [part[len(part) // 2 :], part[: len(part) // 2]]

@@ -1,0 +1,66 @@
+"""Parameters and environment variables, which a connector refers to and a run resolves."""
+
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import date
+from typing import Any, Generic, TypeAlias, TypeVar
+
+from etl_defs.errors import ConfigError
+
+T = TypeVar("T")
+
+_REFERENCE = re.compile(r"\$\{(?:env:(?P<variable>\w+)(?::-(?P<default>[^}]*))?|(?P<param>\w+))\}")
+
+
+@dataclass(frozen=True)
+class Param(Generic[T]):
+    """A parameter of a run. As text it reads `${name}`, so it can stand in an f-string."""
+
+    name: str
+    type: type[T]
+    required: bool = True
+    default: T | None = None
+    help: str = ""
+
+    def __str__(self) -> str:
+        return f"${{{self.name}}}"
+
+
+@dataclass(frozen=True)
+class Env:
+    """An environment variable, read when a run starts. Plans and reports show its name, never its value."""
+
+    name: str
+    default: str | None = None
+
+    def __str__(self) -> str:
+        return f"${{env:{self.name}{'' if self.default is None else f':-{self.default}'}}}"
+
+
+Setting: TypeAlias = str | os.PathLike[str] | Param[Any] | Env
+
+
+def resolve(setting: Setting, params: Mapping[str, object]) -> str:
+    """Fills in the references, in one pass, so that a value is never read as a reference itself."""
+
+    def value_of(reference: re.Match[str]) -> str:
+        if name := reference["param"]:
+            if (value := params[name]) is None:
+                raise ConfigError(f'The parameter "{name}" has no value, but a connector needs one.')
+            return value.isoformat() if isinstance(value, date) else str(value)
+        text = os.environ.get(reference["variable"]) or reference["default"]
+        if text is None:
+            raise ConfigError(f"The environment variable {reference['variable']} is not set.")
+        return text
+
+    return _REFERENCE.sub(value_of, str(setting))
+
+
+def params_in(text: str) -> list[str]:
+    return [reference["param"] for reference in _REFERENCE.finditer(text) if reference["param"]]
+
+
+def variables_in(text: str) -> list[str]:
+    return [reference["variable"] for reference in _REFERENCE.finditer(text) if reference["variable"]]

@@ -1,0 +1,47 @@
+"""Which column of a table each column of a contract reads."""
+
+from collections.abc import Iterable
+
+from etl_defs.contracts import Schema, name_key
+from etl_defs.errors import ConfigError, nearest
+from etl_defs.sql import Columns
+
+
+def sources_of(contract: Schema, columns: Columns, *, loose: bool = False) -> dict[str, str]:
+    """The contract's columns that the table has, each with its name there. A `loose` table may lack any."""
+    by_key: dict[str, list[str]] = {}
+    for name in columns:
+        by_key.setdefault(name_key(name), []).append(name)
+    sources = {}
+    for column in contract.columns:
+        keys = dict.fromkeys(map(name_key, (column.name, *column.aliases)))
+        match [name for key in keys for name in by_key.get(key, [])]:
+            case [name]:
+                sources[column.name] = name
+            case [] if not (loose or column.may_be_absent):
+                raise ConfigError(
+                    f'The contract {contract.name} needs a column "{column.name}". {nearest(column.name, columns)}'
+                )
+            case [first, second, *_]:
+                raise ConfigError(f'Both "{first}" and "{second}" could be the column "{column.name}".')
+    surplus = [name for name in columns if name not in sources.values()]
+    if surplus and contract.closed and not loose:
+        raise ConfigError(f'The contract {contract.name} allows no other columns, but there is "{surplus[0]}".')
+    return sources
+
+
+def check_fit(contract: Schema, columns: Columns) -> None:
+    """Refuses columns, known when the graph is built, that cannot meet the contract."""
+    types = contract.types
+    for name, source in sources_of(contract, columns).items():
+        if types[name].startswith("DECIMAL") and columns[source] in ("DOUBLE", "FLOAT"):
+            raise ConfigError(
+                f'"{source}" is a floating-point number, but {contract.name} wants an exact decimal. '
+                f"Say how to round it, with CAST(... AS {types[name]})."
+            )
+
+
+def require(names: Iterable[str], columns: Columns, where: str = "") -> None:
+    for name in names:
+        if name not in columns:
+            raise ConfigError(f'There is no column "{name}"{where}. {nearest(name, columns)}')

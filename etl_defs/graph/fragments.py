@@ -1,0 +1,78 @@
+"""An author's SQL: parsed when the graph is built, and bound as soon as its columns are known."""
+
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import duckdb
+
+from etl_defs.database import Database, storable
+from etl_defs.errors import ConfigError, nearest
+from etl_defs.sql import Columns, literal, nothing
+
+_TOKEN = re.compile(
+    r"""(?P<comment>--[^\n]*|/\*.*?\*/)
+      | \b[eE]'(?:[^'\\]|\\.)*' | '[^']*' | "[^"]*" | \$(?P<tag>\w*)\$.*?\$(?P=tag)\$
+      | (?<!\w)\$(?P<param>\w+)""",
+    re.VERBOSE | re.DOTALL,
+)
+_UNKNOWN_COLUMN = re.compile(r'(?:Referenced column|does not have a column named) "([^"]+)"')
+
+
+@dataclass(frozen=True)
+class Sql:
+    text: str
+    """As its author wrote it."""
+    code: str
+    """In parentheses, without comments, and with each `$parameter` read from a variable."""
+
+
+def expression(text: str, variables: Mapping[str, str]) -> Sql:
+    code = _with_variables(text, variables)
+    with explained(text, {}):
+        duckdb.SQLExpression(code)
+    return Sql(text, f"({code})")
+
+
+def statement(text: str, variables: Mapping[str, str], db: Database) -> Sql:
+    code = _with_variables(text, variables).strip().removesuffix(";")
+    with explained(text, {}):
+        kinds = [parsed.type for parsed in db.connection.extract_statements(code)]
+    if kinds != [duckdb.StatementType.SELECT]:
+        raise ConfigError("A query must be exactly one SELECT.")
+    return Sql(text, f"({code})")
+
+
+def type_of(db: Database, sql: Sql, columns: Columns) -> str:
+    """The type of an expression over one record. `WHERE` refuses aggregates, windows and `unnest`."""
+    with explained(sql.text, columns):
+        query = f"SELECT {sql.code} AS value FROM ({nothing(columns)}) WHERE {sql.code} IS NULL"
+        return storable(db.columns(query))["value"]
+
+
+@contextmanager
+def explained(text: str, columns: Columns) -> Iterator[None]:
+    """Retells what DuckDB has against SQL that has seen no data."""
+    try:
+        yield
+    except duckdb.Error as error:
+        cause = str(error).partition("\n\nLINE")[0].partition("Error: ")[2].partition("\tCandidate")[0].strip()
+        if unknown := _UNKNOWN_COLUMN.search(cause):
+            cause = f'There is no column "{unknown[1]}". {nearest(unknown[1], columns)}'
+        elif cause.startswith(("WHERE clause cannot", "UNNEST not")):
+            cause = "It must work on one record: use group_by or query for aggregates, windows and unnest."
+        raise ConfigError(f"Cannot use the SQL `{' '.join(text.split())}`. {cause}") from None
+
+
+def _with_variables(text: str, variables: Mapping[str, str]) -> str:
+    def rewrite(token: re.Match[str]) -> str:
+        if token["comment"]:
+            return " "
+        if not (name := token["param"]):
+            return token[0]
+        if name not in variables:
+            raise ConfigError(f'There is no parameter "{name}". {nearest(name, variables)}')
+        return f"getvariable({literal(variables[name])})"
+
+    return _TOKEN.sub(rewrite, text)

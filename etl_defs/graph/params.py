@@ -1,0 +1,70 @@
+"""Typed parameters: how their values are checked, and how they reach SQL."""
+
+import json
+from collections.abc import Callable, Mapping
+from datetime import UTC, date, datetime
+from decimal import Decimal
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from pydantic import TypeAdapter
+
+from etl_defs.connectors.settings import Param
+from etl_defs.database import Database
+from etl_defs.errors import ConfigError, nearest
+from etl_defs.sql import quote
+
+
+class ParamType(NamedTuple):
+    words: str
+    sql: str
+    sample: object
+    from_text: Callable[[str], object] | None = None
+
+
+PARAM_TYPES: dict[type, ParamType] = {
+    bool: ParamType("true or false", "BOOLEAN", False),
+    int: ParamType("a whole number", "BIGINT", 0),
+    float: ParamType("a number", "DOUBLE", 0.0),
+    Decimal: ParamType("a number", "DECIMAL", Decimal(0)),
+    str: ParamType("text", "VARCHAR", ""),
+    datetime: ParamType("a time such as 2026-03-01T08:00Z", "TIMESTAMPTZ", datetime.now(UTC), datetime.fromisoformat),
+    date: ParamType("a date such as 2026-03-01", "DATE", date.min, date.fromisoformat),
+    Path: ParamType("a path", "VARCHAR", Path()),
+    list[str]: ParamType('a list in JSON, such as ["a", "b"]', "VARCHAR[]", [], json.loads),
+    dict[str, str]: ParamType('an object in JSON, such as {"a": "b"}', "MAP(VARCHAR, VARCHAR)", {}, json.loads),
+}
+
+
+def checked_value(param: Param[Any], value: object) -> Any:
+    """The value in the parameter's type. Text is parsed, as it comes from a command line."""
+    if value is None and not param.required and param.default is None:
+        return None
+    kind = PARAM_TYPES[param.type]
+    try:
+        if param.type is Path and value == "":
+            raise ValueError
+        parsed = kind.from_text(value) if kind.from_text and isinstance(value, str) else value
+        typed = TypeAdapter(param.type).validate_python(parsed)
+    except ValueError:
+        raise ConfigError(f'The parameter "{param.name}" must be {kind.words}, not "{value}".') from None
+    return typed.replace(tzinfo=UTC) if isinstance(typed, datetime) and not typed.tzinfo else typed
+
+
+def resolve_params(declared: Mapping[str, Param[Any]], given: Mapping[str, object]) -> dict[str, Any]:
+    for name in given.keys() - declared.keys():
+        raise ConfigError(f'There is no parameter "{name}". {nearest(name, declared)}')
+    if missing := [name for name, param in declared.items() if param.required and name not in given]:
+        raise ConfigError(f"Required parameters are missing: {', '.join(missing)}. Give each as -p NAME=VALUE.")
+    return {name: checked_value(param, given.get(name, param.default)) for name, param in declared.items()}
+
+
+def set_variable(db: Database, key: str, type_: type, value: object) -> None:
+    """Makes a value available to SQL as `getvariable(key)`, without ever spelling it into a statement."""
+    if isinstance(value, Decimal):
+        db.rows(f"SET VARIABLE {quote(key)} = ?", [value])
+    else:
+        db.rows(
+            f"SET VARIABLE {quote(key)} = ?::{PARAM_TYPES[type_].sql}",
+            [str(value) if isinstance(value, Path) else value],
+        )

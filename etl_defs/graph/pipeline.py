@@ -1,0 +1,71 @@
+"""A pipeline: a name, a function that declares its graph, and what people should know about it."""
+
+import inspect
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, TypedDict, Unpack
+
+from etl_defs.connectors.base import Connector
+from etl_defs.database import Database
+from etl_defs.errors import ConfigError
+from etl_defs.graph.builder import Draft, Graph
+from etl_defs.graph.plan import Plan
+
+
+class AboutOptions(TypedDict, total=False):
+    owner: str
+    cadence: str
+    runbook: str
+    tests: str
+
+
+@dataclass(frozen=True)
+class About:
+    """For people. None of it changes what a pipeline does."""
+
+    purpose: str = ""
+    notes: str = ""
+    code: str | None = None
+    """The file that declares it."""
+    owner: str | None = None
+    cadence: str | None = None
+    runbook: str | None = None
+    tests: str | None = None
+
+    @classmethod
+    def of(cls, function: Callable[..., Any], options: AboutOptions) -> "About":
+        """The docstring's first paragraph is the purpose, and the rest are the notes."""
+        purpose, _, notes = (inspect.getdoc(function) or "").partition("\n\n")
+        code = getattr(inspect.unwrap(function), "__code__", None)
+        return cls(" ".join(purpose.split()), notes, code and code.co_filename, **options)
+
+
+@dataclass(frozen=True)
+class Pipeline:
+    name: str
+    declare: Callable[[Graph], object]
+    about: About = About()
+    record_ids: bool = False
+
+    def __post_init__(self) -> None:
+        check_name(self.name)
+
+    def plan(self, connectors: Mapping[str, Connector] | None = None) -> Plan:
+        """Builds the graph, which needs no credentials and no data. `connectors` replaces connectors by node id."""
+        with Database() as db:
+            draft = Draft(db, dict(connectors or {}))
+            self.declare(Graph(draft))
+            return draft.plan(self.name, self.record_ids)
+
+
+def pipeline(
+    name: str, *, record_ids: bool = False, **about: Unpack[AboutOptions]
+) -> Callable[[Callable[[Graph], object]], Pipeline]:
+    """Declares a pipeline. With `record_ids`, errors say which source records they stem from."""
+    return lambda declare: Pipeline(name, declare, About.of(declare, about), record_ids)
+
+
+def check_name(name: str) -> None:
+    if not isinstance(name, str) or not re.fullmatch(r"\w[\w.-]*", name):
+        raise ConfigError(f"A name has letters, digits, dots, hyphens and underscores only, unlike {name!r}.")

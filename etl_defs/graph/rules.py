@@ -1,0 +1,94 @@
+"""What a finished graph must satisfy, and what its sources learn from the nodes below them."""
+
+from collections.abc import Collection, Iterator
+from dataclasses import replace
+
+from etl_defs.connectors.settings import params_in
+from etl_defs.contracts import Column, name_key
+from etl_defs.errors import ConfigError, nearest
+from etl_defs.graph.order import order_of
+from etl_defs.graph.plan import Node, Outlet, Plan
+from etl_defs.graph.steps import BornIn, Guard, Join, Map, Read, Validate
+
+
+def finished(plan: Plan, discarded: Collection[Outlet]) -> Plan:
+    if not plan.nodes:
+        raise ConfigError(f'The pipeline "{plan.name}" has no nodes.')
+    _nothing_dangles(plan, discarded)
+    for rule in (
+        _catch_branches_reach_a_sink,
+        _origins_are_in_scope,
+        _lineage_gets_through,
+        _references_exist,
+        order_of,
+    ):
+        rule(plan)
+    return replace(plan, nodes={id: _informed(plan, node) for id, node in plan.nodes.items()})
+
+
+def _nothing_dangles(plan: Plan, discarded: Collection[Outlet]) -> None:
+    for id, node in plan.nodes.items():
+        if node.step.kind != "sink" and Outlet(id) not in plan.consumers and Outlet(id) not in discarded:
+            raise ConfigError(f'Node "{id}": its records go nowhere. Lead them to a sink, or call .discard().')
+
+
+def _catch_branches_reach_a_sink(plan: Plan) -> None:
+    kept: set[Outlet] = set()
+    for node in reversed(list(plan.nodes.values())):
+        if node.step.kind == "sink" or (Outlet(node.id) in kept and not node.step.filters):
+            kept.update(node.inputs[:1] if isinstance(node.step, Join) else node.inputs)
+    for id, node in plan.nodes.items():
+        if isinstance(node.step, Guard) and not node.step.discard and Outlet(id, catch=True) not in kept:
+            raise ConfigError(
+                f'Node "{id}": some caught records could be lost. Give its catch branch a path to a sink '
+                "that filters nothing, or say discard=True."
+            )
+
+
+def _origins_are_in_scope(plan: Plan) -> None:
+    for id, node in plan.nodes.items():
+        if isinstance(node.step, BornIn):
+            guarded = [other for other, origin in plan.nodes.items() if origin.guard]
+            for origin in set(node.step.nodes).difference(guarded):
+                raise ConfigError(f'Node "{id}": no guard covers a node "{origin}". {nearest(origin, guarded)}')
+
+
+def _lineage_gets_through(plan: Plan) -> None:
+    for id, node in plan.nodes.items():
+        guards = (plan.nodes[guard].step for guard in node.guards)
+        snapshots = any(isinstance(guard, Guard) and guard.guard_snapshots for guard in guards)
+        if not node.step.keeps_lineage and (plan.record_ids or snapshots):
+            option = "record_ids" if plan.record_ids else "guard_snapshots"
+            raise ConfigError(f'Node "{id}": {option} cannot follow records through {node.step.operation}.')
+
+
+def _references_exist(plan: Plan) -> None:
+    for id, connector in plan.connectors():
+        for name in (name for text in connector.texts() for name in params_in(text) if name not in plan.params):
+            raise ConfigError(f'Node "{id}": there is no parameter "{name}". {nearest(name, plan.params)}')
+
+
+def _informed(plan: Plan, node: Node) -> Node:
+    if not isinstance(node.step, Read):
+        return node
+    wanted: dict[str, Column] = {}
+    ends = list(_first_readers(plan, node))
+    for end, remapped in ends:
+        if isinstance(end.step, Validate) and end.step.contract and not remapped:
+            for column in end.step.contract.columns:
+                wanted.setdefault(name_key(column.name), column)
+    defers_faults = bool(ends) and all(isinstance(end.step, Validate) for end, _ in ends)
+    return replace(node, step=replace(node.step, wanted=tuple(wanted.values()), defers_faults=defers_faults))
+
+
+def _first_readers(plan: Plan, source: Node) -> Iterator[tuple[Node, bool]]:
+    """The nodes at which a malformed row would stop, each with whether its columns may have changed on the way."""
+    pending, seen = [(source, False)], set()
+    while pending:
+        node, remapped = pending.pop()
+        for consumer in plan.consumers.get(Outlet(node.id), []):
+            if not consumer.step.passes_faults:
+                yield consumer, remapped
+            elif consumer.id not in seen:
+                seen.add(consumer.id)
+                pending.append((consumer, remapped or isinstance(consumer.step, Map) or len(consumer.inputs) > 1))

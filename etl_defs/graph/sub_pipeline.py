@@ -1,0 +1,156 @@
+"""A reusable piece of graph, with a contract at its input and at each of its ports."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from types import NoneType, UnionType
+from typing import (
+    Annotated,
+    Any,
+    Concatenate,
+    Generic,
+    ParamSpec,
+    Self,
+    TypeVar,
+    Union,
+    Unpack,
+    get_args,
+    get_origin,
+    get_type_hints,
+)
+
+from etl_defs.connectors.settings import Param
+from etl_defs.contracts import Schema, schema_of
+from etl_defs.errors import ConfigError, nearest
+from etl_defs.graph.builder import Graph
+from etl_defs.graph.flow import Flow, Options
+from etl_defs.graph.params import PARAM_TYPES, checked_value
+from etl_defs.graph.pipeline import About, AboutOptions, check_name
+from etl_defs.graph.plan import Instance
+from etl_defs.graph.steps import Validate
+
+In = TypeVar("In")
+Ports = TypeVar("Ports")
+P = ParamSpec("P")
+
+
+@dataclass(frozen=True)
+class Signature:
+    """What a sub-pipeline's annotations declare."""
+
+    input: Schema
+    params: Mapping[str, Param[Any]]
+    ports: Mapping[str, Schema]
+    ports_type: type
+
+
+@dataclass(frozen=True)
+class SubPipeline(Generic[In, P, Ports]):
+    """Call it with a flow to make an instance, whose id is its name unless `instance` gives another."""
+
+    name: str
+    declare: Callable[Concatenate[Flow[In], P], Ports]
+    about: About
+    id: str | None = None
+    options: Options | None = None
+
+    def instance(self, id: str, **options: Unpack[Options]) -> Self:
+        """`options` are those of the input boundary."""
+        return replace(self, id=id, options=options)
+
+    @cached_property
+    def signature(self) -> Signature:
+        hints = get_type_hints(self.declare, include_extras=True)
+        first, *others = inspect.signature(self.declare).parameters.values()
+        ports = get_type_hints(hints["return"], include_extras=True) if isinstance(hints.get("return"), type) else {}
+        if not ports:
+            raise ConfigError(f'The sub-pipeline "{self.name}" must return a NamedTuple of flows, its ports.')
+        return Signature(
+            input=self._contract(first.name, hints.get(first.name)),
+            params={other.name: self._param(other, hints.get(other.name)) for other in others},
+            ports={name: self._contract(name, hint) for name, hint in ports.items()},
+            ports_type=hints["return"],
+        )
+
+    def __call__(self, flow: Flow[In], /, *args: P.args, **kwargs: P.kwargs) -> Ports:
+        outer, signature = flow.graph, self.signature
+        self._refuse_recursion(outer)
+        options: Options = {"purpose": self.about.purpose, **(self.options or {})}
+        entry = outer.add(self.id or self.name, lambda: Validate("input", contract=signature.input), [flow], **options)
+        draft, inner = outer.draft, Graph(outer.draft, entry.id)
+        draft.nodes[entry.id] = replace(draft.nodes[entry.id], instance=entry.id)
+
+        values = self._values(entry.id, args, kwargs)
+        for name, value in values.items():
+            inner.declare(name, signature.params[name].type, value)
+        ports = {port_name(name): inner.id_of(port_name(name)) for name in signature.ports}
+        purpose = draft.nodes[entry.id].purpose
+        draft.instances[entry.id] = Instance(entry.id, self.name, purpose, values, ports, outer.instance)
+
+        returned = self.declare(replace(entry, graph=inner), **values)  # type: ignore[call-arg]
+        if not isinstance(returned, signature.ports_type):
+            raise ConfigError(f'The sub-pipeline "{self.name}" must return {signature.ports_type.__name__}.')
+        flows = {
+            name: _port(inner, name, contract, getattr(returned, name)) for name, contract in signature.ports.items()
+        }
+        ported: Ports = signature.ports_type(**{name: replace(port, graph=outer) for name, port in flows.items()})
+        return ported
+
+    def _values(self, id: str, args: tuple[object, ...], kwargs: Mapping[str, object]) -> dict[str, Any]:
+        params = self.signature.params
+        if len(args) > len(params):
+            raise ConfigError(f'Node "{id}": {self.name} has only {len(params)} parameters.')
+        given = {**dict(zip(params, args, strict=False)), **kwargs}
+        for name in given.keys() - params.keys():
+            raise ConfigError(f'Node "{id}": there is no parameter "{name}". {nearest(name, params)}')
+        values = {}
+        for name, param in params.items():
+            if param.required and name not in given:
+                raise ConfigError(f'Node "{id}": the parameter "{name}" is required.')
+            value = given.get(name, param.default)
+            if isinstance(value, Param) and value.type is not param.type:
+                raise ConfigError(f'Node "{id}": "{name}" is a {param.type.__name__}, but "{value.name}" is not.')
+            values[name] = value if isinstance(value, Param) else checked_value(param, value)
+        return values
+
+    def _refuse_recursion(self, outer: Graph) -> None:
+        id = outer.instance
+        while id:
+            if outer.draft.instances[id].sub_pipeline == self.name:
+                raise ConfigError(f'Node "{outer.instance}": the sub-pipeline "{self.name}" contains itself.')
+            id = outer.draft.instances[id].parent
+
+    def _contract(self, name: str, hint: object) -> Schema:
+        arguments = get_args(hint)
+        if get_origin(hint) not in (Flow, Annotated) or arguments[-1] is Any:
+            raise ConfigError(f'In the sub-pipeline "{self.name}", annotate "{name}" as Flow[SomeContract].')
+        return schema_of(arguments[-1])
+
+    def _param(self, parameter: inspect.Parameter, hint: object) -> Param[Any]:
+        choices = get_args(hint) if get_origin(hint) in (Union, UnionType) else (hint,)
+        types = {get_args(c)[0] if get_origin(c) is Param else c for c in choices} - {NoneType}
+        if len(types) != 1 or not types <= PARAM_TYPES.keys():
+            kinds = ", ".join(kind.__name__ for kind in PARAM_TYPES)
+            raise ConfigError(f'In the sub-pipeline "{self.name}", annotate "{parameter.name}" as one of {kinds}.')
+        required = parameter.default is parameter.empty
+        return Param(parameter.name, types.pop(), required, None if required else parameter.default)
+
+
+def sub_pipeline(
+    name: str, **about: Unpack[AboutOptions]
+) -> Callable[[Callable[Concatenate[Flow[In], P], Ports]], SubPipeline[In, P, Ports]]:
+    """Declares a sub-pipeline: a function from a flow and typed parameters to a NamedTuple of flows."""
+    check_name(name)
+    return lambda declare: SubPipeline(name, declare, About.of(declare, about))
+
+
+def port_name(field: str) -> str:
+    return field.replace("_", "-")
+
+
+def _port(inner: Graph, field: str, contract: Schema, flow: Flow[Any]) -> Flow[Any]:
+    if isinstance(flow, Flow):
+        # A guard inside a sub-pipeline ends before its ports.
+        flow = replace(flow, guards=tuple(guard for guard in flow.guards if not guard.startswith(inner.id_of(""))))
+    return inner.add(port_name(field), lambda: Validate("port", contract=contract), [flow])

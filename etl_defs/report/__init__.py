@@ -1,0 +1,1 @@
+"""The `GraphRunReport`, and the progress on the way to it."""

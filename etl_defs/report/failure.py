@@ -1,0 +1,50 @@
+"""The report that belongs to a fatal error."""
+
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from typing import Any
+from uuid import uuid4
+
+from etl_defs.errors import KINDS, ConfigError, EtlError, kind_of, withheld
+from etl_defs.report.model import GraphRunReport, RunError
+
+_REPORT = "_etl_report"
+
+
+def build_failed_report(
+    pipeline: str,
+    error: BaseException,
+    *,
+    params: Mapping[str, Any] | None = None,
+    run_id: str | None = None,
+    started_at: datetime | None = None,
+) -> GraphRunReport:
+    """The report of a run that failed before its graph started."""
+    told = error if isinstance(error, EtlError) else withheld(error, ConfigError, "The run could not start")
+    return GraphRunReport.of(
+        run_id=run_id or str(uuid4()),
+        pipeline=pipeline,
+        started_at=started_at or datetime.now(UTC),
+        params=dict(params or {}),
+        error=RunError(type=kind_of(told, ConfigError).__name__, message=told.message),
+        nodes=[],
+        edges=[],
+        metrics={},
+        node_reports={},
+    )
+
+
+def error_of(report: GraphRunReport) -> EtlError:
+    """The exception for a failed report, of its concrete type."""
+    assert report.error
+    error = KINDS[report.error.type](report.error.message)
+    setattr(error, _REPORT, report)
+    return error
+
+
+def report_of(error: BaseException) -> GraphRunReport:
+    """The full report of the run that raised `error`."""
+    report: GraphRunReport | None = getattr(error, _REPORT, None)
+    if report is None:
+        raise ValueError("This error did not end a run, so it has no report. See build_failed_report.") from error
+    return report
