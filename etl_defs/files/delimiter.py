@@ -1,0 +1,106 @@
+"""Choosing the delimiter that yields a file's header."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from itertools import chain, islice
+from pathlib import Path
+from typing import NamedTuple
+
+from etl_defs.files.header import Header, Layout, NoHeader, Row, filled, find_header, is_blank
+from etl_defs.files.records import Splitter
+from etl_defs.files.refusal import FileRefused
+from etl_defs.files.text import lines_of, open_text
+
+DELIMITERS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "vertical bars"}
+_SEP_LINE = re.compile(r'(?i)"?sep=(.)"?(?:\1|[,;\t ])*[\r\n]*')
+_SAMPLE_ROWS = 50
+
+
+class Reading(NamedTuple):
+    """A file's beginning, as one delimiter splits it."""
+
+    splitter: Splitter
+    header: Header
+    sample: list[Row]
+    """The first rows of data."""
+
+    @property
+    def agreeing(self) -> int:
+        """How many rows of the sample are as wide as a header of several columns."""
+        width = len(self.header.labels)
+        return sum(1 < width <= len(r.cells) and len(filled(r.cells)) <= width and not r.fault for r in self.sample)
+
+
+class DelimitedFile:
+    def __init__(self, path: Path, encoding: str) -> None:
+        self.path = path
+        self.encoding = encoding
+        with open_text(path, encoding) as stream:
+            announced = _SEP_LINE.fullmatch(stream.readline(10_000))
+        self.sep_line = announced[0] if announced else ""
+        """A first line that tells Excel the delimiter. It is a line, but no row."""
+        self.delimiters = [announced[1]] if announced else list(DELIMITERS)
+
+    @contextmanager
+    def rows(self, splitter: Splitter) -> Iterator[Iterator[Row]]:
+        with open_text(self.path, self.encoding) as stream:
+            stream.read(len(self.sep_line))
+            yield splitter.rows(lines_of(stream), 2 if self.sep_line else 1)
+
+    def reading(self, layout: Layout) -> Reading:
+        pinned = layout.dialect.delimiter
+        if not pinned:
+            marks = {mark for column in layout.columns for mark in (column.decimal_char, column.group_char)}
+            return self._best(layout, sorted(self.delimiters, key=marks.__contains__))
+        try:
+            reading = self._best(layout, [pinned])
+        except FileRefused as refusal:
+            if not isinstance(refusal, NoHeader) or not refusal.found:
+                self._refuse_other_delimiter(layout, pinned)
+            raise
+        unproven = not layout.columns or not layout.dialect.header
+        if unproven and all(len(cells) == 1 for cells in _widths_shown(reading)) and len(layout.columns) != 1:
+            self._refuse_other_delimiter(layout, pinned)
+        return reading
+
+    def _best(self, layout: Layout, delimiters: list[str]) -> Reading:
+        readings: list[Reading] = []
+        refusals: list[FileRefused] = []
+        for delimiter in delimiters:
+            within = min((len(reading.header.rows) for reading in readings), default=None) if layout.columns else None
+            try:
+                readings.append(self._read_with(Splitter(layout.dialect, delimiter), layout, within))
+            except FileRefused as refusal:
+                refusals.append(refusal)
+        decisive = [refusal for refusal in refusals if refusal.rule in ("limit", "encoding")]
+        if decisive or not readings:
+            raise max(decisive or refusals, key=lambda r: r.found if isinstance(r, NoHeader) else 0.5)
+        if layout.columns and layout.dialect.header:
+            return max(readings, key=lambda r: (-len(r.header.rows), len(layout.found(r.header.labels)), r.agreeing))
+        return max(readings, key=lambda r: (r.agreeing, len(r.header.labels)))
+
+    def _read_with(self, splitter: Splitter, layout: Layout, within: int | None) -> Reading:
+        with self.rows(splitter) as rows:
+            header = find_header(rows, layout, within)
+        sample: list[Row] = []
+        with suppress(FileRefused), self.rows(splitter) as rows:  # Reading the data will meet the same fault.
+            data = islice(rows, len(header.rows), len(header.rows) + _SAMPLE_ROWS)
+            sample.extend(row for row in data if not is_blank(row.cells))
+        return Reading(splitter, header, sample)
+
+    def _refuse_other_delimiter(self, layout: Layout, pinned: str) -> None:
+        try:
+            other = self._best(
+                layout, [mark for mark in dict.fromkeys([*self.delimiters, *DELIMITERS]) if mark != pinned]
+            )
+        except FileRefused:
+            return
+        if other.agreeing or (layout.dialect.header and len(other.header.labels) > 1):
+            used, agreed = (DELIMITERS.get(mark, f'"{mark}"') for mark in (other.splitter.delimiter, pinned))
+            problem = f"The columns are separated by {used}; the agreed format uses {agreed}."
+            raise FileRefused("delimiter", problem, other.header.line)
+
+
+def _widths_shown(reading: Reading) -> Iterator[list[str]]:
+    return (row.cells for row in islice(chain(reading.header.rows[-1:], reading.sample), 1))

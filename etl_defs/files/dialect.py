@@ -1,0 +1,72 @@
+"""Table Dialect v2: what a contract pins about a file's layout."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic.alias_generators import to_camel
+from pydantic_core import InitErrorDetails, PydanticCustomError
+
+from etl_defs.errors import nearest
+
+_UNSUPPORTED = ("property", "itemType", "itemKeys", "table")
+_Number = Annotated[int, Field(ge=1, strict=True)]
+_Switch = Annotated[bool, Field(strict=True)]
+
+
+class Dialect(BaseModel):
+    """What it leaves open is read as people save it."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, alias_generator=to_camel, validate_by_name=True)
+
+    profile: str | None = Field(None, alias="$schema")
+    header: _Switch = Field(True, description="Without a header, the columns are in the order of the schema.")
+    header_rows: tuple[_Number, ...] | None = Field(None, min_length=1, description="By default, it is looked for.")
+    header_join: str = " "
+    comment_rows: tuple[_Number, ...] = ()
+    comment_char: str | None = Field(None, min_length=1)
+    delimiter: str | None = Field(None, min_length=1, description="By default a comma, semicolon, tab or bar.")
+    line_terminator: Literal["\r\n", "\n", "\r"] | None = Field(None, description="All three are always read.")
+    quote_char: str = Field('"', max_length=1, description="Empty for a file that quotes nothing.")
+    double_quote: _Switch = True
+    escape_char: str | None = Field(None, min_length=1, max_length=1)
+    null_sequence: str | None = None
+    skip_initial_space: _Switch = False
+    sheet_number: _Number | None = None
+    sheet_name: str | None = Field(None, min_length=1)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys(cls, given: Any) -> Any:
+        keys = [field.alias or name for name, field in cls.model_fields.items()]
+        for key in given if isinstance(given, dict) else ():
+            if key in _UNSUPPORTED:
+                raise _error_at(key, f'The dialect key "{key}" is not supported.')
+            if key not in keys and key not in cls.model_fields:
+                raise _error_at(key, f'Unknown key "{key}". {nearest(str(key), keys)}')
+        return given
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.delimiter == r"\t":
+            raise _error_at("delimiter", r'Write a tab in double quotes, as "\t".')
+        taken = "\r\n"
+        marks = {"quoteChar": self.quote_char, "escapeChar": self.escape, "delimiter": self.delimiter}
+        for key, mark in marks.items():
+            if set(mark or "") & set(taken):
+                raise _error_at(key, f'"{key}" must differ from the other marks of the dialect and from a line end.')
+            taken += mark or ""
+        if self.header_rows and not self.header:
+            raise _error_at("headerRows", 'A file with "header: false" has no header rows.')
+        if self.sheet_name and self.sheet_number:
+            raise _error_at("sheetNumber", 'Give either "sheetName" or "sheetNumber".')
+        return self
+
+    @property
+    def escape(self) -> str | None:
+        """The escape character, unless it is only another way to say that quotes are doubled."""
+        return None if self.escape_char == self.quote_char else self.escape_char
+
+
+def _error_at(key: object, message: str) -> ValidationError:
+    error = PydanticCustomError("dialect", "{message}", {"message": message})
+    return ValidationError.from_exception_data("Dialect", [InitErrorDetails(type=error, loc=(str(key),), input=key)])

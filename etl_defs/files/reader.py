@@ -1,0 +1,99 @@
+"""One reader for every format: a file in, a table of named columns and line numbers out."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from types import MappingProxyType
+
+from etl_defs import sql
+from etl_defs.contracts.model import Column
+from etl_defs.database import Database
+from etl_defs.errors import ExtractError
+from etl_defs.files.delimited import read_delimited
+from etl_defs.files.dialect import Dialect
+from etl_defs.files.formats import format_of
+from etl_defs.files.header import Header, Layout
+from etl_defs.files.refusal import FileRefused
+from etl_defs.files.table import Body, FileTable, PreambleCell, ensure_unchanged, fingerprint_of, position_name
+from etl_defs.files.text import codec_name
+
+
+def read_file(
+    db: Database,
+    path: Path,
+    columns: Sequence[Column] = (),
+    *,
+    dialect: Dialect | None = None,
+    encoding: str | None = None,
+    preamble: Mapping[str, tuple[int, int]] = MappingProxyType({}),
+    name: str | None = None,
+) -> FileTable:
+    """Reads a delimited file, JSON Lines, Parquet or a workbook, or raises `FileRefused`.
+
+    A declared column that may be absent, and is, is not in the result. `preamble` gives the row and column, from 1,
+    of cells above the header; one that is also among `columns` is spelt as that column expects. `name` is what the
+    file is called, where its path does not say.
+    """
+    name = name or path.name
+    layout = Layout(columns, dialect or Dialect(), preamble)
+    with reading(path, name) as fingerprint:
+        body = _read_body(db, path, name, layout, codec_name(encoding))
+        cells = {field: _preamble_cell(body.header, field, *place) for field, place in preamble.items()}
+        selected = _select(db, body, layout)
+    declared = {column.name for column in columns}
+    surplus = tuple(column for column in selected if column not in declared)
+    selected |= {field: sql.literal(cell.value) for field, cell in cells.items()}
+    selected |= {column: column for column in ([sql.LINE, sql.FAULTS] if body.faulty else [sql.LINE])}
+    query = f"SELECT {sql.aliased(selected)} FROM ({body.query})"
+    return FileTable(query, body.rows, fingerprint, body.header.line, body.first_line, surplus, cells)
+
+
+@contextmanager
+def reading(path: Path, name: str) -> Iterator[list[int]]:
+    """Puts the file's name into refusals, and blames a change of the file for whatever went wrong meanwhile."""
+    try:
+        if path.exists() and not path.is_file():
+            raise ExtractError(f"{name} is not a regular file.")
+        fingerprint = fingerprint_of(path)
+        path.open("rb").close()
+    except OSError as error:
+        raise ExtractError(f"{name} cannot be opened: {error.strerror}.") from error
+    try:
+        yield fingerprint
+    except FileRefused as refusal:
+        raise refusal.in_file(name) from None
+    finally:
+        ensure_unchanged(path, fingerprint, name)
+
+
+def _read_body(db: Database, path: Path, name: str, layout: Layout, encoding: str) -> Body:
+    match format_of(path, name, encoding):
+        case "delimited":
+            return read_delimited(db, path, layout, encoding)
+        case other:
+            raise FileRefused("file_type", f"{other} cannot be read yet.")
+
+
+def _select(db: Database, body: Body, layout: Layout) -> dict[str, str]:
+    """The expression for each of the file's columns. One with neither a label nor a value is only a margin."""
+    labels = body.header.labels
+    sources = list(map(position_name, range(len(labels))))
+    selected = dict(zip(layout.names(labels, body.header.line), sources, strict=True))
+    if unlabelled := [source for source, label in zip(sources, labels, strict=True) if not label.strip()]:
+        counts = ", ".join(f"count(nullif(trim({source}::VARCHAR), ''))" for source in unlabelled)
+        used = dict(zip(unlabelled, db.row(f"SELECT {counts} FROM ({body.query})"), strict=True))
+        selected = {name: source for name, source in selected.items() if used.get(source, True)}
+    if null := layout.dialect.null_sequence:
+        types = db.columns(body.query)
+        return {n: f"nullif({s}, {sql.literal(null)})" if types[s] == "VARCHAR" else s for n, s in selected.items()}
+    return selected
+
+
+def _preamble_cell(header: Header, name: str, row: int, column: int) -> PreambleCell:
+    if row > len(header.above):
+        problem = f'"{name}" is agreed to be in row {row}, column {column}, above the header, but that row is missing.'
+        raise FileRefused("missing_preamble", problem, header.line, name)
+    line, cells, _, fault = header.above[row - 1]
+    if fault and fault.column in (None, name):
+        raise FileRefused(fault.rule, f"{fault.message}.", line, name)
+    return PreambleCell(line, column, (cells[column - 1] or None) if column <= len(cells) else None)

@@ -1,0 +1,143 @@
+"""Proving that delimited text is regular, so that a fast parser may read it.
+
+A regular row is one line with the header's number of fields, not all of them blank. Each field either has no quote
+or is quoted from end to end. Every parser agrees on such text, so no parser's leniencies matter.
+"""
+
+import os
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import BinaryIO
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from etl_defs import sql
+from etl_defs.files.dialect import Dialect
+from etl_defs.files.table import position_name
+
+BLOCK = 1 << 19
+"""Text is proven a block at a time. A block ends with a line, and is at most twice this size."""
+
+
+class Grammar:
+    """The regular rows of one file. `width` counts the empty fields that some programs write after the last column."""
+
+    def __init__(self, delimiter: str, quote: str, columns: int, width: int, newline: str) -> None:
+        self._delimiter, self._quote, self._columns, self._width = delimiter, quote, columns, width
+        self._newline = newline.encode()
+        mark, q = (rf"\x{ord(character):02x}" for character in (delimiter, quote))
+        end = newline.replace("\r", r"\r").replace("\n", r"\n")
+        field = rf"(?:{q}(?:[^{q}\r\n\x00]|{q}{q})*{q}|[^{q}{mark}\r\n\x00]*)"
+        self._rows = rf"\A(?:{mark.join([field] * columns)}{mark * (width - columns)}{end})*\z"
+        self._head = rf"\A(?:\xef\xbb\xbf)?(?:{field}(?:{mark}{field})*{end})*\z"
+        self._blank = rf"[ \t{mark}{q}]*{end}"
+        self._skeleton = (delimiter * (width - 1) + newline).encode()
+        self._flesh = bytes(set(range(256)) - set(f"{delimiter}{quote}\r\n\0".encode()))
+
+    @staticmethod
+    def suits(dialect: Dialect, delimiter: str) -> bool:
+        marks = delimiter + dialect.quote_char
+        special = dialect.escape or dialect.comment_char or dialect.comment_rows or dialect.skip_initial_space
+        plain = len(delimiter) == 1 and len(marks) == 2 and marks.isascii() and not set(marks) & set(" \0")
+        return plain and dialect.double_quote and not special
+
+    def count(self, block: bytes) -> int | None:
+        """The number of rows in whole lines, if all are regular."""
+        if len(block) > 2 * BLOCK or not block.endswith(self._newline) or not _is_utf8(block):
+            return None
+        if _matches(block, rf"\A{self._blank}") or _matches(block, rf"\n{self._blank}"):
+            return None
+        skeleton = block.translate(None, self._flesh)
+        rows = len(skeleton) // len(self._skeleton)
+        if self._columns == self._width and skeleton == self._skeleton * rows:  # Quicker than the full grammar.
+            return None if b"\r" in self._newline and _matches(block, r"\r[^\n]") else rows
+        return skeleton.count(b"\n") if _matches(block, self._rows) else None
+
+    def parse(self, block: bytes) -> list[pa.Array]:
+        """The columns of a regular block."""
+        names = list(map(position_name, range(self._width)))
+        table = pyarrow.csv.read_csv(
+            pa.BufferReader(b"\n" + block),  # Arrow would drop a byte-order mark from the first field.
+            pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=len(block) + 1),
+            pyarrow.csv.ParseOptions(delimiter=self._delimiter, quote_char=self._quote),
+            pyarrow.csv.ConvertOptions(
+                column_types=dict.fromkeys(names, pa.string()), null_values=[""], strings_can_be_null=True
+            ),
+        )
+        return list(table.columns[: self._columns])
+
+    def count_file(self, path: Path, start: int) -> int | None:
+        """The number of rows from the byte `start` on, if DuckDB can skip what is before and all are regular."""
+        with path.open("rb") as file:
+            if start > BLOCK or not _matches(file.read(start), self._head):
+                return None
+            end = self._end_of_rows(file, start)
+            workers = min(4, os.cpu_count() or 1, 1 + (end - start) // (8 * BLOCK))
+            cuts = [start]
+            for part in range(1, workers):
+                file.seek(start + (end - start) * part // workers)
+                if not file.readline(BLOCK).endswith(b"\n"):
+                    return None
+                cuts.append(file.tell())
+        irregular = False
+
+        def count_part(start: int, stop: int) -> int:
+            nonlocal irregular
+            total = 0
+            for block in self._blocks(path, start, stop, end):
+                if irregular or (rows := self.count(block)) is None:
+                    irregular = True
+                    break
+                total += rows
+            return total
+
+        with ThreadPoolExecutor(workers) as pool:
+            total = sum(pool.map(count_part, cuts, [*cuts[1:], end]))
+        return None if irregular else total
+
+    def scan(self, path: str, skip: int) -> str:
+        """For a `FROM` clause, over a file that `count_file` accepts.
+
+        DuckDB finds the line end itself: told that it is CRLF, a strict scan silently returns no rows.
+        """
+        columns = ", ".join(f"'{position_name(position)}': 'VARCHAR'" for position in range(self._width))
+        quote = sql.literal(self._quote)
+        return (
+            f"read_csv({path}, columns = {{{columns}}}, delim = {sql.literal(self._delimiter)}, quote = {quote}, "
+            f"escape = {quote}, skip = {skip}, header = false, auto_detect = false, "
+            "strict_mode = true, compression = 'none', hive_partitioning = false)"
+        )
+
+    def _end_of_rows(self, file: BinaryIO, start: int) -> int:
+        """Leaves out empty lines at the end. DuckDB skips them too, unless there is only one column."""
+        size = file.seek(0, os.SEEK_END)
+        offset = file.seek(max(start, size - 1024))
+        tail = file.read()
+        while self._width > 1 and tail.endswith(self._newline * 2):
+            tail = tail.removesuffix(self._newline)
+        return offset + len(tail)
+
+    def _blocks(self, path: Path, start: int, stop: int, end: int) -> Iterator[bytes]:
+        with path.open("rb") as file:
+            file.seek(start)
+            while block := file.read(min(BLOCK, stop - file.tell())):
+                if not block.endswith(b"\n"):
+                    block += file.readline(min(BLOCK, stop - file.tell()))
+                yield block + self._newline if file.tell() == end and not block.endswith(b"\n") else block
+
+
+def _matches(data: bytes, pattern: str) -> bool:
+    """With RE2, which takes linear time and lets other threads run."""
+    offsets = pa.array([0, len(data)], pa.int32()).buffers()[1]
+    array = pa.Array.from_buffers(pa.binary(), 1, [None, offsets, pa.py_buffer(data)])
+    return bool(pc.match_substring_regex(array, pattern)[0].as_py())
+
+
+def _is_utf8(data: bytes) -> bool:
+    try:
+        return data.isascii() or bool(data.decode())
+    except UnicodeDecodeError:
+        return False
