@@ -29,8 +29,14 @@ class Pattern:
 
     regex: str
     whole: bool = True
+    written: str | None = None
+    """The expression as the contract has it, where that differs."""
     meaning: str | None = None
     """What a matching value is, such as "an email address", for messages."""
+
+    @property
+    def shown(self) -> str:
+        return self.written or self.regex
 
 
 @dataclass(frozen=True)
@@ -52,6 +58,8 @@ class Column:
     bare_number: bool = True
     format: str | None = None
     """How a date or time is spelt: a strptime pattern, "any", or None for ISO 8601."""
+    orders: tuple[str, ...] | None = None
+    """For the format "any": the orders of day and month that the data proves, or None before `settle`."""
     true_values: tuple[str, ...] = ("true", "True", "TRUE", "1")
     false_values: tuple[str, ...] = ("false", "False", "FALSE", "0")
     delimiter: str | None = None
@@ -90,7 +98,7 @@ class Column:
         return [
             *(["required"] if self.required and self.default is None else []),
             *(f"{words} {limit}" for words, limit in limits.items() if limit is not None),
-            *(pattern.meaning or f"matches {pattern.regex}" for pattern in self.patterns),
+            *(pattern.meaning or f"matches {pattern.shown}" for pattern in self.patterns),
         ]
 
 

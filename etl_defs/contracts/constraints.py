@@ -1,0 +1,134 @@
+"""Compiles a column's constraints to checks on its typed value."""
+
+import json
+from collections.abc import Iterator
+from datetime import UTC, date, datetime, time
+from decimal import MAX_PREC, ROUND_CEILING, ROUND_FLOOR, Context, Decimal
+from fractions import Fraction
+from typing import Any
+
+from etl_defs.contracts import numbers
+from etl_defs.contracts.model import TEXT, Check, Column
+from etl_defs.contracts.text import matches, rewrite, shown
+from etl_defs.contracts.values import value_of
+from etl_defs.sql import literal
+
+_EXACT = Context(prec=MAX_PREC)
+_LISTED = 10
+
+
+def constraint_checks(column: Column, typed: str) -> Iterator[Check]:
+    for rules, content in ((_format_rules, False), (_range_rules, True)):
+        for rule, broken, fault in rules(column, typed):
+            label = f'Column "{column.name}"'
+            message = f"{literal(f'{label}: value ')} || {shown(_display(column, typed))} || {literal(f' {fault}')}"
+            yield Check(column.name, rule, broken, message, f"{label} {fault}", content)
+
+
+def constant(value: Any, type_: str) -> str:
+    """A Python value as SQL of this type, or null if it is none."""
+    if type_ == TEXT:
+        return literal(str(value))
+    if isinstance(value, datetime):
+        value = (value.astimezone(UTC) if value.tzinfo else value).replace(tzinfo=None)
+    if isinstance(value, bytes):
+        return f"from_hex('{value.hex()}')"
+    text = json.dumps(value, default=str) if type_ == "JSON" or isinstance(value, list | tuple | dict) else str(value)
+    return value_of(Column("", type_), literal(text), TEXT).sql
+
+
+def _format_rules(column: Column, typed: str) -> Iterator[tuple[str, str, str]]:
+    type_ = column.sql_type
+    if column.enum is not None:
+        broken = f"{typed} IS NOT NULL AND NOT {_among(typed, column.enum, type_)}"
+        yield "enum", broken, f"is not one of {_listed(column.enum)}"
+    if column.excluded:
+        yield "excluded", _among(typed, column.excluded, type_), f"must not be any of {_listed(column.excluded)}"
+    text = typed if type_ == TEXT else f"CAST({typed} AS VARCHAR)"
+    for pattern in column.patterns:
+        found = matches(text, pattern.regex) if pattern.whole else f"regexp_matches({text}, {literal(pattern.regex)})"
+        fault = f"is not {pattern.meaning}" if pattern.meaning else f"does not match the pattern {pattern.shown}"
+        yield "pattern", f"NOT {found}", fault
+    length, unit = f"length({typed})", "character" if type_ == TEXT else "item"
+    if type_ == "JSON":
+        length = f"(json_array_length({typed}) + len(json_keys({typed})))"
+    elif type_ == "BLOB":
+        length, unit = f"octet_length({typed})", "byte"
+    # Empty text is missing, so it never gets here.
+    if (least := column.min_length) and (least > 1 or type_ != TEXT):
+        yield "minLength", f"{length} < {least}", f"has fewer than {least} {unit}{'s' * (least != 1)}"
+    if (most := column.max_length) is not None:
+        yield "maxLength", f"{length} > {most}", f"has more than {most} {unit}{'s' * (most != 1)}"
+
+
+def _range_rules(column: Column, typed: str) -> Iterator[tuple[str, str, str]]:
+    type_ = column.sql_type
+    number = numbers.is_number(type_)
+    less, more = ("less", "greater") if number else ("earlier", "later")
+    for rule, limit, operator, fault in (
+        ("minimum", column.minimum, "<", f"is {less} than"),
+        ("exclusiveMinimum", column.exclusive_minimum, "<=", f"is not {more} than"),
+        ("maximum", column.maximum, ">", f"is {more} than"),
+        ("exclusiveMaximum", column.exclusive_maximum, ">=", f"is not {less} than"),
+    ):
+        if limit is not None:
+            yield rule, _compared(typed, type_, operator, limit), f"{fault} {_spelt(limit)}"
+    if column.multiple_of is not None:
+        step = Decimal(str(column.multiple_of))
+        yield "multipleOf", _has_remainder(typed, type_, step), f"is not a multiple of {_spelt(step)}"
+
+
+def _among(typed: str, allowed: tuple[Any, ...], type_: str) -> str:
+    if type_ == TEXT and allowed:
+        return f"{typed} IN ({', '.join(constant(value, TEXT) for value in allowed)})"
+    return f"list_contains([{', '.join(constant(value, type_) for value in allowed)}]::{type_}[], {typed})"
+
+
+def _compared(typed: str, type_: str, operator: str, limit: Any) -> str:
+    if type_ in numbers.FLOATS:
+        return f"({typed} {operator} '{float(limit)}'::{type_} OR isnan({typed}))"
+    if not numbers.is_number(type_):
+        return f"{typed} {operator} {constant(limit, type_)}"
+    # The limit moves to the nearest value of the column's type, for a comparison in that type.
+    exact = Decimal(str(limit))
+    beyond = f"{typed} IS NOT NULL" if (exact > 0) == operator.startswith("<") else "false"
+    if exact.is_infinite():
+        return beyond
+    unit = Decimal(1).scaleb(-_scale(type_))
+    nearest = exact.quantize(unit, ROUND_CEILING if operator in ("<", ">=") else ROUND_FLOOR, _EXACT)
+    return f"{typed} {operator} '{nearest or Decimal(0):f}'::{type_}" if _fits(nearest, type_) else beyond
+
+
+def _has_remainder(typed: str, type_: str, step: Decimal) -> str:
+    if type_ in numbers.FLOATS:
+        quotient = f"{typed} / {float(step)!r}::DOUBLE"
+        return f"abs({quotient} - round({quotient})) > 1e-9"
+    units = Fraction(step) * 10 ** _scale(type_)
+    return f"replace(CAST({typed} AS VARCHAR), '.', '')::HUGEINT % {units.numerator} <> 0"
+
+
+def _scale(type_: str) -> int:
+    return (numbers.decimal_size(type_) or (0, 0))[1]
+
+
+def _fits(number: Decimal, type_: str) -> bool:
+    if size := numbers.decimal_size(type_):
+        return number.copy_abs() < 10 ** (size[0] - size[1])
+    bits = numbers.INTEGERS[type_]
+    return bool(0 <= number < 2**bits if type_.startswith("U") else -(2 ** (bits - 1)) <= number < 2 ** (bits - 1))
+
+
+def _display(column: Column, typed: str) -> str:
+    """A wide decimal without the zeros that its type added."""
+    return rewrite(f"CAST({typed} AS VARCHAR)", r"(\.\d\d\d*?)0*$", r"\1") if _scale(column.sql_type) > 2 else typed
+
+
+def _spelt(value: Any) -> str:
+    if isinstance(value, Decimal):
+        return f"{value:f}"
+    return value.isoformat() if isinstance(value, date | time) else str(value)
+
+
+def _listed(allowed: tuple[Any, ...]) -> str:
+    more = f" and {len(allowed) - _LISTED} more" if len(allowed) > _LISTED else ""
+    return ", ".join(f'"{_spelt(value)}"' for value in allowed[:_LISTED]) + more

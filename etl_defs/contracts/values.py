@@ -1,0 +1,172 @@
+"""Converts a value of any type to a column's type, exactly or not at all."""
+
+import re
+from dataclasses import dataclass, replace
+
+import duckdb
+
+from etl_defs.contracts import numbers, times
+from etl_defs.contracts.model import TEXT, TIMESTAMP, Column
+from etl_defs.contracts.text import Reader, case, cell, let, matches, read, rewrite, values
+from etl_defs.sql import literal, quote
+
+NULL_TYPE = '"NULL"'
+_UUID = "-?".join(f"[0-9a-fA-F]{{{size}}}" for size in (8, 4, 4, 4, 12))
+
+
+@dataclass(frozen=True)
+class Value:
+    sql: str
+    """The typed value, or null."""
+    cell: str
+    """Null exactly where the source is missing."""
+    reader: Reader | None = None
+    """What words a failure, if one is possible."""
+
+
+def value_of(column: Column, source: str, source_type: str, depth: int = 0) -> Value:
+    """`depth` counts the lists and structs around the value, so that their variables differ."""
+    type_ = column.sql_type
+    if source_type == NULL_TYPE:
+        return Value(f"CAST(NULL AS {type_})", "NULL")
+    if source_type == type_ != TEXT:
+        return Value(source, source)
+    reader = _reader(column, depth)
+    if _is_nested(source_type):
+        return Value(_from_nested(column, source, source_type, depth), source, Reader(reader.noun, reader.read))
+    if _casts_exactly(source_type, type_):
+        return Value(f"TRY_CAST({source} AS {type_})", source, _reader(Column(column.name, type_), depth))
+    if type_ == "JSON" and source_type != TEXT:
+        return Value(f"to_json({source})", source)
+    column, text = as_text(column, source, source_type)
+    if type_ == TEXT:
+        return Value(cell(column, text), cell(column, text))
+    reader = _reader(column, depth)
+    return Value(read(column, reader, text, depth), cell(column, text), reader)
+
+
+def as_text(column: Column, source: str, source_type: str) -> tuple[Column, str]:
+    """The source as text, and the column that reads it: typed values are in DuckDB's spelling, not the agreed one."""
+    if source_type == TEXT:
+        return column, source
+    text = f"CAST({source} AS VARCHAR)"
+    if source_type == "JSON":
+        # Numbers stay as they are written, since unpacking them would make doubles of them.
+        return column, case({f"""starts_with({text}, '"')""": f"{source} ->> '$'"}, f"nullif({text}, 'null')")
+    if source_type == "BLOB":
+        return column, f"coalesce(TRY(decode({source})), {text})"
+    if numbers.is_number(source_type):
+        return replace(column, decimal_char=".", group_char=None, bare_number=True), text
+    if source_type == "BOOLEAN":
+        return replace(column, true_values=("true",), false_values=("false",)), text
+    if source_type.startswith(("DATE", "TIME")):
+        return replace(column, format=None), text
+    return column, text
+
+
+def _casts_exactly(source_type: str, type_: str) -> bool:
+    """Whether the cast gives the same value, or else null."""
+    if type_ == TIMESTAMP:
+        return source_type in ("DATE", "TIMESTAMP", "TIMESTAMP_S", "TIMESTAMP_MS")
+    if source_type in numbers.INTEGERS:
+        return numbers.is_number(type_)
+    before, after = numbers.decimal_size(source_type), numbers.decimal_size(type_)
+    return bool(before and after and before[1] <= after[1])
+
+
+def _reader(column: Column, depth: int) -> Reader:
+    type_ = column.sql_type
+    if numbers.is_number(type_):
+        return numbers.reader(column)
+    if type_ in times.NOUNS:
+        return times.reader(column)
+    if type_ == "BOOLEAN":
+        return _boolean(column)
+    if type_ == "UUID":
+        return Reader("UUID", lambda text: case({matches(text, _UUID): f"TRY_CAST({text} AS UUID)"}))
+    if type_ == "BLOB":
+        return Reader("binary value", lambda text: f"encode({text})")
+    if type_ == "JSON":
+        return Reader("JSON value", lambda text: f"TRY_CAST({text} AS JSON)")
+    if _is_nested(type_):
+        noun = "list" if type_.endswith("]") else "object"
+        return Reader(f"{noun} of the agreed type", lambda text: _nested_from_text(column, text, depth))
+    return Reader("text" if type_ == TEXT else type_.lower(), lambda text: f"TRY_CAST({text} AS {type_})")
+
+
+def _boolean(column: Column) -> Reader:
+    words = column.true_values + column.false_values
+
+    def usual(text: str) -> tuple[str, str]:
+        return f"{text} IN {values(words)}", f"{text} IN {values(column.true_values)}"
+
+    fault = f"is not a valid yes or no; the agreed values are {', '.join(words)}"
+    return Reader("yes or no", lambda text: case(dict([usual(text)])), usual, lambda text: {"true": fault})
+
+
+def _is_nested(type_: str) -> bool:
+    return type_.endswith("]") or type_.startswith(("STRUCT", "MAP", "UNION"))
+
+
+def _item_type(type_: str) -> str | None:
+    match = re.fullmatch(r"(?s)(.*)\[\d*\]", type_)
+    return match[1] if match else None
+
+
+def _field_types(type_: str) -> dict[str, str] | None:
+    if not type_.startswith("STRUCT") or type_.endswith("]"):
+        return None
+    return {name: str(child) for name, child in duckdb.sqltype(type_).children}
+
+
+def _from_nested(column: Column, source: str, source_type: str, depth: int) -> str:
+    type_ = column.sql_type
+    if type_ == "JSON":
+        return f"to_json({source})"
+    if _item_type(type_) and (item_type := _item_type(source_type)):
+        return _list(type_, source, item_type, depth)
+    if (wanted := _field_types(type_)) and (given := _field_types(source_type)):
+        fields = {
+            name: (f"struct_extract({source}, {literal(name)})", given[name]) if name in given else ("NULL", NULL_TYPE)
+            for name in wanted
+        }
+        return case({f"{source} IS NOT NULL": _struct(wanted, fields, depth)})
+    return f"CAST(NULL AS {type_})"
+
+
+def _nested_from_text(column: Column, text: str, depth: int) -> str:
+    type_ = column.sql_type
+    if column.delimiter:
+        return _list(type_, f"string_split({text}, {literal(column.delimiter)})", TEXT, depth)
+    # With its numbers in quotation marks, the JSON parser keeps every digit.
+    quoted = rewrite(text, r'"((?:[^"\\]|\\.)*)"|(-?\d[\d.eE+-]*)', r'"\1\2"', "g")
+    if wanted := _field_types(type_):
+        pointers = {name: "/" + name.replace("~", "~0").replace("/", "~1") for name in wanted}
+        fields = {name: (f"json_extract_string({quoted}, {literal(pointers[name])})", TEXT) for name in wanted}
+        opening, value = "{", _struct(wanted, fields, depth)
+    elif _item_type(type_):
+        opening, value = "[", _list(type_, f"json_extract_string({quoted}, '$[*]')", TEXT, depth)
+    else:
+        return f"CAST(NULL AS {type_})"
+    return case({f"starts_with({text}, '{opening}') AND json_valid({text}) AND json_valid({quoted})": value})
+
+
+def _inner(type_: str, source: str, source_type: str, depth: int) -> tuple[str, str]:
+    """An item or field: its value, and whether it is valid. Text inside a list or struct stays as it is."""
+    if type_ == source_type:
+        return source, "true"
+    value = value_of(Column("", type_), source, source_type, depth + 1)
+    return value.sql, f"({value.cell} IS NULL OR {value.sql} IS NOT NULL)" if value.reader else "true"
+
+
+def _list(type_: str, source: str, item_type: str, depth: int) -> str:
+    items, item = f"__items{depth}", f"__item{depth}"
+    value, valid = _inner(_item_type(type_) or type_, item, item_type, depth)
+    converted = f"TRY_CAST(list_transform({items}, lambda {item}: {value}) AS {type_})"
+    return let(items, source, case({f"len(list_filter({items}, lambda {item}: NOT {valid})) = 0": converted}))
+
+
+def _struct(wanted: dict[str, str], fields: dict[str, tuple[str, str]], depth: int) -> str:
+    inner = {name: _inner(wanted[name], *fields[name], depth) for name in wanted}
+    packed = ", ".join(f"{quote(name)} := {value}" for name, (value, _) in inner.items())
+    return case({" AND ".join(valid for _, valid in inner.values()): f"struct_pack({packed})"})
