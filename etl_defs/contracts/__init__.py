@@ -5,6 +5,8 @@ from etl_defs.contracts.model import Check, Column, Conversion, ForeignKey, Patt
 from etl_defs.contracts.pydantic_models import Contract, NonEmpty, Unique
 from etl_defs.contracts.schemas import ContractLike, schema_of
 from etl_defs.contracts.settle import settle
+from etl_defs.contracts.table_field import TableField
+from etl_defs.contracts.table_schema import TableSchema, table_schema_of
 
 __all__ = [
     "Check",
@@ -16,9 +18,12 @@ __all__ = [
     "NonEmpty",
     "Pattern",
     "Schema",
+    "TableField",
+    "TableSchema",
     "Unique",
     "convert",
     "name_key",
     "schema_of",
     "settle",
+    "table_schema_of",
 ]

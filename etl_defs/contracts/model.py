@@ -125,6 +125,10 @@ class Schema:
     """It is also among `unique_keys`."""
     closed: bool = False
     """Whether the contract says that the input has no other columns."""
+    ordered: bool = False
+    """Whether it says that they come in its order."""
+    python: tuple[object, ...] = ()
+    """The user's functions behind `prepare` and `refine`."""
 
     @property
     def types(self) -> dict[str, str]:

@@ -79,7 +79,9 @@ def pydantic_schema(model: type[BaseModel]) -> Schema:
     unique = [(name,) for name, info in model.model_fields.items() if Unique in info.metadata]
     keys = (*unique, *map(tuple, model.unique_keys if issubclass(model, Contract) else ()))
     closed = model.model_config.get("extra") == "forbid"
-    return Schema(model.__name__, columns, keys, prepare=prepare, refine=refine, closed=closed)
+    functions = [each["function"]["function"] for each in _walk(root) if is_users(each)]
+    functions += [getattr(model, name) for name in ("model_post_init", "__init__") if name in vars(model)]
+    return Schema(model.__name__, columns, keys, (), prepare, refine, closed=closed, python=tuple(functions))
 
 
 @dataclass

@@ -1,30 +1,75 @@
 """One entrance for every kind of contract."""
 
-from collections import Counter
 from collections.abc import Mapping
 from functools import cache
-from typing import TYPE_CHECKING, Any, TypeAlias, Union
+from typing import Any, Protocol, TypeAlias
 
-from pydantic import BaseModel
+import pydantic
 
 from etl_defs.contracts.model import Schema, name_key
+from etl_defs.contracts.pandera_models import pandera_schema
 from etl_defs.contracts.pydantic_models import pydantic_schema
+from etl_defs.contracts.table_schema import TableSchema
 from etl_defs.errors import ConfigError, nearest
 
-ContractLike: TypeAlias = Any
+
+class PanderaModel(Protocol):
+    @classmethod
+    def to_schema(cls) -> Any: ...
+
+
+class PanderaSchema(Protocol):
+    @property
+    def columns(self) -> Any: ...
+
+    @property
+    def checks(self) -> Any: ...
+
+
+ContractLike: TypeAlias = (
+    type[pydantic.BaseModel] | type[PanderaModel] | PanderaSchema | TableSchema | Mapping[str, Any] | Schema
+)
 
 
 def schema_of(contract: ContractLike) -> Schema:
     """Compiles a pydantic model, a pandera model or schema, or a Table Schema."""
     if isinstance(contract, Schema):
         return contract
-    return _of_class(contract) if isinstance(contract, type) else _compile(contract)
+    return _of_class(contract) if isinstance(contract, type) else _checked(_compile(contract))
 
 
 @cache
 def _of_class(contract: type) -> Schema:
-    return _compile(contract)
+    return _checked(_compile(contract))
 
 
 def _compile(contract: Any) -> Schema:
-    return pydantic_schema(contract)
+    if isinstance(contract, TableSchema):
+        return contract.compile()
+    if isinstance(contract, Mapping):
+        try:
+            return TableSchema.model_validate(dict(contract)).compile()
+        except pydantic.ValidationError as error:
+            first = error.errors()[0]
+            place = ".".join(map(str, first["loc"]))
+            raise ConfigError(f"The Table Schema is not valid at {place}: {first['msg']}") from error
+    kind = contract if isinstance(contract, type) else type(contract)
+    if any(base.__module__.startswith("pandera.") for base in kind.__mro__):
+        return pandera_schema(contract)
+    if kind is contract and issubclass(kind, pydantic.BaseModel):
+        return pydantic_schema(kind)
+    given = f"the class {kind.__name__}" if kind is contract else f"an instance of {kind.__name__}"
+    raise ConfigError(f"A contract is a pydantic model class, a pandera model or a Table Schema, not {given}.")
+
+
+def _checked(schema: Schema) -> Schema:
+    if not schema.columns:
+        raise ConfigError(f"The contract {schema.name} has no columns.")
+    owners: dict[str, str] = {}
+    for column in schema.columns:
+        for name in (column.name, *column.aliases):
+            if (owner := owners.setdefault(name_key(name), column.name)) != column.name:
+                raise ConfigError(f'"{name}" names both "{owner}" and "{column.name}" in the contract {schema.name}.')
+    for name in (name for key in schema.unique_keys for name in key if name not in schema.types):
+        raise ConfigError(f'A key of {schema.name} has the unknown column "{name}". {nearest(name, schema.types)}')
+    return schema

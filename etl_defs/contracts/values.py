@@ -7,11 +7,11 @@ import duckdb
 
 from etl_defs.contracts import numbers, times
 from etl_defs.contracts.model import TEXT, TIMESTAMP, Column
+from etl_defs.contracts.patterns import UUID
 from etl_defs.contracts.text import Reader, case, cell, let, matches, read, rewrite, values
 from etl_defs.sql import literal, quote
 
 NULL_TYPE = '"NULL"'
-_UUID = "-?".join(f"[0-9a-fA-F]{{{size}}}" for size in (8, 4, 4, 4, 12))
 
 
 @dataclass(frozen=True)
@@ -83,7 +83,7 @@ def _reader(column: Column, depth: int) -> Reader:
     if type_ == "BOOLEAN":
         return _boolean(column)
     if type_ == "UUID":
-        return Reader("UUID", lambda text: case({matches(text, _UUID): f"TRY_CAST({text} AS UUID)"}))
+        return Reader("UUID", lambda text: case({matches(text, UUID): f"TRY_CAST({text} AS UUID)"}))
     if type_ == "BLOB":
         return Reader("binary value", lambda text: f"encode({text})")
     if type_ == "JSON":

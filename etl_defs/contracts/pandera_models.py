@@ -1,0 +1,2 @@
+def pandera_schema(contract):
+    raise NotImplementedError

@@ -1,0 +1,232 @@
+"""A field of a Table Schema, and its column."""
+
+import re
+from dataclasses import replace
+from datetime import UTC, date, datetime, time
+from decimal import Decimal
+from typing import Annotated, Any, ClassVar, Self
+
+from pydantic import Field, StrictBool, StrictInt, field_validator, model_validator
+
+from etl_defs.contracts import numbers, times
+from etl_defs.contracts.descriptor import Descriptor, refuse
+from etl_defs.contracts.model import OPEN_DECIMAL, TEXT, TIMESTAMP, Column, Pattern
+from etl_defs.contracts.patterns import FORMATS, portable
+from etl_defs.errors import nearest
+
+SQL_TYPES = {
+    "string": TEXT,
+    "number": OPEN_DECIMAL,
+    "integer": "BIGINT",
+    "boolean": "BOOLEAN",
+    "date": "DATE",
+    "time": "TIME",
+    "datetime": TIMESTAMP,
+    "year": "BIGINT",
+    "yearmonth": TEXT,
+    "duration": TEXT,
+    "geopoint": TEXT,
+    "object": "JSON",
+    "array": "JSON",
+    "geojson": "JSON",
+    "list": "[]",
+    "any": TEXT,
+}
+_TEMPORAL = ("date", "time", "datetime")
+_ITEM_TYPES = ("string", "integer", "number", "boolean", *_TEMPORAL)
+_RANGES = ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum")
+_ONLY_FOR = {
+    "decimalChar": ("number",),
+    "etl:scale": ("number",),
+    **dict.fromkeys(("groupChar", "bareNumber"), ("number", "integer")),
+    **dict.fromkeys(("trueValues", "falseValues"), ("boolean",)),
+    **dict.fromkeys(("categories", "categoriesOrdered"), ("string", "integer")),
+    **dict.fromkeys(("delimiter", "itemType"), ("list",)),
+    "pattern": ("string",),
+    "enum": (*_ITEM_TYPES, "year", "yearmonth", "duration", "any"),
+    **dict.fromkeys(("minLength", "maxLength"), ("string", "list", "array", "object", "geojson")),
+    **dict.fromkeys(_RANGES, ("number", "integer", *_TEMPORAL, "year", "yearmonth")),
+    "jsonSchema": (),
+}
+
+Count = Annotated[StrictInt, Field(ge=0)]
+Mark = Annotated[str, Field(min_length=1)]
+
+
+class Constraints(Descriptor):
+    _plain_custom: ClassVar[bool] = False
+
+    required: StrictBool = False
+    unique: StrictBool = False
+    enum: Annotated[list[Any], Field(min_length=1)] | None = None
+    pattern: str | None = None
+    min_length: Count | None = None
+    max_length: Count | None = None
+    minimum: Any = None
+    maximum: Any = None
+    exclusive_minimum: Any = None
+    exclusive_maximum: Any = None
+    json_schema: Any = Field(None, description="Not supported.")
+
+
+class TableField(Descriptor):
+    _elsewhere: ClassVar[dict[str, str]] = {
+        **dict.fromkeys(Constraints.property_names(), 'under "constraints"'),
+        **dict.fromkeys(("primaryKey", "uniqueKeys", "foreignKeys"), 'beside "fields"'),
+    }
+
+    name: str = Field(pattern=r"\S")
+    type: str = Field("string", json_schema_extra={"enum": [*SQL_TYPES]})
+    format: str = "default"
+    title: str | None = None
+    description: str | None = None
+    example: Any = None
+    rdf_type: str | None = None
+    constraints: Constraints = Constraints()
+    missing_values: list[Any] | None = None
+    categories: list[Any] | None = None
+    categories_ordered: StrictBool = False
+    decimal_char: Mark = "."
+    group_char: str | None = None
+    bare_number: StrictBool = True
+    true_values: list[str] = Field(list(Column.true_values), min_length=1)
+    false_values: list[str] = Field(list(Column.false_values), min_length=1)
+    delimiter: Mark = ","
+    item_type: str = Field("string", json_schema_extra={"enum": [*_ITEM_TYPES]})
+    scale: Annotated[Count, Field(le=numbers.MAX_DIGITS)] | None = Field(None, alias="etl:scale")
+    aliases: list[str] = Field([], alias="etl:aliases")
+    trim: StrictBool = Field(True, alias="etl:trim")
+
+    @field_validator("type", "item_type")
+    @classmethod
+    def _known_type(cls, name: str, info: Any) -> str:
+        valid = list(SQL_TYPES if info.field_name == "type" else _ITEM_TYPES)
+        if name not in valid:
+            advice = 'Did you mean "number"?' if name in ("decimal", "float", "double") else nearest(name, valid)
+            refuse((), f'Unknown type "{name}". {advice}')
+        return name
+
+    @model_validator(mode="after")
+    def _compiles(self) -> Self:
+        for place, holder in (((), self), (("constraints",), self.constraints)):
+            for key, value in holder.model_dump(exclude_defaults=True).items():
+                if value is not None and self.type not in _ONLY_FOR.get(key, SQL_TYPES):
+                    refuse((*place, key), f'"{key}" is not supported for a field of type "{self.type}".')
+        if self.group_char == self.decimal_char and self.type == "number":
+            refuse(("groupChar",), '"groupChar" and "decimalChar" must differ.')
+        for key, mark in (("groupChar", self.group_char), ("decimalChar", self.decimal_char)):
+            if mark and (len(mark) > 1 or mark.isalnum() or mark in "+-"):
+                refuse((key,), f'"{key}" must be one character that is no letter, digit or sign.')
+        if both := set(self.true_values) & set(self.false_values):
+            refuse(("trueValues",), f'"{min(both)}" is among both "trueValues" and "falseValues".')
+        self.column()
+        return self
+
+    def column(self, missing_values: tuple[str, ...] = ("",)) -> Column:
+        """`missing_values` are the schema's, which the field's own replace."""
+        rules = self.constraints
+        column = Column(
+            self.name,
+            self._sql_type(),
+            required=rules.required,
+            aliases=tuple(self.aliases),
+            description=self.description or self.title,
+            trim=self.trim,
+            missing_values=missing_values if self.missing_values is None else markers(self.missing_values),
+            decimal_char=self.decimal_char if self.group_char != self.decimal_char else ",",
+            group_char=self.group_char or None,
+            bare_number=self.bare_number,
+            format=self._spelling(),
+            true_values=tuple(self.true_values),
+            false_values=tuple(self.false_values),
+            delimiter=self.delimiter if self.type == "list" else None,
+            enum=self._choices(),
+            patterns=self._patterns(),
+            min_length=rules.min_length,
+            max_length=rules.max_length,
+        )
+        limits = {
+            name: self._value(getattr(rules, name), "constraints", key)
+            for name, info in Constraints.model_fields.items()
+            if (key := info.alias) in _RANGES and getattr(rules, name) is not None
+        }
+        return replace(column, **limits)
+
+    def _sql_type(self) -> str:
+        if self.type == "list":
+            return Column("", SQL_TYPES[self.item_type]).sql_type + "[]"
+        return SQL_TYPES[self.type] if self.scale is None else f"DECIMAL({numbers.MAX_DIGITS},{self.scale})"
+
+    def _spelling(self) -> str | None:
+        if self.type not in _TEMPORAL or self.format == "default":
+            return "%Y" if self.type == "year" else None
+        pattern = self.format.removeprefix("fmt:")
+        if pattern != "any" and (fault := times.format_fault(pattern, SQL_TYPES[self.type])):
+            refuse(("format",), fault)
+        return pattern
+
+    def _patterns(self) -> tuple[Pattern, ...]:
+        formats = {"default": None, **FORMATS.get(self.type, {})}
+        if self.format not in formats and self.type not in _TEMPORAL:
+            refuse(("format",), f'Unknown format "{self.format}" of type "{self.type}". {nearest(self.format, formats)}')
+        patterns = [formats.get(self.format)]
+        if (written := self.constraints.pattern) is not None:
+            if (regex := portable(written)) is None:
+                refuse(
+                    ("constraints", "pattern"),
+                    "The pattern is not valid, or needs look-around, a back-reference, \\b or a class in a class.",
+                )
+            patterns.append(Pattern(regex, written=written))
+        return tuple(filter(None, patterns))
+
+    def _choices(self) -> tuple[Any, ...] | None:
+        categories = [self._value(_unlabelled(each), "categories", n) for n, each in enumerate(self.categories or ())]
+        enum = [self._value(each, "constraints", "enum", n) for n, each in enumerate(self.constraints.enum or ())]
+        if categories and (strays := [each for each in enum if each not in categories]):
+            refuse(("constraints", "enum"), f'"{strays[0]}" is not among the field\'s "categories".')
+        return tuple(enum or categories) or None
+
+    def _value(self, value: Any, *place: str | int) -> Any:
+        """A constraint's value, which may be spelt as the field's cells are."""
+        if SQL_TYPES[self.type] == TEXT:
+            if not isinstance(value, str):
+                refuse(place, f"The value {value} must be text: put it in quotation marks.")
+            return value
+        try:
+            if self.type == "boolean":
+                truths = {**dict.fromkeys(self.true_values, True), **dict.fromkeys(self.false_values, False)}
+                return value if isinstance(value, bool) else truths[value]
+            return self._moment(str(value)) if self.type in _TEMPORAL else self._number(value)
+        except (ValueError, ArithmeticError, KeyError, TypeError):
+            refuse(place, f'"{value}" is not a valid {self.type}.')
+
+    def _number(self, value: Any) -> Decimal:
+        text = str(value)
+        if isinstance(value, str):
+            if self.group_char and re.search(rf"{re.escape(self.group_char)}(?!\d{{3}}(?!\d))", text):
+                raise ValueError(text)
+            text = text.replace(self.group_char or "", "").replace(self.decimal_char, ".")
+        if not (number := Decimal(text)).is_finite():
+            raise ValueError(text)
+        return number
+
+    def _moment(self, text: str) -> date | time:
+        try:
+            moment = datetime.strptime(text, self._spelling() or "")
+        except ValueError:
+            moment = datetime.fromisoformat(f"2000-01-01T{text}" if self.type == "time" else text)
+        if self.type == "datetime":
+            return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
+        return moment.date() if self.type == "date" else moment.time()
+
+
+def markers(missing_values: list[Any]) -> tuple[str, ...]:
+    texts = tuple(map(_unlabelled, missing_values))
+    for n, text in enumerate(texts):
+        if not isinstance(text, str):
+            refuse(("missingValues", n), "A missing value must be text: put it in quotation marks.")
+    return texts
+
+
+def _unlabelled(item: Any) -> Any:
+    return item.get("value") if isinstance(item, dict) else item
