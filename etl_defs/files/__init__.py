@@ -5,14 +5,19 @@ from etl_defs.files.reader import read_file
 from etl_defs.files.refusal import FileRefused, check_upload_size
 from etl_defs.files.table import FileTable, PreambleCell, ensure_unchanged
 from etl_defs.files.text import codec_name
+from etl_defs.files.workbook_writer import Sheet, SheetColumn, sheet_name, write_workbook
 
 __all__ = [
     "Dialect",
     "FileRefused",
     "FileTable",
     "PreambleCell",
+    "Sheet",
+    "SheetColumn",
     "check_upload_size",
     "codec_name",
     "ensure_unchanged",
     "read_file",
+    "sheet_name",
+    "write_workbook",
 ]

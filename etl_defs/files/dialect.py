@@ -18,21 +18,21 @@ class Dialect(BaseModel):
 
     model_config = ConfigDict(extra="forbid", frozen=True, alias_generator=to_camel, validate_by_name=True)
 
-    profile: str | None = Field(None, alias="$schema")
-    header: _Switch = Field(True, description="Without a header, the columns are in the order of the schema.")
-    header_rows: tuple[_Number, ...] | None = Field(None, min_length=1, description="By default, it is looked for.")
+    profile: str | None = Field(default=None, alias="$schema")
+    header: _Switch = Field(default=True, description="Without a header, the columns are in the order of the schema.")
+    header_rows: tuple[_Number, ...] | None = Field(default=None, min_length=1, description="By default, it is looked for.")
     header_join: str = " "
     comment_rows: tuple[_Number, ...] = ()
-    comment_char: str | None = Field(None, min_length=1)
-    delimiter: str | None = Field(None, min_length=1, description="By default a comma, semicolon, tab or bar.")
-    line_terminator: Literal["\r\n", "\n", "\r"] | None = Field(None, description="All three are always read.")
-    quote_char: str = Field('"', max_length=1, description="Empty for a file that quotes nothing.")
+    comment_char: str | None = Field(default=None, min_length=1)
+    delimiter: str | None = Field(default=None, min_length=1, description="By default a comma, semicolon, tab or bar.")
+    line_terminator: Literal["\r\n", "\n", "\r"] | None = Field(default=None, description="All three are always read.")
+    quote_char: str = Field(default='"', max_length=1, description="Empty for a file that quotes nothing.")
     double_quote: _Switch = True
-    escape_char: str | None = Field(None, min_length=1, max_length=1)
+    escape_char: str | None = Field(default=None, min_length=1, max_length=1)
     null_sequence: str | None = None
     skip_initial_space: _Switch = False
     sheet_number: _Number | None = None
-    sheet_name: str | None = Field(None, min_length=1)
+    sheet_name: str | None = Field(default=None, min_length=1)
 
     @model_validator(mode="before")
     @classmethod

@@ -60,7 +60,7 @@ class Layout:
         return self._by_name.get(label) or self._by_key.get(name_key(label))
 
     def found(self, labels: Iterable[str]) -> set[str]:
-        return {column.name for label in labels if label and (column := self.column(label))}
+        return {column.name for label in set(labels) if label and (column := self.column(label))}
 
     def missing(self, labels: Iterable[str]) -> list[str]:
         found = self.found(labels)
@@ -132,14 +132,16 @@ def find_header(rows: Iterable[Row], layout: Layout, within: int | None = None) 
     for row in islice(rows, within or limits.HEADER_ROWS):
         if not is_blank(row.cells) and (layout.columns or len(above) >= preamble_rows):
             labels = filled(row.cells)
-            check_column_count(len(labels), row.line)
             found = len(layout.found(labels))
             if not layout.columns or (found and not layout.missing(labels)):
                 return Header(labels, row.line, [*above, row], above)
             if best is None or found > best[0]:
                 best = found, row
         above.append(row)
-    raise layout.lacking(best[1].cells, best[1].line) if best else empty()
+    if best is None:
+        raise empty()
+    check_column_count(len(set(best[1].cells)), best[1].line)
+    raise layout.lacking(best[1].cells, best[1].line)
 
 
 def _by_position(rows: Iterable[Row], layout: Layout) -> Header:

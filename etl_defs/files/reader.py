@@ -13,9 +13,12 @@ from etl_defs.files.delimited import read_delimited
 from etl_defs.files.dialect import Dialect
 from etl_defs.files.formats import format_of
 from etl_defs.files.header import Header, Layout
+from etl_defs.files.json_lines import read_json_lines
+from etl_defs.files.parquet import read_parquet
 from etl_defs.files.refusal import FileRefused
 from etl_defs.files.table import Body, FileTable, PreambleCell, ensure_unchanged, fingerprint_of, position_name
 from etl_defs.files.text import codec_name
+from etl_defs.files.workbook import read_workbook
 
 
 def read_file(
@@ -70,8 +73,12 @@ def _read_body(db: Database, path: Path, name: str, layout: Layout, encoding: st
     match format_of(path, name, encoding):
         case "delimited":
             return read_delimited(db, path, layout, encoding)
-        case other:
-            raise FileRefused("file_type", f"{other} cannot be read yet.")
+        case "json_lines":
+            return read_json_lines(db, path, layout, encoding)
+        case "parquet":
+            return read_parquet(db, path, layout)
+        case "workbook":
+            return read_workbook(db, path, layout)
 
 
 def _select(db: Database, body: Body, layout: Layout) -> dict[str, str]:

@@ -1,0 +1,134 @@
+"""Reading JSON Lines. A number keeps the digits that the file has."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from etl_defs.contracts.model import TEXT, Column, name_key
+from etl_defs.database import Database
+from etl_defs.files import limits
+from etl_defs.files.header import Header, Layout
+from etl_defs.files.refusal import Fault, FileRefused, check_column_count, empty, too_long
+from etl_defs.files.spelling import Number, cell_fault, spell
+from etl_defs.files.table import Body, RowWriter
+from etl_defs.files.text import lines_of, open_text
+
+# An object becomes a tuple of pairs, since a dict would hide a key that occurs twice.
+_DECODER = json.JSONDecoder(object_pairs_hook=tuple, parse_float=Number, parse_int=Number, parse_constant=Number)
+_UNDECLARED = Column("", TEXT)
+_REMEMBERED_SHAPES = 256
+_JSON_SPACE = " \t\r\n"
+_PLAIN = frozenset({str, type(None), Number})
+
+
+def read_json_lines(db: Database, path: Path, layout: Layout, encoding: str) -> Body:
+    writer = RowWriter(db, 0)
+    keys = _Keys(layout)
+    first_line = None
+    with open_text(path, encoding) as stream:
+        for line, text in enumerate(lines_of(stream), 1):
+            if len(text) > limits.LINE_LENGTH:
+                raise too_long(line)
+            if not (record := text.strip(_JSON_SPACE)):
+                continue
+            first_line = first_line or line
+            try:
+                cells, faults = keys.cells(_pairs(record), line)
+            except (ValueError, RecursionError):
+                cells, faults = [], [Fault(None, "json", text.rstrip("\r\n"), "The line is not one JSON object")]
+            writer.width = len(keys.labels)
+            writer.add(line, cells, len(text), faults)
+    if first_line is None:
+        raise empty()
+    if not keys.labels:
+        problem = "The file is not JSON Lines: each record must be one JSON object on a line of its own, in no list."
+        raise FileRefused("json", problem, first_line)
+    if missing := layout.missing(keys.labels):
+        raise FileRefused("missing_column", layout.lacking(keys.labels, None).problem, first_line, missing[0])
+    return writer.finish(Header(keys.labels))
+
+
+def _pairs(record: str) -> tuple[tuple[str, Any], ...]:
+    value, end = _DECODER.raw_decode(record)
+    if type(value) is not tuple or end < len(record):
+        raise ValueError("not one object")
+    if "\\u" in record:
+        _json(value).encode()  # Half of a surrogate pair is valid JSON, but not text.
+    return value
+
+
+class _Keys:
+    """The file's columns, in the order in which their keys first occur."""
+
+    def __init__(self, layout: Layout) -> None:
+        self.labels: list[str] = []
+        self._layout = layout
+        self._columns: list[Column] = []
+        self._positions: dict[tuple[str, int], int] = {}
+        self._shapes: dict[tuple[str, ...], tuple[list[int], bool]] = {}
+
+    def cells(self, pairs: Sequence[tuple[str, Any]], line: int) -> tuple[Sequence[str | None], list[Fault]]:
+        keys, values = zip(*pairs, strict=True) if pairs else ((), ())
+        positions, as_they_are = self._shapes.get(keys) or self._shape(keys, line)
+        if as_they_are and _PLAIN.issuperset(map(type, values)):
+            return values, []
+        cells: list[str | None] = [None] * len(self.labels)
+        faults = []
+        seen = set()
+        for position, value in zip(positions, values, strict=True):
+            column = self._columns[position]
+            cell = value if value is None or type(value) is str else _spell(value, column)
+            if position in seen:
+                problem = "the key occurs twice in this line, and either could be meant"
+                faults.append(cell_fault(column.name, "duplicate_column", _json(tuple(pairs)), problem))
+            elif isinstance(cell, Fault):
+                faults.append(cell)
+                cells[position] = cell.value
+            else:
+                cells[position] = cell
+            seen.add(position)
+        return cells, faults
+
+    def _shape(self, keys: tuple[str, ...], line: int) -> tuple[list[int], bool]:
+        """Where these keys' values go, and whether texts and numbers are already in place and rightly spelt."""
+        positions = []
+        occurrences: dict[str, int] = {}
+        for key in keys:
+            column = self._layout.column(key)
+            if column:
+                identity = column.name, 0
+            else:  # As in a header, an undeclared name that occurs twice makes two columns.
+                occurrences[name_key(key)] = occurrences.get(name_key(key), 0) + 1
+                identity = name_key(key), occurrences[name_key(key)]
+            if identity not in self._positions:
+                self._positions[identity] = len(self.labels)
+                self.labels.append(key)
+                self._columns.append(column or _UNDECLARED)
+                check_column_count(len(self.labels), line)
+            positions.append(self._positions[identity])
+        in_place = positions == list(range(len(keys)))
+        if len(self._shapes) == _REMEMBERED_SHAPES:
+            self._shapes.clear()
+        sample = Number("1.5")
+        self._shapes[keys] = positions, in_place and all(spell(sample, self._columns[p]) == sample for p in positions)
+        return self._shapes[keys]
+
+
+def _spell(value: Any, column: Column) -> str | Fault:
+    if isinstance(value, list) and column.delimiter:
+        items = [item if isinstance(item, str) else _json(item) for item in value]
+        if any(column.delimiter in item for item in items):
+            return cell_fault(column.name, "type", _json(value), f'an item holds the separator "{column.delimiter}"')
+        return column.delimiter.join(items)
+    if isinstance(value, Number) or (isinstance(value, bool) and column.type == "BOOLEAN"):
+        return spell(value, column)
+    return _json(value)
+
+
+def _json(value: Any) -> str:
+    if isinstance(value, tuple):
+        return "{" + ",".join(f"{_json(key)}:{_json(item)}" for key, item in value) + "}"
+    if isinstance(value, list):
+        return "[" + ",".join(map(_json, value)) + "]"
+    return value if isinstance(value, Number) else json.dumps(value, ensure_ascii=False)

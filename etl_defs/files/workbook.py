@@ -1,0 +1,180 @@
+"""Reading the table on one sheet of a workbook."""
+
+import zlib
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import chain
+from pathlib import Path
+from xml.etree.ElementTree import ParseError
+from zipfile import BadZipFile, ZipFile
+
+from etl_defs.contracts.model import TEXT, Column, name_key
+from etl_defs.database import Database
+from etl_defs.errors import nearest
+from etl_defs.files import limits
+from etl_defs.files.header import SPACES, Header, Layout, NoHeader, Row, find_header
+from etl_defs.files.refusal import Fault, FileRefused, listed, too_long
+from etl_defs.files.spelling import Cell, spell
+from etl_defs.files.table import Body, RowWriter
+from etl_defs.files.xlsx import Merge, SheetPart, Workbook, too_large
+
+_DAMAGE = (BadZipFile, ParseError, zlib.error, EOFError, LookupError, ValueError, RuntimeError)
+_UNDECLARED = Column("", TEXT)
+
+
+@contextmanager
+def open_workbook(path: Path) -> Iterator[Workbook]:
+    try:
+        with ZipFile(path) as archive:
+            yield Workbook(archive)
+    except _DAMAGE as error:
+        problem = "The workbook is damaged or incomplete. Open it in Excel, and save it again."
+        raise FileRefused("damaged", problem, detail=repr(error)) from None
+
+
+def read_workbook(db: Database, path: Path, layout: Layout) -> Body:
+    with open_workbook(path) as workbook:
+        sheet, header = _choose(workbook, layout)
+        names = layout.names(header.labels, header.line)
+        columns = [layout.column(label) or Column(name, TEXT) for label, name in zip(header.labels, names, strict=True)]
+        # As in a CSV file, nobody minds what a column holds that the contract does not name.
+        checked = {column.name for column in layout.columns or columns} | {None}
+        writer = RowWriter(db, len(columns))
+        count = characters = 0
+        for line, cells in sheet.rows(after=len(header.rows)):
+            texts, faults = _spelt(cells, columns)
+            size = sum(map(len, texts))
+            if not faults and not any(text.strip(SPACES) for text in texts):
+                continue
+            count, characters = count + len(columns), characters + size
+            if size > limits.LINE_LENGTH:
+                raise too_long(line)
+            if count > limits.SHEET_CELLS or characters > limits.WORKBOOK_BYTES:
+                raise too_large(
+                    f"has over {limits.SHEET_CELLS:,} cells or {limits.WORKBOOK_BYTES // 1024**3} GB of text"
+                )
+            writer.add(line, texts, size, [fault for fault in faults if fault.column in checked])
+        return writer.finish(header)
+
+
+class Sheet:
+    def __init__(self, workbook: Workbook, name: str, part: str, layout: Layout) -> None:
+        self.name = name
+        self._workbook, self._part, self._layout = workbook, part, layout
+        self._merges = workbook.merges(part)
+
+    def rows(self, after: int = 0) -> Iterator[tuple[int, dict[int, Cell]]]:
+        """Every row below a line, with merged cells filled in. One that begins higher up, in the header, is not."""
+        covering: dict[int, list[Merge]] = defaultdict(list)
+        for merge in self._merges:
+            for line in merge.lines if merge.lines[0] > after else ():
+                covering[line].append(merge)
+        values: dict[Merge, Cell | None] = {}
+        previous: dict[int, Cell] = {}
+        for line, cells in self._every_row(max(covering, default=0)):
+            if line <= after:
+                continue
+            inherited = not cells
+            for merge in covering.get(line, ()):
+                if line == merge.lines[0]:
+                    values[merge] = cells.get(merge.positions[0])
+                for position in merge.positions:
+                    cells.pop(position, None)
+                if (value := values[merge]) is not None:
+                    cells |= dict.fromkeys(merge.positions, value)
+            # A record whose every cell is merged with the one below is one tall row, not two rows.
+            tall = inherited and len(cells) > 1 and cells == previous
+            yield line, {} if tall or self._is_comment(line, cells) else cells
+            previous = cells
+
+    def head(self) -> Iterator[Row]:
+        """The rows as text, for finding the header and the preamble."""
+        preamble = {
+            (row, column - 1): self._layout.preamble_columns.get(name) or Column(name, TEXT)
+            for name, (row, column) in self._layout.preamble.items()
+        }
+        for line, cells in self.rows():
+            columns = [preamble.get((line, position), _UNDECLARED) for position in range(max(cells, default=-1) + 1)]
+            texts, faults = _spelt(cells, columns)
+            yield Row(line, texts, fault=next((fault for fault in faults if fault.column), None))
+
+    def _every_row(self, at_least: int) -> Iterator[tuple[int, dict[int, Cell]]]:
+        """A sheet does not store its empty rows."""
+        last = 0
+        for line, cells in chain(self._workbook.rows(self._part), [(at_least, {})]):
+            yield from ((gap, {}) for gap in range(last + 1, line))
+            if line > last:
+                yield line, cells
+            last = line
+
+    def _is_comment(self, line: int, cells: dict[int, Cell]) -> bool:
+        dialect, first = self._layout.dialect, cells.get(0)
+        return line in dialect.comment_rows or (type(first) is str and first.startswith(dialect.comment_char or ()))
+
+
+def _spelt(cells: dict[int, Cell], columns: list[Column]) -> tuple[list[str], list[Fault]]:
+    width = len(columns)
+    texts = [""] * width
+    faults = []
+    beyond = False
+    for position, cell in cells.items():
+        if position >= width:
+            beyond = beyond or bool(_text(cell).strip(SPACES))
+            continue
+        text = cell if type(cell) is str else spell(cell, columns[position])
+        if isinstance(text, Fault):
+            faults.append(text)
+            text = text.value or ""
+        texts[position] = text
+    if beyond:
+        whole = "\t".join(_text(cells[position]) for position in sorted(cells))
+        faults = [Fault(None, "too_many_fields", whole, "The row has a value to the right of the header's last column")]
+    return texts, faults
+
+
+def _text(cell: Cell) -> str:
+    text = spell(cell, _UNDECLARED)
+    return text.value or "" if isinstance(text, Fault) else text
+
+
+def sheets_of(workbook: Workbook, layout: Layout) -> list[Sheet]:
+    """The sheet that the dialect names, or else the visible ones."""
+    parts = _named(workbook.sheets, layout) or [part for part in workbook.sheets if part.visible]
+    return [Sheet(workbook, name, part, layout) for name, _, part in parts if part]
+
+
+def _choose(workbook: Workbook, layout: Layout) -> tuple[Sheet, Header]:
+    found: list[tuple[Sheet, Header]] = []
+    refusals: list[tuple[Sheet, FileRefused]] = []
+    for sheet in sheets_of(workbook, layout):
+        try:
+            if any(cells for _, cells in sheet.rows()):
+                found.append((sheet, find_header(sheet.head(), layout)))
+        except FileRefused as refusal:
+            if not isinstance(refusal, NoHeader) and refusal.rule != "empty":
+                raise
+            refusals.append((sheet, refusal))
+    if len(found) == 1:
+        return found[0]
+    if found:
+        names = listed(sheet.name for sheet, _ in found)
+        problem = f"The sheets {names} could each be the table. Keep one, or name it in the dialect's sheetName."
+        raise FileRefused("sheet", problem)
+    if not refusals:
+        raise FileRefused("empty", "The workbook has no visible sheet with anything on it, or its agreed one is empty.")
+    sheet, best = max(refusals, key=lambda pair: getattr(pair[1], "found", -1))
+    where = f' The closest match is on the sheet "{sheet.name}".' if len(workbook.sheets) > 1 else ""
+    raise FileRefused(best.rule, best.problem + where, best.line, best.column)
+
+
+def _named(sheets: list[SheetPart], layout: Layout) -> list[SheetPart]:
+    name, number = layout.dialect.sheet_name, layout.dialect.sheet_number
+    if number and number > len(sheets):
+        raise FileRefused("sheet", f"The table is agreed to be on sheet {number}, but the workbook has {len(sheets)}.")
+    if not name:
+        return [sheets[number - 1]] if number else []
+    exact = [sheet for sheet in sheets if sheet.name == name]
+    if named := exact or [sheet for sheet in sheets if name_key(sheet.name) == name_key(name)]:
+        return named
+    raise FileRefused("sheet", f'The workbook has no sheet "{name}". {nearest(name, (s.name for s in sheets))}')

@@ -1,0 +1,153 @@
+"""The parts of an xlsx file, streamed.
+
+Libraries hide what a right reading needs: that a formula has no result, that a number is shown with leading zeros,
+or how large a sparse sheet is before they allocate it.
+"""
+
+import posixpath
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+from xml.etree.ElementTree import Element, TreeBuilder, XMLParser, fromstring
+from zipfile import ZipFile
+
+from etl_defs.files import limits
+from etl_defs.files.formats import SAVE_AS, UNPACK
+from etl_defs.files.refusal import FileRefused
+from etl_defs.files.spelling import Cell
+from etl_defs.files.xlsx_cells import LAST_ROW, CellReader, column_index, number_style, text_of
+
+_CHUNK = 1 << 16
+_TREE_BYTES = 32 * 1024**2
+"""The most XML that is held as a tree: one row, or a part that lists sheets or styles."""
+_MERGED = re.compile(rb"""<(?:\w+:)?mergeCell\s[^<>]*?ref\s*=\s*["']\$?([A-Z]+)\$?(\d+):\$?([A-Z]+)\$?(\d+)""")
+
+
+class SheetPart(NamedTuple):
+    name: str
+    visible: bool
+    part: str | None
+    """None for a chart."""
+
+
+class Merge(NamedTuple):
+    lines: range
+    positions: range
+
+
+class Workbook:
+    def __init__(self, archive: ZipFile) -> None:
+        self._archive = archive
+        self._parts = {info.filename.replace("\\", "/").lower(): info for info in archive.infolist()}
+        main = self._main_part()
+        if sum(info.file_size for info in archive.infolist()) > limits.WORKBOOK_BYTES:
+            raise too_large(f"is larger than {limits.WORKBOOK_BYTES // 1024**3} GB when unpacked")
+        root = self._tree(main)
+        related = self._related(main)
+        self.sheets = []
+        for sheet in root.iterfind("{*}sheets/{*}sheet"):
+            kind, part = related[next((value for key, value in sheet.items() if key.endswith("}id")), "")]
+            visible = sheet.get("state", "visible") == "visible"
+            self.sheets.append(SheetPart(sheet.attrib["name"], visible, part if kind == "worksheet" else None))
+        parts = dict(related.values())
+        self._reader = CellReader(
+            self._shared_texts(parts.get("sharedStrings")),
+            self._styles(parts.get("styles")),
+            from_1904=_is_set(root, "workbookPr", "date1904"),
+            uncalculated=_is_set(root, "calcPr", "fullCalcOnLoad"),
+        )
+
+    def rows(self, part: str) -> Iterator[tuple[int, dict[int, Cell]]]:
+        """Each row's number, and the cells that hold something by their position from 0."""
+        line = 0
+        for row in self._children(part, "*/{*}sheetData"):
+            previous, line = line, int(row.get("r") or line + 1)
+            if not previous < line <= LAST_ROW:
+                raise ValueError("The rows are out of order.")
+            yield line, self._reader.cells(row)
+
+    def merges(self, part: str) -> list[Merge]:
+        """They come after the rows, so they take a pass of their own. It parses no XML, and is quick."""
+        merges, covered, rest = [], 0, b""
+        for chunk in self._chunks(part):
+            data, opening, rest = (rest[:1024] + chunk).rpartition(b"<")
+            rest = opening + rest
+            for left, top, right, bottom in _MERGED.findall(data) if b"mergeCell" in data else ():
+                positions = range(column_index(left.decode()), column_index(right.decode()) + 1)
+                merges.append(Merge(range(int(top), min(int(bottom), LAST_ROW) + 1), positions))
+                covered += max(1, len(merges[-1].lines)) * max(1, len(positions))
+                if covered > limits.MERGED_CELLS:
+                    raise too_large(f"has more than {limits.MERGED_CELLS:,} merged cells")
+        return [merge for merge in merges if merge.lines and merge.positions]
+
+    def _main_part(self) -> str:
+        main = dict(self._related("").values()).get("officeDocument") if "_rels/.rels" in self._parts else None
+        if main and posixpath.basename(main).startswith("workbook") and main.endswith(".xml"):
+            return main
+        if main or "mimetype" in self._parts or "index/document.iwa" in self._parts:
+            problem = f"The file is another kind of document, such as .ods, .xlsb, .numbers or .docx. {SAVE_AS}"
+            raise FileRefused("file_type", problem)
+        raise FileRefused("file_type", UNPACK)
+
+    def _related(self, part: str) -> dict[str, tuple[str, str]]:
+        """The kind and name of each part that this one refers to, by its id."""
+        folder, name = posixpath.split(part)
+        return {
+            link.attrib["Id"]: (
+                posixpath.basename(link.attrib["Type"]),
+                posixpath.normpath(posixpath.join("/", folder, link.attrib["Target"])).lstrip("/").lower(),
+            )
+            for link in self._tree(posixpath.join(folder, "_rels", f"{name}.rels"))
+        }
+
+    def _shared_texts(self, part: str | None) -> list[str]:
+        if part not in self._parts:
+            return []
+        if self._parts[part].file_size > limits.WORKBOOK_TEXT_BYTES:
+            raise too_large(f"has more than {limits.WORKBOOK_TEXT_BYTES // 1024**2} MB of distinct texts")
+        return [text_of(item) for item in self._children(part, "*")]
+
+    def _styles(self, part: str | None) -> dict[str, str | int]:
+        if not part:
+            return {}
+        root = self._tree(part)
+        codes = {int(code.attrib["numFmtId"]): code.get("formatCode") for code in root.iterfind("{*}numFmts/*")}
+        numbers = (int(style.get("numFmtId", 0)) for style in root.iterfind("{*}cellXfs/{*}xf"))
+        return {str(index): number_style(number, codes.get(number)) for index, number in enumerate(numbers)}
+
+    def _tree(self, part: str) -> Element:
+        if self._parts[part].file_size > _TREE_BYTES:
+            raise too_large("has too many styles or names")
+        return fromstring(self._archive.read(self._parts[part]))
+
+    def _chunks(self, part: str) -> Iterator[bytes]:
+        with self._archive.open(self._parts[part]) as stream:
+            while chunk := stream.read(_CHUNK):
+                yield chunk
+
+    def _children(self, part: str, path: str) -> Iterator[Element]:
+        """The children of one element, taken from the growing tree. That is twice as fast as `iterparse`."""
+        builder = TreeBuilder()
+        document = builder.start("document", {})
+        parser = XMLParser(target=builder, encoding="utf-8")
+        parent, held = None, 0
+        for chunk in self._chunks(part):
+            parser.feed(chunk)
+            held += len(chunk)
+            parent = document.find(path) if parent is None else parent
+            if parent is not None and len(parent) > 1:
+                yield from parent[:-1]
+                del parent[:-1]
+                held = 0
+            if held > _TREE_BYTES:
+                raise too_large(f"has a row, or formatting, of more than {_TREE_BYTES // 1024**2} MB")
+        parser.close()
+        yield from document.iterfind(f"{path}/*")
+
+
+def too_large(what: str) -> FileRefused:
+    return FileRefused("limit", f"The workbook {what}, which is the limit. Save the table as CSV.")
+
+
+def _is_set(root: Element, tag: str, attribute: str) -> bool:
+    return any(element.get(attribute) in ("1", "true") for element in root.iterfind(f"{{*}}{tag}"))
