@@ -1,0 +1,80 @@
+"""Writes a stored entity in each format of a package. Each writer returns what a reader must know of the file."""
+
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from etl_defs.contracts.model import TEXT, TIMESTAMP
+from etl_defs.database import Database
+from etl_defs.errors import LoadError
+from etl_defs.files import Sheet, write_workbook
+from etl_defs.files.table import path_in_sql
+from etl_defs.files.xlsx_cells import LAST_ROW
+from etl_defs.sql import literal, quote
+
+_FORMULA = literal(r"^(\s*[=+@-])")
+_NUMBER = literal(r"[+-]?[\d.,]*")
+
+
+def _parquet(db: Database, stored: Path, target: Path) -> dict[str, Any]:
+    shutil.copyfile(stored, target)
+    return {"mediatype": "application/vnd.apache.parquet"}
+
+
+def _csv(db: Database, stored: Path, target: Path) -> dict[str, Any]:
+    """Text that a spreadsheet would run gets a backslash, which the dialect declares, so that readers drop it."""
+    rows = scan(db, stored)
+    types = db.columns(rows)
+    cells = {name: _spelt(quote(name), type_) for name, type_ in types.items()}
+    texts = [*(quote(name) for name, type_ in types.items() if type_ == TEXT), *map(literal, types)]
+    escapes = db.value(f"SELECT EXISTS (SELECT 1 FROM ({rows}) WHERE {' OR '.join(map(_is_formula, texts))})")
+    if escapes:
+        headings = db.row("SELECT " + ", ".join(_escaped(literal(name)) for name in types))
+        cells = {
+            heading: _escaped(cell) if types[name] in (TEXT, "JSON") or types[name].endswith("]") else cell
+            for heading, (name, cell) in zip(headings, cells.items(), strict=True)
+        }
+    select = ", ".join(f"{cell} AS {quote(name)}" for name, cell in cells.items())
+    db.rows(f"COPY (SELECT {select} FROM ({rows})) TO {literal(str(target))} (FORMAT csv, HEADER)")
+    dialect = {"delimiter": ",", "lineTerminator": "\n", "skipInitialSpace": False}
+    return {"mediatype": "text/csv", "encoding": "utf-8", "dialect": dialect | ({"escapeChar": "\\"} if escapes else {})}
+
+
+def _xlsx(db: Database, stored: Path, target: Path) -> dict[str, Any]:
+    rows = scan(db, stored)
+    advice = 'Take "xlsx" out of the contract\'s export formats.'
+    if db.count(rows) >= LAST_ROW:
+        raise LoadError(f'"{stored.stem}" has more than the {LAST_ROW - 1:,} rows that a sheet holds. {advice}')
+    if write_workbook(target, [sheet_of(db, stored.stem, rows)]):
+        raise LoadError(f'"{stored.stem}" has a text that is too long for a cell of a sheet. {advice}')
+    return {"mediatype": "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet"}
+
+
+WRITERS: dict[str, Callable[[Database, Path, Path], dict[str, Any]]] = {"parquet": _parquet, "csv": _csv, "xlsx": _xlsx}
+
+
+def scan(db: Database, path: Path) -> str:
+    return f"FROM read_parquet({path_in_sql(db, path)}, hive_partitioning = false)"
+
+
+def sheet_of(db: Database, name: str, query: str) -> Sheet:
+    rows = (row for batch in db.batches(query) for row in zip(*batch.to_pydict().values(), strict=True))
+    return Sheet(name, list(db.columns(query)), rows)
+
+
+def _spelt(column: str, type_: str) -> str:
+    """A value as Table Schema spells it by default."""
+    if type_ == TIMESTAMP:
+        return f"replace(strftime({column}::TIMESTAMP, '%Y-%m-%dT%H:%M:%S.%fZ'), '.000000', '')"
+    if type_.startswith("DECIMAL") and type_.endswith("]"):  # to_json would pass them through a double.
+        return f"{column}::VARCHAR"
+    return f"to_json({column})::VARCHAR" if type_.endswith("]") else column
+
+
+def _is_formula(text: str) -> str:
+    return f"(regexp_matches({text}, {_FORMULA}) AND NOT regexp_full_match({text}, {_NUMBER}))"
+
+
+def _escaped(text: str) -> str:
+    return f"CASE WHEN {_is_formula(text)} THEN '\\' ELSE '' END || replace({text}, '\\', '\\\\')"

@@ -1,0 +1,156 @@
+"""Writes a delivery's stored results as a Data Package. The same inputs give the same bytes."""
+
+import hashlib
+import json
+import re
+import shutil
+import unicodedata
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from datetime import datetime
+from pathlib import Path
+from typing import Any, Literal
+from uuid import uuid4
+from zipfile import ZIP_DEFLATED, ZipFile, ZipInfo
+
+from etl_defs.contracts import Column, table_schema_of
+from etl_defs.database import Database
+from etl_defs.deliveries.contract import DeliveryContract, Entity, Source
+from etl_defs.deliveries.exports import WRITERS
+from etl_defs.deliveries.period import Period
+from etl_defs.deliveries.references import PROVENANCE
+from etl_defs.deliveries.result import Model, Omission
+from etl_defs.deliveries.verify import DESCRIPTOR, FORMAT, read_descriptor, verify_package
+from etl_defs.errors import LoadError
+from etl_defs.scratch import scratch_folder
+
+_PROFILE = "https://datapackage.org/profiles/2.0/datapackage.json"
+
+
+class SignOff(Model):
+    action: Literal["confirmed", "approved"]
+    by: str
+    at: datetime
+
+
+def write_package(
+    target: Path,
+    contract: DeliveryContract,
+    results: Path,
+    *,
+    omissions: Sequence[Omission],
+    provider: str | None = None,
+    period: Period | None = None,
+    context: Mapping[str, str] | None = None,
+    sign_offs: Sequence[SignOff] = (),
+) -> dict[str, Any]:
+    """Packs the entities in a check's `out` folder, whole or not at all, and returns the descriptor.
+
+    `target` becomes a folder, or an archive if its name ends in `.zip`.
+    """
+    target = target.resolve()
+    ensure_replaceable(target)
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with scratch_folder(target.parent, uuid4().hex) as scratch, Database(scratch) as db:
+        draft = scratch / "package"
+        (draft / "data").mkdir(parents=True)
+        about = {
+            "$schema": _PROFILE,
+            "name": _slug(contract.name) or "delivery",
+            "title": contract.title,
+            "etl:format": FORMAT,
+            "contract": {"name": contract.name, "version": contract.version},
+            "provider": provider,
+            "period": period and {"label": period.label, "start": str(period.start), "end": str(period.end)},
+            "context": dict(sorted(context.items())) if context else None,
+            "approved": any(sign_off.action == "approved" for sign_off in sign_offs),
+            "signOffs": [sign_off.model_dump(mode="json") for sign_off in sign_offs],
+            "omissions": [omission.model_dump() for omission in omissions],
+            "resources": list(_resources(db, contract, results, draft, {omission.role for omission in omissions})),
+        }
+        descriptor = {key: value for key, value in about.items() if value is not None}
+        (draft / DESCRIPTOR).write_text(json.dumps(descriptor, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
+        if target.suffix.lower() == ".zip":
+            draft = _zipped(draft)
+        if target.is_dir():
+            target.rename(scratch / "replaced")
+        draft.replace(target)
+    return descriptor
+
+
+def ensure_replaceable(target: Path) -> None:
+    """Only an untouched package that nobody approved may give way to a new one."""
+    if not target.exists() or (target.is_dir() and not any(target.iterdir())):
+        return
+    if verify_package(target) or read_descriptor(target).get("approved") is not False:
+        raise LoadError(f"{target} exists, and is not an unapproved package that could be replaced. Choose a new name.")
+
+
+def _resources(
+    db: Database, contract: DeliveryContract, results: Path, draft: Path, omitted: set[str]
+) -> Iterator[dict[str, Any]]:
+    stored = {table.name: results / "entities" / f"{table.name}.parquet" for table in contract.targets}
+    if not omitted and (lost := [path.name for path in stored.values() if not path.is_file()]):
+        raise LoadError(f"The results lack entities/{lost[0]}, so the package would be incomplete.")
+    tables = [table for table in contract.targets if stored[table.name].is_file()]
+    if not tables:
+        raise LoadError("Nothing was delivered, so there is nothing to export.")
+    slugs: dict[str, str] = {}
+    for number, table in enumerate(tables, 1):
+        slug = _slug(table.name)
+        slugs[table.name] = slug if slug and slug not in slugs.values() else f"{slug or 'table'}.{number}"
+    for table in tables:
+        for position, format_ in enumerate(dict.fromkeys(contract.export.formats)):
+            path = f"data/{slugs[table.name]}.{format_}"
+            reading = WRITERS[format_](db, stored[table.name], draft / path)
+            with (draft / path).open("rb") as file:
+                digest = hashlib.file_digest(file, "sha256").hexdigest()
+            yield {
+                "name": slugs[table.name] + (f".{format_}" if position else ""),
+                "title": table.name,
+                "type": "table",
+                "path": path,
+                "format": format_,
+                **reading,
+                "bytes": (draft / path).stat().st_size,
+                "hash": f"sha256:{digest}",
+                "schema": _schema(table, slugs),
+            }
+
+
+def _schema(table: Source | Entity, slugs: Mapping[str, str]) -> dict[str, Any]:
+    """The schema of the typed rows, with the author's own properties, and the keys that stay inside the package."""
+    schema = table.compiled
+    described = table_schema_of(
+        replace(
+            schema,
+            columns=(*schema.columns, *(Column(name, type_) for name, type_ in PROVENANCE.items())),
+            foreign_keys=tuple(
+                replace(key, resource=slugs[key.resource or table.name])
+                for key in schema.foreign_keys
+                if (key.resource or table.name) in slugs
+            ),
+        )
+    )
+    fields = [*table.table_schema.fields, *(table.preamble if isinstance(table, Source) else ())]
+    for written, declared in [(described, table.table_schema), *zip(described["fields"], fields, strict=False)]:
+        kept = {"title", "description", *(declared.model_extra or ())}
+        written.pop("description", None)
+        written |= declared.model_dump(mode="json", include=kept, exclude_none=True)
+    return described
+
+
+def _slug(name: str) -> str:
+    """Readers of the standard's first version take only lower-case ASCII names."""
+    return re.sub(r"[^a-z0-9_-]", "", unicodedata.normalize("NFKD", name.casefold()))
+
+
+def _zipped(folder: Path) -> Path:
+    archive = folder.with_suffix(".zip")
+    with ZipFile(archive, "w") as zipped:
+        for path in [folder / DESCRIPTOR, *sorted((folder / "data").iterdir())]:
+            member = ZipInfo(path.relative_to(folder).as_posix())  # Without a time, for the same bytes each time.
+            member.compress_type, member.file_size, member.external_attr = ZIP_DEFLATED, path.stat().st_size, 0o644 << 16
+            with path.open("rb") as source, zipped.open(member, "w") as packed:
+                shutil.copyfileobj(source, packed)
+    return archive

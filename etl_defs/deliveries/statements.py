@@ -1,0 +1,130 @@
+"""Reads a contract's SQL with SQLGlot: what it may do, which tables it reads and which values it needs.
+
+DuckDB runs the author's own text, so that no rewriting can change what it means.
+"""
+
+import re
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass
+from datetime import date
+from itertools import pairwise
+from typing import Self
+
+import sqlglot
+from sqlglot import exp
+from sqlglot.errors import ParseError, SqlglotError
+from sqlglot.optimizer.normalize_identifiers import normalize_identifiers
+from sqlglot.optimizer.scope import traverse_scope
+from sqlglot.tokens import Token, TokenType
+
+from etl_defs.errors import ConfigError, nearest
+from etl_defs.sql import literal
+
+DIALECT = "duckdb"
+
+_WRITING = (exp.DML, exp.DDL, exp.Into, exp.Command, exp.Describe, exp.Summarize)
+_HARMLESS_TABLES = (exp.Identifier, exp.GenerateSeries, exp.Unnest, exp.Subquery, exp.Values)
+_OUTSIDE_FUNCTIONS = {"current_setting", "current_query", "getenv", "getvariable", "sleep_ms", "write_log"}
+_HOW_TO_GIVE = {"provider": "a provider", "period_start": "a period", "period_end": "a period"}
+
+
+@dataclass(frozen=True)
+class Statement:
+    """One query or one expression. Making it refuses anything that writes or reads outside the tables."""
+
+    subject: str
+    """What messages call it, such as "The rule"."""
+    text: str
+    tree: exp.Expr
+
+    @classmethod
+    def query(cls, subject: str, text: str) -> Self:
+        statement = cls._parse(subject, text, None)
+        if not isinstance(statement.tree, exp.Query):
+            raise ConfigError(f"{subject} must be one SELECT query.")
+        return statement
+
+    @classmethod
+    def expression(cls, subject: str, text: str) -> Self:
+        return cls._parse(subject, text, exp.Condition)
+
+    @property
+    def parameters(self) -> set[str]:
+        return {name.text for _, name in self._placeholders()}
+
+    def tables(self, allowed: Collection[str]) -> list[str]:
+        """Those of the allowed tables that it reads."""
+        known = {name.lower(): name for name in allowed}
+        query = normalize_identifiers(exp.select(exp.paren(self.tree)), dialect=DIALECT)
+        scopes = traverse_scope(query)
+        own = {id(t) for scope in scopes for t in scope.tables if not t.db and t.name in scope.cte_sources}
+        read = []
+        for table in query.find_all(exp.Table):
+            if isinstance(table.this, exp.Identifier) and id(table) not in own:
+                name = ".".join(part.name for part in table.parts)
+                if name.lower() not in known:
+                    raise ConfigError(f'{self.subject} references an unknown table "{name}". {nearest(name, allowed)}')
+                read.append(known[name.lower()])
+        return list(dict.fromkeys(read))
+
+    def sql(self, values: Mapping[str, str | date]) -> str:
+        """The text in parentheses, with a constant for each `$name`."""
+        text = self.text
+        for sign, name in reversed(list(self._placeholders())):
+            if name.text not in values:
+                wanted = _HOW_TO_GIVE.get(name.text, f'the context value "{name.text}"')
+                raise ConfigError(f"{self.subject} uses ${name.text}, but the delivery was not given {wanted}.")
+            text = f"{text[: sign.start]} {_constant(values[name.text])} {text[name.end + 1 :]}"
+        return f"({text})"
+
+    def row_parts(self) -> Iterator["Statement"]:
+        """The largest parts of an expression that are computed from one row, outside any aggregate or window."""
+        for node in self.tree.walk(prune=lambda node: _is_row_part(node) or isinstance(node, exp.Query)):
+            if _is_row_part(node) and node.find(exp.Column):
+                yield self if node is self.tree else Statement(self.subject, node.sql(DIALECT), node)
+
+    @classmethod
+    def _parse(cls, subject: str, text: str, into: type[exp.Expr] | None) -> Self:
+        try:
+            tokens = sqlglot.tokenize(text, DIALECT)
+            while tokens and tokens[-1].token_type == TokenType.SEMICOLON:
+                tokens.pop()
+            if not tokens or any(token.token_type == TokenType.SEMICOLON for token in tokens):
+                raise ConfigError(f"{subject} must be one {'expression' if into else 'SELECT query'}.")
+            text = text[tokens[0].start : tokens[-1].end + 1]
+            statement = cls(subject, text, sqlglot.parse_one(text, dialect=DIALECT, into=into))
+        except (SqlglotError, RecursionError) as error:
+            place = error.errors[0].get("highlight") if isinstance(error, ParseError) and error.errors else None
+            near = f' near "{place}"' if place else ""
+            raise ConfigError(f"{subject} is not valid SQL{near}.", detail=str(error)) from None
+        statement._refuse_outside_access()
+        return statement
+
+    def _refuse_outside_access(self) -> None:
+        for node in self.tree.walk():
+            if isinstance(node, _WRITING):
+                raise ConfigError(f"{self.subject} may only select from the delivery's tables and the catalogues.")
+            if isinstance(node, exp.Table | exp.Lateral) and not isinstance(node.this, _HARMLESS_TABLES):
+                function = node.this.sql(DIALECT).partition("(")[0]
+            elif isinstance(node, exp.Anonymous) and node.name.lower() in _OUTSIDE_FUNCTIONS:
+                function = node.name
+            else:
+                continue
+            raise ConfigError(
+                f'{self.subject} calls "{function.lower()}", but may only read the delivery\'s tables and the catalogues.'
+            )
+
+    def _placeholders(self) -> Iterator[tuple[Token, Token]]:
+        tokens = sqlglot.tokenize(self.text, DIALECT)
+        return ((a, b) for a, b in pairwise(tokens) if a.token_type == TokenType.PARAMETER and a.text == "$")
+
+
+def _is_row_part(node: exp.Expr) -> bool:
+    return isinstance(node, exp.Condition) and not node.find(exp.AggFunc, exp.Window, exp.Query)
+
+
+def _constant(value: str | date) -> str:
+    """DuckDB reads a text constant as the type that it meets, which would round a fraction."""
+    if isinstance(value, date):
+        return f"DATE '{value}'"
+    return f"({value})" if re.fullmatch(r"-?(0|[1-9]\d{0,17})\.\d{1,18}", value, re.ASCII) else literal(value)

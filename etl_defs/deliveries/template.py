@@ -1,0 +1,37 @@
+"""An empty workbook for providers to fill in."""
+
+from pathlib import Path
+
+from etl_defs.contracts import Column, numbers
+from etl_defs.contracts.model import OPEN_DECIMAL, TIMESTAMP
+from etl_defs.deliveries.contract import DeliveryContract, Source
+from etl_defs.files import Sheet, SheetColumn, write_workbook
+
+_CELLS = {
+    "BIGINT": ("A whole number", "0"),
+    "BOOLEAN": ("Yes or no", None),
+    "DATE": ("A date", "yyyy-mm-dd"),
+    "TIME": ("A time of day", "hh:mm:ss"),
+    TIMESTAMP: ("A date and time, in UTC", "yyyy-mm-dd hh:mm:ss"),
+    OPEN_DECIMAL: ("A number", None),
+}
+
+
+def write_template(contract: DeliveryContract, path: Path) -> None:
+    """One sheet a role, with a note on each column. The same workbook may then be delivered for each of the roles."""
+    write_workbook(path, map(_sheet, contract.sources))
+
+
+def _sheet(source: Source) -> Sheet:
+    columns = list(map(_sheet_column, source.table_schema.compile().columns))
+    return Sheet((source.dialect and source.dialect.sheet_name) or source.role, columns)
+
+
+def _sheet_column(column: Column) -> SheetColumn:
+    kind, format_ = _CELLS.get(column.type, ("Text", "@"))
+    if size := numbers.decimal_size(column.type):
+        # "#" shows a place too many, which "0.00" would hide by rounding.
+        kind, format_ = f"A number with at most {size[1]} decimal places", f"0.{'0' * size[1]}####" if size[1] else None
+    choices = column.true_values[:1] + column.false_values[:1] if column.type == "BOOLEAN" else column.enum or ()
+    note = "\n".join(filter(None, [column.description, kind, *column.rules()]))
+    return SheetColumn(column.name, format_, note, [choice for choice in choices if isinstance(choice, str)])

@@ -1,0 +1,97 @@
+"""Checks a package against the hashes in its descriptor, offline."""
+
+import hashlib
+import json
+import zlib
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import IO, Any, NamedTuple
+from zipfile import BadZipFile, ZipFile
+
+from pydantic import BaseModel, Field, ValidationError
+
+DESCRIPTOR = "datapackage.json"
+FORMAT = 1
+"""The version of what this library adds to the standard."""
+
+_DESCRIPTOR_BYTES = 64 * 1024**2
+_UNREADABLE = (OSError, BadZipFile, EOFError, RuntimeError, zlib.error)
+
+
+class _Resource(BaseModel):
+    path: str
+    bytes: int
+    hash: str = Field(pattern=r"^sha256:[0-9a-f]{64}$")
+
+
+class _Descriptor(BaseModel):
+    resources: list[_Resource] = Field(min_length=1)
+
+
+class _Member(NamedTuple):
+    path: str
+    size: int
+    open: Callable[[], IO[bytes]]
+
+
+def verify_package(package: Path) -> list[str]:
+    """What is wrong with a package's folder, descriptor or archive. An intact one has no problems."""
+    try:
+        resources = _Descriptor.model_validate(read_descriptor(package)).resources
+        with _members(package) as members:
+            return list(_problems(resources, members))
+    except ValidationError as error:
+        place = ".".join(map(str, error.errors()[0]["loc"]))
+        return [f"{DESCRIPTOR} does not give each file's path, size and SHA-256 hash: see {place or 'its start'}."]
+    except ValueError:
+        return [f"{DESCRIPTOR} is not valid JSON."]
+    except _UNREADABLE as error:
+        return [f"{package} cannot be read as a package: {getattr(error, 'strerror', None) or error}."]
+
+
+def read_descriptor(package: Path) -> Any:
+    with _members(package) as members:
+        for member in members:
+            if member.path == DESCRIPTOR:
+                with member.open() as file:
+                    return json.loads(file.read(_DESCRIPTOR_BYTES))
+    raise FileNotFoundError(f"it has no {DESCRIPTOR}")
+
+
+def _problems(resources: list[_Resource], members: list[_Member]) -> Iterator[str]:
+    """Only files that were found in the package are opened, whatever paths the descriptor names."""
+    found = {member.path: member for member in members}
+    for resource in resources:
+        if not (member := found.get(resource.path)):
+            yield f"{resource.path} is missing."
+        elif member.size != resource.bytes or _hash(member) != resource.hash:
+            yield f"{resource.path} has changed."
+    listed = {DESCRIPTOR, *(resource.path for resource in resources)}
+    for path, count in Counter(member.path for member in members).items():
+        if path not in listed:
+            yield f"{path} does not belong to the package."
+        elif count > 1:
+            yield f"{path} is in the archive twice."
+
+
+def _hash(member: _Member) -> str:
+    digest = hashlib.sha256()
+    with member.open() as file:
+        while block := file.read(1 << 20):
+            digest.update(block)
+    return f"sha256:{digest.hexdigest()}"
+
+
+@contextmanager
+def _members(package: Path) -> Iterator[list[_Member]]:
+    folder = package.parent if package.name == DESCRIPTOR else package
+    if folder.is_dir():
+        files = sorted(path for path in folder.rglob("*") if path.is_file())
+        yield [_Member(path.relative_to(folder).as_posix(), path.stat().st_size, partial(path.open, "rb")) for path in files]
+        return
+    with ZipFile(package) as archive:
+        entries = (entry for entry in archive.infolist() if not entry.is_dir())
+        yield [_Member(entry.filename, entry.file_size, partial(archive.open, entry)) for entry in entries]
