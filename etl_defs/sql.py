@@ -66,3 +66,9 @@ def distinct_names(columns: Columns) -> Columns:
         if (other := seen.setdefault(name.lower(), name)) != name:
             raise ConfigError(f'The columns "{other}" and "{name}" differ only in letter case.')
     return columns
+
+
+def decimal_digits(type_: str) -> tuple[int, int] | None:
+    """How many digits a decimal type has before and after the point."""
+    match = re.fullmatch(r"DECIMAL\((\d+),(\d+)\)", type_)
+    return (int(match[1]) - int(match[2]), int(match[2])) if match else None

@@ -3,6 +3,8 @@ import shutil
 
 import pytest
 
+pytest_plugins = ["tests.servers"]
+
 
 def pytest_configure():
     os.environ["DAGSTER_DISABLE_TELEMETRY"] = "1"

@@ -17,7 +17,7 @@ from etl_defs.sql import Columns, quote
 if TYPE_CHECKING:
     from etl_defs.graph.builder import Graph
 
-T = TypeVar("T")
+T = TypeVar("T", covariant=True)
 R = TypeVar("R")
 
 Names: TypeAlias = str | Sequence[str] | Mapping[str, str]

@@ -18,6 +18,8 @@ class Order:
     """For each ordinary sink, the nodes that hold it back although it does not read them."""
     lead_sink: str | None
     """The sink that waits for the graph's logic. The others wait for it, which keeps the edges few."""
+    after_a_sink: frozenset[Outlet]
+    """The tasks that read what an ordinary sink may refuse."""
 
 
 def order_of(plan: Plan) -> Order:
@@ -44,7 +46,7 @@ def order_of(plan: Plan) -> Order:
         holders = [Outlet(node.id) for node in logic if Outlet(node.id) not in read] if sink == lead else [lead]
         waits[sink.node] = tuple(holder.node for holder in holders if holder not in needs[sink])
         needs[sink] += tuple(map(Outlet, waits[sink.node]))
-    return Order(_sorted(needs), needs, waits, lead.node if lead else None)
+    return Order(_sorted(needs), needs, waits, lead.node if lead else None, frozenset(after_a_sink))
 
 
 def _sorted(needs: Mapping[Outlet, tuple[Outlet, ...]]) -> tuple[Outlet, ...]:

@@ -2,13 +2,15 @@
 
 import inspect
 import re
+import traceback
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypedDict, Unpack
 
 from etl_defs.connectors.base import Connector
+from etl_defs.connectors.secrets import scrub
 from etl_defs.database import Database
-from etl_defs.errors import ConfigError
+from etl_defs.errors import ConfigError, EtlError
 from etl_defs.graph.builder import Draft, Graph
 from etl_defs.graph.plan import Plan
 
@@ -55,7 +57,10 @@ class Pipeline:
         """Builds the graph, which needs no credentials and no data. `connectors` replaces connectors by node id."""
         with Database() as db:
             draft = Draft(db, dict(connectors or {}))
-            self.declare(Graph(draft))
+            try:
+                self.declare(Graph(draft))
+            except Exception as error:
+                raise ConfigError(told_in_full(error)) from error
             return draft.plan(self.name, self.record_ids)
 
 
@@ -69,3 +74,15 @@ def pipeline(
 def check_name(name: str) -> None:
     if not isinstance(name, str) or not re.fullmatch(r"\w[\w.-]*", name):
         raise ConfigError(f"A name has letters, digits, dots, hyphens and underscores only, unlike {name!r}.")
+
+
+def told_in_full(error: BaseException) -> str:
+    """An error from importing or declaring a pipeline, where no record is involved, with the author's line."""
+    frames = traceback.extract_tb(error.__traceback__)
+    own = [
+        frame
+        for frame in frames
+        if not re.search(r"^<|[/\\](etl_defs|site-packages|lib[/\\]python[\d.]+)[/\\]", frame.filename)
+    ]
+    text = error.message if isinstance(error, EtlError) else f"{type(error).__name__}: {error}"
+    return scrub(text + (f" ({own[-1].filename}, line {own[-1].lineno})" if own else ""))

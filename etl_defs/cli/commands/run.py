@@ -1,0 +1,68 @@
+"""`etl run`"""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from etl_defs.cli.running import ReportingCommand, exit_with_report, parse_params
+
+if TYPE_CHECKING:
+    from etl_defs.report.model import GraphRunReport
+
+_EXECUTIONS: dict[str, Any] = {
+    "in-process": None,
+    "multiprocess": {
+        "multiprocess": {"start_method": {"forkserver": {"preload_modules": ["etl_defs.orchestration.job"]}}}
+    },
+}
+
+
+@click.command("run", cls=ReportingCommand)
+@click.argument("name")
+@click.option("-p", "--param", "params", multiple=True, metavar="KEY=VALUE", help="A parameter. `etl list` shows them.")
+@click.option(
+    "--executor",
+    type=click.Choice(list(_EXECUTIONS)),
+    default="in-process",
+    show_default=True,
+    help="multiprocess runs branches side by side.",
+)
+@click.option(
+    "--progress", type=click.Path(path_type=Path), metavar="FILE", help="Keep the run's progress in this JSON file."
+)
+@click.option("--show-values", is_flag=True, help="Print a fatal error in full, although it may quote a record.")
+@click.option("-v", "--verbose", is_flag=True, help="Show Dagster's events too.")
+def command(
+    name: str, params: tuple[str, ...], executor: str, progress: Path | None, show_values: bool, verbose: bool
+) -> None:
+    """Run a pipeline and print its report.
+
+    Standard output is exactly one JSON object, whatever happens. The exit code is 0 for the statuses
+    success and partial, and 1 for failed. If DAGSTER_HOME is set, the run is recorded there.
+
+    \b
+    Example:
+      etl run orders-from-files -p orders=orders.csv -p customers=customers.csv -p out=out
+    """
+
+    def launch() -> "GraphRunReport":
+        from dagster import build_reconstructable_job
+
+        from etl_defs.catalogue import Catalogue
+        from etl_defs.cli.progress import ConsoleProgress
+        from etl_defs.orchestration.launch import launch
+
+        catalogue, execution = Catalogue.find(), _EXECUTIONS[executor]
+        return launch(
+            catalogue.pipeline(name),
+            parse_params(params),
+            reporters=[ConsoleProgress()],
+            verbose=verbose,
+            report_config={"show_values": show_values, "progress": progress and str(progress)},
+            execution=execution,
+            reloadable=execution
+            and build_reconstructable_job("etl_defs.catalogue", "job_named", (str(catalogue.root), name)),
+        )
+
+    exit_with_report(name, launch, progress)

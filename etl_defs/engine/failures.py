@@ -1,0 +1,71 @@
+"""Failed records, as queries: each row has a record's hidden columns, its `RAW` text and its `ERROR`."""
+
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+import pyarrow as pa
+
+from etl_defs.database import Database
+from etl_defs.engine.handle import Handle
+from etl_defs.engine.raw import RAW, UNPARSED, raw_of
+from etl_defs.errors import CancelledError, EtlError, ValidationError, kind_of, withheld
+from etl_defs.sql import FAULTS, HIDDEN, aliased, literal, quote
+
+ERROR = f"{HIDDEN}error"
+"""A struct: `type`, `reason`, a `message` that may quote values, and a `summary` that does not."""
+
+_ERROR_TYPE = pa.struct(dict.fromkeys(["type", "reason", "message", "summary"], pa.string()))
+
+
+class Split(NamedTuple):
+    passed: Handle
+    failures: list[str]
+    """Queries over staged files, since they are read several times."""
+
+
+def error_sql(kind: type[EtlError], reason: str, message: str, summary: str) -> str:
+    """All but `kind` are SQL."""
+    return f"{{'type': {literal(kind.__name__)}, 'reason': {reason}, 'message': {message}, 'summary': {summary}}}"
+
+
+def error_array(errors: Sequence[EtlError], default: type[EtlError], summary: str) -> pa.Array:
+    """The `ERROR` column for errors that Python code raised."""
+    rows = []
+    for error in errors:
+        if isinstance(error, CancelledError):
+            raise withheld(error, CancelledError, "The pipeline's code cancelled the run")
+        kind = kind_of(error, default).__name__
+        reason = error.reason or kind
+        message = str(error.message).encode(errors="replace").decode()
+        rows.append({"type": kind, "reason": reason, "message": message, "summary": f"{summary} ({reason})"})
+    return pa.array(rows, _ERROR_TYPE)
+
+
+def failures_of(records: Handle, error: str, source: str, raw: str | None = None) -> str:
+    """The failures among `records`. `source` is all that follows `FROM`, and has their columns."""
+    hidden = {name: quote(name) for name in records.hidden if name != FAULTS}
+    return f"SELECT {aliased({**hidden, RAW: raw or raw_of(records), ERROR: error})} FROM {source}"
+
+
+def split_faults(db: Database, records: Handle, columns: Collection[str] | None = None) -> Split:
+    """Fails the rows in which a file's reader found a fault: of the whole row, or in one of `columns`."""
+    if FAULTS not in records.hidden:
+        return Split(records, [])
+    concerns = (
+        "true" if columns is None else f'f."column" IS NULL OR f."column" IN [{", ".join(map(literal, columns))}]'
+    )
+    fault = f"list_filter({FAULTS}, lambda f: {concerns})[1]"
+    place = f"""coalesce('Column "' || {fault}."column" || '"', 'The row')"""
+    error = error_sql(
+        ValidationError,
+        reason=f"""coalesce({fault}."column", 'row') || ':' || {fault}.rule""",
+        message=f"{fault}.message",
+        summary=f"{place} || ' cannot be read (' || {fault}.rule || ')'",
+    )
+    raw = (
+        f'CASE WHEN {fault}."column" IS NOT NULL THEN {raw_of(records)} '
+        f"""ELSE json_object('{UNPARSED}', {fault}."value")::VARCHAR END"""
+    )
+    failures = db.stage(failures_of(records, error, f"({records.query}) WHERE {fault} IS NOT NULL", raw))
+    query = f"SELECT * EXCLUDE ({FAULTS}) FROM ({records.query}) WHERE {fault} IS NULL"
+    return Split(Handle.view(db, query, db.count(query), records, loose=records.loose), [failures.query])

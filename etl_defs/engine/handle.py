@@ -1,0 +1,63 @@
+"""What passes between nodes in place of the records."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+from etl_defs.database import Database
+from etl_defs.sql import ROW, names, visible
+
+
+@dataclass(frozen=True)
+class Handle:
+    """A query that gives the same records whenever it runs, over staged files or watched ones."""
+
+    query: str
+    count: int
+    columns: dict[str, str]
+    hidden: tuple[str, ...] = ()
+    """The query's other columns: each record's line and lineage."""
+    loose: bool = False
+    """Whether its columns are just the keys that its records happened to have."""
+    as_read: bool = False
+    """Whether the records are still as their source gave them."""
+    starved: bool = False
+    """Whether it is empty because records failed."""
+    depth: int = 0
+    """How many nodes' SQL it would run again."""
+    first_line: int | None = None
+    """Set while row n, from 0, is still on line `first_line + n` of one file."""
+    fingerprints: dict[str, Any] = field(default_factory=dict)
+    proven: dict[str, list[str]] = field(default_factory=dict)
+    """For each column, the checks that all its values have passed."""
+    attached: dict[str, str] = field(default_factory=dict)
+    """Further queries that a step hands on beside its records."""
+
+    @classmethod
+    def of(cls, db: Database, query: str, count: int, **facts: Any) -> Self:
+        columns = db.columns(query)
+        shown = visible(columns)
+        return cls(query, count, shown, tuple(name for name in columns if name not in shown), **facts)
+
+    @classmethod
+    def staged(cls, db: Database, query: str, **facts: Any) -> Self:
+        staged = db.stage(query)
+        return cls.of(db, staged.query, staged.count, **facts)
+
+    @classmethod
+    def view(cls, db: Database, query: str, count: int, *over: "Handle", **facts: Any) -> Self:
+        """A query over other handles, which copies nothing."""
+        watched = {path: fingerprint for handle in over for path, fingerprint in handle.fingerprints.items()}
+        depth = 1 + max(handle.depth for handle in over)
+        return cls.of(db, query, count, depth=depth, fingerprints=watched, **facts)
+
+    @property
+    def records(self) -> str:
+        """The query without its hidden columns."""
+        return f"SELECT {names(self.columns) or 'NULL AS empty'} FROM ({self.query})"
+
+    def without(self, *hidden: str) -> Self:
+        kept = tuple(name for name in self.hidden if name not in hidden)
+        if kept == self.hidden:
+            return self
+        query = f"SELECT {names([*self.columns, *kept]) or f'NULL AS {ROW}'} FROM ({self.query})"
+        return replace(self, query=query, hidden=kept)

@@ -1,0 +1,41 @@
+"""What is known of a node once it has run, and of the error that ended a run."""
+
+from datetime import datetime
+from typing import Any
+
+from pydantic import BaseModel
+
+from etl_defs.engine.handle import Handle
+from etl_defs.report.model import CaughtError, RunError
+
+
+class Outcome(BaseModel):
+    started_at: datetime
+    finished_at: datetime | None = None
+    extracted: int = 0
+    written: int = 0
+    filtered: int = 0
+    unmatched: int = 0
+    rejected: int = 0
+    rejected_reasons: dict[str, int] = {}
+    caught: int = 0
+    """The errors that were born here and went to a guard."""
+    caught_errors: list[CaughtError] = []
+    metrics: dict[str, Any] = {}
+    own_report: Any = None
+    aborted: bool = False
+    output: Handle | None = None
+    envelopes: Handle | None = None
+    """For the nearest guard."""
+
+
+class Abort(BaseModel):
+    """The first fatal error of a run."""
+
+    error: RunError
+    detail: str = ""
+    """The full text, which may quote values."""
+
+    @property
+    def is_cancellation(self) -> bool:
+        return self.error.type == "CancelledError"

@@ -1,0 +1,57 @@
+"""A record as the text of a JSON object, and back, without loss."""
+
+from etl_defs.database import Database
+from etl_defs.engine.handle import Handle
+from etl_defs.sql import HIDDEN, Columns, aliased, literal, names, quote, retyped
+
+RAW = f"{HIDDEN}raw"
+UNPARSED = "_unparsed"
+"""The key for the whole text of a file's row whose fields cannot be told apart."""
+
+_AS_TEXT = r"DECIMAL\(\d+,\d+\)|U?HUGEINT|JSON"
+
+
+def as_json(columns: Columns) -> str:
+    """Decimals are strings, since most readers of JSON would pass a number through a double."""
+    values = {name: _encoded(quote(name), type_) for name, type_ in columns.items()}
+    fields = ", ".join(f"{literal(name)}: {value}" for name, value in values.items())
+    return f"to_json({{{fields}}})::VARCHAR" if fields else "'{}'"
+
+
+def raw_of(records: Handle) -> str:
+    """The record as it entered the node."""
+    return RAW if RAW in records.hidden else as_json(records.columns)
+
+
+def with_raw(db: Database, records: Handle) -> Handle:
+    """Lets each record remember what it was, through a step that rebuilds it."""
+    if RAW in records.hidden:
+        return records
+    query = f"SELECT *, {as_json(records.columns)} AS {RAW} FROM ({records.query})"
+    return Handle.view(db, query, records.count, records, loose=records.loose, proven=records.proven)
+
+
+def restored(db: Database, envelopes: Handle, types: Columns | None) -> Handle:
+    """The records of the envelopes that have one, in `types` or else as text. They remember `raw` as it was."""
+    source = f"(FROM ({envelopes.query}) WHERE raw IS NOT NULL)"
+    if types is None:
+        keys = db.rows(
+            f"SELECT key FROM (SELECT unnest(json_keys(raw)) AS key, generate_subscripts(json_keys(raw), 1) AS place "
+            f"FROM {source}) WHERE key <> '{UNPARSED}' GROUP BY key ORDER BY min(place), key"
+        )
+        types = {key: "VARCHAR" for (key,) in keys}
+    values = aliased({**{name: _decoded(name, type_) for name, type_ in types.items()}, RAW: "raw"})
+    return Handle.staged(db, f"SELECT {values}, {names(envelopes.hidden)} FROM {source}", loose=True)
+
+
+def _encoded(column: str, type_: str) -> str:
+    if type_ in ("DOUBLE", "FLOAT"):
+        return f"CASE WHEN isfinite({column}) THEN to_json({column}) ELSE to_json({column}::VARCHAR) END"
+    return f"{column}::{retyped(type_, _AS_TEXT, 'VARCHAR')}"
+
+
+def _decoded(name: str, type_: str) -> str:
+    pointer = literal("/" + name.replace("~", "~0").replace("/", "~1"))
+    if type_.endswith("]") or type_.startswith(("STRUCT", "MAP")):
+        return f"json_extract(raw, {pointer})::{retyped(type_, _AS_TEXT, 'VARCHAR')}::{type_}"
+    return f"json_extract_string(raw, {pointer})::{type_}"

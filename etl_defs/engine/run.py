@@ -1,0 +1,60 @@
+"""One run of a plan, as each process that takes part in it sees it."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from etl_defs.connectors.base import Sink
+from etl_defs.connectors.settings import Param
+from etl_defs.database import Database
+from etl_defs.engine.staging import Staging, staging_of
+from etl_defs.errors import ConfigError
+from etl_defs.graph.order import Order, order_of
+from etl_defs.graph.params import set_variable
+from etl_defs.graph.plan import Plan
+
+
+@dataclass(frozen=True)
+class Run:
+    plan: Plan
+    id: str
+    params: Mapping[str, Any]
+    staging: Staging
+
+    @cached_property
+    def order(self) -> Order:
+        return order_of(self.plan)
+
+    @cached_property
+    def db(self) -> Database:
+        db = Database(self.staging.folder)
+        for key, (type_, value) in self.plan.variables.items():
+            set_variable(db, key, type_, self.params[value.name] if isinstance(value, Param) else value)
+        return db
+
+
+@contextmanager
+def open_run(plan: Plan, run_id: str, params: Mapping[str, Any]) -> Iterator[Run]:
+    with staging_of(run_id) as staging:
+        run = Run(plan, run_id, params, staging)
+        try:
+            yield run
+        finally:
+            if "db" in vars(run):
+                run.db.connection.close()
+
+
+def check_connectors(plan: Plan, params: Mapping[str, Any]) -> None:
+    """Refuses, before the graph starts, a missing setting or a sink that would overwrite another's work."""
+    writers: dict[str, tuple[str, Sink]] = {}
+    for id, connector in plan.connectors():
+        try:
+            connector.check(params)
+        except ConfigError as error:
+            raise ConfigError(f'Node "{id}": {error.message}') from None
+        if isinstance(connector, Sink) and (target := connector.target(params)):
+            other_id, other = writers.setdefault(target, (id, connector))
+            if other_id != id and "replace" in (connector.mode, other.mode):
+                raise ConfigError(f'"{other_id}" and "{id}" both write {target}, and one would replace the other.')

@@ -1,0 +1,32 @@
+"""Sources."""
+
+from dataclasses import replace
+
+from etl_defs.engine.accounting import check_files
+from etl_defs.engine.failures import split_faults
+from etl_defs.engine.handle import Handle
+from etl_defs.engine.lineage import RECORD_ID
+from etl_defs.engine.work import Work
+from etl_defs.graph.steps import Read
+from etl_defs.sql import ROW, literal
+
+
+def read(work: Work, step: Read) -> Handle:
+    extract = step.source.read(work.ctx, step.wanted)
+    work.outcome.extracted = extract.count
+    records = Handle.of(
+        work.db,
+        extract.query,
+        extract.count,
+        loose=extract.loose,
+        first_line=extract.first_line,
+        fingerprints=dict(extract.fingerprints),
+    )
+    kept = records.without(ROW)
+    if work.run.plan.record_ids:
+        id = f"{literal(work.node.id + ':')} || row_number() OVER ()"
+        kept = Handle.staged(work.db, f"SELECT *, {id} AS {RECORD_ID} FROM ({kept.query})", loose=extract.loose)
+    if not step.defers_faults:
+        kept = work.keep(split_faults(work.db, kept))
+    check_files([records])
+    return replace(kept, as_read=True)

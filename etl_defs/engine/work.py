@@ -1,0 +1,30 @@
+"""One node at work: what its runner may use, and where it puts its counts and its failed records."""
+
+from dataclasses import dataclass, field
+
+from etl_defs.connectors.context import Context
+from etl_defs.database import Database
+from etl_defs.engine.failures import Split
+from etl_defs.engine.handle import Handle
+from etl_defs.engine.outcome import Outcome
+from etl_defs.engine.run import Run
+from etl_defs.graph.plan import Node
+
+
+@dataclass
+class Work:
+    run: Run
+    node: Node
+    ctx: Context
+    outcome: Outcome
+    failures: list[str] = field(default_factory=list)
+    """See `engine.failures`. They are routed once, when the runner has finished."""
+
+    @property
+    def db(self) -> Database:
+        return self.run.db
+
+    def keep(self, split: Split) -> Handle:
+        """Goes on with the records that passed."""
+        self.failures += split.failures
+        return split.passed

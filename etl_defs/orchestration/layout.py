@@ -1,0 +1,82 @@
+"""How a plan's tasks sit in Dagster: in which nested graph, under which name, and how each tells of failure."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+from etl_defs.graph.order import Order, order_of
+from etl_defs.graph.plan import Outlet, Plan
+from etl_defs.orchestration.names import Names
+
+CLOSING_OP = "finish"
+
+
+@dataclass(frozen=True)
+class Layout:
+    plan: Plan
+    order: Order
+    paths: Mapping[Outlet, tuple[str, ...]]
+    """The names of the graphs around each task's op, and then its own."""
+    graphs: Mapping[tuple[str, ...], str]
+    """The instance at each path."""
+    quiet: frozenset[Outlet]
+    """Dagster abandons all that waits for an op that raises. These must not, since a catch branch waits for them."""
+    never_skipped: frozenset[Outlet]
+    """These pass on None instead, so that a final step runs."""
+
+    def node_ids_by_step_key(self) -> dict[str, str]:
+        return {".".join(path): task.node for task, path in self.paths.items() if not task.catch}
+
+
+def layout_of(plan: Plan) -> Layout:
+    order = order_of(plan)
+    finals = [Outlet(id) for id, node in plan.nodes.items() if node.step.final]
+    never_skipped = _ancestors(order, finals)
+    quiet = set(never_skipped)
+    for guard in plan.scopes:
+        # If what is above the guard fails, there is nothing to catch.
+        quiet |= _ancestors(order, [Outlet(guard, catch=True)]) - _ancestors(order, [Outlet(guard)])
+
+    names: dict[tuple[str, ...], Names] = defaultdict(Names)
+    names[()].new(CLOSING_OP)
+    graph_paths: dict[str | None, tuple[str, ...]] = {None: ()}
+    for id, instance in plan.instances.items():
+        parent = graph_paths[instance.parent]
+        graph_paths[id] = (*parent, names[parent].new(_local(id)))
+
+    hoisted, paths = _hoisted(plan, order), {}
+    for task in order.needs:
+        node = plan.nodes[task.node]
+        graph = () if task in hoisted else graph_paths[node.instance]
+        name = (node.id if task in hoisted else _local(node.id)) + ("-catch" if task.catch else "")
+        paths[task] = (*graph, names[graph].new(name))
+    graphs = {path: id for id, path in graph_paths.items() if id}
+    return Layout(plan, order, paths, graphs, frozenset(quiet), frozenset(never_skipped))
+
+
+def _ancestors(order: Order, tasks: Iterable[Outlet]) -> set[Outlet]:
+    found: set[Outlet] = set()
+    pending = [need for task in tasks for need in order.needs[task]]
+    while pending:
+        if (task := pending.pop()) not in found:
+            found.add(task)
+            pending += order.needs[task]
+    return found
+
+
+def _hoisted(plan: Plan, order: Order) -> set[Outlet]:
+    """An ordinary sink inside an instance waits for nodes outside it, which Dagster would take for a cycle.
+
+    So it stands in the job's own graph, with the rest of its instance that comes after a sink.
+    """
+    sinks = {Outlet(id) for id, node in plan.nodes.items() if node.is_ordinary_sink}
+    members = defaultdict(set)
+    for task in order.tasks:
+        if plan.nodes[task.node].instance:
+            members[task.node.partition("/")[0]].add(task)
+    late = sinks | order.after_a_sink
+    return {task for tasks in members.values() if tasks & sinks or not tasks <= late for task in tasks & late}
+
+
+def _local(id: str) -> str:
+    return id.rpartition("/")[2]

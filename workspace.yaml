@@ -1,0 +1,4 @@
+load_from:
+  - python_module:
+      module_name: etl_defs.definitions
+      working_directory: .
