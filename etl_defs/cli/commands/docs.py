@@ -1,0 +1,27 @@
+from contextlib import suppress
+from pathlib import Path
+
+import click
+
+FILE = click.Path(dir_okay=False, path_type=Path)
+
+
+@click.command()
+@click.option("--out", required=True, type=click.Path(file_okay=False, path_type=Path), help="The pages' folder.")
+@click.option("--report", "reports", type=FILE, multiple=True, help="Show this run on its pipeline's page. Repeatable.")
+@click.option("--follow", type=FILE, help="Until Ctrl+C, keep the pages up with this file of `etl run --progress`.")
+def command(out: Path, reports: tuple[Path, ...], follow: Path | None) -> None:
+    """Write a web page for each pipeline, sub-pipeline and contract.
+
+    A page has the graph, the contracts, the routes of errors and the versions. It is one file, and works offline.
+    """
+    from etl_defs.pages.reports import read_report
+    from etl_defs.pages.site import relay, write_site
+    from etl_defs.versions.subject import subjects
+
+    index = write_site(subjects(), out, [read_report(path) for path in reports], follow=bool(follow))
+    click.echo(f"Open {index.absolute().as_uri()}")
+    if follow:
+        click.echo(f"Following {follow}. Press Ctrl+C to stop.")
+        with suppress(KeyboardInterrupt):
+            relay(follow, out)

@@ -1,0 +1,132 @@
+// A run, from its report or its progress file, as it shows on the cards, above the graph and in the panel.
+
+class Run {
+  constructor(data, graph) {
+    this.data = data;
+    this.graph = graph;
+    this.ended = !data.runningNodes;
+    this.running = new Set(data.runningNodes);
+    this.nodes = new Map(data.nodes.map((node) => [node.id, node]));
+    this.members = Map.groupBy(graph.nodes.keys(), (id) => graph.boxOf(id));
+    this.slowest = data.nodes.filter((node) => node.durationMs).sort((a, b) => b.durationMs - a.durationMs)[0]?.id;
+  }
+
+  /** The figures of a box. For a closed instance, they are those of all nodes in it. */
+  figures(box) {
+    const ids = this.members.get(box);
+    const nodes = ids.map((id) => this.nodes.get(id)).filter(Boolean);
+    const metric = (name) => sum(ids.map((id) => this.data.metrics?.[`${id}:${name}`] ?? 0));
+    return {
+      state: this.#state(ids, nodes),
+      rejected: sum(nodes.map((node) => node.rejected)),
+      caught: sum(nodes.map((node) => node.caught)),
+      failed: metric("caught"),
+      filtered: metric("filtered"),
+      unmatched: metric("unmatched"),
+      milliseconds: sum(nodes.map((node) => node.durationMs)),
+      slowest: ids.includes(this.slowest),
+    };
+  }
+
+  decorate(card, box) {
+    const { rejectsOf } = this.graph.nodes.get(box);
+    const { state, rejected, caught, failed, milliseconds, slowest } = this.figures(rejectsOf ?? box);
+    const counts = card.querySelector(".counts");
+    if (rejectsOf) {
+      card.dataset.state = state === "running" ? "waiting" : this.nodes.has(rejectsOf) ? "done" : state;
+      counts.replaceChildren(html("span", this.nodes.has(rejectsOf) ? `${shortCount(rejected)} rejected` : ""));
+      return;
+    }
+    const troubles = Object.entries({ rejected, caught, failed }).filter(([, number]) => number);
+    const measured = state === "done" || state === "failed";
+    card.dataset.state = state;
+    counts.replaceChildren(
+      html("span", measured && this.nodes.has(box) ? this.#flow(box) : state),
+      html(slowest ? "span.time.slowest" : "span.time", measured && milliseconds && duration(milliseconds)),
+      html("span.flags", ...troubles.map(([word, number]) => html("span.badge.warn", `${shortCount(number)} ${word}`))),
+    );
+  }
+
+  summary() {
+    const { status, nodes, error, startedAt, durationMs } = this.data;
+    const total = (field, kind) => sum(nodes.filter((node) => !kind || node.kind === kind).map((node) => node[field]));
+    const totals = {
+      read: total("extracted", "source"),
+      written: total("written", "sink"),
+      rejected: total("rejected"),
+      caught: total("caught"),
+    };
+    const strangers = nodes.filter((node) => !this.graph.nodes.has(node.id)).map((node) => node.id);
+    const tone = this.ended ? ({ success: "good", partial: "warn" }[status] ?? "bad") : "busy";
+    return [
+      html(`span.badge.${tone}`, this.ended ? status : "running"),
+      ...Object.entries(totals).map(([word, number]) => html("span", html("b", count(number)), ` ${word}`)),
+      this.ended && html("span", html("b", duration(durationMs))),
+      this.ended && this.slowest && html("span", "slowest: ", html("b", this.slowest)),
+      html("span.quiet.last", this.ended ? this.#origin(startedAt) : `${[...this.running].join(", ")}`),
+      error && html("p.problem", html("b", `${error.type}${error.nodeId ? ` in ${error.nodeId}` : ""}: `), error.message),
+      strangers.length && html("p.problem", `This run is of another version, which had ${strangers.join(", ")}.`),
+    ].filter(Boolean);
+  }
+
+  details(box) {
+    const node = this.nodes.get(box);
+    if (!node) return [];
+    const { state, rejected, caught, failed, filtered, unmatched, milliseconds, slowest } = this.figures(box);
+    const numbers = Object.entries({ Rejected: rejected, Failed: failed, Filtered: filtered, Unmatched: unmatched });
+    const { name, success, ...told } = this.data.nodeReports?.[box] ?? {};
+    return [
+      html("h4", "In this run"),
+      facts([
+        ["State", state !== "done" && state],
+        ["In", count(node.extracted)],
+        ["Out", !this.graph.isClosed(box) && count(node.written)],
+        ...numbers.map(([term, number]) => [term, number && count(number)]),
+        ...Object.entries(node.rejectedReasons).map(([reason, number]) => [reason, count(number)]),
+        ["Time", duration(milliseconds) + (slowest ? ", the slowest" : "")],
+        ...Object.entries(told).map(([key, value]) => [key, JSON.stringify(value)]),
+      ]),
+      ...(node.kind === "try-catch" ? caughtErrors(node.caughtErrors, caught) : []),
+    ];
+  }
+
+  #state(ids, nodes) {
+    if (ids.includes(this.data.error?.nodeId)) return "failed";
+    if (ids.some((id) => this.running.has(id))) return "running";
+    if (nodes.length > 0 && ids.every((id) => this.#isDone(id))) return "done";
+    return this.ended ? "not completed" : "waiting";
+  }
+
+  #isDone(id) {
+    return Boolean(this.graph.nodes.get(id).rejectsOf ?? this.nodes.get(id)?.finishedAt);
+  }
+
+  #flow(box) {
+    const { kind, extracted, written } = this.nodes.get(box);
+    if (this.graph.isClosed(box)) return `${shortCount(extracted)} in`;
+    if (kind === "source") return `${shortCount(extracted)} read`;
+    return kind === "sink" ? `${shortCount(written)} written` : `${shortCount(extracted)} → ${shortCount(written)}`;
+  }
+
+  #origin(startedAt) {
+    const params = Object.entries(this.data.params).map(([name, value]) => `${name}=${JSON.stringify(value)}`);
+    return [`${startedAt.slice(0, 16).replace("T", " ")} UTC`, this.data.env, ...params].join(" · ");
+  }
+}
+
+function caughtErrors(errors, caught) {
+  const entries = errors.map(({ type, message, nodeId, context, raw }) =>
+    html(
+      "li",
+      html("div", html("b", type), " in ", html("code", nodeId)),
+      html("div", message),
+      context && facts([["Record", context.recordId], ["From", context.derivedFrom?.join(", ")]]),
+      raw && html("pre", raw),
+    ),
+  );
+  return [
+    html("h4", `Caught errors (${count(caught)})`),
+    html("ol.caught", entries),
+    html("p.quiet", caught > errors.length && `The report lists the first ${errors.length}.`),
+  ];
+}
