@@ -15,6 +15,9 @@ from etl_defs.versions.difference import Difference, difference
 from etl_defs.versions.history import Version
 from etl_defs.versions.subject import Subject
 
+_MOST_WITH_PURPOSES = 40
+"""A graph with more nodes gets small cards."""
+
 
 class Use(NamedTuple):
     schema: Schema
@@ -117,5 +120,6 @@ class Page:
             "nodes": nodes,
             "edges": document["edges"],
             "instances": document["instances"],
+            "compact": len(nodes) > _MOST_WITH_PURPOSES,
             "opened": [self.subject.name] if self.subject.kind == "sub-pipeline" else [],
         }

@@ -20,7 +20,7 @@ def command(out: Path, reports: tuple[Path, ...], follow: Path | None) -> None:
     from etl_defs.versions.subject import subjects
 
     index = write_site(subjects(), out, [read_report(path) for path in reports], follow=bool(follow))
-    click.echo(f"Open {index.absolute().as_uri()}")
+    click.echo(f"Open {index.resolve().as_uri()}")
     if follow:
         click.echo(f"Following {follow}. Press Ctrl+C to stop.")
         with suppress(KeyboardInterrupt):

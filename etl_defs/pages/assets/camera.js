@@ -1,6 +1,6 @@
 // Zooming and panning. The viewport scrolls as any element does, so keys, touch and focus need no help.
 
-const ZOOM = { least: 0.1, leastFitted: 0.4, most: 2, step: 1.25 };
+const ZOOM = { least: 0.1, leastFitted: 0.5, most: 2, step: 1.25 };
 
 class Camera {
   #size = { width: 0, height: 0 };

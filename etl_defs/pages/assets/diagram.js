@@ -10,7 +10,6 @@ class Diagram {
   constructor(graph, camera) {
     this.graph = graph;
     this.camera = camera;
-    this.compact = $(".stage").classList.contains("compact");
   }
 
   card(id) {
@@ -25,14 +24,14 @@ class Diagram {
   draw() {
     const view = this.graph.view();
     const shown = new Set([...view.boxes.map((id) => this.card(id)), ...view.frames.map((id) => this.#frames.get(id))]);
-    for (const element of document.querySelectorAll(".card, .frame")) element.hidden = !shown.has(element);
+    for (const element of document.querySelectorAll(".card, .frame")) {
+      element.hidden = !shown.has(element);
+      element.style.cssText = "";
+    }
 
     const layout = this.#layOut(view);
     for (const [id, box] of layout.boxes) place(this.card(id), box);
-    for (const [id, box] of layout.frames) {
-      place(this.#frames.get(id), box);
-      Object.assign(this.#frames.get(id).style, { width: `${box.width}px`, height: `${box.height}px` });
-    }
+    for (const [id, box] of layout.frames) place(this.#frames.get(id), box);
     this.boxes = view.boxes;
     this.edges = layout.edges;
     this.#paths = new Map(layout.edges.map((edge) => [edge, drawnEdge(edge)]));
@@ -53,9 +52,9 @@ class Diagram {
 
   /** The direction that shows the graph larger is chosen once, so that opening an instance does not turn it. */
   #layOut(view) {
-    const sizeOf = (id) => ({ width: this.card(id).offsetWidth, height: this.card(id).offsetHeight });
+    const sizeOf = (id) => ({ width: this.card(id).offsetWidth + 1, height: this.card(id).offsetHeight });
     const [best] = (this.#direction ? [this.#direction] : ["LR", "TB"])
-      .map((direction) => layOut(this.graph, view, sizeOf, direction, this.compact))
+      .map((direction) => layOut(this.graph, view, sizeOf, direction))
       .sort((one, other) => this.camera.scaleFor(other) - this.camera.scaleFor(one));
     this.#direction = best.direction;
     return best;
@@ -63,7 +62,8 @@ class Diagram {
 }
 
 function place(element, { x, y, width, height }) {
-  Object.assign(element.style, { left: `${x - width / 2}px`, top: `${y - height / 2}px` });
+  const box = { left: x - width / 2, top: y - height / 2, width, height };
+  for (const [property, pixels] of Object.entries(box)) element.style[property] = `${pixels}px`;
 }
 
 function drawnEdge({ from, to, kind, path, label, labelBox: { x, y, width, height } }) {

@@ -1,10 +1,11 @@
 // The plan's graph, and what is left of it while some instances are closed.
 
 class Graph {
-  constructor({ nodes, edges, instances, opened }) {
+  constructor({ nodes, edges, instances, opened, compact }) {
     this.nodes = new Map(nodes.map((node) => [node.id, node]));
     this.instances = new Map(instances.map((instance) => [instance.id, instance]));
     this.edges = edges;
+    this.compact = compact;
     this.opened = new Set(opened);
   }
 
@@ -48,8 +49,8 @@ class Graph {
   }
 
   #label(edge) {
-    const error = { catch: "caught", "dead-letter": "rejected" }[edge.kind];
-    return error ?? (this.isClosed(edge.from) ? edge.fromPort : undefined);
+    if (this.isClosed(edge.from)) return edge.fromPort;
+    return this.compact ? undefined : { catch: "caught", "dead-letter": "rejected" }[edge.kind];
   }
 }
 

@@ -1,13 +1,14 @@
 // Where the boxes go, which dagre decides, and the curves between them.
 
+const AXES = { TB: ["y", "height"], LR: ["x", "width"] };
 const LABEL = { letter: 6.4, padding: 12, height: 18 };
 
 /** `sizeOf` measures a box. `direction` is "TB", for top to bottom, or "LR". */
-function layOut(graph, view, sizeOf, direction, compact) {
+function layOut(graph, view, sizeOf, direction) {
   // Prefixed, since an instance's frame and its input boundary share an id.
   const [box, frame] = [(id) => `box ${id}`, (id) => `frame ${id}`];
   const model = new dagre.graphlib.Graph({ compound: true, multigraph: true });
-  const [nodesep, ranksep] = compact ? [12, 36] : direction === "TB" ? [28, 32] : [20, 48];
+  const [nodesep, ranksep] = direction === "LR" ? [graph.compact ? 12 : 20, 60] : [28, 32];
   model.setGraph({ rankdir: direction, nodesep, ranksep, edgesep: 14, marginx: 24, marginy: 24 });
 
   for (const id of view.frames) {
@@ -19,15 +20,25 @@ function layOut(graph, view, sizeOf, direction, compact) {
     model.setNode(box(id), sizeOf(id));
     if (graph.frameOf(id)) model.setParent(box(id), frame(graph.frameOf(id)));
   }
-  const routes = view.edges.map(({ from, to, kind, label }, index) => {
-    const room = label ? { width: label.length * LABEL.letter + LABEL.padding, height: LABEL.height } : {};
-    const route = { ...room, labelpos: "c", weight: kind === "data" ? 3 : 1 };
-    model.setEdge(box(from), box(to), route, `${index}`);
-    return route;
-  });
+  const ranksToClear = ranksLeftInFrame(graph, view);
+  const routes = view.edges.map(({ from, to, kind, label }) => ({
+    ...(label && { width: label.length * LABEL.letter + LABEL.padding, height: LABEL.height, labelpos: "c" }),
+    weight: kind === "data" ? 3 : 1,
+    minlen: 1 + (graph.around(to).includes(graph.frameOf(from)) ? 0 : ranksToClear(from)),
+  }));
+  // Backwards, because dagre breaks ties in favour of the last edge.
+  for (const [index, { from, to }] of [...view.edges.entries()].reverse()) {
+    model.setEdge(box(from), box(to), routes[index], `${index}`);
+  }
   dagre.layout(model);
 
   const boxes = new Map(view.boxes.map((id) => [id, model.node(box(id))]));
+  // With all boxes of a rank equally long, no edge has to pass under a neighbour.
+  const [along, extent] = AXES[direction];
+  for (const rank of Map.groupBy(boxes.values(), (each) => each[along]).values()) {
+    const longest = Math.max(...rank.map((each) => each[extent]));
+    for (const each of rank) each[extent] = longest;
+  }
   return {
     direction,
     width: model.graph().width,
@@ -42,9 +53,20 @@ function layOut(graph, view, sizeOf, direction, compact) {
   };
 }
 
+/** For a box in a frame, how many ranks of the frame lie beyond it. What reads a port goes past them all. */
+function ranksLeftInFrame(graph, { boxes, edges }) {
+  const incoming = Map.groupBy(edges, (edge) => edge.to);
+  const [depth, deepest] = [new Map(), new Map()];
+  for (const id of boxes) {
+    depth.set(id, Math.max(0, ...(incoming.get(id) ?? []).map((edge) => depth.get(edge.from) + 1)));
+    for (const frame of graph.around(id)) deepest.set(frame, Math.max(deepest.get(frame) ?? 0, depth.get(id)));
+  }
+  return (id) => (graph.frameOf(id) ? deepest.get(graph.frameOf(id)) - depth.get(id) : 0);
+}
+
 /** Leaves one box and enters the other square on, through the waypoints that keep it clear of the rest. */
 function curve(from, route, to, direction) {
-  const [along, extent] = direction === "TB" ? ["y", "height"] : ["x", "width"];
+  const [along, extent] = AXES[direction];
   const side = (box, sign) => ({ x: box.x, y: box.y, [along]: box[along] + (sign * box[extent]) / 2 });
   const waypoints = route.points.slice(1, -1);
   // Between neighbours, one sweep looks better than a detour, unless a label sits on the waypoint.

@@ -19,8 +19,7 @@ class Run {
     return {
       state: this.#state(ids, nodes),
       rejected: sum(nodes.map((node) => node.rejected)),
-      caught: sum(nodes.map((node) => node.caught)),
-      failed: metric("caught"),
+      caught: this.nodes.get(box)?.caught || metric("caught"),
       filtered: metric("filtered"),
       unmatched: metric("unmatched"),
       milliseconds: sum(nodes.map((node) => node.durationMs)),
@@ -30,14 +29,14 @@ class Run {
 
   decorate(card, box) {
     const { rejectsOf } = this.graph.nodes.get(box);
-    const { state, rejected, caught, failed, milliseconds, slowest } = this.figures(rejectsOf ?? box);
+    const { state, rejected, caught, milliseconds, slowest } = this.figures(rejectsOf ?? box);
     const counts = card.querySelector(".counts");
     if (rejectsOf) {
       card.dataset.state = state === "running" ? "waiting" : this.nodes.has(rejectsOf) ? "done" : state;
       counts.replaceChildren(html("span", this.nodes.has(rejectsOf) ? `${shortCount(rejected)} rejected` : ""));
       return;
     }
-    const troubles = Object.entries({ rejected, caught, failed }).filter(([, number]) => number);
+    const troubles = Object.entries({ rejected, caught }).filter(([, number]) => number);
     const measured = state === "done" || state === "failed";
     card.dataset.state = state;
     counts.replaceChildren(
@@ -72,8 +71,8 @@ class Run {
   details(box) {
     const node = this.nodes.get(box);
     if (!node) return [];
-    const { state, rejected, caught, failed, filtered, unmatched, milliseconds, slowest } = this.figures(box);
-    const numbers = Object.entries({ Rejected: rejected, Failed: failed, Filtered: filtered, Unmatched: unmatched });
+    const { state, rejected, caught, filtered, unmatched, milliseconds, slowest } = this.figures(box);
+    const numbers = Object.entries({ Rejected: rejected, Caught: caught, Filtered: filtered, Unmatched: unmatched });
     const { name, success, ...told } = this.data.nodeReports?.[box] ?? {};
     return [
       html("h4", "In this run"),
@@ -114,6 +113,9 @@ class Run {
   }
 }
 
+/** JSON with room to wrap. It is not parsed, which would round large numbers. */
+const spaced = (json) => json.replace(/"(?:[^"\\]|\\.)*"|([,:]) ?/g, (token, mark) => (mark ? `${mark} ` : token));
+
 function caughtErrors(errors, caught) {
   const entries = errors.map(({ type, message, nodeId, context, raw }) =>
     html(
@@ -121,7 +123,7 @@ function caughtErrors(errors, caught) {
       html("div", html("b", type), " in ", html("code", nodeId)),
       html("div", message),
       context && facts([["Record", context.recordId], ["From", context.derivedFrom?.join(", ")]]),
-      raw && html("pre", raw),
+      raw && html("pre", spaced(raw)),
     ),
   );
   return [
