@@ -24,7 +24,9 @@ _SETTINGS = """
     SET enable_progress_bar = false;
     SET enable_external_file_cache = false;
     SET python_enable_replacements = false;
-    SET disabled_optimizers = 'type_pushdown';  -- it turns TRY_CAST over a CSV file into CAST
+    -- The first turns TRY_CAST over a CSV file into CAST. The second takes any CSV file for 42 rows,
+    -- and so would build a join's hash table on its large left side.
+    SET disabled_optimizers = 'type_pushdown, build_side_probe_side';
 """
 
 
@@ -103,7 +105,7 @@ class Database:
         path = self.new_file()
         return Staged(path.name, self.write_parquet(query, path, "COMPRESSION uncompressed, DICTIONARY_SIZE_LIMIT 0"))
 
-    def write_parquet(self, query: str, path: Path, options: str = "COMPRESSION snappy") -> int:
+    def write_parquet(self, query: str, path: Path, options: str = "DICTIONARY_SIZE_LIMIT 1024") -> int:
         """Writes a query's rows without loss, and returns their number."""
         columns = self.columns(query)
         if (stored := storable(columns)) != columns:

@@ -7,12 +7,11 @@ from etl_defs.contracts import Check, Column, Schema, convert, settle
 from etl_defs.database import Database
 from etl_defs.engine.failures import Split, error_sql, failures_of
 from etl_defs.engine.handle import Handle
-from etl_defs.engine.raw import RAW, raw_of
 from etl_defs.errors import ValidationError
 from etl_defs.graph.fit import sources_of
 from etl_defs.sql import FILE, HIDDEN, LINE, aliased, literal, names, quote
 
-_BROKEN, _MESSAGE = f"{HIDDEN}broken", f"{HIDDEN}message"
+_BROKEN, _ORIGINAL = f"{HIDDEN}broken", f"{HIDDEN}original"
 REQUIRED = "required"
 """How a proven check starts that a left join undoes."""
 
@@ -55,7 +54,7 @@ def _split_view(db: Database, records: Handle, outputs: Mapping[str, str], check
     count = db.count(f"FROM {passing}") if checks else records.count
     failures = []
     if count < records.count:
-        error = _error(checks, _first_broken(checks), _message(checks, _first_broken(checks)))
+        error = _error(checks, _first_broken(checks))
         failures.append(db.stage(failures_of(records, error, f"({records.query}) WHERE {broken}")).query)
     elif list(outputs.items()) == [(name, quote(name)) for name in records.columns]:
         return Split(records, [])
@@ -73,12 +72,13 @@ def _split_staged(
         # Numbering rows while reading would keep the scan to one thread.
         file = db.value(f"SELECT {FILE} FROM ({records.query}) LIMIT 1")
         by_position = {LINE: f"{records.first_line} + file_row_number", FILE: literal(file)}
+    slots = {name: f"{HIDDEN}{position}" for position, name in enumerate(outputs)}
+    original = ", ".join(f"{literal(name)}: {quote(name)}" for name in records.columns) or "'': NULL"
     stored = {
-        **{f"{HIDDEN}{position}": value for position, value in enumerate(outputs.values())},
-        _BROKEN: _BROKEN,
-        _MESSAGE: _message(checks, _BROKEN),
-        RAW: f"CASE WHEN {_BROKEN} IS NOT NULL THEN {raw_of(records)} END",
+        **{slots[name]: value for name, value in outputs.items()},
         **{name: value for name, value in hidden.items() if name not in by_position},
+        _BROKEN: _BROKEN,
+        _ORIGINAL: f"CASE WHEN {_BROKEN} IS NOT NULL THEN {{{original}}} END",
     }
     converted = f"SELECT *, {aliased(conversions)} FROM ({records.without(*by_position).query})"
     staged = db.stage(
@@ -86,12 +86,17 @@ def _split_staged(
     )
 
     hidden |= by_position
-    renamed = {name: f"{HIDDEN}{position}" for position, name in enumerate(outputs)}
-    passing = f"SELECT {aliased(renamed | hidden)} FROM {staged.scan} WHERE {_BROKEN} IS NULL"
-    failing = f"(SELECT {aliased(hidden | {n: n for n in (_BROKEN, _MESSAGE, RAW)})} FROM {staged.scan} WHERE {_BROKEN} IS NOT NULL)"
+    passing = f"SELECT {aliased(slots | hidden)} FROM {staged.scan} WHERE {_BROKEN} IS NULL"
     passed = Handle.of(db, passing, db.count(passing))
-    failures = failures_of(records, _error(checks, _BROKEN, _MESSAGE), failing, RAW)
-    return Split(passed, [failures] if passed.count < staged.count else [])
+    if passed.count == staged.count:
+        return Split(passed, [])
+    # Messages are costly SQL, so they are made in a second pass, which sees the failed records alone.
+    as_checked = {
+        **{name: f"{_ORIGINAL}[{literal(name)}]" for name in records.columns},
+        **{value: slots[name] for name, value in outputs.items() if value in conversions},
+    }
+    failing = f"(SELECT {aliased(as_checked | hidden)}, {_BROKEN} FROM {staged.scan} WHERE {_BROKEN} IS NOT NULL)"
+    return Split(passed, [db.stage(failures_of(records, _error(checks, _BROKEN), failing)).query])
 
 
 def _facts(column: Column) -> list[str]:
@@ -114,12 +119,10 @@ def _first_broken(checks: Sequence[Check]) -> str:
     return f"CASE {whens} END" if checks else "NULL::INTEGER"
 
 
-def _message(checks: Sequence[Check], broken: str) -> str:
-    whens = " ".join(f"WHEN {broken} = {position} THEN {check.message}" for position, check in enumerate(checks, 1))
-    return f"CASE WHEN {broken} IS NULL THEN NULL::VARCHAR {whens} END"
-
-
-def _error(checks: Sequence[Check], broken: str, message: str) -> str:
+def _error(checks: Sequence[Check], broken: str) -> str:
     reasons = ", ".join(literal(f"{check.column}:{check.rule}") for check in checks)
     summaries = ", ".join(literal(check.summary) for check in checks)
-    return error_sql(ValidationError, f"[{reasons}][{broken}]", message, f"[{summaries}][{broken}]")
+    messages = " ".join(f"WHEN {position} THEN {check.message}" for position, check in enumerate(checks, 1))
+    return error_sql(
+        ValidationError, f"[{reasons}][{broken}]", f"CASE {broken} {messages} END", f"[{summaries}][{broken}]"
+    )
