@@ -1,19 +1,22 @@
-"""Reading CSV, TSV and the like: in place if the whole file is regular, else block by block into staging."""
+"""Reading CSV, TSV and the like: in place if the whole file is regular, else through staging."""
 
 import codecs
 import io
-from itertools import chain
+from collections.abc import Iterator
+from itertools import compress, count
 from pathlib import Path
 
 import pyarrow as pa
 
 from etl_defs import sql
 from etl_defs.database import Database
-from etl_defs.files import regular
 from etl_defs.files.delimiter import DelimitedFile, Reading
 from etl_defs.files.header import SPACES, Layout, Row, filled, is_blank
+from etl_defs.files.records import Splitter
 from etl_defs.files.refusal import Fault, FileRefused
-from etl_defs.files.table import Body, RowWriter, path_in_sql
+from etl_defs.files.regular import Grammar
+from etl_defs.files.staging import RowWriter
+from etl_defs.files.table import Body, path_in_sql
 from etl_defs.files.text import UTF_8, lines_of, open_text
 
 
@@ -25,70 +28,82 @@ def read_delimited(db: Database, path: Path, layout: Layout, encoding: str) -> B
         raise FileRefused(fault.rule, f"{fault.message}.", header.line)
     layout.names(header.labels, header.line)  # A bad header is refused before the rows are read.
     head = file.sep_line + "".join(row.text for row in header.rows)
-    line = 1 + len(_split_lines(head))
+    line = 1 + len(io.StringIO(head, newline="").readlines())
     grammar = _grammar(reading)
     if grammar and encoding == UTF_8:
         with path.open("rb") as stream:
             mark = len(codecs.BOM_UTF8) if stream.read(3) == codecs.BOM_UTF8 else 0
-        if count := grammar.count_file(path, mark + len(head.encode())):
+        if rows := grammar.count_file(path, mark + len(head.encode())):
             scan = grammar.scan(path_in_sql(db, path), line - 1)
             query = f"SELECT *, {line - 1} + row_number() OVER () AS {sql.LINE} FROM {scan}"
-            return Body(header, query, count, first_line=line)
+            return Body(header, query, rows, first_line=line)
     return _stage(db, file, reading, grammar, head, line)
 
 
-def _grammar(reading: Reading) -> regular.Grammar | None:
+def _grammar(reading: Reading) -> Grammar | None:
     """The rows are expected to look like the first one."""
     dialect, delimiter = reading.splitter.dialect, reading.splitter.delimiter
-    if not reading.sample or not regular.Grammar.suits(dialect, delimiter):
+    if not reading.sample or not Grammar.suits(dialect, delimiter):
         return None
     first, columns = reading.sample[0], len(reading.header.labels)
     width = len(first.cells) if len(filled(first.cells)) <= columns < len(first.cells) <= 2 * columns + 8 else columns
     ended = first if first.text.endswith("\n") else [first, *reading.header.rows][-1]
-    return regular.Grammar(
-        delimiter, dialect.quote_char, columns, width, "\r\n" if ended.text.endswith("\r\n") else "\n"
-    )
+    return Grammar(delimiter, dialect.quote_char, columns, width, "\r\n" if ended.text.endswith("\r\n") else "\n")
 
 
-def _stage(
-    db: Database, file: DelimitedFile, reading: Reading, grammar: regular.Grammar | None, head: str, line: int
-) -> Body:
+def _stage(db: Database, file: DelimitedFile, reading: Reading, grammar: Grammar | None, head: str, line: int) -> Body:
+    """Arrow parses the regular lines of each batch, and `csv` the records that begin on any other."""
     width = len(reading.header.labels)
     writer = RowWriter(db, width)
     number = 1 + len(reading.header.rows)
     with open_text(file.path, file.encoding) as stream:
         stream.read(len(head))
         rest = lines_of(stream)
-        while block := stream.read(regular.BLOCK // 2):
-            block += next(rest, "")
-            if grammar and (count := grammar.count(data := block.encode())):
-                writer.add_columns(grammar.parse(data), pa.arange(line, line + count))
-                line, number = line + count, number + count
-                continue
-            size = 0
-            for row in reading.splitter.rows(chain(_split_lines(block), rest), line, number):
-                if len(row.cells) == width and row.cells[0].strip(SPACES) and not row.fault:
-                    writer.add(row.line, row.cells, len(row.text))
-                elif row.fault or not is_blank(row.cells):
-                    writer.add(row.line, row.cells[:width], len(row.text), _faults(row, width))
-                number += 1
-                size += len(row.text)
-                if size >= len(block):
-                    line = row.line + len(_split_lines(row.text))
-                    break
+        while batch := writer.batch(rest):
+            is_regular = grammar.regular(pa.array(batch)).to_pylist() if grammar else [False] * len(batch)
+            rows = list(_irregular_rows(reading.splitter, batch, is_regular, rest, line, number))
+            lines = pa.array(compress(count(line), is_regular), pa.int64())
+            with writer.among(grammar.parse(compress(batch, is_regular)) if grammar else [], lines):
+                for row in rows:
+                    if len(row.cells) == width and row.cells[0].strip(SPACES) and not row.fault:
+                        writer.add(row.line, row.cells, len(row.text))
+                    elif row.fault or not is_blank(row.cells):
+                        writer.add(row.line, row.cells[:width], len(row.text), _faults(row, width))
+            line, number = line + len(batch), number + len(rows) + len(lines)
     return writer.finish(reading.header)
+
+
+def _irregular_rows(
+    splitter: Splitter, batch: list[str], is_regular: list[bool], rest: Iterator[str], line: int, number: int
+) -> Iterator[Row]:
+    """A line inside such a record is marked as irregular too. The last record may lengthen the batch."""
+    cursor = 0
+
+    def lines() -> Iterator[tuple[int, str]]:
+        nonlocal cursor
+        while True:
+            if cursor < len(is_regular):
+                is_regular[cursor] = False
+            elif text := next(rest, ""):
+                batch.append(text)
+            else:
+                return
+            cursor += 1
+            yield line + cursor - 1, batch[cursor - 1]
+
+    rows = splitter.rows(lines(), number)
+    for start in [index for index, regular in enumerate(is_regular) if not regular]:
+        if start >= cursor:
+            cursor = start
+            yield next(rows)
 
 
 def _faults(row: Row, width: int) -> list[Fault]:
     if row.fault:
         return [row.fault]
-    count = len(row.cells) if len(row.cells) <= width else max(width, len(filled(row.cells)))
-    if count == width:
+    fields = len(row.cells) if len(row.cells) <= width else max(width, len(filled(row.cells)))
+    if fields == width:
         return []
-    rule = "too_many_fields" if count > width else "too_few_fields"
-    message = f"The row has {count} field{'s' * (count != 1)} instead of {width}"
+    rule = "too_many_fields" if fields > width else "too_few_fields"
+    message = f"The row has {fields} field{'s' * (fields != 1)} instead of {width}"
     return [Fault(None, rule, row.text.rstrip("\r\n"), message)]
-
-
-def _split_lines(text: str) -> list[str]:
-    return io.StringIO(text, newline="").readlines()

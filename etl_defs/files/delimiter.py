@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from itertools import chain, islice
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -26,6 +26,11 @@ class Reading(NamedTuple):
     """The first rows of data."""
 
     @property
+    def is_split(self) -> bool:
+        """Whether the delimiter occurs in the header or, without one, in the first rows."""
+        return any(len(row.cells) > 1 for row in (self.header.rows[-1:] if self.header.line else self.sample))
+
+    @property
     def agreeing(self) -> int:
         """How many rows of the sample are as wide as a header of several columns."""
         width = len(self.header.labels)
@@ -46,7 +51,7 @@ class DelimitedFile:
     def rows(self, splitter: Splitter) -> Iterator[Iterator[Row]]:
         with open_text(self.path, self.encoding) as stream:
             stream.read(len(self.sep_line))
-            yield splitter.rows(lines_of(stream), 2 if self.sep_line else 1)
+            yield splitter.rows(enumerate(lines_of(stream), 2 if self.sep_line else 1))
 
     def reading(self, layout: Layout) -> Reading:
         pinned = layout.dialect.delimiter
@@ -59,8 +64,8 @@ class DelimitedFile:
             if not isinstance(refusal, NoHeader) or not refusal.found:
                 self._refuse_other_delimiter(layout, pinned)
             raise
-        unproven = not layout.columns or not layout.dialect.header
-        if unproven and all(len(cells) == 1 for cells in _widths_shown(reading)) and len(layout.columns) != 1:
+        named = layout.columns and layout.dialect.header
+        if not named and len(layout.columns) != 1 and not reading.is_split:
             self._refuse_other_delimiter(layout, pinned)
         return reading
 
@@ -100,7 +105,3 @@ class DelimitedFile:
             used, agreed = (DELIMITERS.get(mark, f'"{mark}"') for mark in (other.splitter.delimiter, pinned))
             problem = f"The columns are separated by {used}; the agreed format uses {agreed}."
             raise FileRefused("delimiter", problem, other.header.line)
-
-
-def _widths_shown(reading: Reading) -> Iterator[list[str]]:
-    return (row.cells for row in islice(chain(reading.header.rows[-1:], reading.sample), 1))

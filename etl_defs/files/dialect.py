@@ -20,7 +20,9 @@ class Dialect(BaseModel):
 
     profile: str | None = Field(default=None, alias="$schema")
     header: _Switch = Field(default=True, description="Without a header, the columns are in the order of the schema.")
-    header_rows: tuple[_Number, ...] | None = Field(default=None, min_length=1, description="By default, it is looked for.")
+    header_rows: tuple[_Number, ...] | None = Field(
+        default=None, min_length=1, description="By default, it is looked for."
+    )
     header_join: str = " "
     comment_rows: tuple[_Number, ...] = ()
     comment_char: str | None = Field(default=None, min_length=1)

@@ -1,17 +1,22 @@
 """Reading JSON Lines. A number keeps the digits that the file has."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import compress, count
 from pathlib import Path
 from typing import Any
+
+import pyarrow as pa
 
 from etl_defs.contracts.model import TEXT, Column, name_key
 from etl_defs.database import Database
 from etl_defs.files import limits
 from etl_defs.files.header import Header, Layout
+from etl_defs.files.json_flat import FlatLines
 from etl_defs.files.refusal import Fault, FileRefused, check_column_count, empty, too_long
 from etl_defs.files.spelling import Number, cell_fault, spell
-from etl_defs.files.table import Body, RowWriter
+from etl_defs.files.staging import RowWriter
+from etl_defs.files.table import Body
 from etl_defs.files.text import lines_of, open_text
 
 # An object becomes a tuple of pairs, since a dict would hide a key that occurs twice.
@@ -25,20 +30,19 @@ _PLAIN = frozenset({str, type(None), Number})
 def read_json_lines(db: Database, path: Path, layout: Layout, encoding: str) -> Body:
     writer = RowWriter(db, 0)
     keys = _Keys(layout)
-    first_line = None
+    line, first_line = 1, None
     with open_text(path, encoding) as stream:
-        for line, text in enumerate(lines_of(stream), 1):
-            if len(text) > limits.LINE_LENGTH:
-                raise too_long(line)
-            if not (record := text.strip(_JSON_SPACE)):
-                continue
-            first_line = first_line or line
-            try:
-                cells, faults = keys.cells(_pairs(record), line)
-            except (ValueError, RecursionError):
-                cells, faults = [], [Fault(None, "json", text.rstrip("\r\n"), "The line is not one JSON object")]
+        rest = lines_of(stream)
+        while batch := writer.batch(rest):
+            first_line = first_line or next(
+                (at for at, text in enumerate(batch, line) if text.strip(_JSON_SPACE)), None
+            )
+            flat = FlatLines.like(batch[0])
+            is_flat, columns = flat.parse(batch) if flat and keys.fit(flat.keys, line) else ([False] * len(batch), [])
             writer.width = len(keys.labels)
-            writer.add(line, cells, len(text), faults)
+            with writer.among(columns, pa.array(compress(count(line), is_flat), pa.int64())):
+                _add(writer, keys, compress(enumerate(batch, line), (not each for each in is_flat)))
+            line += len(batch)
     if first_line is None:
         raise empty()
     if not keys.labels:
@@ -47,6 +51,19 @@ def read_json_lines(db: Database, path: Path, layout: Layout, encoding: str) -> 
     if missing := layout.missing(keys.labels):
         raise FileRefused("missing_column", layout.lacking(keys.labels, None).problem, first_line, missing[0])
     return writer.finish(Header(keys.labels))
+
+
+def _add(writer: RowWriter, keys: "_Keys", lines: Iterable[tuple[int, str]]) -> None:
+    for line, text in lines:
+        if len(text) > limits.LINE_LENGTH:
+            raise too_long(line)
+        if record := text.strip(_JSON_SPACE):
+            try:
+                cells, faults = keys.cells(_pairs(record), line)
+            except (ValueError, RecursionError):
+                cells, faults = [], [Fault(None, "json", text.rstrip("\r\n"), "The line is not one JSON object")]
+            writer.width = len(keys.labels)
+            writer.add(line, cells, len(text), faults)
 
 
 def _pairs(record: str) -> tuple[tuple[str, Any], ...]:
@@ -67,6 +84,10 @@ class _Keys:
         self._columns: list[Column] = []
         self._positions: dict[tuple[str, int], int] = {}
         self._shapes: dict[tuple[str, ...], tuple[list[int], bool]] = {}
+
+    def fit(self, keys: tuple[str, ...], line: int) -> bool:
+        """Whether the texts and numbers under these keys need neither moving nor respelling."""
+        return self._shape(keys, line)[1]
 
     def cells(self, pairs: Sequence[tuple[str, Any]], line: int) -> tuple[Sequence[str | None], list[Fault]]:
         keys, values = zip(*pairs, strict=True) if pairs else ((), ())
@@ -91,7 +112,7 @@ class _Keys:
         return cells, faults
 
     def _shape(self, keys: tuple[str, ...], line: int) -> tuple[list[int], bool]:
-        """Where these keys' values go, and whether texts and numbers are already in place and rightly spelt."""
+        """Where these keys' values go, and whether they `fit`."""
         positions = []
         occurrences: dict[str, int] = {}
         for key in keys:

@@ -15,7 +15,7 @@ from etl_defs.files.formats import format_of
 from etl_defs.files.header import Header, Layout
 from etl_defs.files.json_lines import read_json_lines
 from etl_defs.files.parquet import read_parquet
-from etl_defs.files.refusal import FileRefused
+from etl_defs.files.refusal import FileRefused, listed
 from etl_defs.files.table import Body, FileTable, PreambleCell, ensure_unchanged, fingerprint_of, position_name
 from etl_defs.files.text import codec_name
 from etl_defs.files.workbook import read_workbook
@@ -30,12 +30,15 @@ def read_file(
     encoding: str | None = None,
     preamble: Mapping[str, tuple[int, int]] = MappingProxyType({}),
     name: str | None = None,
+    closed: bool = False,
+    ordered: bool = False,
 ) -> FileTable:
     """Reads a delimited file, JSON Lines, Parquet or a workbook, or raises `FileRefused`.
 
     A declared column that may be absent, and is, is not in the result. `preamble` gives the row and column, from 1,
     of cells above the header; one that is also among `columns` is spelt as that column expects. `name` is what the
-    file is called, where its path does not say.
+    file is called, where its path does not say. `closed` refuses undeclared columns, and `ordered` declared ones
+    that are out of order.
     """
     name = name or path.name
     layout = Layout(columns, dialect or Dialect(), preamble)
@@ -43,8 +46,12 @@ def read_file(
         body = _read_body(db, path, name, layout, codec_name(encoding))
         cells = {field: _preamble_cell(body.header, field, *place) for field, place in preamble.items()}
         selected = _select(db, body, layout)
-    declared = {column.name for column in columns}
-    surplus = tuple(column for column in selected if column not in declared)
+        declared = dict.fromkeys(column.name for column in columns)
+        surplus = tuple(column for column in selected if column not in declared)
+        if closed and surplus:
+            raise _not_agreed(surplus, body.header.line)
+        if ordered:
+            _check_order([column for column in selected if column in declared], list(declared), body.header.line)
     selected |= {field: sql.literal(cell.value) for field, cell in cells.items()}
     selected |= {column: column for column in ([sql.LINE, sql.FAULTS] if body.faulty else [sql.LINE])}
     query = f"SELECT {sql.aliased(selected)} FROM ({body.query})"
@@ -94,6 +101,18 @@ def _select(db: Database, body: Body, layout: Layout) -> dict[str, str]:
         types = db.columns(body.query)
         return {n: f"nullif({s}, {sql.literal(null)})" if types[s] == "VARCHAR" else s for n, s in selected.items()}
     return selected
+
+
+def _not_agreed(surplus: Sequence[str], line: int | None) -> FileRefused:
+    subject = f"Columns {listed(surplus)} are" if surplus[1:] else f"Column {listed(surplus)} is"
+    return FileRefused("surplus_column", f"{subject} not in the agreed format.", line, surplus[0])
+
+
+def _check_order(present: Sequence[str], declared: Sequence[str], line: int | None) -> None:
+    for found, agreed in zip(present, sorted(present, key=declared.index), strict=True):
+        if found != agreed:
+            problem = f'Column "{found}" stands where the agreed format has "{agreed}".'
+            raise FileRefused("column_order", problem, line, found)
 
 
 def _preamble_cell(header: Header, name: str, row: int, column: int) -> PreambleCell:

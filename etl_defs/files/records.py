@@ -40,20 +40,20 @@ class Splitter:
         if null and dialect.escape and dialect.escape in null:  # Unescaping would turn \N into N.
             self._escaped_null = re.compile(rf"(?<![^{mark}]){re.escape(null)}(?![^{mark}\r\n])")
 
-    def rows(self, lines: Iterable[str], line: int = 1, number: int = 1) -> Iterator[Row]:
-        """The records from this line and row number on. No line is read before it is needed."""
+    def rows(self, lines: Iterable[tuple[int, str]], number: int = 1) -> Iterator[Row]:
+        """The records in numbered lines, of which the first is row `number`. No line is read before it is needed."""
         csv.field_size_limit(max(csv.field_size_limit(), limits.LINE_LENGTH))
         dialect, quote = self.dialect, self.dialect.quote_char
         taken: list[str] = []
-        comment = False
+        line, comment = 0, False
         rewritten = self._mark != self.delimiter or self._escaped_null
 
         def feed() -> Iterator[str]:
-            nonlocal comment
+            nonlocal line, comment
             size, numbers = 0, count(number)
-            for text in lines:
+            for at, text in lines:
                 if not taken:
-                    size = 0
+                    line, size = at, 0
                     comment = next(numbers) in dialect.comment_rows or text.startswith(dialect.comment_char or ())
                 taken.append(text)
                 size += len(text)
@@ -75,7 +75,6 @@ class Splitter:
             if rewritten:
                 cells = [cell.replace(_STAND_IN, self.delimiter) for cell in cells]
             yield Row(line, cells, text, fault)
-            line += len(taken)
             taken.clear()
 
     def _reader(self, lines: Iterable[str]) -> Iterator[list[str]]:

@@ -5,7 +5,7 @@ or is quoted from end to end. Every parser agrees on such text, so no parser's l
 """
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import BinaryIO
@@ -31,9 +31,10 @@ class Grammar:
         mark, q = (rf"\x{ord(character):02x}" for character in (delimiter, quote))
         end = newline.replace("\r", r"\r").replace("\n", r"\n")
         field = rf"(?:{q}(?:[^{q}\r\n\x00]|{q}{q})*{q}|[^{q}{mark}\r\n\x00]*)"
-        self._rows = rf"\A(?:{mark.join([field] * columns)}{mark * (width - columns)}{end})*\z"
+        self._row = mark.join([field] * columns) + mark * (width - columns)
+        self._rows = rf"\A(?:{self._row}{end})*\z"
         self._head = rf"\A(?:\xef\xbb\xbf)?(?:{field}(?:{mark}{field})*{end})*\z"
-        self._blank = rf"[ \t{mark}{q}]*{end}"
+        self._blank = rf"[ \t{mark}{q}]*\r?\n"
         self._skeleton = (delimiter * (width - 1) + newline).encode()
         self._flesh = bytes(set(range(256)) - set(f"{delimiter}{quote}\r\n\0".encode()))
 
@@ -44,7 +45,7 @@ class Grammar:
         plain = len(delimiter) == 1 and len(marks) == 2 and marks.isascii() and not set(marks) & set(" \0")
         return plain and dialect.double_quote and not special
 
-    def count(self, block: bytes) -> int | None:
+    def _count(self, block: bytes) -> int | None:
         """The number of rows in whole lines, if all are regular."""
         if len(block) > 2 * BLOCK or not block.endswith(self._newline) or not _is_utf8(block):
             return None
@@ -56,16 +57,21 @@ class Grammar:
             return None if b"\r" in self._newline and _matches(block, r"\r[^\n]") else rows
         return skeleton.count(b"\n") if _matches(block, self._rows) else None
 
-    def parse(self, block: bytes) -> list[pa.Array]:
-        """The columns of a regular block."""
+    def regular(self, lines: pa.Array) -> pa.Array:
+        """Which lines are regular rows, provided that a record begins there."""
+        data = lines.view(pa.binary())
+        rows = pc.match_substring_regex(data, rf"\A{self._row}\r?\n\z")
+        return pc.and_not(rows, pc.match_substring_regex(data, rf"\A{self._blank}"))
+
+    def parse(self, lines: Iterable[str]) -> list[pa.Array]:
+        """The columns of regular lines."""
+        block = ("\n" + "".join(lines)).encode()  # At the very start, Arrow would drop a byte-order mark.
         names = list(map(position_name, range(self._width)))
         table = pyarrow.csv.read_csv(
-            pa.BufferReader(b"\n" + block),  # Arrow would drop a byte-order mark from the first field.
+            pa.BufferReader(block),
             pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=len(block) + 1),
             pyarrow.csv.ParseOptions(delimiter=self._delimiter, quote_char=self._quote),
-            pyarrow.csv.ConvertOptions(
-                column_types=dict.fromkeys(names, pa.string()), null_values=[""], strings_can_be_null=True
-            ),
+            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
         )
         return list(table.columns[: self._columns])
 
@@ -88,7 +94,7 @@ class Grammar:
             nonlocal irregular
             total = 0
             for block in self._blocks(path, start, stop, end):
-                if irregular or (rows := self.count(block)) is None:
+                if irregular or (rows := self._count(block)) is None:
                     irregular = True
                     break
                 total += rows

@@ -91,6 +91,4 @@ def _duration(span: timedelta, column: Column) -> str | Fault:
     minutes, seconds = divmod(span // timedelta(seconds=1), 60)
     hours, minutes = divmod(minutes, 60)
     fraction = f".{span.microseconds:06}".rstrip(".0")
-    if column.type == "INTERVAL":
-        return f"{sign}PT{hours}H{minutes}M{seconds}{fraction}S"
     return f"{sign}{hours:02}:{minutes:02}:{seconds:02}{fraction}"

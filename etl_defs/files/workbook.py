@@ -16,7 +16,8 @@ from etl_defs.files import limits
 from etl_defs.files.header import SPACES, Header, Layout, NoHeader, Row, find_header
 from etl_defs.files.refusal import Fault, FileRefused, listed, too_long
 from etl_defs.files.spelling import Cell, spell
-from etl_defs.files.table import Body, RowWriter
+from etl_defs.files.staging import RowWriter
+from etl_defs.files.table import Body
 from etl_defs.files.xlsx import Merge, SheetPart, Workbook, too_large
 
 _DAMAGE = (BadZipFile, ParseError, zlib.error, EOFError, LookupError, ValueError, RuntimeError)

@@ -1,0 +1,64 @@
+from dataclasses import dataclass
+
+import pytest
+
+from etl_defs.contracts import Column
+from etl_defs.files import Dialect, FileRefused, FileTable, read_file
+from etl_defs.sql import FAULTS, HIDDEN, LINE
+
+
+@dataclass
+class Result:
+    table: FileTable
+    records: list[dict]
+    names: list[str]
+
+    @property
+    def rows(self):
+        return [tuple(record[name] for name in self.names) for record in self.records]
+
+    @property
+    def lines(self):
+        return [record[LINE] for record in self.records]
+
+    @property
+    def faults(self):
+        return [
+            (record[LINE], fault["column"], fault["rule"], fault["value"])
+            for record in self.records
+            for fault in record.get(FAULTS) or ()
+        ]
+
+    @property
+    def in_place(self):
+        return "read_csv" in self.table.query
+
+
+class Reader:
+    """Reads a path, or text or bytes as a file, and checks what holds for every table."""
+
+    def __init__(self, db, folder):
+        self.db = db
+        self.folder = folder
+
+    def __call__(self, content, *columns, file="data.csv", dialect=None, **options):
+        path = content
+        if isinstance(content, str | bytes):
+            path = self.folder / file
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(content.encode() if isinstance(content, str) else content)
+        columns = [Column(column, "VARCHAR") if isinstance(column, str) else column for column in columns]
+        table = read_file(self.db, path, columns, dialect=Dialect.model_validate(dialect or {}), **options)
+        names = list(self.db.columns(table.query))
+        records = [dict(zip(names, row, strict=True)) for row in self.db.rows(table.query)]
+        result = Result(table, records, [name for name in names if not name.startswith(HIDDEN)])
+        assert table.count == len(records)
+        assert (FAULTS in names) == bool(result.faults)
+        if table.first_line is not None:
+            assert result.lines == list(range(table.first_line, table.first_line + table.count))
+        return result
+
+    def refusal(self, *arguments, **options):
+        with pytest.raises(FileRefused) as caught:
+            self(*arguments, **options)
+        return caught.value
