@@ -13,6 +13,7 @@ from etl_defs.database import Database
 from etl_defs.errors import ConfigError, EtlError
 from etl_defs.graph.builder import Draft, Graph
 from etl_defs.graph.plan import Plan
+from etl_defs.graph.triggers import Cron, Daily, NewFiles, Trigger, check_trigger
 
 
 class AboutOptions(TypedDict, total=False):
@@ -49,9 +50,19 @@ class Pipeline:
     declare: Callable[[Graph], object]
     about: About = About()
     record_ids: bool = False
+    schedule: Cron | None = None
+    partitions: Daily | None = None
+    sensor: NewFiles | None = None
 
     def __post_init__(self) -> None:
         check_name(self.name)
+        for option, kind in {"schedule": Cron, "partitions": Daily, "sensor": NewFiles}.items():
+            if not isinstance(getattr(self, option), kind | None):
+                raise ConfigError(f"Write {option}={kind.__name__}(...).")
+
+    @property
+    def triggers(self) -> list[Trigger]:
+        return [trigger for trigger in (self.schedule, self.partitions, self.sensor) if trigger]
 
     def plan(self, connectors: Mapping[str, Connector] | None = None) -> Plan:
         """Builds the graph, which needs no credentials and no data. `connectors` replaces connectors by node id."""
@@ -61,14 +72,23 @@ class Pipeline:
                 self.declare(Graph(draft))
             except Exception as error:
                 raise ConfigError(told_in_full(error)) from error
-            return draft.plan(self.name, self.record_ids)
+            plan = draft.plan(self.name, self.record_ids)
+        for trigger in self.triggers:
+            check_trigger(trigger, plan.params, self.partitions)
+        return plan
 
 
 def pipeline(
-    name: str, *, record_ids: bool = False, **about: Unpack[AboutOptions]
+    name: str,
+    *,
+    record_ids: bool = False,
+    schedule: Cron | None = None,
+    partitions: Daily | None = None,
+    sensor: NewFiles | None = None,
+    **about: Unpack[AboutOptions],
 ) -> Callable[[Callable[[Graph], object]], Pipeline]:
     """Declares a pipeline. With `record_ids`, errors say which source records they stem from."""
-    return lambda declare: Pipeline(name, declare, About.of(declare, about), record_ids)
+    return lambda declare: Pipeline(name, declare, About.of(declare, about), record_ids, schedule, partitions, sensor)
 
 
 def check_name(name: str) -> None:

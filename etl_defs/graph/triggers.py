@@ -1,0 +1,98 @@
+"""What starts a pipeline without a person, and what tells a person of its runs. As text, each says what it does."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import KW_ONLY, dataclass
+from datetime import date
+from pathlib import Path
+from typing import Any, TypeAlias
+from zoneinfo import ZoneInfo
+
+from etl_defs.connectors.settings import Param, Setting, params_in
+from etl_defs.errors import ConfigError, nearest
+from etl_defs.report.model import GraphRunReport
+
+
+@dataclass(frozen=True)
+class Cron:
+    """A schedule. With daily partitions it runs the last day that has ended in its time zone."""
+
+    expression: str
+    _: KW_ONLY
+    timezone: str = "UTC"
+
+    def __post_init__(self) -> None:
+        try:
+            ZoneInfo(self.timezone)
+        except (KeyError, ValueError, OSError):
+            raise ConfigError(f'There is no time zone "{self.timezone}". Name one such as "Europe/Rome".') from None
+        if len(self.expression.split()) != (1 if self.expression.startswith("@") else 5):
+            raise ConfigError(f'A cron expression has five fields, as in "30 2 * * *", unlike "{self.expression}".')
+
+    def __str__(self) -> str:
+        return f"On the schedule {self.expression} ({self.timezone})"
+
+
+@dataclass(frozen=True)
+class Daily:
+    """A partition for each day `since` a date. A partition's run gets its day in the date parameter `param`."""
+
+    param: str
+    _: KW_ONLY
+    since: date
+
+    def __post_init__(self) -> None:
+        if type(self.since) is not date:
+            raise ConfigError(f"Daily partitions start at a date, as in since=date(2026, 1, 1), not {self.since!r}.")
+
+    def __str__(self) -> str:
+        return f"One partition a day since {self.since}, as the parameter {self.param}"
+
+
+@dataclass(frozen=True)
+class NewFiles:
+    """A run for each file, local or on S3, that matches `pattern` and has not changed for `quiet_seconds`.
+
+    The run gets the file's path in the parameter `param`.
+    """
+
+    pattern: Setting
+    _: KW_ONLY
+    param: str
+    quiet_seconds: int = 60
+
+    def __post_init__(self) -> None:
+        if params_in(str(self.pattern)):
+            raise ConfigError("A sensor's pattern may refer to environment variables, but not to parameters.")
+        if self.quiet_seconds < 1:
+            raise ConfigError("quiet_seconds must be 1 or more.")
+
+    def __str__(self) -> str:
+        return f"For each new file {self.pattern}, as the parameter {self.param}"
+
+
+Trigger: TypeAlias = Cron | Daily | NewFiles
+
+
+@dataclass(frozen=True)
+class Alert:
+    call: Callable[[GraphRunReport], object]
+
+
+def alert(function: Callable[[GraphRunReport], object]) -> Alert:
+    """Declares a sensor that calls the function with the report of each `failed` or `partial` run of the catalogue."""
+    return Alert(function)
+
+
+def check_trigger(trigger: Trigger, params: Mapping[str, Param[Any]], partitions: Daily | None) -> None:
+    """Nobody is there to give a parameter, so each must come from the trigger or have a default."""
+    giver = partitions if isinstance(trigger, Cron) else trigger
+    if giver:
+        types, words = ((date,), "date") if isinstance(giver, Daily) else ((Path, str), "Path or str")
+        name = type(giver).__name__
+        if giver.param not in params:
+            raise ConfigError(f'{name} gives "{giver.param}", which is no parameter. {nearest(giver.param, params)}')
+        if params[giver.param].type not in types:
+            raise ConfigError(f'{name} gives "{giver.param}", so the type of that parameter must be {words}.')
+    for param in params.values():
+        if param.required and not (giver and giver.param == param.name):
+            raise ConfigError(f'{type(trigger).__name__} cannot give the parameter "{param.name}". Give it a default.')
