@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from etl_defs.contracts import Check, Column, Schema, convert, settle
-from etl_defs.database import Database
+from etl_defs.database import BATCH_ROWS, Database
 from etl_defs.engine.failures import Split, error_sql, failures_of
 from etl_defs.engine.handle import Handle
 from etl_defs.errors import ValidationError
@@ -96,6 +96,8 @@ def _split_staged(
         **{value: slots[name] for name, value in outputs.items() if value in conversions},
     }
     failing = f"(SELECT {aliased(as_checked | hidden)}, {_BROKEN} FROM {staged.scan} WHERE {_BROKEN} IS NOT NULL)"
+    if passed.count > max(BATCH_ROWS, staged.count // 2):
+        failing = db.stage(failing).scan  # DuckDB pays for an expression by the vector, so they are packed first.
     return Split(passed, [db.stage(failures_of(records, _error(checks, _BROKEN), failing)).query])
 
 

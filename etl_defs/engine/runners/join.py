@@ -9,7 +9,7 @@ from etl_defs.engine.validation import OCCURRENCE, has_repeats, with_occurrences
 from etl_defs.engine.work import Work
 from etl_defs.errors import TransformError, Unisolated
 from etl_defs.graph.steps import Join
-from etl_defs.sql import LINE, aliased, nothing, quote
+from etl_defs.sql import LINE, aliased, names, nothing, quote
 
 
 def join(work: Work, step: Join, left: Handle, right: Handle) -> Handle:
@@ -22,21 +22,24 @@ def join(work: Work, step: Join, left: Handle, right: Handle) -> Handle:
         raise _repeated_key(work, right, key)
 
     condition = " AND ".join(f"l.{quote(ours)} = r.{quote(theirs)}" for ours, theirs in step.on.items())
-
-    def joined(how: str) -> str:
-        return f"({left.query}) l {how} JOIN ({right.query}) r ON {condition}"
-
     matches, unmatched = db.row(
-        f"SELECT count(r.{quote(key[0])}), count(*) - count(r.{quote(key[0])}) FROM {joined('LEFT')}"
+        f"SELECT count(r.{quote(key[0])}), count(*) - count(r.{quote(key[0])}) "
+        f"FROM ({left.query}) l LEFT JOIN ({right.query}) r ON {condition}"
     )
     work.outcome.unmatched = unmatched
     work.outcome.filtered = unmatched if step.how == "inner" else 0
 
-    taken = step.taken(right.columns)
-    outputs = {name: f"l.{quote(name)}" for name in left.columns} | {
-        name: f"r.{quote(old)}" for name, old in taken.items()
+    taken, build_side = step.taken(right.columns), right.query
+    if not step.many and right.count * 10 < left.count:
+        # Seeing that the keys are unique, DuckDB skips the join in each query that needs no column of it.
+        others = {name: f"any_value({quote(name)})" for name in taken.values() if name not in key}
+        build_side = f"SELECT {names(dict.fromkeys(key))}, {aliased(others)} FROM ({right.query}) GROUP BY {names(key)}"
+    outputs = {
+        **{name: f"l.{quote(name)}" for name in left.columns},
+        **{name: f"r.{quote(old)}" for name, old in taken.items()},
+        **{name: f"l.{quote(name)}" for name in left.hidden},
     }
-    query = f"SELECT {aliased(outputs | {name: f'l.{quote(name)}' for name in left.hidden})} FROM {joined(step.how)}"
+    query = f"SELECT {aliased(outputs)} FROM ({left.query}) l {step.how} JOIN ({build_side}) r ON {condition}"
     proven = {name: [f for f in right.proven.get(old, []) if not f.startswith(REQUIRED)] for name, old in taken.items()}
     count = matches if step.how == "inner" else matches + unmatched
     return Handle.view(db, query, count, left, right, proven=left.proven | proven, loose=left.loose or right.loose)
