@@ -211,7 +211,9 @@ class DeliveryContract(Part):
     def all_rules(self) -> list[Rule]:
         return [*(rule for entity in self.entities for rule in entity.rules), *self.rules]
 
-    def referenced(self, table: Source | Catalogue | Entity, resource: str | None) -> Source | Catalogue | Entity | None:
+    def referenced(
+        self, table: Source | Catalogue | Entity, resource: str | None
+    ) -> Source | Catalogue | Entity | None:
         """The table that a foreign key of `table` means."""
         if not resource:
             return table

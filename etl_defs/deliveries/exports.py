@@ -38,7 +38,11 @@ def _csv(db: Database, stored: Path, target: Path) -> dict[str, Any]:
     select = ", ".join(f"{cell} AS {quote(name)}" for name, cell in cells.items())
     db.rows(f"COPY (SELECT {select} FROM ({rows})) TO {literal(str(target))} (FORMAT csv, HEADER)")
     dialect = {"delimiter": ",", "lineTerminator": "\n", "skipInitialSpace": False}
-    return {"mediatype": "text/csv", "encoding": "utf-8", "dialect": dialect | ({"escapeChar": "\\"} if escapes else {})}
+    return {
+        "mediatype": "text/csv",
+        "encoding": "utf-8",
+        "dialect": dialect | ({"escapeChar": "\\"} if escapes else {}),
+    }
 
 
 def _xlsx(db: Database, stored: Path, target: Path) -> dict[str, Any]:

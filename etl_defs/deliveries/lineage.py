@@ -1,32 +1,42 @@
 """Finds the columns from which a query computes its own."""
 
 from collections.abc import Iterable, Mapping
-from typing import TypeAlias
+from typing import NamedTuple
 
 from sqlglot import exp
 from sqlglot.errors import SqlglotError
-from sqlglot.lineage import lineage
+from sqlglot.lineage import Node, lineage
 
 from etl_defs.deliveries.statements import DIALECT
+from etl_defs.sql import quote
 
-TableColumn: TypeAlias = tuple[str, str]
+
+class Origin(NamedTuple):
+    table: str
+    column: str
 
 
-def origins(query: str, column: str, tables: Mapping[str, Iterable[str]]) -> set[TableColumn]:
-    """The tables' columns behind one column of a query. None are named where SQLGlot cannot follow the query."""
-    spelt = {(table.lower(), name.lower()): (table, name) for table, names in tables.items() for name in names}
-    schema = {_quoted(table): {_quoted(name): "UNKNOWN" for name in names} for table, names in tables.items()}
+def origins(query: str, tables: Mapping[str, Iterable[str]]) -> dict[str, set[Origin]]:
+    """For each column of a query, in lower case, the tables' columns behind it. Empty where SQLGlot cannot follow."""
+    spelt = {(table.lower(), name.lower()): Origin(table, name) for table, names in tables.items() for name in names}
+    schema = {quote(table): dict.fromkeys(map(quote, names), "UNKNOWN") for table, names in tables.items()}
     try:
-        root = lineage(exp.column(column, quoted=True), query, schema, dialect=DIALECT, trim_selects=False)
+        roots = lineage(None, query, schema, dialect=DIALECT, trim_selects=False)
+        leaves = {name: [_leaf(node) for node in root.walk()] for name, root in roots.items()}
     except SqlglotError:
-        return set()
-    leaves = (
-        (node.source.name.lower(), exp.to_column(node.name, dialect=DIALECT).name.lower())
-        for node in root.walk()
-        if isinstance(node.source, exp.Table)
-    )
-    return {spelt[leaf] for leaf in leaves if leaf in spelt}
+        return {}
+    return {name.lower(): {spelt[leaf] for leaf in found if leaf in spelt} for name, found in leaves.items()}
 
 
-def _quoted(name: str) -> str:
-    return exp.to_identifier(name, quoted=True).sql(DIALECT)
+def the_one(candidates: Iterable[Origin], name: str) -> Origin | None:
+    """The only candidate, or else the only one called `name`: an amount that takes its sign from a side is the amount."""
+    found = set(candidates)
+    if len(found) > 1:
+        found = {origin for origin in found if origin.column.lower() == name.lower()}
+    return found.pop() if len(found) == 1 else None
+
+
+def _leaf(node: Node) -> tuple[str, str] | None:
+    if not isinstance(node.source, exp.Table):
+        return None
+    return node.source.name.lower(), exp.to_column(node.name, dialect=DIALECT).name.lower()

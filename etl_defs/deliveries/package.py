@@ -150,7 +150,11 @@ def _zipped(folder: Path) -> Path:
     with ZipFile(archive, "w") as zipped:
         for path in [folder / DESCRIPTOR, *sorted((folder / "data").iterdir())]:
             member = ZipInfo(path.relative_to(folder).as_posix())  # Without a time, for the same bytes each time.
-            member.compress_type, member.file_size, member.external_attr = ZIP_DEFLATED, path.stat().st_size, 0o644 << 16
+            member.compress_type, member.file_size, member.external_attr = (
+                ZIP_DEFLATED,
+                path.stat().st_size,
+                0o644 << 16,
+            )
             with path.open("rb") as source, zipped.open(member, "w") as packed:
                 shutil.copyfileobj(source, packed)
     return archive

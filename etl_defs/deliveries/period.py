@@ -44,7 +44,11 @@ class Period:
     def label(self) -> str:
         """The shortest text that `parse` reads as this period."""
         year, month = f"{self.start.year:04}", self.start.month
-        labels: dict[Every, str] = {"year": year, "quarter": f"{year}-Q{(month + 2) // 3}", "month": f"{year}-{month:02}"}
+        labels: dict[Every, str] = {
+            "year": year,
+            "quarter": f"{year}-Q{(month + 2) // 3}",
+            "month": f"{year}-{month:02}",
+        }
         whole = (label for every, label in labels.items() if self.around(self.start, every) == self)
         return next(whole, f"{self.start}..{self.end}")
 

@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import date
 from itertools import pairwise
-from typing import Self
+from typing import Self, TypeAlias
 
 import sqlglot
 from sqlglot import exp
@@ -21,6 +21,9 @@ from etl_defs.errors import ConfigError, nearest
 from etl_defs.sql import literal
 
 DIALECT = "duckdb"
+
+Values: TypeAlias = Mapping[str, str | date | None]
+"""What each `$name` stands for."""
 
 _WRITING = (exp.DML, exp.DDL, exp.Into, exp.Command, exp.Describe, exp.Summarize)
 _HARMLESS_TABLES = (exp.Identifier, exp.GenerateSeries, exp.Unnest, exp.Subquery, exp.Values)
@@ -52,6 +55,16 @@ class Statement:
     def parameters(self) -> set[str]:
         return {name.text for _, name in self._placeholders()}
 
+    @property
+    def is_row_part(self) -> bool:
+        return _is_row_part(self.tree)
+
+    @property
+    def aggregates(self) -> bool:
+        """Whether it sums up the rows, as a window or a subquery does not."""
+        outside = self.tree.walk(prune=lambda node: isinstance(node, exp.Window | exp.Query))
+        return any(isinstance(node, exp.AggFunc) for node in outside)
+
     def tables(self, allowed: Collection[str]) -> list[str]:
         """Those of the allowed tables that it reads."""
         known = {name.lower(): name for name in allowed}
@@ -67,7 +80,7 @@ class Statement:
                 read.append(known[name.lower()])
         return list(dict.fromkeys(read))
 
-    def sql(self, values: Mapping[str, str | date]) -> str:
+    def sql(self, values: Values) -> str:
         """The text in parentheses, with a constant for each `$name`."""
         text = self.text
         for sign, name in reversed(list(self._placeholders())):
@@ -120,11 +133,13 @@ class Statement:
 
 
 def _is_row_part(node: exp.Expr) -> bool:
-    return isinstance(node, exp.Condition) and not node.find(exp.AggFunc, exp.Window, exp.Query)
+    return isinstance(node, exp.Condition | exp.Paren) and not node.find(exp.AggFunc, exp.Window, exp.Query)
 
 
-def _constant(value: str | date) -> str:
+def _constant(value: str | date | None) -> str:
     """DuckDB reads a text constant as the type that it meets, which would round a fraction."""
+    if value is None:
+        return "NULL"
     if isinstance(value, date):
         return f"DATE '{value}'"
     return f"({value})" if re.fullmatch(r"-?(0|[1-9]\d{0,17})\.\d{1,18}", value, re.ASCII) else literal(value)

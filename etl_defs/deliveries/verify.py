@@ -90,7 +90,10 @@ def _members(package: Path) -> Iterator[list[_Member]]:
     folder = package.parent if package.name == DESCRIPTOR else package
     if folder.is_dir():
         files = sorted(path for path in folder.rglob("*") if path.is_file())
-        yield [_Member(path.relative_to(folder).as_posix(), path.stat().st_size, partial(path.open, "rb")) for path in files]
+        yield [
+            _Member(path.relative_to(folder).as_posix(), path.stat().st_size, partial(path.open, "rb"))
+            for path in files
+        ]
         return
     with ZipFile(package) as archive:
         entries = (entry for entry in archive.infolist() if not entry.is_dir())

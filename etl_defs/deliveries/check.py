@@ -1,0 +1,103 @@
+"""Checks one delivery, as one run of its contract's pipeline."""
+
+import time
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from etl_defs.deliveries.delivery import DeliveredFile
+from etl_defs.deliveries.loader import load_contract
+from etl_defs.deliveries.outputs import write_failure
+from etl_defs.deliveries.period import Period
+from etl_defs.deliveries.pipeline import catalogue_paths, pipeline_of
+from etl_defs.deliveries.result import CheckResult, Stage, Violation
+from etl_defs.deliveries.steps.base import Setup
+from etl_defs.deliveries.steps.result import PARSED, TRANSFORMED
+from etl_defs.errors import CancelledError, ConfigError
+from etl_defs.orchestration.launch import launch
+from etl_defs.report.failure import build_failed_report, error_of
+from etl_defs.report.model import GraphRunReport, NodeReport
+from etl_defs.report.progress import ProgressReporter
+
+
+def check_delivery(
+    contract_path: Path,
+    files: Sequence[DeliveredFile],
+    *,
+    period: Period | None = None,
+    provider: str | None = None,
+    context: Mapping[str, str] | None = None,
+    out: Path | None = None,
+    catalogues: Mapping[str, Path] | None = None,
+    keep_delivered: bool = False,
+    on_stage: Callable[[Stage, float], None] | None = None,
+) -> CheckResult:
+    """Whatever is wrong with the contract or the files is in the result. Only a cancelled run raises.
+
+    `catalogues` replaces the contract's paths. `keep_delivered` adds `delivered/<role>.parquet` to `out`, with every
+    row as text. `on_stage` is called with each stage that is completed, and its milliseconds.
+    """
+    try:
+        contract = load_contract(contract_path)
+    except ConfigError as error:
+        return unfinished(build_failed_report(contract_path.stem, error), out)
+    results: list[CheckResult] = []
+    paths = catalogue_paths(contract, contract_path) | dict(catalogues or {})
+    setup = Setup(contract, paths, [file.name for file in files], keep_delivered, results.append)
+    params = {
+        "files": [file.argument for file in files],
+        "period": period and period.label,
+        "provider": provider,
+        "context": dict(context or {}),
+        "out": out,
+    }
+    clock = _StageClock(on_stage)
+    report = launch(pipeline_of(setup, contract_path), params, reporters=[clock])
+    if report.error and report.error.type == CancelledError.__name__:
+        raise error_of(report)
+    if not results or (report.error and results[0].error_class != "system"):
+        return unfinished(report, out)
+    if results[0].stage == "VALIDATED":
+        clock.tell("VALIDATED")
+    return results[0].model_copy(update={"report": report.model_dump(mode="json"), "durations": clock.durations})
+
+
+def unfinished(report: GraphRunReport, out: Path | None = None) -> CheckResult:
+    """The result of a check that failed before it could give one. No earlier check's violations stay in `out`."""
+    assert report.error
+    violation = Violation(class_="system", message=report.error.message)
+    if out:
+        write_failure(out, violation)
+    return CheckResult(
+        stage="CREATED",
+        health="blocked",
+        error_class="system",
+        files=[],
+        transformers=[],
+        rules=[],
+        violation_count=1,
+        violations=[violation],
+        report=report.model_dump(mode="json"),
+    )
+
+
+class _StageClock(ProgressReporter):
+    def __init__(self, on_stage: Callable[[Stage, float], None] | None) -> None:
+        self.durations: dict[Stage, float] = {}
+        self._on_stage = on_stage
+        self._stage: Stage = "PARSED"
+        self._since = time.perf_counter()
+
+    def on_run_start(self, pipeline: str, run_id: str, node_ids: list[str]) -> None:
+        self._since = time.perf_counter()
+
+    def on_node_complete(self, node: NodeReport, node_report: Any) -> None:
+        self.durations[self._stage] = (time.perf_counter() - self._since) * 1000
+        if node.id in (PARSED, TRANSFORMED) and node.finished_at:
+            done, self._stage = self._stage, "TRANSFORMED" if node.id == PARSED else "VALIDATED"
+            self.tell(done)
+            self._since = time.perf_counter()
+
+    def tell(self, stage: Stage) -> None:
+        if self._on_stage:
+            self._on_stage(stage, self.durations[stage])

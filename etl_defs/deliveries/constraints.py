@@ -1,0 +1,60 @@
+"""The content checks of a typed table: its ranges and keys and, for an entity, its other constraints too."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from etl_defs.contracts import ForeignKey, Schema, convert
+from etl_defs.contracts.text import shown
+from etl_defs.database import Database
+from etl_defs.deliveries.violations import AT_ROW, Says, Test, select_violations, texts
+from etl_defs.engine.handle import Handle
+from etl_defs.engine.validation import OCCURRENCE, complete, has_repeats, with_occurrences
+from etl_defs.files.refusal import listed
+from etl_defs.sql import literal, names, quote
+
+Place = Callable[[str], Says]
+"""Where a violation of a field is."""
+
+
+def cell_tests(schema: Schema, rows: dict[str, str], place: Place, *, only_ranges: bool) -> list[list[Test]]:
+    cells = []
+    for column in schema.columns:
+        name, type_ = quote(column.name), rows[column.name]
+        checks = convert(replace(column, type=type_), name, type_, name).checks
+        says = {"value": f"{name}::VARCHAR", **place(column.name)}
+        cells.append([Test.of(check, says) for check in checks if check.content or not only_ranges])
+    return cells
+
+
+def repeated_keys(
+    db: Database, schema: Schema, rows: Handle, key: Sequence[str], place: Place, common: Says
+) -> str | None:
+    """Each row after the first with its key."""
+    if not has_repeats(db, rows, key):
+        return None
+    kept = names(dict.fromkeys([*key, *AT_ROW.values(), *rows.hidden]))
+    counted = with_occurrences(db, replace(rows, query=f"SELECT {kept} FROM ({rows.query})"), key)
+    rule = "primaryKey" if tuple(key) == schema.primary_key else "unique"
+    says = _about(key, place, "also occurs in an earlier row", "also occur in an earlier row")
+    return select_violations({**common, **says, **texts(rule=rule)}, f"({counted}) WHERE {OCCURRENCE} > 1")
+
+
+def unknown_references(
+    rows: Handle, key: ForeignKey, other: Handle, other_name: str, place: Place, common: Says
+) -> str:
+    """A key with an empty part refers to nothing, as in SQL."""
+    pairs = zip(key.columns, key.references, strict=True)
+    same = " AND ".join(f"__own.{quote(column)} = __other.{quote(reference)}" for column, reference in pairs)
+    unknown = (
+        f"(FROM ({rows.query}) WHERE {complete(key.columns)}) AS __own ANTI JOIN ({other.query}) AS __other ON {same}"
+    )
+    says = _about(key.columns, place, f'is not in "{other_name}"', f'are not in "{other_name}"')
+    return select_violations({**common, **says, **texts(rule="foreignKey")}, f"{unknown} ORDER BY _file, _line")
+
+
+def _about(key: Sequence[str], place: Place, one: str, several: str) -> Says:
+    values = " || ', ' || ".join(shown(quote(name)) for name in key)
+    if key[1:]:
+        return {"message": f"{literal(f'Columns {listed(key)}: values ')} || {values} || {literal(f' {several}')}"}
+    message = f"{literal(f'Column {listed(key)}: value ')} || {values} || {literal(f' {one}')}"
+    return {"value": f"{quote(key[0])}::VARCHAR", **place(key[0]), "message": message}

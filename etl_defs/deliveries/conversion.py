@@ -1,0 +1,108 @@
+"""Gives a file's or a mapping's rows the types of a schema, in one pass, and keeps every cell that does not fit."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from etl_defs.contracts import Column, Schema, convert, numbers, settle
+from etl_defs.contracts.values import NULL_TYPE
+from etl_defs.database import Database
+from etl_defs.deliveries.violations import Says, Test, any_broken, failed_tests, texts
+from etl_defs.engine.handle import Handle
+from etl_defs.sql import FAULTS, HIDDEN, aliased, literal, quote
+
+_BROKEN, _CELLS = f"{HIDDEN}broken", f"{HIDDEN}cells"
+
+
+@dataclass(frozen=True)
+class Converted:
+    rows: Handle
+    """Those in which every cell fits."""
+    total: int
+    _failing: str
+    _cells: Sequence[Sequence[Test]]
+
+    @property
+    def failed(self) -> int:
+        return self.total - self.rows.count
+
+    def violations(self, common: Says) -> str:
+        return failed_tests(self._failing, self._cells, common)
+
+    def reasons(self, db: Database) -> dict[str, int]:
+        """The failed rows by their first fault, without any value."""
+        firsts = failed_tests(self._failing, [[test for tests in self._cells for test in tests]], {})
+        reason = """coalesce("column", 'row') || ':' || rule"""
+        return dict(db.rows(f"SELECT {reason}, count(*) FROM ({firsts}) GROUP BY 1 ORDER BY 2 DESC, 1"))
+
+
+def convert_rows(
+    db: Database,
+    query: str,
+    schema: Schema,
+    *,
+    stored: Sequence[str],
+    added: Mapping[str, str],
+    place: Callable[[str], Says] = lambda name: {},
+    labels: Mapping[str, str] | None = None,
+) -> Converted:
+    """Checks all but ranges and keys. A row's or cell's fault in `FAULTS` comes before its checks.
+
+    The `stored` columns pass through, and `added` ones are computed from those and `file_row_number` on reading.
+    `place` may say where a field came from, and `labels` what messages call it.
+    """
+    types = db.columns(query)
+    schema = settle(schema, db, query)
+    typed = {column.name: f"{HIDDEN}typed_{position}" for position, column in enumerate(schema.columns)}
+    values: dict[str, str] = {}
+    cells = [_read_faults(None, {})] if FAULTS in types else []
+    for column in schema.columns:
+        name, source = column.name, quote(column.name) if column.name in types else "NULL"
+        labelled = replace(column, name=(labels or {}).get(name, name))
+        values[typed[name]], checks = convert(labelled, source, types.get(name, NULL_TYPE), typed[name])
+        says = {**texts(column=name), "value": f"{source}::VARCHAR", **place(name)}
+        tests = [Test.of(check, says) for check in checks if not check.content]
+        if FAULTS in types:
+            sound = f"{_fault(None)} IS NULL"
+            tests = [Test(f"{sound} AND ({test.broken})", test.says) for test in (*_read_faults(name, says), *tests)]
+        cells.append(tests)
+
+    raw = [name for name in (*typed, FAULTS) if name in types]
+    kept = {name: quote(name) for name in stored}
+    packed = ", ".join(f"c{position} := {quote(name)}" for position, name in enumerate(raw)) or "c := 0"
+    staged = db.stage(
+        f"SELECT {aliased({name: name for name in (*values, _BROKEN)} | kept)}, "
+        f"CASE WHEN {_BROKEN} THEN struct_pack({packed}) END AS {_CELLS} "
+        f"FROM (SELECT *, {any_broken(cells)} AS {_BROKEN} FROM (SELECT *, {aliased(values)} FROM ({query})))"
+    )
+    failed = db.count(f"FROM {staged.scan} WHERE {_BROKEN}")
+    unpacked = {name: f"{_CELLS}.c{position}" for position, name in enumerate(raw)} | {name: name for name in values}
+    passing = f"SELECT {aliased(typed | kept | dict(added))} FROM {staged.scan}" + f" WHERE NOT {_BROKEN}" * bool(
+        failed
+    )
+    failing = f"SELECT {aliased(unpacked | kept | dict(added))} FROM {staged.scan} WHERE {_BROKEN}"
+    return Converted(Handle.of(db, passing, staged.count - failed), staged.count, failing, cells)
+
+
+def types_only(column: Column) -> Column:
+    """The column with its spelling, but without its constraints."""
+    return replace(column, required=False, enum=None, patterns=(), min_length=None, max_length=None)
+
+
+def united(db: Database, parts: Sequence[Handle]) -> Handle:
+    """One table of several. Each number gets the widest scale, since `UNION` could round to a narrower one."""
+    types: dict[str, str] = {}
+    for part in parts:
+        for name, type_ in part.columns.items():
+            types[name] = max(types.get(name, type_), type_, key=lambda each: numbers.decimal_size(each) or (0, 0))
+    widened = aliased({name: f"CAST({quote(name)} AS {type_})" for name, type_ in types.items()})
+    query = " UNION ALL BY NAME ".join(f"SELECT * REPLACE ({widened}) FROM ({part.query})" for part in parts)
+    return Handle.of(db, query if parts[1:] else parts[0].query, sum(part.count for part in parts))
+
+
+def _fault(column: str | None) -> str:
+    return f'list_filter({FAULTS}, lambda __fault: __fault."column" IS NOT DISTINCT FROM {literal(column)})[1]'
+
+
+def _read_faults(column: str | None, says: Says) -> list[Test]:
+    fault = _fault(column)
+    return [Test(f"{fault} IS NOT NULL", {**says, **{key: f'{fault}."{key}"' for key in ("rule", "value", "message")}})]

@@ -1,0 +1,134 @@
+"""Reads the files of one role or catalogue, and finds all their format errors."""
+
+import filecmp
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+from etl_defs.contracts import Column, Schema
+from etl_defs.database import Database
+from etl_defs.deliveries.contract import Catalogue, Source
+from etl_defs.deliveries.conversion import Converted, convert_rows, types_only, united
+from etl_defs.deliveries.delivery import DeliveredFile
+from etl_defs.deliveries.references import PROVENANCE
+from etl_defs.deliveries.result import FileResult, Violation
+from etl_defs.deliveries.violations import AT_ROW, as_query, one_after_another, texts
+from etl_defs.engine.handle import Handle
+from etl_defs.errors import ExtractError
+from etl_defs.files import FileRefused, FileTable, read_file
+from etl_defs.sql import LINE, aliased, literal, nothing, quote
+
+_FORMAT = {**texts(class_="format"), **AT_ROW}
+
+
+@dataclass
+class Parsing:
+    db: Database
+    table: Source | Catalogue
+    files: list[FileResult] = field(default_factory=list)
+    violations: list[str] = field(default_factory=list)
+    cells: list[str] = field(default_factory=list)
+    """Each file's rows as text, with `_file` and `_line`."""
+    reasons: Counter[str] = field(default_factory=Counter)
+    """The rows that failed, by their first fault."""
+    fingerprints: dict[str, list[int]] = field(default_factory=dict)
+    _parts: list[Handle] = field(default_factory=list)
+
+    def read(self, files: Sequence[DeliveredFile]) -> Handle:
+        """The well-formed rows of all the files, as one table."""
+        for position, file in enumerate(files):
+            before = len(self.violations)
+            rows = self._read(file, files[:position])
+            status = "ERROR" if self.violations[before:] else "PARSED"
+            self.files.append(FileResult(role=self.table.name, name=file.shown, status=status, rows=rows))
+        empty = Handle.of(self.db, nothing(self.table.compiled.types | PROVENANCE), 0)
+        return united(self.db, self._parts) if self._parts else empty
+
+    def _read(self, file: DeliveredFile, earlier: Sequence[DeliveredFile]) -> int | None:
+        table = self.table
+        preamble = table.preamble if isinstance(table, Source) else []
+        try:
+            self._refuse_repeats(file, earlier)
+            read = read_file(
+                self.db,
+                file.path,
+                table.compiled.columns,
+                dialect=table.dialect,
+                encoding=table.encoding,
+                preamble={each.name: (each.row, each.column_number) for each in preamble},
+                name=file.shown,
+                closed=table.compiled.closed,
+                ordered=table.compiled.ordered,
+            )
+        except FileRefused as refusal:
+            self._refuse(file, refusal)
+            return None
+        except ExtractError as error:
+            if error.reason == "changed":
+                raise
+            self._refuse(file, FileRefused("unreadable", error.message))
+            return None
+        self.fingerprints[str(file.path.absolute())] = read.fingerprint
+        present = self.db.columns(read.query)
+        shown = {name: f"{quote(name) if name in present else 'NULL'}::VARCHAR" for name in table.compiled.types}
+        self.cells.append(
+            f"SELECT {aliased({'_file': literal(file.shown), '_line': LINE, **shown})} FROM ({read.query})"
+        )
+        self._convert(file, read)
+        return read.count
+
+    def _convert(self, file: DeliveredFile, read: FileTable) -> None:
+        columns, query = [], read.query
+        for column in self.table.compiled.columns:
+            if column.name in read.preamble:
+                # Its fault is told once, at its own line, and the rows go on without it.
+                cell = read.preamble[column.name]
+                if self._checked(
+                    file, f"SELECT {literal(cell.value)} AS {quote(column.name)}", [column], cell.line
+                ).failed:
+                    query = f"SELECT * EXCLUDE ({quote(column.name)}) FROM ({query})"
+                column = types_only(column)
+            columns.append(column)
+        converted = self._checked(file, query, columns, read.first_line)
+        self._parts.append(converted.rows)
+        if converted.failed:
+            self.reasons.update(converted.reasons(self.db))
+
+    def _checked(self, file: DeliveredFile, query: str, columns: Sequence[Column], first_line: int | None) -> Converted:
+        # Numbering rows while reading would keep the scan to one thread.
+        line = LINE if first_line is None else f"{first_line} + file_row_number"
+        converted = convert_rows(
+            self.db,
+            query,
+            Schema(self.table.name, tuple(columns)),
+            stored=[LINE] if first_line is None else [],
+            added={**texts(_source=self.table.name, _file=file.shown), "_line": line},
+        )
+        if converted.failed:
+            self.violations.append(converted.violations(_FORMAT))
+        return replace(converted, rows=converted.rows.without(LINE))
+
+    def _refuse_repeats(self, file: DeliveredFile, earlier: Sequence[DeliveredFile]) -> None:
+        if earlier and not (isinstance(self.table, Source) and self.table.multiple):
+            raise FileRefused("multiple", f'"{self.table.name}" takes one file, and already has {earlier[0].shown}.')
+        for other in earlier:
+            if file.path.is_file() and other.path.is_file() and filecmp.cmp(file.path, other.path, shallow=False):
+                raise FileRefused("duplicate_file", f"The file has the same content as {other.shown}.")
+
+    def _refuse(self, file: DeliveredFile, refusal: FileRefused) -> None:
+        violation = Violation(
+            class_="format",
+            rule=refusal.rule,
+            role=self.table.name,
+            file=file.shown,
+            line=refusal.line,
+            column=refusal.column,
+            message=refusal.problem.removesuffix("."),
+            detail=refusal.detail,
+        )
+        self.violations.append(as_query(self.db, [violation]))
+
+    @property
+    def attached(self) -> dict[str, str]:
+        queries = {"violations": self.violations, "cells": self.cells}
+        return {name: one_after_another(parts) for name, parts in queries.items() if parts}

@@ -1,0 +1,115 @@
+"""Compiles a contract's rules to queries for their violations."""
+
+import re
+from collections.abc import Collection, Iterable, Sequence
+
+from etl_defs.contracts.text import case
+from etl_defs.deliveries.contract import DeliveryContract, Entity, QueryRule, RowRule, Rule, Source
+from etl_defs.deliveries.lineage import Origin, origins, the_one
+from etl_defs.deliveries.mapping import Mapping
+from etl_defs.deliveries.references import PROVENANCE
+from etl_defs.deliveries.statements import Statement, Values
+from etl_defs.deliveries.violations import AT_ROW, IN_CELL, Says, select_violations, texts
+from etl_defs.errors import ConfigError, nearest
+from etl_defs.sql import HIDDEN, literal, quote
+
+SUBJECT = "The rule"
+TRANSFORMER = f"{HIDDEN}transformer"
+"""The column of an entity that says which transformer made a row."""
+
+_HOLDS = f"{HIDDEN}holds"
+_PLACEHOLDER = re.compile(r"\{\{|\}\}|\{([^{}]+)\}")
+
+
+def statement_of(rule: Rule) -> Statement:
+    if isinstance(rule, RowRule):
+        return Statement.expression(SUBJECT, rule.predicate)
+    assert isinstance(rule, QueryRule)
+    return Statement.query(SUBJECT, rule.violations)
+
+
+def mappings_of(contract: DeliveryContract, entity: Entity) -> list[Mapping]:
+    return [Mapping(contract, each) for each in contract.transformers if each.entity == entity.name]
+
+
+def entity_place(mappings: Sequence[Mapping], name: str) -> Says:
+    """Where a violation of a field is, which depends on the transformer that made the row."""
+    places = {f"{TRANSFORMER} = {literal(each.transformer.name)}": each.place(name) for each in mappings}
+    return {key: case({test: place[key] for test, place in places.items()}) for key in next(iter(places.values()))}
+
+
+def row_violations(entity: Entity, mappings: Sequence[Mapping], rule: RowRule, rows: str, values: Values) -> str:
+    """`rows` are the entity's, with their hidden columns."""
+    statement, fields = statement_of(rule), list(entity.compiled.types)
+    says = {**_says(rule, [*fields, *PROVENANCE]), **AT_ROW, "transformer": TRANSFORMER}
+    if name := rule.column or _only_cell(entity, mappings, statement):
+        if name not in fields and not any(mapping.cell(name) for mapping in mappings):
+            raise _unknown_column(name, fields)
+        says |= {"value": f"{quote(name)}::VARCHAR" if name in fields else "NULL", **entity_place(mappings, name)}
+    # In the select list, a predicate may hold a window.
+    tested = f"SELECT *, {statement.sql(values)} AS {_HOLDS} FROM ({rows}) AS {quote(entity.name)}"
+    return select_violations(says, f"({tested}) WHERE NOT {_HOLDS} ORDER BY _source, _file, _line")
+
+
+def query_violations(
+    contract: DeliveryContract, rule: QueryRule, query: str, columns: Collection[str], only_files: dict[str, str]
+) -> str:
+    """`query` is the rule's own, and `only_files` names the file of each role that has just one."""
+    says, has = _says(rule, columns), {name.lower() for name in columns}
+    if "_source" in has:
+        only_file = case({f"_source = {literal(role)}": literal(name) for role, name in only_files.items()})
+        says |= {"role": "_source", "file": "_file" if "_file" in has else only_file}
+        says["line"] = "_line" if "_line" in has else "NULL"
+    if name := rule.column:
+        cells = _cells_by_role(contract, statement_of(rule), name)
+        if name.lower() not in has and not cells:
+            raise _unknown_column(name, columns)
+        says |= {**texts(column=name), "value": f"{quote(name)}::VARCHAR" if name.lower() in has else "NULL"}
+        if "_source" in has:
+            says["column"] = case({f"_source = {literal(r)}": literal(c) for r, c in cells.items()}, says["column"])
+            says[IN_CELL] = f"list_contains([{', '.join(map(literal, cells))}], _source::VARCHAR) IS TRUE"
+    return f"FROM ({select_violations(says, query)}) ORDER BY role, file, line, message"
+
+
+def _says(rule: Rule, columns: Collection[str]) -> dict[str, str]:
+    parts, end = [], 0
+    for match in _PLACEHOLDER.finditer(rule.message):
+        name = match[1] and match[1].strip()
+        if name and name.lower() not in map(str.lower, columns):
+            raise _unknown_column(name, columns, f"{SUBJECT}'s message")
+        value = f"coalesce({quote(name)}::VARCHAR, '(empty)')" if name else literal(match[0][0])
+        parts += [literal(rule.message[end : match.start()]), value]
+        end = match.end()
+    message = f"concat({', '.join([*parts, literal(rule.message[end:].rstrip())])})"
+    return {**texts(class_="content", severity=rule.severity, rule=rule.id), "message": message}
+
+
+def _only_cell(entity: Entity, mappings: Sequence[Mapping], predicate: Statement) -> str | None:
+    """The one field that a predicate is about, if that comes from a delivered cell."""
+    query = f"SELECT ({predicate.text}) AS holds FROM {quote(entity.name)}"
+    match [origin.column for origin in origins(query, {entity.name: entity.compiled.types}).get("holds", ())]:
+        case [name] if all(mapping.cell(name) for mapping in mappings):
+            return name
+    return None
+
+
+def _cells_by_role(contract: DeliveryContract, query: Statement, name: str) -> dict[str, str]:
+    """The delivered column behind a column of the query or, if it selects none so named, of the tables it reads."""
+    tables = {table: contract.tables[table].compiled.types for table in query.tables(contract.tables)}
+    selected = origins(query.text, {table: [*fields, *PROVENANCE] for table, fields in tables.items()}).get(
+        name.lower()
+    )
+    found = [cell for origin in selected or (Origin(t, name) for t in tables) for cell in _delivered(contract, origin)]
+    cells = (the_one((cell for cell in found if cell.table == source.role), name) for source in contract.sources)
+    return dict(filter(None, cells))
+
+
+def _delivered(contract: DeliveryContract, origin: Origin) -> Iterable[Origin]:
+    table = contract.tables[origin.table]
+    if isinstance(table, Entity):
+        return (cell for mapping in mappings_of(contract, table) for cell in mapping.delivered(origin.column))
+    return [origin] if isinstance(table, Source) and origin.column in table.compiled.types else []
+
+
+def _unknown_column(name: str, valid: Collection[str], subject: str = SUBJECT) -> ConfigError:
+    return ConfigError(f'{subject} references an unknown column "{name}". {nearest(name, valid)}')

@@ -1,0 +1,1 @@
+"""The kinds of node that a contract compiles to, one module a stage."""

@@ -1,0 +1,166 @@
+"""The last node, which runs whatever went before: it sums up what the others found, and writes `out`."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import ClassVar
+
+from etl_defs.deliveries.contract import Entity, Rule, Source, Transformer
+from etl_defs.deliveries.exports import scan
+from etl_defs.deliveries.outputs import VIOLATIONS, with_cells, write_out
+from etl_defs.deliveries.result import (
+    LISTED_VIOLATIONS,
+    CheckResult,
+    ErrorClass,
+    FileResult,
+    RuleResult,
+    Stage,
+    TransformerResult,
+    Violation,
+)
+from etl_defs.deliveries.steps.base import ContractStep, Findings, Visit, node_of
+from etl_defs.deliveries.violations import COLUMNS, as_query, one_after_another
+from etl_defs.engine.handle import Handle
+from etl_defs.errors import LoadError
+from etl_defs.report.model import Kind
+
+PARSED, TRANSFORMED, RESULT = "parsed", "transformed", "result"
+
+
+@dataclass(frozen=True)
+class Conclude(ContractStep):
+    operation = "result"
+    kind: ClassVar[Kind] = "sink"
+    final = True
+
+    def perform(self, visit: Visit) -> Handle:
+        db, ctx, summary = visit.db, visit.work.ctx, _Summary(visit)
+        cells = {source.role: query for source in self.setup.contract.sources if (query := summary.cells(source))}
+        first = f"FROM ({summary.violations}) LIMIT {LISTED_VIOLATIONS}"
+        if out := ctx.params["out"]:
+            try:
+                write_out(db, Path(out), dict(summary.tables()), with_cells(db, summary.violations, cells))
+            except OSError as error:
+                raise LoadError(f"Cannot write to {out}: {error.strerror}.") from None
+            first = f"{scan(db, Path(out, VIOLATIONS))} LIMIT {LISTED_VIOLATIONS}"
+        else:
+            first = with_cells(db, db.stage(first).query, cells)
+        result = summary.result([Violation(**dict(zip(COLUMNS, row, strict=True))) for row in db.rows(first)])
+        visit.work.outcome.extracted = result.violation_count
+        ctx.metrics.update(result.model_dump(include={"stage", "health", "error_class"}, exclude_none=True))
+        if self.setup.on_result:
+            self.setup.on_result(result)
+        return Handle.of(db, summary.violations, result.violation_count if out else 0)
+
+
+class _Summary:
+    def __init__(self, visit: Visit) -> None:
+        self._visit, self._contract, self._done = visit, visit.setup.contract, visit.inputs
+        self._found = {outlet.node: visit.found_by(outlet.node) for outlet in visit.work.node.inputs}
+        self._violated = {id: self._found[id] for id, rows in self._done.items() if "violations" in rows.attached}
+
+    @cached_property
+    def violations(self) -> str:
+        """Errors first, and otherwise in the contract's order."""
+        ids = sorted(self._violated, key=lambda id: not self._violated[id].blocks)
+        first = [as_query(self._visit.db, self._own)] if self._own else []
+        return one_after_another([*first, *(self._done[id].attached["violations"] for id in ids)])
+
+    def cells(self, source: Source) -> str | None:
+        rows = self._done.get(node_of(source))
+        return rows.attached.get("cells") if rows else None
+
+    def tables(self) -> Iterator[tuple[str, str | None]]:
+        for source in self._contract.sources:
+            cells = self.cells(source)
+            yield f"sources/{source.role}.parquet", cells and self._done[node_of(source)].records
+            yield f"delivered/{source.role}.parquet", cells if self._visit.setup.keep_delivered else None
+        for transformer in self._contract.transformers:
+            yield f"transformers/{transformer.name}.parquet", self._produced(f"transformer.{transformer.name}")
+        for table in self._contract.targets:
+            yield (
+                f"entities/{table.name}.parquet",
+                self._produced(node_of(table)) if TRANSFORMED in self._done else None,
+            )
+
+    def result(self, listed: list[Violation]) -> CheckResult:
+        classes = {violation.class_ for violation in self._own}
+        classes |= {found.error_class for found in self._violated.values() if found.blocks}
+        blocked = bool(classes)
+        if any(found.absent for id, found in self._found.items() if id.startswith("rule.") or id.endswith(".check")):
+            classes.add("not_applicable")
+        ranked: tuple[ErrorClass, ...] = ("system", "format", "content", "not_applicable")
+        return CheckResult(
+            stage=self._stage,
+            health="blocked" if blocked else "warning" if self._violated else "ok",
+            error_class=next((each for each in ranked if each in classes), None),
+            files=list(self._files()),
+            transformers=list(map(self._transformer, self._contract.transformers)),
+            rules=list(map(self._rule, self._contract.all_rules)),
+            violation_count=len(self._own) + sum(found.violations for found in self._violated.values()),
+            violations=listed,
+            report={},
+        )
+
+    @cached_property
+    def _failure(self) -> Violation | None:
+        if not (abort := self._visit.work.run.staging.aborted()):
+            return None
+        told = self._found.get(abort.error.node_id or "", Findings()).failure
+        return told or Violation(class_="system", message=abort.error.message, detail=abort.detail)
+
+    @cached_property
+    def _own(self) -> list[Violation]:
+        """The violations that no node has in a query."""
+        return [*filter(None, [self._failure]), *self._visit.delivery.strays]
+
+    @cached_property
+    def _stage(self) -> Stage:
+        if any(source.required and not self._visit.delivery.files[source.role] for source in self._contract.sources):
+            return "CREATED"
+        if TRANSFORMED in self._done:
+            return "TRANSFORMED" if self._failure else "VALIDATED"
+        return "PARSED" if PARSED in self._done else "UPLOADED"
+
+    @cached_property
+    def _faulted_transformers(self) -> set[str]:
+        query = f"SELECT DISTINCT transformer FROM ({self.violations}) WHERE severity = 'error'"
+        return {name for (name,) in self._visit.db.rows(query)}
+
+    def _produced(self, id: str) -> str | None:
+        complete = id in self._done and not self._found[id].absent and not self._found[id].blocks
+        return self._done[id].records if complete else None
+
+    def _files(self) -> Iterator[FileResult]:
+        delivery = self._visit.delivery
+        for source in self._contract.sources:
+            pending = [FileResult(role=source.role, name=file.shown) for file in delivery.files[source.role]]
+            absent = FileResult(role=source.role, status="MISSING" if source.required else "NOT_DELIVERED")
+            yield from self._found[node_of(source)].files or pending or [absent]
+        yield from (FileResult(role=None, name=stray.file, status="ERROR") for stray in delivery.strays)
+
+    def _transformer(self, transformer: Transformer) -> TransformerResult:
+        id, result = f"transformer.{transformer.name}", TransformerResult(name=transformer.name)
+        if self._found[id].failure or self._found[id].blocks:
+            result.status = "ERROR"
+        elif self._found[id].absent:
+            result.status, result.reason = "SKIPPED", "missing_optional_source"
+        elif id in self._done:
+            result.status, result.rows = "TRANSFORMED", self._done[id].count
+        entity = self._contract.tables[transformer.entity]
+        assert isinstance(entity, Entity)
+        if any(self._found[f"rule.{rule.id}"].failure for rule in entity.rules) and result.status == "TRANSFORMED":
+            result.validation = "error"
+        elif self._stage == "VALIDATED":
+            result.validation = "error" if transformer.name in self._faulted_transformers else "checked"
+        return result
+
+    def _rule(self, rule: Rule) -> RuleResult:
+        found = self._found[id := f"rule.{rule.id}"]
+        result = RuleResult(id=rule.id, violations=found.violations)
+        if found.failure:
+            result.status = "error"
+        elif id in self._done:
+            result.status = "not_applicable" if found.absent else "violated" if found.violations else "passed"
+        return result

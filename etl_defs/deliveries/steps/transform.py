@@ -1,0 +1,133 @@
+"""Transform: each transformer's rows get their entity's types, and those of one entity become one table."""
+
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any
+
+import duckdb
+
+from etl_defs.database import DATA_ERRORS
+from etl_defs.deliveries.contract import Entity, Source, Transformer
+from etl_defs.deliveries.conversion import Converted, convert_rows, types_only, united
+from etl_defs.deliveries.mapping import SUBJECT, Mapping
+from etl_defs.deliveries.references import PROVENANCE
+from etl_defs.deliveries.rules import TRANSFORMER
+from etl_defs.deliveries.sandbox import Sandbox
+from etl_defs.deliveries.steps.base import ContractStep, Visit
+from etl_defs.deliveries.violations import AT_ROW, texts
+from etl_defs.engine.handle import Handle
+from etl_defs.errors import TransformError
+from etl_defs.sql import FAULTS, literal, nothing
+
+
+@dataclass(frozen=True)
+class Transform(ContractStep):
+    operation = "transformer"
+
+    transformer: Transformer
+
+    @property
+    def names(self) -> dict[str, Any]:
+        return {"transformer": self.transformer.name}
+
+    def behaviour(self) -> dict[str, Any]:
+        given = self.transformer
+        joins = [join.model_dump(exclude={"condition"}, exclude_none=True) for join in given.join]
+        sql = {
+            **given.map,
+            **{f"join {join.name}": join.condition for join in given.join},
+            "where": given.where,
+            "group by": ", ".join(given.group_by),
+        }
+        return {"from": given.table, "join": joins, "sql": {name: text for name, text in sql.items() if text}}
+
+    def perform(self, visit: Visit) -> Handle:
+        tables = self.setup.contract.inputs
+        mapping = Mapping(self.setup.contract, self.transformer, visit.values)
+        outcome, empty = visit.work.outcome, Handle.of(visit.db, nothing(mapping.schema.types | PROVENANCE), 0)
+        if mapping.roles and all(visit.is_absent(tables[role]) for role in mapping.roles):
+            visit.findings.absent, outcome.extracted = True, 0
+            return empty
+        outcome.extracted = visit.rows_of(tables[self.transformer.table]).count
+        sandbox = visit.sandbox({name: visit.rows_of(tables[name]).query for name in mapping.tables})
+        with sandbox, sandbox.explaining(SUBJECT):
+            if multiplied := self._multiplied(visit, sandbox, mapping):
+                return replace(empty, attached=multiplied.attached)
+            converted = _converted(sandbox, mapping)
+        if not mapping.is_grouped and not any(join.many for join in self.transformer.join):
+            outcome.filtered = outcome.extracted - converted.total
+        if not converted.failed:
+            return converted.rows
+        violations = converted.violations({**texts(class_="format", transformer=self.transformer.name), **AT_ROW})
+        _blame_the_organisation(visit, mapping, violations)
+        visit.findings.error_class, visit.findings.violations = "format", visit.db.count(violations)
+        outcome.rejected, outcome.rejected_reasons = converted.failed, converted.reasons(visit.db)
+        return replace(converted.rows, attached={"violations": violations})
+
+    def _multiplied(self, visit: Visit, sandbox: Sandbox, mapping: Mapping) -> Handle | None:
+        """Several matches in a delivered table are the provider's to mend, and in a catalogue the organisation's."""
+        for table, might_multiply, violations in mapping.multiplying_joins():
+            if sandbox.value(might_multiply) and (staged := sandbox.stage(violations)).count:
+                if isinstance(self.setup.contract.inputs[table], Source):
+                    return visit.violations(staged.query, staged.count)
+                file, line = sandbox.row(f"SELECT file, line {staged.query} LIMIT 1")
+                raise TransformError(
+                    f'The join with "{table}" multiplies rows: line {line} of {file} matches several of its rows. '
+                    'Remove the duplicates from the catalogue, or say "many: true".'
+                )
+        return None
+
+
+def _converted(sandbox: Sandbox, mapping: Mapping) -> Converted:
+    try:
+        return _convert(sandbox, mapping, mapping.query())
+    except DATA_ERRORS:
+        # If no single row is to blame, the first error stands.
+        with suppress(duckdb.BinderException, *DATA_ERRORS):
+            if (converted := _convert(sandbox, mapping, mapping.careful_query())).failed:
+                return converted
+        raise
+
+
+def _convert(sandbox: Sandbox, mapping: Mapping, query: str) -> Converted:
+    schema = mapping.schema
+    return convert_rows(
+        sandbox,
+        query,
+        replace(schema, columns=tuple(map(types_only, schema.columns))),
+        stored=[name for name in sandbox.columns(query) if name not in schema.types and name != FAULTS],
+        added={},
+        place=mapping.place,
+        labels={name: origin.column for name in schema.types if (origin := mapping.cell(name))},
+    )
+
+
+def _blame_the_organisation(visit: Visit, mapping: Mapping, violations: str) -> None:
+    """No new delivery can mend a field that comes from no delivered column, and a provider may not see its value."""
+    for name in mapping.schema.types:
+        if not mapping.delivered(name):
+            for (message,) in visit.db.rows(
+                f'SELECT message FROM ({violations}) WHERE "column" = {literal(name)} LIMIT 1'
+            ):
+                raise TransformError(
+                    f'{SUBJECT} of "{name}" gives a value that does not fit the field.', detail=message
+                )
+
+
+@dataclass(frozen=True)
+class Unite(ContractStep):
+    operation = "entity"
+    per_record = True
+
+    entity: Entity
+
+    def perform(self, visit: Visit) -> Handle:
+        ids = {f"transformer.{each.name}": each.name for each in self.setup.contract.transformers}
+        made = {id: rows for id, rows in visit.inputs.items() if id in ids}
+        present = {id: rows for id, rows in made.items() if not visit.found_by(id).absent}
+        visit.findings.absent = not present
+        parts = [
+            replace(rows, query=f"SELECT *, {literal(ids[id])} AS {TRANSFORMER} FROM ({rows.query})")
+            for id, rows in (present or made).items()
+        ]
+        return united(visit.db, parts)

@@ -1,0 +1,120 @@
+"""Validate: the constraints of each table, and each rule. Their rows are violations."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from etl_defs.database import Database
+from etl_defs.deliveries import constraints, rules
+from etl_defs.deliveries.contract import Catalogue, Entity, QueryRule, RowRule, Rule, Source
+from etl_defs.deliveries.mapping import Mapping
+from etl_defs.deliveries.steps.base import ContractStep, Visit
+from etl_defs.deliveries.steps.parse import broken_catalogue
+from etl_defs.deliveries.violations import AT_ROW, COLUMNS, IN_CELL, Says, failed_tests, one_after_another, texts
+from etl_defs.engine.handle import Handle
+from etl_defs.sql import Columns, names
+
+
+@dataclass(frozen=True)
+class Checking(ContractStep):
+    def shape(self, db: Database, inputs: Sequence[Columns]) -> Columns:
+        return COLUMNS
+
+    def mappings(self, visit: Visit, entity: Entity) -> list[Mapping]:
+        """Those that made the entity's rows."""
+        mappings = rules.mappings_of(self.setup.contract, entity)
+        return [each for each in mappings if not visit.found_by(f"transformer.{each.transformer.name}").absent]
+
+
+@dataclass(frozen=True)
+class CheckConstraints(Checking):
+    operation = "constraints"
+
+    table: Source | Catalogue | Entity
+
+    @property
+    def has_work(self) -> bool:
+        schema = self.table.compiled
+        cells = constraints.cell_tests(
+            schema, schema.types, _in_own_cell, only_ranges=not isinstance(self.table, Entity)
+        )
+        return bool(schema.unique_keys or schema.foreign_keys or any(cells))
+
+    def perform(self, visit: Visit) -> Handle:
+        visit.work.outcome.extracted = visit.rows_of(self.table).count
+        queries = [] if visit.is_absent(self.table) else list(self._queries(visit))
+        staged = visit.db.stage(one_after_another(queries))
+        if staged.count and isinstance(self.table, Catalogue):
+            raise broken_catalogue(visit.db, self.table, staged.query)
+        return visit.violations(staged.query, staged.count)
+
+    def _queries(self, visit: Visit) -> Iterator[str]:
+        table, schema, rows = self.table, self.table.compiled, visit.rows_of(self.table)
+        place: constraints.Place = _in_own_cell
+        common = {**texts(class_="content"), **AT_ROW}
+        if isinstance(table, Entity):
+            place, common["transformer"] = partial(rules.entity_place, self.mappings(visit, table)), rules.TRANSFORMER
+        cells = constraints.cell_tests(schema, rows.columns, place, only_ranges=not isinstance(table, Entity))
+        if any(cells):
+            yield failed_tests(rows.query, cells, common)
+        for key in schema.unique_keys:
+            if repeats := constraints.repeated_keys(visit.db, schema, rows, key, place, common):
+                yield repeats
+        for foreign in schema.foreign_keys:
+            other = self.setup.contract.referenced(table, foreign.resource)
+            assert other
+            if visit.is_absent(other):
+                visit.findings.absent = True
+            else:
+                yield constraints.unknown_references(rows, foreign, visit.rows_of(other), other.name, place, common)
+
+
+def _in_own_cell(name: str) -> Says:
+    return {**texts(column=name), IN_CELL: "true"}
+
+
+@dataclass(frozen=True)
+class CheckRule(Checking):
+    operation = "rule"
+
+    rule: Rule
+    entity: Entity | None = None
+
+    @property
+    def names(self) -> dict[str, Any]:
+        return {"rule": self.rule.id}
+
+    def behaviour(self) -> dict[str, Any]:
+        rule = self.rule.model_dump(exclude={"id"}, exclude_none=True)
+        return {"sql": rule.pop("assert" if self.entity else "violations"), **rule}
+
+    def tables(self) -> list[Source | Catalogue | Entity]:
+        known = self.setup.contract.tables
+        read = rules.statement_of(self.rule).tables(known)
+        return [known[name] for name in dict.fromkeys([self.entity.name, *read] if self.entity else read)]
+
+    def perform(self, visit: Visit) -> Handle:
+        visit.findings.severity = self.rule.severity
+        tables = self.tables()
+        if any(map(visit.is_absent, tables)):
+            visit.findings.absent = True
+            return visit.violations(one_after_another([]), 0)
+        sandbox = visit.sandbox({table.name: _as_rules_see(table, visit.rows_of(table)) for table in tables})
+        with sandbox, sandbox.explaining(rules.SUBJECT):
+            staged = sandbox.stage(self._query(visit, sandbox))
+        return visit.violations(staged.query, staged.count)
+
+    def _query(self, visit: Visit, sandbox: Database) -> str:
+        if self.entity and isinstance(self.rule, RowRule):
+            rows, mappings = visit.rows_of(self.entity).query, self.mappings(visit, self.entity)
+            return rules.row_violations(self.entity, mappings, self.rule, rows, visit.values)
+        assert isinstance(self.rule, QueryRule)
+        query = rules.statement_of(self.rule).sql(visit.values)
+        only_files = {role: files[0].shown for role, files in visit.delivery.files.items() if len(files) == 1}
+        return rules.query_violations(self.setup.contract, self.rule, query, sandbox.columns(query), only_files)
+
+
+def _as_rules_see(table: Source | Catalogue | Entity, rows: Handle) -> str:
+    """A catalogue has no `_line`, so that a query which joins one need not say whose it means."""
+    return f"SELECT {names(table.compiled.types if isinstance(table, Catalogue) else rows.columns)} FROM ({rows.query})"
