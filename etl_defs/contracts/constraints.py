@@ -8,6 +8,7 @@ from fractions import Fraction
 from typing import Any
 
 from etl_defs.contracts import numbers
+from etl_defs.contracts.failures import label
 from etl_defs.contracts.model import TEXT, Check, Column
 from etl_defs.contracts.text import matches, rewrite, shown
 from etl_defs.contracts.values import value_of
@@ -20,9 +21,9 @@ _LISTED = 10
 def constraint_checks(column: Column, typed: str) -> Iterator[Check]:
     for rules, content in ((_format_rules, False), (_range_rules, True)):
         for rule, broken, fault in rules(column, typed):
-            label = f'Column "{column.name}"'
-            message = f"{literal(f'{label}: value ')} || {shown(_display(column, typed))} || {literal(f' {fault}')}"
-            yield Check(column.name, rule, broken, message, f"{label} {fault}", content)
+            start = literal(f"{label(column.name)}: value ")
+            message = f"{start} || {shown(_display(column, typed))} || {literal(f' {fault}')}"
+            yield Check(column.name, rule, broken, message, f"{label(column.name)} {fault}", content)
 
 
 def constant(value: Any, type_: str) -> str:

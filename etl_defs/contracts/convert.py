@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from etl_defs.contracts.constraints import constant, constraint_checks
+from etl_defs.contracts.failures import label, missing
 from etl_defs.contracts.model import Check, Column, Conversion
 from etl_defs.contracts.text import case, let, shown
 from etl_defs.contracts.values import NULL_TYPE, Value, value_of
@@ -16,13 +17,12 @@ def convert(column: Column, source: str, source_type: str, typed: str) -> Conver
     """
     absent = source == "NULL" and source_type == NULL_TYPE
     value = value_of(column, source, source_type)
-    label = f'Column "{column.name}"'
     checks = []
     if column.default is not None and (column.required or absent):
         default = constant(column.default, column.sql_type)
         value = replace(value, sql=case({f"{value.cell} IS NULL": default}, value.sql))
-    elif column.required:
-        summary = f"{label} is empty, but a value is required"
+    if column.required and not (absent and column.may_be_absent):
+        summary = missing(column.name).message
         broken = case({f"{typed} IS NULL": f"{value.cell} IS NULL"}) if value.reader else f"{typed} IS NULL"
         checks.append(Check(column.name, "required", broken, literal(summary), summary))
     if value.reader:
@@ -34,7 +34,7 @@ def _type_check(name: str, value: Value, typed: str) -> Check:
     assert value.reader
     invalid = f"is not a valid {value.reader.noun}"
     fault = case({test: literal(words) for test, words in value.reader.faults("__cell").items()}, literal(invalid))
-    start = literal(f'Column "{name}": value ')
+    start = literal(f"{label(name)}: value ")
     message = let("__cell", f"CAST({value.cell} AS VARCHAR)", f"{start} || {shown('__cell')} || ' ' || {fault}")
     broken = case({f"{typed} IS NULL": f"{value.cell} IS NOT NULL"})
-    return Check(name, "type", broken, message, f'Column "{name}" {invalid}')
+    return Check(name, "type", broken, message, f"{label(name)} {invalid}")

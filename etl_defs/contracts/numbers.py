@@ -102,7 +102,9 @@ def _faults(column: Column, text: str) -> dict[str, str]:
 
 def _too_large(type_: str) -> str:
     size = decimal_size(type_)
-    return f"is too large: it may have {size[0] - size[1]} digits before the decimal mark" if size else "is out of range"
+    return (
+        f"is too large: it may have {size[0] - size[1]} digits before the decimal mark" if size else "is out of range"
+    )
 
 
 def _named(char: str) -> str:

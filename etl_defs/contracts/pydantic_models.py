@@ -1,6 +1,6 @@
 """Compiles a pydantic model, by way of its core schema, which spells out everything that pydantic would check."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from enum import Enum
 from typing import Annotated, Any, ClassVar
@@ -10,9 +10,10 @@ from pydantic import AliasChoices, BaseModel, Field, PydanticUserError, TypeAdap
 from pydantic.fields import FieldInfo
 
 from etl_defs.contracts import numbers
+from etl_defs.contracts.core_schema import Node, definitions, is_plain_before, is_users, plain, walk
 from etl_defs.contracts.model import OPEN_DECIMAL, TEXT, TIMESTAMP, Column, Pattern, Schema
 from etl_defs.contracts.patterns import portable
-from etl_defs.contracts.pydantic_validators import Node, Python, children, is_users, plain, validators
+from etl_defs.contracts.pydantic_validators import Python, validators
 from etl_defs.errors import ConfigError
 from etl_defs.sql import quote
 
@@ -59,15 +60,16 @@ def pydantic_schema(model: type[BaseModel]) -> Schema:
     except (PydanticUserError, NameError) as error:
         raise ConfigError(f"The contract {model.__name__} is not fully defined: {error}") from error
     root: Node = model.__pydantic_core_schema__
-    definitions = {node["ref"]: node for node in _walk(root) if "ref" in node}
-    wrappers, node = [], root
+    defined = definitions(root)
+    around, node = [], root
     while node["type"] != "model-fields":
         if node["type"] == "model" and node.get("root_model"):
             raise ConfigError(f"The contract {model.__name__} is a RootModel, but a contract needs named fields.")
-        wrappers.append(node)
-        node = definitions[node["schema_ref"]] if node["type"] == "definition-ref" else node["schema"]
+        if "function" in node:
+            around.append(node)
+        node = defined[node["schema_ref"]] if node["type"] == "definition-ref" else node["schema"]
     fields = {
-        name: _Field(f'Field "{name}" of {model.__name__}', definitions).compile(name, info, node["fields"][name])
+        name: _Field(f'Field "{name}" of {model.__name__}', defined).compile(name, info, node["fields"][name])
         for name, info in model.model_fields.items()
     }
     columns = tuple(column for column, _ in fields.values())
@@ -75,11 +77,11 @@ def pydantic_schema(model: type[BaseModel]) -> Schema:
     if _PYTHON_CONFIG & model.model_config.keys():
         for needs in python.values():
             needs.after = True
-    prepare, refine = validators(model, wrappers, columns, python)
+    prepare, refine = validators(model, around, columns, python)
     unique = [(name,) for name, info in model.model_fields.items() if Unique in info.metadata]
     keys = (*unique, *map(tuple, model.unique_keys if issubclass(model, Contract) else ()))
     closed = model.model_config.get("extra") == "forbid"
-    functions = [each["function"]["function"] for each in _walk(root) if is_users(each)]
+    functions = [each["function"]["function"] for each in walk(root) if is_users(each)]
     functions += [getattr(model, name) for name in ("model_post_init", "__init__") if name in vars(model)]
     return Schema(model.__name__, columns, keys, (), prepare, refine, closed=closed, python=tuple(functions))
 
@@ -135,15 +137,17 @@ class _Field:
             return self._scalar(column, node, nested)
         if kind in ("literal", "enum"):
             return self._choice(column, node)
-        self.python.after = True
+        if kind == "union":
+            return self._union(column, node)
+        self.python.after |= kind != "any"
         return self._compound(column, node)
 
     def _function(self, column: Column, node: Node, annotation: Any) -> Column:
         kind = node["type"]
         if kind == "function-after" or not is_users(node):
             self.python.after = True
-        elif kind == "function-before" and annotation is not None and node["function"]["type"] == "no-info":
-            self.python.before.append(node)
+        elif is_plain_before(node) and annotation is not None:
+            self.python.before.append((node, column.required))
         else:
             self.python.whole = True
         if "schema" in node:
@@ -151,7 +155,7 @@ class _Field:
         declared = TypeAdapter(annotation).core_schema if annotation is not None and is_users(node) else node
         if declared["type"] == "function-plain":
             return column
-        self.definitions = {**self.definitions, **{each["ref"]: each for each in _walk(declared) if "ref" in each}}
+        self.definitions = {**self.definitions, **definitions(declared)}
         return self._column(column, declared, str)
 
     def _scalar(self, column: Column, node: Node, nested: bool) -> Column:
@@ -199,15 +203,13 @@ class _Field:
         if kind in ("model-fields", "typed-dict", "dataclass-args"):
             fields = node["fields"] if kind != "dataclass-args" else {each["name"]: each for each in node["fields"]}
             types = {name: self._column(Column("", TEXT), each["schema"]).type for name, each in fields.items()}
-            if "JSON" in types.values() or not types or any("validation_alias" in each for each in fields.values()):
+            if "JSON" in types.values() or not types or not all(map(_fits_struct, fields.values())):
                 return replace(column, type="JSON")
             struct = ", ".join(f"{quote(name)} {type_}" for name, type_ in types.items())
             return replace(column, type=str(duckdb.sqltype(f"STRUCT({struct})")))
         if kind in ("dict", "any", "tuple", "tagged-union"):
-            self.python.whole |= any(is_users(each) and each["type"] != "function-after" for each in _walk(node))
+            self.python.whole |= any(is_users(each) and each["type"] != "function-after" for each in walk(node))
             return replace(column, type="JSON", required=column.required and kind != "any")
-        if kind == "union":
-            return self._union(column, node)
         if kind in ("url", "multi-host-url", "lax-or-strict", "json-or-python"):
             return column
         raise ConfigError(f'{self.place} has a type that no column can hold ("{kind}").')
@@ -215,6 +217,7 @@ class _Field:
     def _union(self, column: Column, node: Node) -> Column:
         choices = [choice[0] if isinstance(choice, tuple) else choice for choice in node["choices"]]
         types = {self._column(Column("", TEXT), choice).type for choice in choices}
+        self.python.after |= any(choice.keys() - _NO_CHECK for choice in choices)
         widest = {frozenset({"DATE", TIMESTAMP}): TIMESTAMP, frozenset({"BIGINT", "DOUBLE"}): "DOUBLE"}
         if all(type_.startswith(("STRUCT", "JSON")) for type_ in types):
             return replace(column, type="JSON")
@@ -223,7 +226,8 @@ class _Field:
         raise ConfigError(f"{self.place} is a union of {' and '.join(sorted(types))}, but a column has one type.")
 
 
-def _walk(node: Node) -> Iterator[Node]:
-    yield node
-    for child in children(node):
-        yield from _walk(child)
+def _fits_struct(field_: Node) -> bool:
+    """A struct has fixed names, and cannot tell a field that is absent from one that is null."""
+    schema = field_["schema"]
+    absent_is_none = schema["type"] != "default" or schema.get("default", ...) is None
+    return absent_is_none and field_.get("required", True) and "validation_alias" not in field_

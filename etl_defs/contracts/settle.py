@@ -1,9 +1,8 @@
 """Closes what a contract leaves to the data: a number's scale, and the order of day and month."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from decimal import Decimal
-from typing import Any
 
 from etl_defs.contracts import numbers, times
 from etl_defs.contracts.model import OPEN_DECIMAL, Column, Schema
@@ -13,21 +12,15 @@ from etl_defs.database import Database
 from etl_defs.sql import literal, quote
 
 
-
 def settle(schema: Schema, db: Database, query: str) -> Schema:
     """Reads `query` once, and only if something is open. It has the schema's columns, of any types."""
     if not (open_columns := [column for column in schema.columns if _is_open(column)]):
         return schema
     types = db.columns(query)
     evidence = {column.name: _evidence(column, types.get(column.name)) for column in open_columns}
-    aggregates = ", ".join(f"list(DISTINCT {expression})" for expression in evidence.values())
-    found = dict(zip(evidence, db.row(f"SELECT {aggregates} FROM ({query})"), strict=True))
-    columns = (
-        _closed(column, [each for each in found[column.name] or () if each is not None])
-        if column.name in found
-        else column
-        for column in schema.columns
-    )
+    histograms = ", ".join(f"histogram(CAST({expression} AS SMALLINT))" for expression in evidence.values())
+    found = dict(zip(evidence, db.row(f"SELECT {histograms} FROM ({query})"), strict=True))
+    columns = (_closed(each, found[each.name] or {}) if each.name in found else each for each in schema.columns)
     return replace(schema, columns=tuple(columns))
 
 
@@ -50,8 +43,8 @@ def _size(column: Column) -> Reader:
 
     def usual(text: str) -> tuple[str, str]:
         point = f"instr({text}, {literal(column.decimal_char)})"
-        places = case({f"{point} > 0": f"length({text}) - {point}"}, "0")
-        return matches(text, rf"-?\d{{1,9}}(?:{escape(column.decimal_char)}\d{{1,9}})?"), f"900 + {places}"
+        size = case({f"{point} > 0": f"({point} - 1) * 100 + length({text}) - {point}"}, f"strlen({text}) * 100")
+        return matches(text, rf"-?\d{{1,18}}(?:{escape(column.decimal_char)}\d{{1,18}})?"), size
 
     def general(text: str) -> str:
         whole = f"strlen({extract('__plain', '^[+-]?0*([0-9]*)', 1)})"
@@ -71,14 +64,16 @@ def _orders(text: str) -> str:
 _ORDERS = Reader("date", _orders)
 
 
-def _closed(column: Column, found: Sequence[Any]) -> Column:
+def _closed(column: Column, counts: Mapping[int, int]) -> Column:
     if column.type != OPEN_DECIMAL:
-        proven = (order for n, order in enumerate(times.ORDERS) if 2**n in found and 2 ** (n ^ 1) not in found)
+        proven = (order for n, order in enumerate(times.ORDERS) if 2**n in counts and 2 ** (n ^ 1) not in counts)
         return replace(column, orders=tuple(proven))
-    # Where the largest and the finest number do not fit one type, the finest are refused, not every large one.
-    whole = max([0, *(size // 100 for size in found)])
-    scales = [size % 100 for size in found]
-    if column.default is not None:
-        scales.append(len(f"{Decimal(str(column.default)):f}".partition(".")[2]))
-    scale = max([0, *(scale for scale in scales if whole + scale <= numbers.MAX_DIGITS)])
+    sizes = {divmod(size, 100): count for size, count in counts.items()}
+
+    def holds(scale: int) -> int:
+        return sum(count for (whole, places), count in sizes.items() if places <= scale <= numbers.MAX_DIGITS - whole)
+
+    # That is the widest scale, unless no one type holds every number. Then the fewest are refused.
+    least = len(f"{Decimal(str(column.default or 0)):f}".partition(".")[2])
+    scale = max(range(least, numbers.MAX_DIGITS + 1), key=holds)
     return replace(column, type=f"DECIMAL({numbers.MAX_DIGITS},{scale})")

@@ -168,7 +168,9 @@ class TableField(Descriptor):
     def _patterns(self) -> tuple[Pattern, ...]:
         formats = {"default": None, **FORMATS.get(self.type, {})}
         if self.format not in formats and self.type not in _TEMPORAL:
-            refuse(("format",), f'Unknown format "{self.format}" of type "{self.type}". {nearest(self.format, formats)}')
+            refuse(
+                ("format",), f'Unknown format "{self.format}" of type "{self.type}". {nearest(self.format, formats)}'
+            )
         patterns = [formats.get(self.format)]
         if (written := self.constraints.pattern) is not None:
             if (regex := portable(written)) is None:

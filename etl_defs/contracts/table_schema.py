@@ -50,10 +50,10 @@ class TableSchema(Descriptor):
     description: str | None = None
     fields: list[TableField] = Field(min_length=1)
     fields_match: Literal["exact", "equal", "subset", "superset", "partial"] = "equal"
-    missing_values: list[Any] = [""]
+    missing_values: list[Any] = Field([""])
     primary_key: Names | None = None
-    unique_keys: list[Names] = []
-    foreign_keys: list[TableForeignKey] = []
+    unique_keys: list[Names] = Field([])
+    foreign_keys: list[TableForeignKey] = Field([])
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

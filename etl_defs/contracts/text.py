@@ -7,6 +7,7 @@ reader puts the usual spelling first, and nothing else costs a clean file any ti
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from etl_defs.contracts.failures import QUOTED_LENGTH
 from etl_defs.contracts.model import Column
 from etl_defs.sql import literal
 
@@ -92,5 +93,5 @@ def values(texts: list[str] | tuple[str, ...]) -> str:
 def shown(value: str) -> str:
     """A value in quotation marks, for a message."""
     text = f"CAST({value} AS VARCHAR)"
-    cut = case({f"length({text}) > 80": f"left({text}, 77) || '...'"}, text)
+    cut = case({f"length({text}) > {QUOTED_LENGTH}": f"left({text}, {QUOTED_LENGTH - 3}) || '...'"}, text)
     return f"""'"' || {cut} || '"'"""

@@ -8,7 +8,7 @@ import duckdb
 from etl_defs.contracts import numbers, times
 from etl_defs.contracts.model import TEXT, TIMESTAMP, Column
 from etl_defs.contracts.patterns import UUID
-from etl_defs.contracts.text import Reader, case, cell, let, matches, read, rewrite, values
+from etl_defs.contracts.text import Reader, case, cell, escape, let, matches, read, rewrite, values
 from etl_defs.sql import literal, quote
 
 NULL_TYPE = '"NULL"'
@@ -29,12 +29,14 @@ def value_of(column: Column, source: str, source_type: str, depth: int = 0) -> V
     type_ = column.sql_type
     if source_type == NULL_TYPE:
         return Value(f"CAST(NULL AS {type_})", "NULL")
-    if source_type == type_ != TEXT:
+    # A marker such as -999 or 9999-12-31 also occurs among typed values, and is found in their text.
+    marked = not is_nested(source_type) and any(re.match(r"-?\d", marker) for marker in column.missing_values)
+    if source_type == type_ != TEXT and not marked:
         return Value(source, source)
     reader = _reader(column, depth)
-    if _is_nested(source_type):
+    if is_nested(source_type):
         return Value(_from_nested(column, source, source_type, depth), source, Reader(reader.noun, reader.read))
-    if _casts_exactly(source_type, type_):
+    if _casts_exactly(source_type, type_) and not marked:
         return Value(f"TRY_CAST({source} AS {type_})", source, _reader(Column(column.name, type_), depth))
     if type_ == "JSON" and source_type != TEXT:
         return Value(f"to_json({source})", source)
@@ -88,7 +90,7 @@ def _reader(column: Column, depth: int) -> Reader:
         return Reader("binary value", lambda text: f"encode({text})")
     if type_ == "JSON":
         return Reader("JSON value", lambda text: f"TRY_CAST({text} AS JSON)")
-    if _is_nested(type_):
+    if is_nested(type_):
         noun = "list" if type_.endswith("]") else "object"
         return Reader(f"{noun} of the agreed type", lambda text: _nested_from_text(column, text, depth))
     return Reader("text" if type_ == TEXT else type_.lower(), lambda text: f"TRY_CAST({text} AS {type_})")
@@ -104,7 +106,7 @@ def _boolean(column: Column) -> Reader:
     return Reader("yes or no", lambda text: case(dict([usual(text)])), usual, lambda text: {"true": fault})
 
 
-def _is_nested(type_: str) -> bool:
+def is_nested(type_: str) -> bool:
     return type_.endswith("]") or type_.startswith(("STRUCT", "MAP", "UNION"))
 
 
@@ -137,7 +139,8 @@ def _from_nested(column: Column, source: str, source_type: str, depth: int) -> s
 def _nested_from_text(column: Column, text: str, depth: int) -> str:
     type_ = column.sql_type
     if column.delimiter:
-        return _list(type_, f"string_split({text}, {literal(column.delimiter)})", TEXT, depth)
+        separator = f" *{escape(column.delimiter)} *" if column.trim else escape(column.delimiter)
+        return _list(type_, f"string_split_regex({text}, {literal(separator)})", TEXT, depth)
     # With its numbers in quotation marks, the JSON parser keeps every digit.
     quoted = rewrite(text, r'"((?:[^"\\]|\\.)*)"|(-?\d[\d.eE+-]*)', r'"\1\2"', "g")
     if wanted := _field_types(type_):

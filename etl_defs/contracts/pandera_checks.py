@@ -1,0 +1,147 @@
+"""Runs pandera's parsers and custom checks over a batch, on the kind of frame that their backend gives them."""
+
+import warnings
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from importlib import import_module
+from typing import Any
+
+import pyarrow as pa
+
+from etl_defs.contracts.failures import missing, refused
+from etl_defs.contracts.model import TIMESTAMP, Schema
+from etl_defs.database import Database
+from etl_defs.errors import ConfigError, EtlError
+from etl_defs.sql import Record, nothing
+
+_VERDICT = "check_output"
+
+
+class Checks:
+    """What a pandera schema leaves to Python. A column of None stands for the whole frame."""
+
+    def __init__(self, schema: Any) -> None:
+        self._pandera = schema
+        self._backend = next(
+            base.__module__.split(".")[2] for base in type(schema).__mro__ if base.__module__.startswith("pandera.api.")
+        )
+        self._parsers: list[tuple[str | None, Any]] = []
+        self._checks: list[tuple[str | None, Any]] = []
+        self._required: list[str] = []
+
+    def add(
+        self, column: str | None, parsers: Iterable[Any], checks: Iterable[Any], place: str, required: bool = False
+    ) -> None:
+        for parser in parsers:
+            if self._backend != "pandas" or parser.derives_columns:
+                raise ConfigError(f'{place} has the parser "{parser.name}". Move it to a transform.')
+            self._parsers.append((column, parser))
+        for check in checks:
+            if self._backend not in ("pandas", "polars", "pyarrow"):
+                raise ConfigError(f'{place} has the check "{check.name}", which needs pandas, polars or pyarrow.')
+            if check.groupby or check.name == "unique_values_eq" or type(check).__name__ == "Hypothesis":
+                raise ConfigError(f"{place}: {_not_by_row(check)}")
+            self._checks.append((column, check))
+        if column and required:
+            self._required.append(column)
+
+    def added_to(self, schema: Schema) -> Schema:
+        if not (self._parsers or self._checks):
+            return schema
+        with Database() as db:
+            empty = db.connection.sql(nothing(schema.types)).to_arrow_table().schema
+        functions = (*(each._parser_fn for _, each in self._parsers), *(each._check_fn for _, each in self._checks))
+        return replace(schema, refine=lambda records: self._run(schema, empty, records), python=functions)
+
+    def _run(self, schema: Schema, empty: pa.Schema, records: list[Record]) -> list[Record | EtlError]:
+        if not records:
+            return []
+        frame = self._frame(schema, empty, records)
+        if self._parsers:
+            frame, records = self._parsed(frame, records)
+        failures: dict[int, EtlError] = {}
+        for column in self._required:
+            failures = {n: missing(column) for n, record in enumerate(records) if record[column] is None} | failures
+        for column, check in self._checks:
+            for n, error in self._failures(frame, records, column, check):
+                if check.raise_warning:
+                    warnings.warn(f'Some records fail the check "{check.name}" of {schema.name}.', stacklevel=1)
+                    break
+                failures.setdefault(n, error)
+        return [failures.get(n, record) for n, record in enumerate(records)]
+
+    def _frame(self, schema: Schema, empty: pa.Schema, records: list[Record]) -> Any:
+        arrays = {}
+        for column in schema.columns:
+            array = pa.array([record[column.name] for record in records])
+            if pa.types.is_null(array.type):
+                array = array.cast(empty.field(column.name).type)
+            if column.type == TIMESTAMP and not _is_zoned(self._pandera.columns[column.name].dtype):
+                array = array.cast(pa.timestamp("us"))
+            arrays[column.name] = array
+        table = pa.table(arrays)
+        if self._backend == "pandas":
+            frame = table.to_pandas(types_mapper={pa.int64(): import_module("pandas").Int64Dtype()}.get)
+        elif self._backend == "polars":
+            frame = import_module("polars").from_arrow(table).lazy()
+        else:
+            frame = import_module("narwhals.stable.v1").from_native(table).lazy()
+        self._pandera.register_default_backends(type(frame))
+        return frame
+
+    def _parsed(self, frame: Any, records: list[Record]) -> tuple[Any, list[Record]]:
+        rows, names = frame.index, list(frame.columns)
+        for column, parser in self._parsers:
+            if column:
+                frame[column] = parser(frame[column]).parser_output
+            else:
+                frame = parser(frame).parser_output
+            if not frame.index.equals(rows) or not set(names) <= set(frame.columns):
+                raise ConfigError(f'The parser "{parser.name}" drops or moves rows or columns. Move it to a transform.')
+        return frame, pa.Table.from_pandas(frame[names], preserve_index=False).to_pylist()
+
+    def _failures(
+        self, frame: Any, records: list[Record], column: str | None, check: Any
+    ) -> Iterator[tuple[int, EtlError]]:
+        values = [record[column] for record in records] if column else records
+        verdicts = _one_by_one(check, values) if column and check.element_wise else self._verdicts(frame, column, check)
+        if len(verdicts) != len(records):
+            raise ConfigError(_not_by_row(check))
+        for n, (value, verdict) in enumerate(zip(values, verdicts, strict=True)):
+            if isinstance(verdict, EtlError):
+                yield n, verdict
+            elif not verdict and not (check.ignore_na and (value is None or verdict is None)):
+                yield n, refused(column, check.name, value, check.error or f'it fails the check "{check.name}"')
+
+    def _verdicts(self, frame: Any, column: str | None, check: Any) -> list[Any]:
+        output = check(frame, column).check_output
+        if self._backend != "pandas":
+            if hasattr(output, "alias"):
+                output = frame.select(output.alias(_VERDICT))
+            return list(output.lazy().collect()[_VERDICT].to_list())
+        if not hasattr(output, "reindex"):
+            return [output]
+        by_row = output.all(axis=1) if output.ndim == 2 else output
+        return list(pa.array(by_row.reindex(frame.index, fill_value=True), from_pandas=True).to_pylist())
+
+
+def _one_by_one(check: Any, values: list[Any]) -> list[Any]:
+    def verdict(value: Any) -> Any:
+        try:
+            return None if value is None and check.ignore_na else check._check_fn(value, **check._check_kwargs) or False
+        except EtlError as error:
+            return error
+
+    return [verdict(value) for value in values]
+
+
+def _is_zoned(dtype: Any) -> bool:
+    native = getattr(dtype, "type", None)
+    return bool(getattr(native, "tz", None) or getattr(native, "time_zone", None) or "tz=" in str(dtype))
+
+
+def _not_by_row(check: Any) -> str:
+    return (
+        f'The check "{check.name}" judges a whole table, but a contract judges each record. '
+        "Return one result for each row, or check the table in a group_by or query."
+    )
