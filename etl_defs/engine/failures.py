@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from etl_defs.database import Database
 from etl_defs.engine.handle import Handle
-from etl_defs.engine.raw import RAW, UNPARSED, raw_of
+from etl_defs.engine.raw import RAW, UNPARSED, as_json, raw_of
 from etl_defs.errors import CancelledError, EtlError, ValidationError, kind_of, withheld
 from etl_defs.sql import FAULTS, HIDDEN, aliased, literal, quote
 
@@ -64,8 +64,9 @@ def split_faults(db: Database, records: Handle, columns: Collection[str] | None 
     )
     raw = (
         f'CASE WHEN {fault}."column" IS NOT NULL THEN {raw_of(records)} '
-        f"""ELSE json_object('{UNPARSED}', {fault}."value")::VARCHAR END"""
+        f"ELSE {as_json(records.columns | {UNPARSED: 'VARCHAR'})} END"
     )
-    failures = db.stage(failures_of(records, error, f"({records.query}) WHERE {fault} IS NOT NULL", raw))
+    faulty = f'(SELECT *, {fault}."value" AS {UNPARSED} FROM ({records.query}) WHERE {fault} IS NOT NULL)'
+    failures = db.stage(failures_of(records, error, faulty, raw))
     query = f"SELECT * EXCLUDE ({FAULTS}) FROM ({records.query}) WHERE {fault} IS NULL"
     return Split(Handle.view(db, query, db.count(query), records, loose=records.loose), [failures.query])

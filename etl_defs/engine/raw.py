@@ -2,12 +2,13 @@
 
 from etl_defs.database import Database
 from etl_defs.engine.handle import Handle
-from etl_defs.sql import HIDDEN, Columns, aliased, literal, names, quote, retyped
+from etl_defs.sql import FAULTS, FAULTS_TYPE, HIDDEN, Columns, aliased, literal, names, quote, retyped
 
 RAW = f"{HIDDEN}raw"
 UNPARSED = "_unparsed"
 """The key for the whole text of a file's row whose fields cannot be told apart."""
 
+_UNPARSED_TEXT = f"json_extract_string(raw, '/{UNPARSED}')"
 _AS_TEXT = r"DECIMAL\(\d+,\d+\)|U?HUGEINT|JSON"
 
 
@@ -41,6 +42,9 @@ def restored(db: Database, envelopes: Handle, types: Columns | None) -> Handle:
         )
         types = {key: "VARCHAR" for (key,) in keys}
     values = aliased({**{name: _decoded(name, type_) for name, type_ in types.items()}, RAW: "raw"})
+    if db.rows(f"SELECT 1 FROM {source} WHERE {_UNPARSED_TEXT} IS NOT NULL LIMIT 1"):
+        fault = f"(NULL, 'unparsed', {_UNPARSED_TEXT}, 'The row is still malformed: {UNPARSED} is not empty')"
+        values += f", CASE WHEN {_UNPARSED_TEXT} IS NOT NULL THEN [{fault}]::{FAULTS_TYPE} END AS {FAULTS}"
     return Handle.staged(db, f"SELECT {values}, {names(envelopes.hidden)} FROM {source}", loose=True)
 
 
