@@ -1,0 +1,103 @@
+"""Fills the demo's workspace, by doing what its people would do."""
+
+import secrets
+from datetime import timedelta
+from pathlib import Path
+
+from django.conf import settings
+from django.utils import timezone
+
+from etl_defs.deliveries import Period
+from etl_defs.portal import jobs, work, workflow, workspace
+from etl_defs.portal.filing import stored_copy
+from etl_defs.portal.models import Delivery, Job, Person, Provider
+
+_CONTRACT = "monthly-ledger"
+_RENTS = {"A-01": "1250.00", "A-02": "840.50", "A-03": "975.00", "B-01": "1420.00", "B-02": "690.00"}
+
+
+def seed(project: Path) -> str:
+    """Returns the link that opens the demo."""
+    month = _before(Period.around(timezone.localdate(), "month"))
+    owner = workspace.found("controller@example.org", "Controller")
+    workspace.configure(owner, name="Example Property Fund", stage_timing=False)
+    first, second = (
+        workspace.invite(owner, f"{n}@example.org", f"{n.title()} approver", "approver") for n in ("first", "second")
+    )
+    samples = _write_samples(project / "samples", month)
+
+    def provider(name: str, since: Period = month) -> Provider:
+        made = workspace.add_provider(owner, name)
+        workspace.assign_contract(owner, made, _CONTRACT, since, {})
+        return made
+
+    def deliver(name: str, *folders: str, by: Person = owner) -> Delivery:
+        delivery = workflow.create(by, by.provider or provider(name), _CONTRACT, month, {})
+        for folder in folders:
+            files = [stored_copy(path) for path in sorted(samples.glob(folder))]
+            workflow.add_files(by, delivery, files)
+            _work(delivery)
+        return delivery
+
+    def sign(delivery: Delivery, *approvers: Person) -> Delivery:
+        workflow.confirm(owner, delivery, 1)
+        for approver in approvers:
+            workflow.approve(approver, delivery, 1)
+        return delivery
+
+    northgate = provider("Northgate Lettings", since=_before(month))
+    bookkeeper = workspace.invite(owner, "books@example.com", "Northgate bookkeeper", "provider", northgate)
+    wrong = deliver(northgate.name, "bad-format/*", "wrong-figures/*", by=bookkeeper)
+    workflow.comment(bookkeeper, wrong, "The dates are corrected. Account 0630 is new: we use it for garden upkeep.")
+    workflow.comment(owner, wrong, "Thank you. Please book it on 0620 for now, and have a look at entry E4.")
+    workflow.comment(owner, wrong, "Ask the auditors whether 0630 should get its own category.", internal=True)
+
+    deliver("Harbour Estates", "bad-format/*")
+    deliver("Linden Residential", "warning/*")
+    deliver("Millbrook Homes", "clean/journal*")
+    sign(deliver("Oakfield Management", "clean/*"), first)
+    sign(deliver("Parkside Living", "clean/*"), first, second)
+    returned = sign(deliver("Quayside Rentals", "warning/*"))
+    workflow.send_back(first, returned, 1, "Unit B-02 was let all month. Please book its rent, or tell us why not.")
+    done = sign(deliver("Riverside Holdings", "clean/*"), first, second)
+    workflow.export(owner, done, 1)
+    _work(done)
+    provider("Stonebridge Agency")
+
+    away = (project / "accounts.csv").rename(project / "accounts.away")
+    deliver("Westfield Properties", "clean/*")
+    away.rename(project / "accounts.csv")
+
+    settings.PORTAL_DEMO_KEY = secrets.token_urlsafe(16)
+    return f"{settings.PORTAL_URL}/demo/{settings.PORTAL_DEMO_KEY}/"
+
+
+def _work(delivery: Delivery) -> None:
+    if job := jobs.claim(Job.objects.all()):
+        work.perform(job)
+    delivery.refresh_from_db()
+
+
+def _before(month: Period) -> Period:
+    return Period.around(month.start - timedelta(days=1), "month")
+
+
+def _write_samples(folder: Path, month: Period) -> Path:
+    lines = ["entry,booked_on,account,amount,unit,text"]
+    for number, (unit, rent) in enumerate(_RENTS.items(), 1):
+        booked = f"E{number},{month}-0{number + 1}"
+        lines += [f"{booked},1200,{rent},{unit},Rent received", f"{booked},4100,-{rent},{unit},Rent for {unit}"]
+    lines += [f"E6,{month}-17,0620,238.00,,Garden upkeep", f"E6,{month}-17,1200,-238.00,,Paid to the gardener"]
+    clean = "\n".join(lines) + "\n"
+    journals = {
+        "clean": clean,
+        "warning": "".join(line for line in clean.splitlines(keepends=True) if "B-02" not in line),
+        "wrong-figures": clean.replace(",0620,", ",0630,").replace("-1420.00", "-1240.00"),
+        "bad-format": clean.replace(f"{month}-03,1200", f"{month.start:03.%m.%Y},1200").replace(",975.00", ",tbc"),
+    }
+    rent_roll = "unit,rent\n" + "".join(f"{unit},{rent}\n" for unit, rent in _RENTS.items())
+    for name, journal in journals.items():
+        (folder / name).mkdir(parents=True)
+        (folder / name / "journal.csv").write_text(journal)
+        (folder / name / "rent_roll.csv").write_text(rent_roll)
+    return folder

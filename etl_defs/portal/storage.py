@@ -1,0 +1,98 @@
+"""The store's files, in a local folder or on S3. No key is ever made from a name that someone gave."""
+
+import hashlib
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO
+from uuid import uuid4
+
+from django.conf import settings
+from fsspec import url_to_fs
+from fsspec.implementations.local import LocalFileSystem
+
+from etl_defs.errors import LoadError
+from etl_defs.scratch import scratch_folder
+
+_S3 = {"use_listings_cache": False, "default_cache_type": "none", "max_concurrency": 2}
+
+
+class Storage:
+    def __init__(self) -> None:
+        url = settings.PORTAL_FILES
+        self.fs, self._root = url_to_fs(url, **(_S3 if url.startswith("s3://") else {}))
+        self._local = isinstance(self.fs, LocalFileSystem)
+
+    def path(self, key: str) -> str:
+        return f"{self._root}/{key}"
+
+    def open(self, key: str) -> IO[bytes]:
+        return self.fs.open(self.path(key), "rb")
+
+    def put(self, file: Path, key: str) -> None:
+        """Uses `file` up. The key appears whole or not at all, and is on disk when this returns."""
+        if not self._local:
+            self.fs.put_file(str(file), self.path(key))
+            return
+        target = Path(self.path(key))
+        target.parent.mkdir(parents=True, exist_ok=True)
+        arriving = Path(shutil.move(file, target.with_name(f".{uuid4().hex}")))
+        _flush(arriving)
+        arriving.replace(target)
+        _flush(target.parent)
+
+    def put_content(self, file: Path) -> str:
+        """Uses `file` up, keeps it under its SHA-256, and returns that."""
+        digest = sha256_of(file)
+        self.put(file, f"content/{digest}")
+        return digest
+
+    def put_copy(self, file: Path) -> str:
+        """As `put_content`, but leaves `file` where it is."""
+        with scratch() as folder:
+            return self.put_content(shutil.copyfile(file, folder / "copy"))
+
+    def put_folder(self, folder: Path, key: str) -> None:
+        for file in sorted(path for path in folder.rglob("*") if path.is_file()):
+            self.put(file, f"{key}/{file.relative_to(folder).as_posix()}")
+
+    def fetch(self, key: str, target: Path, sha256: str | None = None) -> Path:
+        """Makes the key readable at `target`, which must not be written to."""
+        target.parent.mkdir(parents=True, exist_ok=True)
+        if self._local:
+            target.symlink_to(self.path(key))
+        else:
+            self.fs.get_file(self.path(key), str(target))
+        if sha256 and sha256_of(target) != sha256:
+            raise LoadError(f'The stored file "{key}" has changed since it was written. Restore it from a backup.')
+        return target
+
+    def fetch_content(self, sha256: str, target: Path) -> Path:
+        return self.fetch(f"content/{sha256}", target, sha256)
+
+    def remove(self, key: str) -> None:
+        self.fs.rm(self.path(key), recursive=True)
+
+
+def sha256_of(file: Path) -> str:
+    with file.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()
+
+
+@contextmanager
+def scratch() -> Iterator[Path]:
+    """A working folder in the portal's home, from which local files reach the store without a copy."""
+    parent = settings.PORTAL_HOME / "scratch"
+    parent.mkdir(exist_ok=True)
+    with scratch_folder(parent, uuid4().hex) as folder:
+        yield folder
+
+
+def _flush(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

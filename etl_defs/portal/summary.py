@@ -1,0 +1,78 @@
+"""Deliveries as text and JSON, for the commands."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from etl_defs.portal import workflow
+from etl_defs.portal.due import expected
+from etl_defs.portal.filing import missing_roles
+from etl_defs.portal.models import CLOSED, Assignment, Delivery, Person, Status, Timing
+from etl_defs.portal.snapshots import contract_of
+from etl_defs.portal.wording import ERROR_CLASSES
+
+_SHOWN = ("class", "severity", "rule", "transformer", "role", "file", "line", "column", "value", "message")
+
+
+def lines(delivery: Delivery) -> Iterator[str]:
+    revision, result = delivery.revision, delivery.revision.result
+    yield f"Delivery {delivery.pk}, revision {revision.number}: {delivery.stage}. {delivery.get_status_display()}."
+    for file in delivery.unassigned:
+        yield f"  {file['name']} fits no role. Use assign-file or remove-file."
+    if delivery.status == Status.WAITING:
+        for role in missing_roles(contract_of(revision.snapshot), workflow.files_of(delivery)):
+            yield f"  {role} is missing."
+    if not result or delivery.status not in (Status.BROKEN, Status.BLOCKED, Status.TO_CONFIRM):
+        return
+    if error := ERROR_CLASSES.get(delivery.error_class):
+        yield f"{error.label}: {error.headline}. {error.who}."
+    for group in result["groups"]:
+        for each in group["examples"]:
+            place = ", line ".join(str(each[key]) for key in ("file", "line") if each.get(key))
+            yield f"  {each['severity']}: {place + ': ' if place else ''}{each['message']}"
+        if more := group["count"] - len(group["examples"]):
+            yield f"  and {more:,} more of that kind"
+    if changes := result["changes"]:
+        yield "Since revision {}: {fixed} fixed, {new} new, {remaining} remaining.".format(
+            result["comparedWith"], **changes
+        )
+
+
+def described(person: Person, delivery: Delivery) -> dict[str, Any]:
+    revision, result = delivery.revision, delivery.revision.result or {}
+    shown = (*_SHOWN, "detail") if person.in_organisation else _SHOWN
+    timing = Timing.objects.filter(revision=revision).first()
+    sign_offs = revision.sign_offs.filter(void=False)
+    return {
+        "number": delivery.pk,
+        "provider": delivery.provider.name,
+        "contract": delivery.contract,
+        "period": delivery.period.label,
+        "context": delivery.context,
+        "revision": revision.number,
+        "status": delivery.status,
+        "stage": delivery.stage,
+        "health": delivery.health,
+        "errorClass": delivery.error_class,
+        "uploads": [*revision.files, *delivery.unassigned],
+        **{key: result.get(key) for key in ("files", "transformers", "rules", "violationCount", "changes")},
+        "violations": [{key: v.get(key) for key in shown} for g in result.get("groups", []) for v in g["examples"]],
+        "signOffs": [{"action": each.action, "by": str(each.person), "at": each.at.isoformat()} for each in sign_offs],
+        "export": revision.export if person.in_organisation else None,
+        "timing": timing and {"beganAt": timing.began_at, "endedAt": timing.ended_at, "stages": timing.stages},
+        "trail": [
+            {"type": e.type, "at": e.at.isoformat(), "by": e.author, "email": e.author_email, "text": e.text}
+            for e in workflow.trail_of(person, delivery)
+        ],
+    }
+
+
+def listed(person: Person, *, closed: bool) -> Iterator[tuple[object, ...]]:
+    yield "NUMBER", "PROVIDER", "CONTRACT", "PERIOD", "REVISION", "STAGE", "HEALTH", "ERROR CLASS", "STATUS"
+    deliveries = Delivery.objects.seen_by(person).exclude(status__in=() if closed else CLOSED)
+    for row in deliveries.select_related("provider", "revision").defer("revision__result").order_by("id"):
+        what = (row.pk, row.provider.slug, row.contract, row.period, row.revision.number, row.stage)
+        status = "Overdue" if row.overdue else row.get_status_display()
+        yield *what, row.health if row.checked else "-", row.error_class or "-", status
+    for missing in expected(Assignment.objects.seen_by(person)):
+        status = f"{'Overdue since' if missing.overdue else 'Due on'} {missing.due_on}"
+        yield "-", missing.provider.slug, missing.contract, missing.period, "-", "-", "-", "-", status

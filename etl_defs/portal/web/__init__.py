@@ -1,0 +1,1 @@
+"""The pages. They hold no rule of their own: each asks `workflow` or `workspace`."""

@@ -1,0 +1,125 @@
+"""The buttons of a delivery. Each calls the workflow and returns to the delivery's page."""
+
+from collections.abc import Callable
+from datetime import timedelta
+from functools import wraps
+from pathlib import Path
+
+from django.contrib import messages
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect, render
+from django.urls import reverse
+from django.utils import timezone
+from django.views.decorators.http import require_POST
+
+from etl_defs.deliveries import Period
+from etl_defs.portal import workflow
+from etl_defs.portal.filing import File
+from etl_defs.portal.models import Assignment, Delivery
+from etl_defs.portal.refusal import Refused
+from etl_defs.portal.snapshots import current_contracts
+from etl_defs.portal.storage import Storage
+from etl_defs.portal.web import forms
+from etl_defs.portal.web.lookup import delivery_for, whole_number
+from etl_defs.portal.wording import period_name
+
+
+def create(request: HttpRequest) -> HttpResponse:
+    person, current = request.user, current_contracts()
+    assignments = {
+        assignment.pk: assignment
+        for assignment in Assignment.objects.seen_by(person).select_related("provider")
+        if assignment.contract in current.contracts and workflow.may_create(person, current.named(assignment.contract))
+    }
+
+    def start(assignment: int, period: Period, context: dict[str, str]) -> Delivery:
+        chosen = assignments[assignment]
+        return workflow.create(person, chosen.provider, chosen.contract, period, context)
+
+    months = [Period.around(timezone.localdate(), "month")]
+    for _ in range(5):
+        months.append(Period.around(months[-1].start - timedelta(days=1), "month"))
+    form = forms.NewDelivery.of(request, initial={"period": months[1].label})
+    form.fields["assignment"].choices = [
+        (key, f"{assignment.provider}: {current.title(assignment.contract)}") for key, assignment in assignments.items()
+    ]
+    if form.attempt(start):
+        return redirect("delivery", form.outcome.pk)
+    periods = [(month.label, period_name(month)) for month in months]
+    return render(request, "portal/create.html", {"form": form, "periods": periods, "possible": bool(assignments)})
+
+
+def _button(action: Callable[[HttpRequest, Delivery], str | None]) -> Callable[[HttpRequest, int], HttpResponse]:
+    """Makes a view of a function, which may return the part of the page to come back to."""
+
+    @require_POST
+    @wraps(action)
+    def view(request: HttpRequest, number: int) -> HttpResponse:
+        part = action(request, delivery_for(request, number))
+        return redirect(reverse("delivery", args=[number], fragment=part))
+
+    return view
+
+
+@_button
+def upload(request: HttpRequest, delivery: Delivery) -> None:
+    workflow.require(request.user, "upload", delivery)
+    if not (uploads := request.FILES.getlist("files")):
+        raise Refused("Choose a file first.")
+    storage, role = Storage(), request.POST.get("role") or None
+    files = [File(up.name, storage.put_content(Path(up.temporary_file_path())), up.size, role) for up in uploads]
+    before = workflow.files_of(delivery)
+    workflow.add_files(request.user, delivery, files)
+    if workflow.files_of(delivery) == before:
+        messages.info(request, "Nothing has changed: the delivery already holds exactly what you uploaded.")
+
+
+@_button
+def assign_file(request: HttpRequest, delivery: Delivery) -> None:
+    workflow.assign_file(request.user, delivery, request.POST.get("name", ""), request.POST.get("role", ""))
+
+
+@_button
+def remove_file(request: HttpRequest, delivery: Delivery) -> None:
+    workflow.remove_file(request.user, delivery, request.POST.get("name", ""), request.POST.get("role") or None)
+
+
+@_button
+def update(request: HttpRequest, delivery: Delivery) -> None:
+    workflow.update_contract(request.user, delivery)
+
+
+@_button
+def confirm(request: HttpRequest, delivery: Delivery) -> None:
+    workflow.confirm(request.user, delivery, _seen(request))
+
+
+@_button
+def approve(request: HttpRequest, delivery: Delivery) -> None:
+    workflow.approve(request.user, delivery, _seen(request))
+
+
+@_button
+def send_back(request: HttpRequest, delivery: Delivery) -> None:
+    workflow.send_back(request.user, delivery, _seen(request), request.POST.get("reason", ""))
+
+
+@_button
+def export(request: HttpRequest, delivery: Delivery) -> None:
+    workflow.export(request.user, delivery, _seen(request))
+
+
+@_button
+def withdraw(request: HttpRequest, delivery: Delivery) -> None:
+    workflow.withdraw(request.user, delivery, request.POST.get("reason", ""))
+
+
+@_button
+def comment(request: HttpRequest, delivery: Delivery) -> str:
+    workflow.comment(request.user, delivery, request.POST.get("text", ""), internal="internal" in request.POST)
+    return "comments"
+
+
+def _seen(request: HttpRequest) -> int:
+    """The revision that was on the page when its button was pressed."""
+    return whole_number(request.POST.get("revision", ""))

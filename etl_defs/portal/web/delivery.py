@@ -1,0 +1,88 @@
+"""A delivery's page, and the full list of one group of its violations."""
+
+from typing import Any
+
+from django.core.paginator import Paginator
+from django.http import Http404, HttpRequest, HttpResponse
+from django.shortcuts import render
+
+from etl_defs.deliveries import DeliveryContract
+from etl_defs.files.limits import UPLOAD_BYTES
+from etl_defs.portal import workflow
+from etl_defs.portal.findings import Rows
+from etl_defs.portal.models import Entry, Revision, Status, Timing
+from etl_defs.portal.snapshots import contract_of
+from etl_defs.portal.web.grid import grid
+from etl_defs.portal.web.lookup import delivery_for, revision_for, whole_number
+from etl_defs.portal.web.stepper import steps
+from etl_defs.portal.wording import group_title
+
+_GROUPS_OPEN = 3
+_PAGE = 100
+
+
+def page(request: HttpRequest, number: int) -> HttpResponse:
+    delivery = delivery_for(request, number)
+    revision = revision_for(request, delivery)
+    contract, result, current = contract_of(revision.snapshot), revision.result, revision == delivery.revision
+    sign_offs = list(revision.sign_offs.filter(void=False).select_related("person"))
+    timing = Timing.objects.filter(revision=revision).first()
+    trail = list(workflow.trail_of(request.user, delivery))
+    changes = [entry for entry in trail if entry.type == Entry.Type.STATUS_CHANGE]
+    sent_back = next((entry for entry in reversed(changes) if entry.text.startswith(workflow.SENT_BACK)), None)
+    context = {
+        "delivery": delivery,
+        "revision": revision,
+        "current": current,
+        "running": current and delivery.status in (Status.CHECKING, Status.EXPORTING),
+        "contract": contract,
+        "result": result,
+        "can": workflow.possible_actions(request.user, delivery) if current else set(),
+        "steps": steps(delivery, revision, contract, sign_offs, timing),
+        "timing": timing,
+        "machine_time": timing and sum(stage["durationMs"] for stage in timing.stages.values()),
+        "sign_offs": sign_offs,
+        "sources": _sources(contract, revision),
+        "groups": result and [(group_title(group), group) for group in result["groups"]],
+        "groups_open": _GROUPS_OPEN,
+        "grid": result and grid(result, [source.role for source in contract.sources], request.GET),
+        "revisions": delivery.revisions.values("number", "created_at", "result__health"),
+        "comments": [entry for entry in trail if entry.type != Entry.Type.STATUS_CHANGE],
+        "trail": changes[::-1],
+        "sent_back": sent_back,
+        "reason": sent_back and sent_back.text.removeprefix(workflow.SENT_BACK),
+        "context": delivery.context.items(),
+        "warning_rules": {rule.id for rule in contract.all_rules if rule.severity == "warning"},
+        "upload_limit": UPLOAD_BYTES,
+    }
+    return render(request, "portal/delivery.html", context)
+
+
+def violations(request: HttpRequest, number: int) -> HttpResponse:
+    """`group` is a group's position, or `fixed`."""
+    delivery = delivery_for(request, number)
+    revision = revision_for(request, delivery)
+    result, asked = revision.result, request.GET.get("group", "0")
+    if not result or not result["folder"]:
+        raise Http404
+    if asked == "fixed" and result["changes"]:
+        title = f"Fixed since revision {result['comparedWith']}"
+        rows = Rows(f"{result['folder']}/fixed.parquet", result["changes"]["fixed"])
+    elif whole_number(asked) < len(result["groups"]):
+        group = result["groups"][int(asked)]
+        title, rows = group_title(group), Rows(f"{result['folder']}/listed.parquet", group["count"], group["offset"])
+    else:
+        raise Http404
+    listed = Paginator(rows, _PAGE).get_page(request.GET.get("page"))
+    context = {"delivery": delivery, "revision": revision, "result": result, "title": title, "page": listed}
+    return render(request, "portal/violations.html", {**context, "fixed": asked == "fixed"})
+
+
+def _sources(contract: DeliveryContract, revision: Revision) -> list[tuple[object, list[dict[str, Any]]]]:
+    """Each role with its files, and each file with what the check made of it."""
+    checked = {(file["role"], file["name"]): file for file in (revision.result or {}).get("files", [])}
+    files = [
+        {**checked.get((file["role"], file["name"]), {}), **file, "index": index}
+        for index, file in enumerate(revision.files)
+    ]
+    return [(source, [file for file in files if file["role"] == source.role]) for source in contract.sources]

@@ -1,0 +1,130 @@
+"""The forms. They read what was typed; whether it is allowed is for the rules to say."""
+
+from collections.abc import Callable
+from typing import Any
+
+from django import forms
+from django.contrib.auth.password_validation import validate_password
+from django.http import HttpRequest
+
+from etl_defs.deliveries import Period
+from etl_defs.errors import ConfigError
+from etl_defs.portal.models import STAGES, Provider, Role
+from etl_defs.portal.refusal import Forbidden, Refused
+from etl_defs.portal.wording import ERROR_CLASSES
+
+PASSWORD_HELP = "At least 10 characters. A few unrelated words are easy to remember."
+
+
+class Form(forms.Form):
+    @classmethod
+    def of(cls, request: HttpRequest, **options: Any) -> "Form":
+        return cls(request.POST if request.method == "POST" else None, **options)
+
+    def attempt(self, action: Callable[..., Any]) -> bool:
+        """If the form is valid, calls `action` with its values. A refusal becomes the form's error."""
+        if not self.is_valid():
+            return False
+        try:
+            self.outcome = action(**self.cleaned_data)
+        except Forbidden:
+            raise
+        except Refused as refusal:
+            self.add_error(None, refusal.message)
+        return not self.errors
+
+
+class PeriodField(forms.CharField):
+    def clean(self, value: Any) -> Period | None:
+        try:
+            return Period.parse(text) if (text := super().clean(value)) else None
+        except ConfigError as error:
+            raise forms.ValidationError(error.message) from None
+
+
+class ContextField(forms.CharField):
+    def __init__(self, help_text: str) -> None:
+        widget = forms.Textarea({"rows": 2, "placeholder": "name = value"})
+        super().__init__(label="Context values", required=False, max_length=5000, widget=widget, help_text=help_text)
+
+    def clean(self, value: Any) -> dict[str, str]:
+        pairs = [line.partition("=") for line in super().clean(value).splitlines() if line.strip()]
+        if not all(name.strip().isidentifier() and equals for name, equals, _ in pairs):
+            raise forms.ValidationError("Write each value on a line of its own, as name = value.")
+        return {name.strip(): text.strip() for name, _, text in pairs}
+
+
+class SetUp(Form):
+    organisation = forms.CharField(label="Your organisation", max_length=100)
+    name = forms.CharField(label="Your name", max_length=100)
+    email = forms.EmailField(label="Your email address")
+    password = forms.CharField(
+        strip=False,
+        validators=[validate_password],
+        help_text=PASSWORD_HELP,
+        widget=forms.PasswordInput({"autocomplete": "new-password"}),
+    )
+
+
+class ForgotPassword(Form):
+    email = forms.EmailField(label="Email address")
+
+
+class Filters(Form):
+    provider = forms.ModelChoiceField(Provider.objects.all(), required=False, empty_label="All providers")
+    contract = forms.ChoiceField(required=False)
+    period = PeriodField(required=False, widget=forms.TextInput({"placeholder": "Any period", "size": 10}))
+    stage = forms.ChoiceField(required=False, choices=[("", "Any stage"), *((s, s.title()) for s in STAGES)])
+    health = forms.ChoiceField(
+        required=False, choices=[("", "Any health"), ("blocked", "Blocked"), ("warning", "Warning"), ("ok", "OK")]
+    )
+    error_class = forms.ChoiceField(
+        required=False,
+        choices=[("", "Any error class"), *((name, ERROR_CLASSES[name].label) for name in list(ERROR_CLASSES)[:3])],
+    )
+
+
+class NewDelivery(Form):
+    assignment = forms.TypedChoiceField(label="Provider and contract", coerce=int)
+    period = PeriodField(
+        help_text="A month (2026-03), a quarter (2026-Q1), a year (2026) or days (2026-03-01..2026-03-15).",
+        widget=forms.TextInput({"list": "periods", "autocomplete": "off"}),
+    )
+    context = ContextField("Leave this empty unless the contract asks for values. One on each line.")
+
+
+class Account(Form):
+    name = forms.CharField(max_length=100)
+    role = forms.ChoiceField(choices=Role.choices, initial=Role.PROVIDER)
+    provider = forms.ModelChoiceField(
+        Provider.objects.all(), required=False, empty_label="None", help_text="For the role Provider only."
+    )
+
+
+class Invitation(Account):
+    email = forms.EmailField(label="Email address")
+    field_order = ("name", "email")
+
+
+class ChangedAccount(Account):
+    active = forms.BooleanField(label="Can sign in", required=False, help_text="Their sign-offs and comments stay.")
+
+
+class Named(Form):
+    name = forms.CharField(max_length=100)
+
+
+class ContractAssignment(Form):
+    contract = forms.ChoiceField()
+    since = PeriodField(label="First period", help_text="Deliveries are expected from this period on, say 2026-03.")
+    context = ContextField("Optional. Each of the provider's deliveries starts with these. One on each line.")
+
+
+class Settings(Form):
+    name = forms.CharField(label="Organisation", max_length=100, help_text="Shown on every page and in invitations.")
+    stage_timing = forms.BooleanField(
+        label="Keep how long each stage takes",
+        required=False,
+        help_text="Deliveries then show the duration of Parse, Transform, Check and Export. "
+        "Turning this off erases the durations that were kept.",
+    )

@@ -1,0 +1,60 @@
+"""What holds for every request: its size, the headers of its answer, and how a refusal is told."""
+
+from collections.abc import Callable
+from typing import Any
+
+from django.contrib import messages
+from django.core.exceptions import PermissionDenied
+from django.core.files.uploadhandler import TemporaryFileUploadHandler
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect
+from django.template.defaultfilters import filesizeformat
+from django.utils.http import url_has_allowed_host_and_scheme
+
+from etl_defs.files.limits import UPLOAD_BYTES
+from etl_defs.portal.filing import shown_name
+from etl_defs.portal.refusal import Forbidden, Refused
+from etl_defs.portal.web.problems import problem
+
+_FORM_BYTES = 1_000_000
+_HEADERS = {
+    "Content-Security-Policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; font-src 'self'; "
+        "connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+    ),
+    "Cache-Control": "private, no-store",
+}
+
+
+class Guard:
+    def __init__(self, respond: Callable[[HttpRequest], HttpResponse]) -> None:
+        self._respond = respond
+
+    def __call__(self, request: HttpRequest) -> HttpResponse:
+        response = self._respond(request)
+        for name, value in _HEADERS.items():
+            response[name] = value
+        return response
+
+    def process_view(self, request: HttpRequest, *_: object) -> HttpResponse | None:
+        limit = UPLOAD_BYTES if request.resolver_match.url_name == "upload" else _FORM_BYTES
+        if int(request.META.get("CONTENT_LENGTH") or 0) > limit:
+            return problem(request, 413, "That is too large", f"The most that can be sent is {filesizeformat(limit)}.")
+        return None
+
+    def process_exception(self, request: HttpRequest, error: Exception) -> HttpResponse | None:
+        if isinstance(error, Forbidden):
+            raise PermissionDenied from error
+        if not isinstance(error, Refused):
+            return None
+        messages.error(request, error.message)
+        came_from = request.headers.get("Referer", "")
+        return redirect(came_from if url_has_allowed_host_and_scheme(came_from, request.get_host()) else "deliveries")
+
+
+class Uploads(TemporaryFileUploadHandler):
+    """Streams each file to disk, under a name that owes nothing to the sender's."""
+
+    def new_file(self, field_name: str, file_name: str, *args: Any, **kwargs: Any) -> None:
+        super().new_file(field_name, "upload", *args, **kwargs)
+        self.file.name = shown_name(file_name)

@@ -1,0 +1,36 @@
+"""The pages for requests that go wrong."""
+
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import render
+from django.template.loader import render_to_string
+
+
+def problem(request: HttpRequest, status: int, headline: str, advice: str) -> HttpResponse:
+    return render(request, "portal/problem.html", {"headline": headline, "advice": advice}, status=status)
+
+
+def not_found(request: HttpRequest, exception: Exception) -> HttpResponse:
+    return problem(request, 404, "There is nothing here", "The address may be mistyped, or meant for someone else.")
+
+
+def forbidden(request: HttpRequest, exception: Exception) -> HttpResponse:
+    return problem(request, 403, "Your role does not allow this", "An owner or admin can change your role.")
+
+
+def stale_form(request: HttpRequest, reason: str = "") -> HttpResponse:
+    return problem(request, 403, "This page has expired", "Nothing was changed. Go back, reload it and try again.")
+
+
+def bad_request(request: HttpRequest, exception: Exception) -> HttpResponse:
+    advice = "If you run this portal, check that ETL_PORTAL_URL is the address at which people open it."
+    return _without_store(400, "The request was not understood", advice)
+
+
+def server_error(request: HttpRequest) -> HttpResponse:
+    return _without_store(500, "Something went wrong on our side", "Please try again in a moment.")
+
+
+def _without_store(status: int, headline: str, advice: str) -> HttpResponse:
+    return HttpResponse(
+        render_to_string("portal/problem.html", {"headline": headline, "advice": advice}), status=status
+    )

@@ -1,0 +1,70 @@
+"""What every template can use."""
+
+from typing import Any
+
+from django import template
+from django.conf import settings
+from django.http import HttpRequest
+from django.templatetags.static import static
+from django.utils.html import format_html
+
+from etl_defs.portal import mail, wording
+from etl_defs.portal.models import STAGES, Workspace
+
+_TONES = {
+    "bad": "blocked broken sent_back failed error ERROR violated",
+    "warn": "warning warned waiting",
+    "good": "ok to_export exported done passed PARSED TRANSFORMED",
+    "info": "to_confirm to_approve checking exporting",
+}
+
+register = template.Library()
+register.filter(wording.period_name)
+register.filter(wording.spoken)
+register.filter(wording.duration)
+register.filter("error_words", lambda error_class: wording.ERROR_CLASSES.get(error_class))
+
+
+def workspace(request: HttpRequest) -> dict[str, Any]:
+    return {
+        "workspace": Workspace.objects.get(),
+        "mail_configured": mail.configured(),
+        "demo_key": request.session.get("demo_key") if settings.PORTAL_DEMO_KEY else None,
+    }
+
+
+@register.simple_tag
+def icon(name: str) -> str:
+    return format_html(
+        '<svg class="icon" aria-hidden="true"><use href="{}#{}"/></svg>', static("portal/icons.svg"), name
+    )
+
+
+@register.filter
+def initials(name: str) -> str:
+    return "".join(word[0] for word in name.split()[:2]).upper()
+
+
+@register.filter
+def reached(stage: str) -> list[bool]:
+    return [index <= STAGES.index(stage) for index in range(len(STAGES))]
+
+
+@register.filter
+def tone(state: str) -> str:
+    """The class that colours a status, a health or a result."""
+    return next((tone for tone, states in _TONES.items() if state in states.split()), "plain")
+
+
+@register.filter
+def symbol(state: str) -> str:
+    left_out = state in ("SKIPPED", "NOT_DELIVERED", "not_applicable")
+    return "dash" if left_out else {"good": "check", "bad": "cross", "warn": "alert"}.get(tone(state), "")
+
+
+@register.simple_tag
+def mark(state: str) -> str:
+    """A result as a coloured symbol, and in words for a screen reader."""
+    shape = icon(symbol(state)) if symbol(state) else ""
+    words = wording.spoken(state.lower())
+    return format_html('<span class="mark {}" role="img" aria-label="{}">{}</span>', tone(state), words, shape)

@@ -1,0 +1,48 @@
+from django.contrib.auth.views import LogoutView
+from django.urls import include, path
+
+from etl_defs.portal.web import accounts, actions, delivery, downloads, listing, manage, problems
+
+handler400, handler403 = problems.bad_request, problems.forbidden
+handler404, handler500 = problems.not_found, problems.server_error
+
+_delivery = [
+    path("", delivery.page, name="delivery"),
+    path("violations/", delivery.violations, name="violations"),
+    path("upload/", actions.upload, name="upload"),
+    path("assign-file/", actions.assign_file, name="assign-file"),
+    path("remove-file/", actions.remove_file, name="remove-file"),
+    path("update/", actions.update, name="update"),
+    path("confirm/", actions.confirm, name="confirm"),
+    path("approve/", actions.approve, name="approve"),
+    path("send-back/", actions.send_back, name="send-back"),
+    path("export/", actions.export, name="export"),
+    path("withdraw/", actions.withdraw, name="withdraw"),
+    path("comment/", actions.comment, name="comment"),
+    path("files/<int:index>/", downloads.file, name="file"),
+    path("template.xlsx", downloads.template, name="template"),
+    path("violations.xlsx", downloads.violations, name="violations-workbook"),
+    path("report.json", downloads.report, name="report"),
+    path("package.zip", downloads.package, name="package"),
+]
+
+urlpatterns = [
+    path("", listing.page, name="deliveries"),
+    path("deliveries/new/", actions.create, name="create"),
+    path("deliveries/<int:number>/", include(_delivery)),
+    path("people/", manage.people, name="people"),
+    path("people/<int:number>/", manage.person, name="person"),
+    path("people/<int:number>/password-link/", manage.password_link, name="password-link"),
+    path("providers/", manage.providers, name="providers"),
+    path("providers/<int:number>/", manage.provider, name="provider"),
+    path("providers/<int:number>/assign-contract/", manage.assign_contract, name="assign-contract"),
+    path("providers/<int:number>/end-contract/", manage.end_contract, name="end-contract"),
+    path("settings/", manage.configure, name="settings"),
+    path("account/", accounts.ChangePassword.as_view(), name="account"),
+    path("sign-in/", accounts.SignIn.as_view(), name="sign-in"),
+    path("sign-out/", LogoutView.as_view(), name="sign-out"),
+    path("password/", accounts.forgot_password, name="forgot-password"),
+    path("password/<uidb64>/<token>/", accounts.ChoosePassword.as_view(), name="choose-password"),
+    path("set-up/<token>/", accounts.set_up, name="set-up"),
+    path("demo/<key>/", accounts.demo, name="demo"),
+]

@@ -1,0 +1,68 @@
+"""Plain words for the product's terms, shared by the pages, the mail and the commands."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from etl_defs.deliveries import Period
+
+
+class ErrorWords(NamedTuple):
+    label: str
+    who: str
+    headline: str
+    advice: str
+
+
+ERROR_CLASSES = {
+    "system": ErrorWords(
+        "System",
+        "The organisation must act",
+        "The check could not run",
+        "The fault is in the organisation's set-up, and delivering again will not help.",
+    ),
+    "format": ErrorWords(
+        "Format",
+        "The provider must act",
+        "A file is not in the agreed format",
+        "Correct the file and upload it again. The figures are checked once every file can be read.",
+    ),
+    "content": ErrorWords(
+        "Content",
+        "Whoever owns the figures must act",
+        "Some figures break the rules",
+        "Correct the figures and upload the file again. If they are right, say so in a comment.",
+    ),
+    "not_applicable": ErrorWords(
+        "Not applicable",
+        "Nobody needs to act",
+        "A rule did not apply",
+        "It needs an optional file that was not delivered.",
+    ),
+}
+
+
+def period_name(period: Period) -> str:
+    """As people say it: March 2026, Q1 2026, 2026, or the two days."""
+    if period == Period.around(period.start, "month"):
+        return f"{period.start:%B %Y}"
+    if ".." in period.label:
+        return " to ".join(f"{day.day} {day:%b %Y}" for day in (period.start, period.end))
+    return " ".join(reversed(period.label.split("-")))
+
+
+def spoken(name: str) -> str:
+    """A role's, rule's or transformer's name as a heading: `rent_roll` is "Rent roll"."""
+    words = name.replace("_", " ").replace("-", " ")
+    return words[:1].upper() + words[1:]
+
+
+def duration(milliseconds: float) -> str:
+    if milliseconds < 1000:
+        return f"{milliseconds:.0f} ms"
+    minutes, seconds = divmod(milliseconds / 1000, 60)
+    return f"{minutes:.0f} min {int(seconds)} s" if minutes else f"{seconds:.1f} s"
+
+
+def group_title(group: Mapping[str, Any]) -> str:
+    """The heading of the violations that share a class, a rule, a role and a column."""
+    return spoken(group["rule"]) if group["rule"] else f"{ERROR_CLASSES[group['class']].label} error"

@@ -1,0 +1,149 @@
+"""What a worker does: it checks a revision or exports one, and reports to the workflow."""
+
+import logging
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from django.db import transaction
+from django.utils import timezone
+
+from etl_defs import deliveries
+from etl_defs.database import Database
+from etl_defs.errors import CancelledError, EtlError, withheld
+from etl_defs.portal import findings, workflow
+from etl_defs.portal.filing import File
+from etl_defs.portal.models import Job, Revision, Timing, Workspace
+from etl_defs.portal.refusal import Refused
+from etl_defs.portal.snapshots import contract_of, restore
+from etl_defs.portal.storage import Storage, scratch, sha256_of
+
+MOST_ATTEMPTS = 4
+_log = logging.getLogger(__name__)
+
+
+def perform(job: Job) -> None:
+    """Returns when the job is done or is no longer this worker's. If it raises, the job is tried again."""
+    with suppress(Refused):
+        if job.attempts > MOST_ATTEMPTS:
+            _give_up(job, f"It was cut off {MOST_ATTEMPTS} times, perhaps for lack of memory.", None)
+            return
+        try:
+            with scratch() as folder:
+                (_check if job.kind == "check" else _export)(job, job.revision, folder)
+        except (Refused, CancelledError):
+            raise
+        except EtlError as error:
+            _give_up(job, error.message, error.detail)
+        except Exception as error:
+            told = withheld(error, EtlError, "An unexpected error occurred")
+            if job.attempts < MOST_ATTEMPTS:
+                _log.warning("The %s of delivery %s failed. %s", job.kind, job.revision.delivery_id, told.message)
+            else:
+                _give_up(job, told.message, told.detail)
+
+
+def _give_up(job: Job, message: str, detail: str | None) -> None:
+    reason = "\n".join(filter(None, [message, detail]))
+    if job.kind == "check":
+        workflow.record_check(job, findings.unfinished("The check could not be completed.", reason))
+    else:
+        workflow.record_failed_export(job, reason)
+
+
+def _check(job: Job, revision: Revision, folder: Path) -> None:
+    storage, delivery, out = Storage(), revision.delivery, folder / "out"
+    contract, catalogues = restore(revision.snapshot, folder)
+    files = [
+        deliveries.DeliveredFile(
+            file.role, storage.fetch_content(file.sha256, folder / f"{index}{_suffix(file)}"), file.name
+        )
+        for index, file in enumerate(File.all_of(revision.files))
+    ]
+
+    def on_stage(stage: str, _milliseconds: float) -> None:
+        if stage != "VALIDATED":  # That one comes with the result.
+            with suppress(Refused):
+                workflow.record_progress(job, stage)
+
+    began_at = timezone.now()
+    result = deliveries.check_delivery(
+        contract,
+        files,
+        period=delivery.period,
+        provider=delivery.provider.name,
+        context=delivery.context,
+        out=out,
+        catalogues=catalogues,
+        keep_delivered=True,
+        on_stage=on_stage,
+    )
+    ended_at = timezone.now()
+
+    previous = _last_checked(revision)
+    earlier = previous and storage.fetch(f"{previous.result['folder']}/violations.parquet", folder / "earlier.parquet")
+    with Database(folder) as db:
+        kept = findings.index_results(db, result, out, earlier)
+    key = f"results/{delivery.pk}/{revision.number}-{job.token}"
+    storage.put_folder(out, key)
+    with transaction.atomic():
+        workflow.record_check(job, {**kept, "folder": key, "comparedWith": previous and previous.number})
+        _keep_timing(revision, result.durations, began_at=began_at, ended_at=ended_at, report=result.report)
+
+
+def _export(job: Job, revision: Revision, folder: Path) -> None:
+    storage, delivery, started = Storage(), revision.delivery, time.perf_counter()
+    result = deliveries.CheckResult.model_validate({**revision.result, "violations": []})
+    for name, sha256 in revision.result["entities"].items():
+        storage.fetch(f"{revision.result['folder']}/entities/{name}", folder / "entities" / name, sha256)
+    sign_offs = [
+        {"action": sign_off.action, "by": str(sign_off.person), "at": sign_off.at}
+        for sign_off in revision.sign_offs.filter(void=False)
+    ]
+    package = folder / "package.zip"
+    descriptor = deliveries.write_package(
+        package,
+        contract_of(revision.snapshot),
+        folder,
+        omissions=result.omissions,
+        provider=delivery.provider.name,
+        period=delivery.period,
+        context=delivery.context,
+        sign_offs=[deliveries.SignOff(**sign_off) for sign_off in sign_offs],
+    )
+    report = {
+        "format": findings.FORMAT,
+        "revision": revision.number,
+        "key": f"packages/{delivery.pk}/{job.token}.zip",
+        "sha256": sha256_of(package),
+        "bytes": package.stat().st_size,
+        "resources": [{key: file[key] for key in ("path", "bytes", "hash")} for file in descriptor["resources"]],
+        "omissions": [omission.model_dump() for omission in result.omissions],
+        "signOffs": [{**sign_off, "at": sign_off["at"].isoformat()} for sign_off in sign_offs],
+    }
+    storage.put(package, report["key"])
+    with transaction.atomic():
+        workflow.record_export(job, report)
+        _keep_timing(revision, {"EXPORTED": (time.perf_counter() - started) * 1000})
+
+
+def _last_checked(revision: Revision) -> Revision | None:
+    earlier = revision.delivery.revisions.filter(number__lt=revision.number, result__isnull=False)
+    return next((candidate for candidate in earlier.iterator(10) if candidate.result["folder"]), None)
+
+
+def _suffix(file: File) -> str:
+    """The part of a file's name that tells the reader its format, if it is safe in a path."""
+    return "".join(suffix for suffix in Path(file.name).suffixes[-2:] if suffix[1:].isalnum() and len(suffix) < 12)
+
+
+def _keep_timing(revision: Revision, durations: Mapping[Any, float], **details: object) -> None:
+    if not Workspace.objects.select_for_update().get().stage_timing:
+        return
+    timing = Timing.objects.update_or_create(revision=revision, defaults=details)[0]
+    for stage, milliseconds in durations.items():
+        elapsed = milliseconds + sum(earlier["durationMs"] for earlier in timing.stages.values())
+        timing.stages[stage] = {"durationMs": round(milliseconds, 1), "elapsedMs": round(elapsed, 1)}
+    timing.save()
