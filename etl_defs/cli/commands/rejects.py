@@ -1,0 +1,60 @@
+"""`etl rejects`"""
+
+import tempfile
+from pathlib import Path
+
+import click
+
+
+@click.command("rejects")
+@click.argument("envelopes", nargs=-1, required=True, type=click.Path(exists=True, dir_okay=False, path_type=Path))
+@click.option(
+    "--workbook",
+    type=click.Path(dir_okay=False, path_type=Path),
+    metavar="FILE.xlsx",
+    help="Write the records to a new workbook, for correcting.",
+)
+def command(envelopes: tuple[Path, ...], workbook: Path | None) -> None:
+    """Sum up failed records by node and reason.
+
+    ENVELOPES are files that a dead-letter sink or a catch branch wrote. The examples quote their values.
+
+    \b
+    Example:
+      etl rejects out/orders_dead_letter.parquet --workbook fix.xlsx
+    """
+    from rich.console import Console
+    from rich.table import Column, Table
+    from rich.text import Text
+
+    from etl_defs.database import Database
+    from etl_defs.replay.rejects import read_envelopes
+    from etl_defs.replay.workbook import write_for_correcting
+
+    if workbook and workbook.suffix.lower() != ".xlsx":
+        raise click.BadParameter("Its name must end in .xlsx.", param_hint="--workbook")
+    if workbook and workbook.exists():
+        raise click.ClickException(f"{workbook} exists and may hold corrections. Remove it, or choose another name.")
+    with tempfile.TemporaryDirectory() as scratch, Database(Path(scratch)) as db:
+        rejects = read_envelopes(db, envelopes)
+        groups = rejects.groups(db)
+        table = Table(
+            Column("node", overflow="fold"),
+            Column("reason", overflow="fold"),
+            Column("count", justify="right"),
+            "example",
+            box=None,
+            pad_edge=False,
+        )
+        for group in groups:
+            example = "".join(char if char.isprintable() else " " for char in group.example or "")
+            table.add_row(*map(Text, (group.node, group.reason, f"{group.envelopes:,}", example[:200])))
+        console = Console(width=None if Console().is_terminal else 400)
+        if groups:
+            console.print(table)
+        click.echo(f"{sum(group.envelopes for group in groups):,} in all")
+        if workbook and rejects.nodes(db):
+            write_for_correcting(db, rejects, workbook)
+            click.echo(f"Correct the records in {workbook}, then send them back in with `etl replay`.")
+        elif workbook:
+            click.echo("There are no records to correct, so no workbook was written.")

@@ -1,0 +1,45 @@
+"""`etl replay`"""
+
+import tempfile
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from etl_defs.cli.running import ReportingCommand, exit_with_report, parse_params
+
+if TYPE_CHECKING:
+    from etl_defs.report.model import GraphRunReport
+
+
+@click.command("replay", cls=ReportingCommand)
+@click.argument("name")
+@click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
+@click.option("-p", "--param", "params", multiple=True, metavar="KEY=VALUE", help="A parameter, as for `etl run`.")
+@click.option("--append", is_flag=True, help="Feed appending sinks too. A second replay would add the records twice.")
+@click.option("--node", "nodes", multiple=True, metavar="ID", help="Replay only the records that failed in this node.")
+@click.option("--show-values", is_flag=True, help="Print a fatal error in full, although it may quote a record.")
+def command(
+    name: str, file: Path, params: tuple[str, ...], append: bool, nodes: tuple[str, ...], show_values: bool
+) -> None:
+    """Send failed records back in at the node that refused them, and print the report.
+
+    FILE holds envelopes, or is a workbook from `etl rejects --workbook`. Joins read their other input again.
+    A replay never feeds a replacing sink, or anything below a group_by or a query. It names the sinks that it leaves out.
+    """
+
+    def launch() -> "GraphRunReport":
+        from etl_defs.catalogue import Catalogue
+        from etl_defs.cli.progress import ConsoleProgress
+        from etl_defs.database import Database
+        from etl_defs.orchestration.launch import launch
+        from etl_defs.replay.replaying import replay_of
+
+        with tempfile.TemporaryDirectory() as scratch, Database(Path(scratch)) as db:
+            replay = replay_of(db, Catalogue.find().pipeline(name), file, append=append, only=nodes)
+            for note in replay.notes:
+                click.echo(note, err=True)
+            config = {"show_values": show_values}
+            return launch(replay, parse_params(params), reporters=[ConsoleProgress()], report_config=config)
+
+    exit_with_report(name, launch)

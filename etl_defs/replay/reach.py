@@ -1,0 +1,55 @@
+"""Which part of a plan the replayed records may flow through, and which sinks they must stay out of."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from etl_defs.graph.plan import Node, Outlet, Plan
+from etl_defs.graph.steps import Join, Write
+from etl_defs.graph.steps.tables import Stateful
+
+
+@dataclass(frozen=True)
+class Reach:
+    live: frozenset[str]
+    """The nodes that get replayed records, and that lead them to a sink."""
+    left_out: dict[str, str]
+    """The sinks below the replayed nodes that get nothing, each with the reason."""
+
+
+def reach_of(plan: Plan, entries: Collection[str], *, append: bool) -> Reach:
+    below_state: dict[str, str] = {}
+    reached: set[str] = set()
+    blocked: dict[str, str] = {}
+    for id, node in plan.nodes.items():
+        inputs = [outlet.node for outlet in node.inputs if not outlet.catch]
+        followed = inputs[:1] if isinstance(node.step, Join) else inputs
+        if isinstance(node.step, Stateful):
+            below_state[id] = f'it is below "{id}", which needs all records at once'
+        elif followed and all(above in below_state for above in followed):
+            below_state[id] = below_state[followed[0]]
+        fed_by = [above for above in inputs if above in reached]
+        if id in entries or fed_by:
+            reached.add(id)
+            if reason := below_state.get(id) or _obstacle(node, fed_by, blocked, id in entries, append):
+                blocked[id] = reason
+
+    live: set[str] = set()
+    for id in reversed(list(plan.nodes)):
+        consumers = plan.consumers.get(Outlet(id), [])
+        leads_on = isinstance(plan.nodes[id].step, Write) or any(consumer.id in live for consumer in consumers)
+        if id in reached and id not in blocked and leads_on:
+            live.add(id)
+    return Reach(frozenset(live), {id: why for id, why in blocked.items() if isinstance(plan.nodes[id].step, Write)})
+
+
+def _obstacle(node: Node, fed_by: list[str], blocked: dict[str, str], is_entry: bool, append: bool) -> str | None:
+    reasons = [blocked[above] for above in fed_by if above in blocked]
+    if isinstance(node.step, Join) and len(fed_by) == 2:
+        return next(iter(reasons), f'both inputs of "{node.id}" would be replayed; replay one --node at a time')
+    if reasons and len(reasons) == len(fed_by) and not is_entry:
+        return reasons[0]
+    if isinstance(node.step, Write) and node.step.sink.mode == "replace":
+        return "it replaces its content"
+    if isinstance(node.step, Write) and node.step.sink.mode != "upsert" and not append:
+        return "it appends; add --append to feed it"
+    return None

@@ -1,0 +1,90 @@
+"""Stored envelopes as one table, whichever file sink wrote them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from etl_defs.contracts import Column
+from etl_defs.database import DATA_ERRORS, Database
+from etl_defs.engine.handle import Handle
+from etl_defs.engine.raw import restored
+from etl_defs.errors import ExtractError
+from etl_defs.files import FileRefused, read_file
+from etl_defs.graph.envelope import ENVELOPE_COLUMNS
+from etl_defs.sql import FAULTS, FILE, LINE, literal
+
+COLUMNS = {
+    "pipeline": "VARCHAR",
+    "node": "VARCHAR",
+    "reason": "VARCHAR",
+    "message": "VARCHAR",
+    "source": "VARCHAR",
+    "line": "BIGINT",
+    "raw": "VARCHAR",
+}
+
+
+class Group(NamedTuple):
+    node: str
+    reason: str
+    envelopes: int
+    example: str
+
+
+@dataclass(frozen=True)
+class Rejects:
+    path: Path
+    """A Parquet file with `COLUMNS`, which any connection can read."""
+
+    @classmethod
+    def of(cls, db: Database, queries: Sequence[str]) -> "Rejects":
+        path = db.new_file()
+        db.write_parquet(" UNION ALL BY NAME ".join(f"({query})" for query in queries), path)
+        return cls(path)
+
+    @property
+    def table(self) -> str:
+        return f"read_parquet({literal(str(self.path))})"
+
+    def groups(self, db: Database) -> list[Group]:
+        summary = f"SELECT node, reason, count(*), arg_min_null(message, file_row_number) FROM {self.table}"
+        return [Group(*row) for row in db.rows(f"{summary} GROUP BY 1, 2 ORDER BY 1, 3 DESC, 2")]
+
+    def nodes(self, db: Database) -> list[str]:
+        """The nodes that have records here. An error of a whole node has an envelope, but no record."""
+        return [node for (node,) in db.rows(f"SELECT DISTINCT node FROM {self.table} WHERE raw NOTNULL ORDER BY 1")]
+
+    def at(self, node: str) -> str:
+        return f"FROM {self.table} WHERE node = {literal(node)} AND raw IS NOT NULL"
+
+    def records(self, db: Database, node: str) -> Handle:
+        """One node's records, as text, each with the place that it first came from."""
+        envelopes = f"SELECT raw, source AS {FILE}, line AS {LINE} FROM ({self.at(node)})"
+        return restored(db, Handle.of(db, envelopes, db.count(envelopes)), None)
+
+
+def read_envelopes(db: Database, paths: Sequence[Path]) -> Rejects:
+    try:
+        return Rejects.of(db, [_query(db, path) for path in paths])
+    except DATA_ERRORS:
+        raise ExtractError("The envelopes are damaged: an `error` or a `line` is not as a sink writes it.") from None
+
+
+def _query(db: Database, path: Path) -> str:
+    wanted = [Column(name, "VARCHAR") for name in ("raw", "error", "pipeline", "source", "line")]
+    try:
+        table = read_file(db, path.absolute(), wanted)
+    except FileRefused as refusal:
+        raise ExtractError(f"{path} does not hold envelopes. {refusal.message}") from None
+    columns, struct = db.columns(table.query), ENVELOPE_COLUMNS["error"]
+    damaged = f"{FAULTS} IS NOT NULL OR " if FAULTS in columns else ""
+    for (line,) in db.rows(f"SELECT {LINE} FROM ({table.query}) WHERE {damaged} NOT json_valid(raw::VARCHAR) LIMIT 1"):
+        raise ExtractError(f"The envelope on line {line} of {path} is damaged.")
+    error = (
+        f"if(json_valid(error), error::JSON::{struct}, error::{struct})" if columns["error"] == "VARCHAR" else "error"
+    )
+    return (
+        "SELECT pipeline, e.nodeId AS node, e.reason, e.message, source::VARCHAR AS source, line::BIGINT AS line, "
+        f"raw::VARCHAR AS raw FROM (SELECT *, {error} AS e FROM ({table.query}))"
+    )

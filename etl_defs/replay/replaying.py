@@ -1,0 +1,87 @@
+"""Makes the pipeline that replays a file of envelopes, or a corrected workbook."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from etl_defs.connectors.base import Connector, Extract, Source
+from etl_defs.connectors.context import Context
+from etl_defs.connectors.files import FileSink
+from etl_defs.contracts import Column
+from etl_defs.database import Database
+from etl_defs.engine.raw import RAW
+from etl_defs.errors import ConfigError, nearest
+from etl_defs.graph.pipeline import Pipeline
+from etl_defs.graph.plan import Plan
+from etl_defs.replay.reach import reach_of
+from etl_defs.replay.rejects import Rejects, read_envelopes
+from etl_defs.replay.rewiring import SUFFIX, rewired
+from etl_defs.replay.workbook import read_corrected
+
+
+@dataclass(frozen=True)
+class Replay(Pipeline):
+    """It runs under a name of its own, so that no schedule takes it for one of the pipeline's runs."""
+
+    rewired: Plan = field(kw_only=True)
+    notes: Sequence[str] = field(kw_only=True)
+    """What it leaves out, in sentences."""
+
+    def plan(self, connectors: Mapping[str, Connector] | None = None) -> Plan:
+        return self.rewired
+
+
+def replay_of(
+    db: Database, pipeline: Pipeline, path: Path, *, append: bool = False, only: Collection[str] = ()
+) -> Replay:
+    """The replay reads from the scratch folder of `db`, which must outlast its run."""
+    rejects, other_sheets = (
+        read_corrected(db, path) if path.suffix.lower() == ".xlsx" else (read_envelopes(db, [path]), [])
+    )
+    plan = pipeline.plan()
+    entries = _entries(db, plan, rejects, only)
+    reach = reach_of(plan, entries, append=append)
+    notes = [f'Left out "{sink}": {reason}.' for sink, reason in reach.left_out.items()]
+    notes += [
+        f'The records of "{node}" reach no sink, and are not replayed.' for node in entries if node not in reach.live
+    ]
+    notes += [f'The sheet "{sheet}" has no column _node, and is not replayed.' for sheet in other_sheets]
+    if not reach.live:
+        raise ConfigError(" ".join([*notes, "Correct the input instead, and run the pipeline again."]))
+
+    def keeper() -> FileSink:
+        return FileSink(path.with_name(f"{path.stem}-again.parquet"), mode="per-run")
+
+    replay = rewired(plan, {node: _Replayed(rejects, node) for node in entries}, reach.live, keeper)
+    return Replay(replay.name, pipeline.declare, pipeline.about, rewired=replay, notes=notes)
+
+
+def _entries(db: Database, plan: Plan, rejects: Rejects, only: Collection[str]) -> list[str]:
+    for (name,) in db.rows(f"SELECT DISTINCT pipeline FROM {rejects.table} WHERE pipeline IS NOT NULL"):
+        if name.removesuffix(SUFFIX) != plan.name:
+            raise ConfigError(f'These records failed in the pipeline "{name}", not in "{plan.name}".')
+    nodes = rejects.nodes(db)
+    for node in set(only).difference(nodes):
+        raise ConfigError(f'No record here failed in "{node}". {nearest(node, nodes)}')
+    entries = list(only or nodes)
+    for node in set(entries).difference(plan.nodes):
+        raise ConfigError(f'The pipeline has no node "{node}" any more. {nearest(node, plan.nodes)}')
+    for node in entries:
+        if plan.nodes[node].step.kind == "join" or len(plan.nodes[node].inputs) > 1:
+            raise ConfigError(f'"{node}" has several inputs, so no single record goes back in there.')
+    if not entries:
+        raise ConfigError("The file holds no records to replay.")
+    return entries
+
+
+class _Replayed(Source):
+    def __init__(self, rejects: Rejects, node: str) -> None:
+        self._rejects, self._node = rejects, node
+
+    def settings(self) -> dict[str, Any]:
+        return {"system": "replay"}
+
+    def read(self, ctx: Context, wanted: Sequence[Column]) -> Extract:
+        records = self._rejects.records(ctx.db, self._node).without(RAW)
+        return Extract(records.query, records.count, loose=True)

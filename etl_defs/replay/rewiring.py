@@ -1,0 +1,110 @@
+"""The plan of a replay: the original's nodes below where the records go back in, and what those nodes need."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+from etl_defs.connectors.base import Load, Rows, Sink, Source
+from etl_defs.connectors.context import Context
+from etl_defs.connectors.custom import FunctionSource
+from etl_defs.contracts import Column, Schema
+from etl_defs.graph import steps
+from etl_defs.graph.plan import Node, Outlet, Plan
+from etl_defs.sql import Columns
+
+SUFFIX = ".replay"
+
+
+def rewired(plan: Plan, entries: Mapping[str, Source], live: frozenset[str], keeper: Callable[[], Sink]) -> Plan:
+    """`keeper` makes a sink for the records that fail again, where the plan's own sink would replace its content."""
+    guards, catching, read_again = _needed(plan, live)
+    nodes: dict[str, Node] = {}
+
+    def helper(node: Node, role: str, step: steps.Step, *inputs: Outlet) -> Outlet:
+        id = f"{node.id}{SUFFIX}{role}"
+        nodes[id] = Node(id, id, step.purpose, step, inputs, None, (), node.catching, None, None, None)
+        return Outlet(id)
+
+    for id, node in plan.nodes.items():
+        if id in live or id in catching:
+            flowing = live | catching
+            inputs = [outlet for outlet in node.inputs if outlet.node in (guards if outlet.catch else flowing)]
+            if isinstance(node.step, steps.Join):
+                # New records on the right concern only the left records that match them.
+                node = node if node.inputs[0] in inputs else replace(node, step=replace(node.step, how="inner"))
+                inputs = list(node.inputs)
+            elif isinstance(node.step, steps.Read):
+                node = replace(node, step=steps.Read(entries[id]))
+            elif id in entries:
+                checks_itself = isinstance(node.step, steps.Validate)
+                records = helper(node, "", steps.Read(entries[id], defers_faults=checks_itself))
+                if not checks_itself and (types := _entering(plan, node)):
+                    records = helper(node, "-types", steps.Validate(contract=_as_contract(types)), records)
+                inputs = [helper(node, "-union", steps.Union(), *inputs, records) if inputs else records]
+            elif isinstance(node.step, steps.Union) and node.columns:
+                empty = helper(node, "", steps.Read(FunctionSource(list)))
+                inputs.append(helper(node, "-types", steps.Validate(contract=_as_contract(node.columns)), empty))
+            nodes[id] = _keeping_failures(replace(node, inputs=tuple(inputs)), keeper)
+        elif id in read_again:
+            # The run that is being replayed has dealt with these nodes' failures.
+            ignored = steps.DeadLetterSink(f"{id}{SUFFIX}-ignored", _Ignoring())
+            has_route = node.step.isolates and (node.dead_letter or node.guard)
+            nodes[id] = replace(node, dead_letter=ignored if has_route else None, guards=())
+        elif id in guards:
+            nodes[id] = replace(node, inputs=(helper(node, "", steps.Read(FunctionSource(list))),))
+        if id in nodes and isinstance(node.step, steps.Guard):
+            # A share of the original run says nothing about a replay, which consists of failed records.
+            step = replace(node.step, budget=replace(node.step.budget, max_share=None), guard_snapshots=False)
+            nodes[id] = replace(nodes[id], step=step)
+
+    flat = {id: replace(node, instance=None) for id, node in nodes.items()}
+    return replace(plan, name=plan.name + SUFFIX, nodes=flat, instances={})
+
+
+def _needed(plan: Plan, live: frozenset[str]) -> tuple[set[str], set[str], set[str]]:
+    """The guards over the live nodes, their catch branches, and all that the joins among those read again."""
+    guards, catching = {guard for id in live for guard in plan.nodes[id].guards}, set[str]()
+    for id, node in plan.nodes.items():
+        if node.catching and any(o.node in (guards if o.catch else catching) for o in node.inputs):
+            catching.add(id)
+    joins = [plan.nodes[id] for id in live | catching if isinstance(plan.nodes[id].step, steps.Join)]
+    pending = [outlet.node for join in joins for outlet in join.inputs if outlet.node not in live | catching]
+    read_again: set[str] = set()
+    while pending:
+        if (id := pending.pop()) not in read_again:
+            read_again.add(id)
+            pending += (outlet.node for outlet in plan.nodes[id].inputs)
+    return guards, catching, read_again
+
+
+def _keeping_failures(node: Node, keeper: Callable[[], Sink]) -> Node:
+    if node.dead_letter:
+        sink = keeper() if node.dead_letter.sink.mode == "replace" else node.dead_letter.sink
+        node = replace(node, dead_letter=replace(node.dead_letter, sink=sink, max_share=None))
+    if isinstance(node.step, steps.Write) and node.step.sink.mode == "replace":
+        node = replace(node, step=steps.Write(keeper()))
+    return node
+
+
+def _entering(plan: Plan, node: Node) -> Columns | None:
+    above = node.inputs[0]
+    return None if above.catch else plan.nodes[above.node].columns
+
+
+def _as_contract(types: Columns) -> Schema:
+    """Brings text back to the types that the node had. A correction that does not fit them stops the replay."""
+    return Schema(
+        "replayed", tuple(Column(name, type_, trim=False, missing_values=()) for name, type_ in types.items())
+    )
+
+
+class _Ignoring(Sink):
+    mode = "append"
+
+    def settings(self) -> dict[str, Any]:
+        return {"system": "memory"}
+
+    @contextmanager
+    def write(self, ctx: Context, rows: Rows) -> Iterator[Load]:
+        yield Load(rows.count)

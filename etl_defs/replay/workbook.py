@@ -1,0 +1,87 @@
+"""Failed records in a workbook for correcting, one sheet a node, and back."""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+
+from etl_defs.contracts import Column
+from etl_defs.database import Database
+from etl_defs.engine.raw import UNPARSED
+from etl_defs.errors import ExtractError
+from etl_defs.files import Dialect, FileRefused, Sheet, SheetColumn, read_file, write_workbook
+from etl_defs.files.workbook import open_workbook
+from etl_defs.replay.rejects import COLUMNS, Rejects
+from etl_defs.sql import FAULTS, LINE, literal, nothing, quote, visible
+
+_TEXT = "@"
+_PROBLEM, _SOURCE, _LINE, _NODE, _PIPELINE, _EMPTY = "_problem", "_source", "_line", "_node", "_pipeline", "_empty"
+_ABOUT = (
+    SheetColumn(_PROBLEM, _TEXT, "Why the record failed. Correct the cells to the left, or delete the row."),
+    SheetColumn(_SOURCE, _TEXT),
+    SheetColumn(_LINE),
+    SheetColumn(_NODE, _TEXT, "Where the record goes back in."),
+    SheetColumn(_PIPELINE, _TEXT, hidden=True),
+    # A cell cannot tell empty text from no value.
+    SheetColumn(_EMPTY, _TEXT, hidden=True),
+)
+_UNPARSED_NOTE = "The whole text of a row with too many or too few fields. Correct its cells, then empty this one."
+
+
+def write_for_correcting(db: Database, rejects: Rejects, path: Path) -> None:
+    write_workbook(path, [_sheet(db, rejects, node) for node in rejects.nodes(db)])
+
+
+def read_corrected(db: Database, path: Path) -> tuple[Rejects, list[str]]:
+    """Also gives the names of the sheets that hold no records."""
+    with open_workbook(path) as workbook:
+        queries = {sheet.name: _query(db, path, sheet.name) for sheet in workbook.sheets if sheet.part}
+    if not any(queries.values()):
+        raise ExtractError(f"No sheet of {path} has the column {_NODE}. Make the workbook with `etl rejects`.")
+    rejects = Rejects.of(db, [nothing(COLUMNS), *filter(None, queries.values())])
+    return rejects, [sheet for sheet, query in queries.items() if not query]
+
+
+def _sheet(db: Database, rejects: Rejects, node: str) -> Sheet:
+    records = rejects.records(db, node)
+    keys = [*records.columns, *([UNPARSED] if FAULTS in records.hidden else [])]
+    for key in {column.name for column in _ABOUT}.intersection(keys):
+        raise ExtractError(f'The records of {node} have a column "{key}", a name that the workbook needs for itself.')
+
+    def rows() -> Iterator[list[object]]:
+        pointers = ", ".join(literal("/" + key.replace("~", "~0").replace("/", "~1")) for key in keys)
+        query = f"SELECT json_extract_string(raw, [{pointers}]), message, source, line, node, pipeline FROM ({rejects.at(node)})"
+        for batch in db.batches(query):
+            for cells, *about in zip(*(column.to_pylist() for column in batch.columns), strict=True):
+                empty = [key for key, cell in zip(keys, cells, strict=True) if cell == ""]
+                yield [*cells, *about, json.dumps(empty) if empty else None]
+
+    columns = [SheetColumn(key, _TEXT, _UNPARSED_NOTE if key == UNPARSED else None) for key in keys]
+    return Sheet(node, [*columns, *_ABOUT], rows())
+
+
+def _query(db: Database, path: Path, sheet: str) -> str | None:
+    """None for a sheet that someone has added for their own notes."""
+    try:
+        table = read_file(db, path.absolute(), [Column(_NODE, "VARCHAR")], dialect=Dialect(sheet_name=sheet))
+    except FileRefused as refusal:
+        if refusal.rule in ("missing_column", "empty"):
+            return None
+        raise
+    # Without declared columns, the reader minds an error in any cell.
+    whole = read_file(db, path.absolute(), dialect=Dialect(sheet_name=sheet, header_rows=[table.header_line]))
+    columns = db.columns(whole.query)
+    for missing in (column.name for column in _ABOUT if column.name not in columns):
+        raise ExtractError(f'{path}, sheet "{sheet}": the column {missing} has been removed.')
+    fault = f"{FAULTS}[1].message" if FAULTS in columns else "NULL"
+    problems = f"SELECT {LINE}, coalesce({fault}, if({_NODE} IS NULL, '{_NODE} is empty', NULL)) AS problem FROM ({whole.query})"
+    for line, problem in db.rows(f"FROM ({problems}) WHERE problem IS NOT NULL LIMIT 1"):
+        raise ExtractError(f'{path}, sheet "{sheet}", row {line}: {problem}.')
+    cells = ", ".join(
+        f"{literal(key)}, coalesce({quote(key)}, if(list_contains({_EMPTY}::JSON::VARCHAR[], {literal(key)}), '', NULL))"
+        for key in visible(columns)
+        if key not in [column.name for column in _ABOUT]
+    )
+    return (
+        f"SELECT {_PIPELINE} AS pipeline, trim({_NODE}) AS node, {_PROBLEM} AS message, {_SOURCE} AS source, "
+        f"TRY_CAST({_LINE} AS BIGINT) AS line, json_object({cells})::VARCHAR AS raw FROM ({whole.query})"
+    )
