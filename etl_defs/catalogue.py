@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 from etl_defs.errors import ConfigError, nearest
 from etl_defs.graph.pipeline import Pipeline, told_in_full
 from etl_defs.graph.sub_pipeline import SubPipeline
+from etl_defs.graph.triggers import Alert
 
 if TYPE_CHECKING:
     from dagster import JobDefinition
@@ -52,6 +53,11 @@ class Catalogue:
     def sub_pipelines(self) -> dict[str, SubPipeline[Any, ..., Any]]:
         return self._by_name(SubPipeline)
 
+    @property
+    def alerts(self) -> list[Alert]:
+        modules = (entry for entry in self.entries if not entry.endswith(_CONTRACT_SUFFIXES))
+        return list(dict.fromkeys(found for entry in modules for found in self._load(entry) if isinstance(found, Alert)))
+
     def pipeline(self, name: str) -> Pipeline:
         """Loads no more than it must, so that one broken entry does not stop the others from running."""
         names, broken = [], []
@@ -89,12 +95,12 @@ class Catalogue:
         yield from vars(module).values()
 
 
-def job_named(root: str, name: str) -> "JobDefinition":
-    """How a step's own process loads its job."""
+def job_named(name: str) -> "JobDefinition":
+    """How a step's own process loads its job: from the project that it was started in, wherever that is."""
     from etl_defs.orchestration.job import build_job
 
-    pipeline = Catalogue.find(Path(root)).pipeline(name)
-    return build_job(pipeline.plan(), pipeline.about.purpose)
+    pipeline = Catalogue.find().pipeline(name)
+    return build_job(pipeline, pipeline.plan())
 
 
 def _settings(file: Path) -> dict[str, Any] | None:

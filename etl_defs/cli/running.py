@@ -4,11 +4,13 @@ import signal
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
 
 import click
 
+from etl_defs.engine.signals import CANCELLING, signals_held
 from etl_defs.errors import CancelledError, ConfigError, EtlError
 from etl_defs.stdout import stdout_to_stderr
 
@@ -46,18 +48,8 @@ def parse_params(pairs: Sequence[str]) -> dict[str, str]:
 
 def exit_with_report(name: str, launch: Callable[[], "GraphRunReport"], progress: Path | None = None) -> NoReturn:
     """Prints exactly one report, whatever `launch` prints or raises, and also after a signal."""
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    signal.signal(signal.SIGINT, signal.default_int_handler)
-    failure: BaseException | None = None
     with stdout_to_stderr():
-        try:
-            report = launch()
-        except KeyboardInterrupt:
-            failure = CancelledError("The run was cancelled.")
-        except (Exception, SystemExit) as error:
-            failure = error
-        signal.signal(signal.SIGTERM, signal.SIG_IGN)
-        signal.signal(signal.SIGINT, signal.SIG_IGN)
+        ending = _ending_of(launch)
 
         from etl_defs.engine.diagnosis import frames_of
         from etl_defs.graph.pipeline import told_in_full
@@ -65,14 +57,41 @@ def exit_with_report(name: str, launch: Callable[[], "GraphRunReport"], progress
         from etl_defs.report.progress import ProgressFile
         from etl_defs.report.text import closing_line
 
-        if failure:
-            if not isinstance(failure, EtlError):
-                print(frames_of(failure), file=sys.stderr)
-                failure = ConfigError(told_in_full(failure))
-            report = build_failed_report(name, failure)
+        if isinstance(ending, BaseException) and not isinstance(ending, EtlError):
+            print(frames_of(ending), file=sys.stderr)
+            ending = ConfigError(told_in_full(ending))
+        report = build_failed_report(name, ending) if isinstance(ending, BaseException) else ending
         if progress and not report.nodes:  # No graph started, so nothing has replaced an earlier run's progress.
             with suppress(OSError):
                 ProgressFile(progress).on_run_end(report)
     print(report.to_json(), flush=True)
     print(closing_line(report), file=sys.stderr)
     sys.exit(0 if report.ok else 1)
+
+
+def _ending_of(launch: Callable[[], "GraphRunReport"]) -> "GraphRunReport | BaseException":
+    """What `launch` returns or raises. From then on signals are ignored, so that the report comes out whole."""
+    cancelled = False
+
+    def cancel(*_: object) -> None:
+        nonlocal cancelled
+        cancelled = True
+        if ending is None:
+            signal.alarm(1)  # Code that is being imported may swallow the exception, so it comes again.
+            raise KeyboardInterrupt
+
+    ending: GraphRunReport | BaseException | None = None
+    try:
+        signal.signal(signal.SIGALRM, lambda *_: signal.raise_signal(signal.SIGINT))
+        for number in CANCELLING:
+            signal.signal(number, cancel)
+        with signals_held():  # The report needs these libraries, and half an import cannot be finished later.
+            import_module("etl_defs.orchestration.launch")
+        ending = launch()
+    except BaseException as error:
+        ending = error
+    for number in (*CANCELLING, signal.SIGALRM):
+        signal.signal(number, signal.SIG_IGN)
+    if cancelled and (isinstance(ending, BaseException) or not ending.nodes):
+        return CancelledError("The run was cancelled.")
+    return ending

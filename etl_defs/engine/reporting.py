@@ -14,9 +14,11 @@ from etl_defs.graph.plan import Node
 from etl_defs.report.model import MOST_LISTED, Edge, GraphRunReport, NodeReport, RunError, milliseconds
 
 
-def build_report(run: Run, started_at: datetime, error: RunError | None) -> GraphRunReport:
+def build_report(
+    run: Run, reached: Mapping[str, Outcome], started_at: datetime, error: RunError | None
+) -> GraphRunReport:
     plan = run.plan
-    outcomes = {id: outcome for id in plan.nodes if (outcome := run.staging.outcome(id))}
+    outcomes = {id: reached[id] for id in plan.nodes if id in reached}
     nodes = {id: node_report(node, outcomes.get(id)) for id, node in plan.nodes.items()}
     for guard, scope in plan.scopes.items():
         born = [outcomes[node.id] for node in scope if node.id in outcomes]

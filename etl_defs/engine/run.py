@@ -1,5 +1,6 @@
 """One run of a plan, as each process that takes part in it sees it."""
 
+import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -7,9 +8,11 @@ from functools import cached_property
 from typing import Any
 
 from etl_defs.connectors.base import Sink
+from etl_defs.connectors.s3 import is_s3
 from etl_defs.connectors.settings import Param
 from etl_defs.database import Database
-from etl_defs.engine.staging import Staging, staging_of
+from etl_defs.engine.s3_staging import s3_staging
+from etl_defs.engine.staging import Staging, local_staging
 from etl_defs.errors import ConfigError
 from etl_defs.graph.order import Order, order_of
 from etl_defs.graph.params import set_variable
@@ -37,7 +40,10 @@ class Run:
 
 @contextmanager
 def open_run(plan: Plan, run_id: str, params: Mapping[str, Any]) -> Iterator[Run]:
-    with staging_of(run_id) as staging:
+    parent = os.environ.get("ETL_STAGING", "")
+    if "://" in parent and not is_s3(parent):
+        raise ConfigError("ETL_STAGING must be a folder or an s3:// URL.")
+    with (s3_staging if is_s3(parent) else local_staging)(parent, run_id) as staging:
         run = Run(plan, run_id, params, staging)
         try:
             yield run

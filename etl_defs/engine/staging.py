@@ -5,34 +5,48 @@ import os
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from pathlib import Path
 from uuid import uuid4
 
+from etl_defs.database import Database
+from etl_defs.engine.handle import Handle
 from etl_defs.engine.outcome import Abort, Outcome
 from etl_defs.errors import ConfigError
+from etl_defs.report.model import RunError
 from etl_defs.scratch import scratch_folder, scratch_path
 
+ALIVE = "alive"
+"""The key that is there for as long as the run lasts."""
 
-@dataclass(frozen=True)
+_ENDED = Abort(error=RunError(type="CancelledError", message="The run's staging was removed while it was at work."))
+
+
 class Staging:
-    folder: Path
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
 
     def write(self, key: str, text: str, *, replace: bool = True) -> None:
         """Atomically, since other processes read while the run goes on."""
         draft = self.folder / uuid4().hex
         draft.write_text(text, encoding="utf-8")
         if replace:
-            draft.replace(self._path(key))
+            draft.replace(self.folder / file_name(key))
         else:
             with suppress(FileExistsError):
-                self._path(key).hardlink_to(draft)
+                (self.folder / file_name(key)).hardlink_to(draft)
 
     def read(self, key: str) -> str | None:
         try:
-            return self._path(key).read_text(encoding="utf-8")
+            return (self.folder / file_name(key)).read_text(encoding="utf-8")
         except FileNotFoundError:
             return None
+
+    def share(self, db: Database, handle: Handle) -> Handle:
+        """The same records, such that every process of the run can `fetch` them."""
+        return handle
+
+    def fetch(self, *handles: Handle | None) -> None:
+        """Brings the files that other processes have shared into `folder`."""
 
     def save(self, node_id: str, outcome: Outcome) -> None:
         self.write(f"outcome of {node_id}", outcome.model_dump_json())
@@ -45,26 +59,31 @@ class Staging:
         self.write("abort", abort.model_dump_json(), replace=False)
 
     def aborted(self) -> Abort | None:
-        text = self.read("abort")
-        return None if text is None else Abort.model_validate_json(text)
+        """A step that outlives its run finds it cancelled, and so commits nothing."""
+        if (text := self.read("abort")) is not None:
+            return Abort.model_validate_json(text)
+        return _ENDED if self.read(ALIVE) is None else None
 
-    def _path(self, key: str) -> Path:
-        return self.folder / f"{hashlib.sha256(key.encode()).hexdigest()[:32]}.json"
+
+def file_name(key: str) -> str:
+    return f"{hashlib.sha256(key.encode()).hexdigest()[:32]}.json"
 
 
 @contextmanager
-def staging_of(run_id: str) -> Iterator[Staging]:
+def local_staging(parent: str | None, run_id: str) -> Iterator[Staging]:
     """The first process of a run makes the folder and removes it in the end. The others find it there."""
-    root = _private_root()
+    root = private_root(parent)
     if (folder := scratch_path(root, run_id)).exists():
         yield Staging(folder)
     else:
         with scratch_folder(root, run_id) as folder:
-            yield Staging(folder)
+            staging = Staging(folder)
+            staging.write(ALIVE, "")
+            yield staging
 
 
-def _private_root() -> Path:
-    root = Path(os.environ.get("ETL_STAGING") or tempfile.gettempdir()).absolute() / f"etl-staging-{os.getuid()}"
+def private_root(parent: str | None = None) -> Path:
+    root = Path(parent or tempfile.gettempdir()).absolute() / f"etl-staging-{os.getuid()}"
     try:
         root.mkdir(mode=0o700, parents=True, exist_ok=True)
     except OSError as error:

@@ -1,5 +1,6 @@
 """One node at work: what its runner may use, and where it puts its counts and its failed records."""
 
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 
 from etl_defs.connectors.context import Context
@@ -19,6 +20,8 @@ class Work:
     outcome: Outcome
     failures: list[str] = field(default_factory=list)
     """See `engine.failures`. They are routed once, when the runner has finished."""
+    until_saved: ExitStack = field(default_factory=ExitStack)
+    """What is entered here is left once the outcome is saved."""
 
     @property
     def db(self) -> Database:

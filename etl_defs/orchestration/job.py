@@ -2,6 +2,7 @@
 
 import dagster as dg
 
+from etl_defs.graph.pipeline import Pipeline
 from etl_defs.graph.plan import Outlet, Plan
 from etl_defs.orchestration.executor import reporting_executor
 from etl_defs.orchestration.layout import CLOSING_OP, Layout, layout_of
@@ -11,10 +12,11 @@ from etl_defs.orchestration.nesting import Nesting, Path
 from etl_defs.orchestration.ops import AFTER, ERRORS, RECORDS, closing_op, collector_op, input_names, node_op
 from etl_defs.orchestration.reporter import ReportResource
 from etl_defs.orchestration.resources import resources_of
+from etl_defs.orchestration.schedules import days_of
 
 
-def build_job(plan: Plan, description: str = "") -> dg.JobDefinition:
-    layout, nesting = layout_of(plan), Nesting()
+def build_job(pipeline: Pipeline, plan: Plan) -> dg.JobDefinition:
+    layout, nesting, description = layout_of(plan), Nesting(), pipeline.about.purpose
 
     def definition_name(path: Path) -> str:
         """Definitions must differ across all jobs. The graph shows each under its short name."""
@@ -48,8 +50,9 @@ def build_job(plan: Plan, description: str = "") -> dg.JobDefinition:
 
     return nesting.graph(describe).to_job(
         description=description,
-        resource_defs={**resources_of(plan), "report": ReportResource.configure_at_launch()},
-        executor_def=reporting_executor(layout),
+        resource_defs={**resources_of(plan, pipeline.partitions), "report": ReportResource.configure_at_launch()},
+        executor_def=reporting_executor(layout, pipeline.partitions),
+        partitions_def=days_of(pipeline),
         logger_defs=LOGGERS,
     )
 

@@ -1,6 +1,7 @@
 """Runs a pipeline's job from this process, for the library and for `etl run`."""
 
 import os
+import signal
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -10,6 +11,7 @@ import dagster as dg
 from dagster._core.definitions.job_base import IJob, InMemoryJob
 from dagster._core.definitions.reconstruct import ReconstructableJob
 from dagster._core.execution.api import execute_run
+from dagster._core.storage.tags import PARTITION_NAME_TAG
 
 from etl_defs.connectors.base import Connector
 from etl_defs.connectors.custom import Item
@@ -20,6 +22,7 @@ from etl_defs.graph.alone import alone
 from etl_defs.graph.params import resolve_params
 from etl_defs.graph.pipeline import Pipeline
 from etl_defs.graph.sub_pipeline import SubPipeline
+from etl_defs.orchestration.executors import execution_config
 from etl_defs.orchestration.job import build_job
 from etl_defs.orchestration.reporter import CALLERS_REPORTERS
 from etl_defs.orchestration.resources import params_config
@@ -65,28 +68,33 @@ def launch(
     reporters: Sequence[ProgressReporter] = (),
     verbose: bool = False,
     report_config: Mapping[str, object] | None = None,
-    execution: Mapping[str, object] | None = None,
+    executor: str = "in-process",
     reloadable: ReconstructableJob | None = None,
 ) -> GraphRunReport:
-    """Returns the report whatever its status. An `execution` in other processes needs a job that they can load."""
+    """Returns the report whatever its status. An `executor` with other processes needs a job that they can load."""
     ending = _Ending()
     token = CALLERS_REPORTERS.set([*reporters, ending])
     try:
         plan = pipeline.plan(connectors)
-        resources = params_config(resolve_params(plan.params, params))
+        values = resolve_params(plan.params, params)
         config = {
-            "resources": {**resources, "report": {"config": {"stdout": False, **(report_config or {})}}},
+            "resources": {**params_config(values), "report": {"config": {"stdout": False, **(report_config or {})}}},
             "loggers": {"console": {"config": {"log_level": "DEBUG"}}} if verbose else {"plain": {"config": {}}},
-            "execution": {"config": execution or {"in_process": {}}},
+            "execution": {"config": execution_config(executor)},
         }
-        job = reloadable or InMemoryJob(build_job(plan, pipeline.about.purpose))
-        with _instance(shared=reloadable is not None) as instance:
-            result = _execute(job, instance, config)
+        job = reloadable or InMemoryJob(build_job(pipeline, plan))
+        day = pipeline.partitions and values[pipeline.partitions.param]
+        with _instance(shared=reloadable is not None, verbose=verbose) as instance:
+            result = _execute(job, instance, config, {PARTITION_NAME_TAG: str(day)} if day else {})
         if not ending.report:
             raise ConfigError(f"Dagster could not start the run. {_first_error(result)}")
         return ending.report
     except EtlError as error:
         return ending.report or build_failed_report(pipeline.name, error, params=shown_params(params))
+    except (Exception, KeyboardInterrupt):
+        if not ending.report:
+            raise
+        return ending.report  # Nothing that happens once the run has ended changes what it did.
     finally:
         CALLERS_REPORTERS.reset(token)
 
@@ -98,11 +106,20 @@ class _Ending(ProgressReporter):
         self.report = report
 
 
-def _execute(job: IJob, instance: dg.DagsterInstance, config: Mapping[str, object]) -> dg.JobExecutionResult:
+def _execute(
+    job: IJob, instance: dg.DagsterInstance, config: Mapping[str, object], tags: Mapping[str, str]
+) -> dg.JobExecutionResult:
     # `execute_in_process` would ignore the job's executor, and `execute_job` takes no job that exists only in memory.
     origin = job.get_python_origin() if isinstance(job, ReconstructableJob) else None
-    dagster_run = instance.create_run_for_job(job.get_definition(), run_config=config, job_code_origin=origin)
-    return execute_run(job, dagster_run, instance)
+    dagster_run = instance.create_run_for_job(
+        job.get_definition(), run_config=config, tags=tags, job_code_origin=origin
+    )
+    on_sigterm = signal.getsignal(signal.SIGTERM)
+    try:
+        return execute_run(job, dagster_run, instance)
+    finally:
+        if signal.getsignal(signal.SIGTERM) != on_sigterm:  # Dagster leaves the handler of SIGINT in its place.
+            signal.signal(signal.SIGTERM, on_sigterm)
 
 
 def _first_error(result: dg.JobExecutionResult) -> str:
@@ -111,7 +128,7 @@ def _first_error(result: dg.JobExecutionResult) -> str:
 
 
 @contextmanager
-def _instance(shared: bool) -> Iterator[dg.DagsterInstance]:
+def _instance(shared: bool, verbose: bool) -> Iterator[dg.DagsterInstance]:
     if os.environ.get("DAGSTER_HOME"):
         try:
             instance = dg.DagsterInstance.get()
@@ -120,7 +137,9 @@ def _instance(shared: bool) -> Iterator[dg.DagsterInstance]:
         with instance:
             yield instance
     elif shared:
-        with tempfile.TemporaryDirectory() as home, dg.DagsterInstance.local_temp(home, _NO_TELEMETRY) as instance:
+        # A step's process logs its start at the instance's level, whatever the run's loggers say.
+        settings = {**_NO_TELEMETRY, "python_logs": {"python_log_level": "DEBUG" if verbose else "INFO"}}
+        with tempfile.TemporaryDirectory() as home, dg.DagsterInstance.local_temp(home, settings) as instance:
             yield instance
     else:
         with dg.DagsterInstance.ephemeral(settings=_NO_TELEMETRY) as instance:

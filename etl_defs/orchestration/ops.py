@@ -46,12 +46,13 @@ def node_op(layout: Layout, node: Node, name: str, position: int) -> dg.OpDefini
     return dg.OpDefinition(
         compute,
         name,
-        ins={name: dg.In() for name in inputs}
+        # With a manager of their own, Dagster lets a subset of the ops start, and so get its report.
+        ins={name: dg.In(input_manager_key="io_manager") for name in inputs}
         | ({AFTER: dg.In(dg.Nothing)} if layout.order.waits.get(node.id) else {}),
         outs={RECORDS: dg.Out(is_required=False)} | ({ERRORS: dg.Out(dg.Nothing, is_required=False)} if quiet else {}),
         description=f"`{node.id}`: {node.purpose}",
         required_resource_keys={"run"},
-        tags={"kind": node.step.kind, "etl/node": node.id, "dagster/priority": -position},
+        tags={"kind": node.step.kind, "etl/node": node.id, **_in_turn(position)},
     )
 
 
@@ -84,8 +85,13 @@ def closing_op(name: str, position: int) -> dg.OpDefinition:
         outs={},
         description="Fails the run, once its catch branches have finished, if a node has aborted it",
         required_resource_keys={"run"},
-        tags={"dagster/priority": -position},
+        tags=_in_turn(position),
     )
+
+
+def _in_turn(position: int) -> dict[str, int]:
+    """Celery has only ten priorities. It gets its default, without which it warns."""
+    return {"dagster/priority": -position, "dagster-celery/priority": 5}
 
 
 def _raise(abort: Abort) -> NoReturn:

@@ -8,9 +8,9 @@ from contextvars import ContextVar
 from pathlib import Path
 
 import dagster as dg
-import fsspec
 from pydantic import Field
 
+from etl_defs.connectors import s3
 from etl_defs.engine.diagnosis import frames_of
 from etl_defs.report.model import GraphRunReport
 from etl_defs.report.progress import ProgressFile, ProgressReporter
@@ -22,7 +22,7 @@ CALLERS_REPORTERS: ContextVar[Sequence[ProgressReporter]] = ContextVar("reporter
 class ReportResource(dg.ConfigurableResource[None]):
     """Emits the report, once a run. It is always in the run's event log as well."""
 
-    folder: str | None = Field(None, description="A folder or bucket that gets <pipeline>/<run id>.json")
+    folder: str | None = Field(None, description="Gets <pipeline>/<run id>.json. The default is ETL_REPORTS")
     progress: str | None = Field(None, description="A JSON file that is rewritten as the run goes on")
     stdout: bool = Field(True, description="Print the report")
     show_values: bool = Field(False, description="Print a fatal error in full, although it may quote a record")
@@ -38,10 +38,9 @@ class ReportResource(dg.ConfigurableResource[None]):
             print(detail, file=sys.stderr)
         if detail and (folder := os.environ.get("ETL_ERROR_DIR")):
             attempt(lambda: _keep_privately(Path(folder) / f"{report.run_id}.txt", detail), "ETL_ERROR_DIR", log)
-        if self.folder:
-            attempt(
-                lambda: _save(f"{self.folder}/{report.pipeline}/{report.run_id}.json", report), "Saving the report", log
-            )
+        if reports := self.folder or os.environ.get("ETL_REPORTS"):
+            url = f"{reports.rstrip('/')}/{report.pipeline}/{report.run_id}.json"
+            attempt(lambda: _save(url, report), f"Saving the report as {url}", log)
 
 
 def attempt(call: Callable[[], object], what: str, log: logging.Logger) -> None:
@@ -52,8 +51,10 @@ def attempt(call: Callable[[], object], what: str, log: logging.Logger) -> None:
 
 
 def _save(url: str, report: GraphRunReport) -> None:
-    with fsspec.open(url, "w", encoding="utf-8") as file:
-        file.write(report.to_json())
+    if s3.is_s3(url):
+        s3.filesystem().pipe_file(url, report.to_json().encode())
+    else:
+        ProgressFile(Path(url)).on_run_end(report)
 
 
 def _keep_privately(path: Path, text: str) -> None:

@@ -8,15 +8,18 @@ from functools import partial
 import dagster as dg
 
 from etl_defs.connectors.secrets import scrub
-from etl_defs.engine.outcome import Abort
+from etl_defs.engine.diagnosis import abort_of
+from etl_defs.engine.outcome import Abort, Outcome
 from etl_defs.engine.reporting import node_report, own_report
 from etl_defs.engine.run import Run
+from etl_defs.errors import KINDS, EtlError
 from etl_defs.orchestration.layout import Layout
 from etl_defs.orchestration.reporter import attempt
 from etl_defs.report.model import RunError
 from etl_defs.report.progress import ProgressReporter
 
 _KINDS = {"source": "ExtractError", "sink": "LoadError"}
+_CANCELLED = abort_of(KeyboardInterrupt(), None)
 
 
 def tell(reporters: Sequence[ProgressReporter], log: logging.Logger, event: str, *arguments: object) -> None:
@@ -27,9 +30,11 @@ def tell(reporters: Sequence[ProgressReporter], log: logging.Logger, event: str,
 
 
 class Watch:
+    """It keeps what it has seen, since staging may fill up or go out of reach before the report is made."""
+
     def __init__(self, run: Run, layout: Layout, reporters: Sequence[ProgressReporter], log: logging.Logger) -> None:
         self.abort: Abort | None = None
-        """Kept here too, since a full disk can stop the marker from being written."""
+        self.outcomes: dict[str, Outcome] = {}
         self.a_step_failed = False
         self._run = run
         self._node_ids = layout.node_ids_by_step_key()
@@ -39,31 +44,58 @@ class Watch:
 
     def see(self, event: dg.DagsterEvent) -> None:
         id = self._node_ids.get(event.step_key or "")
+        notice = event.engine_event_data if event.is_engine_event else None
         if event.is_step_failure or event.is_resource_init_failure:
             self.a_step_failed = True
             self.stop(self._abort_of(event, id))
-        if id and event.is_step_start and (self._run.plan.nodes[id].catching or not self._run.staging.aborted()):
-            self._running.add(id)
-            self._tell("on_node_start", id)
+        elif notice and notice.error and event.step_key:  # The step's process has died. Its failure will not say how.
+            self.stop(self._abort_at(id, event.message or ""))
+        elif notice and not notice.error and "steps_interrupted" in notice.metadata:
+            self.stop(_CANCELLED)
+
+        # A Celery worker's events come only when its step is over, so the step starts when it is sent.
+        if id and id not in self._running and (event.is_step_start or (notice and notice.marker_start)):
+            self._read()
+            if self._run.plan.nodes[id].catching or not self.abort:
+                self._running.add(id)
+                self._tell("on_node_start", id)
         elif id in self._running and id and (event.is_step_success or event.is_step_failure):
             self._running.remove(id)
-            node, outcome = self._run.plan.nodes[id], self._run.staging.outcome(id)
+            self._read(id)
+            node, outcome = self._run.plan.nodes[id], self.outcomes.get(id)
             self._tell("on_node_complete", node_report(node, outcome), own_report(node, outcome))
 
     def stop(self, abort: Abort) -> None:
         """The first error stands."""
-        self.abort = self.abort or self._run.staging.aborted() or abort
-        with suppress(OSError):
-            self._run.staging.mark_aborted(self.abort)
+        with suppress(EtlError, OSError):
+            self.abort = self.abort or self._run.staging.aborted()
+            self._run.staging.mark_aborted(self.abort or abort)
+        self.abort = self.abort or abort
+
+    def finish(self) -> None:
+        self._read(*(id for id in self._run.plan.nodes if id not in self.outcomes))
+
+    def _read(self, *node_ids: str) -> None:
+        """Whether the run is aborted, and these nodes' outcomes."""
+        try:
+            self.abort = self.abort or self._run.staging.aborted()
+            self.outcomes.update((id, outcome) for id in node_ids if (outcome := self._run.staging.outcome(id)))
+        except (EtlError, OSError) as error:
+            self.abort = self.abort or abort_of(error, None)
 
     def _abort_of(self, event: dg.DagsterEvent, id: str | None) -> Abort:
         """No node's code raised this, so it quotes no record: a process died, or staging or a resource failed."""
-        info = getattr(event.event_specific_data, "error", None)
-        while info and info.cause:
+        info, ours = getattr(event.event_specific_data, "error", None), (*KINDS, EtlError.__name__)
+        while info and info.cause and info.cls_name not in ours:
             info = info.cause
+        if not info:
+            return self._abort_at(id, event.message or "")
+        if info.cls_name in ("DagsterExecutionInterruptedError", "KeyboardInterrupt"):
+            return _CANCELLED
+        return self._abort_at(id, info.message.partition(": ")[2] if info.cls_name in ours else info.message)
+
+    def _abort_at(self, id: str | None, cause: str) -> Abort:
         node = self._run.plan.nodes[id] if id else None
-        cause = info.message.strip() if info else event.message or ""
-        kind = _KINDS.get(node.step.kind, "TransformError") if node else "TransformError"
-        if info and info.cls_name in ("DagsterExecutionInterruptedError", "KeyboardInterrupt"):
-            kind, cause = "CancelledError", "The run was cancelled."
-        return Abort(error=RunError(type=kind, message=scrub(cause), stage=node.name if node else None, node_id=id))
+        kind = _KINDS.get(node.step.kind if node else "", "TransformError")
+        stage = node.name if node else None
+        return Abort(error=RunError(type=kind, message=scrub(cause.strip()), stage=stage, node_id=id))

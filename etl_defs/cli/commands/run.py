@@ -1,7 +1,7 @@
 """`etl run`"""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import click
 
@@ -10,23 +10,18 @@ from etl_defs.cli.running import ReportingCommand, exit_with_report, parse_param
 if TYPE_CHECKING:
     from etl_defs.report.model import GraphRunReport
 
-_EXECUTIONS: dict[str, Any] = {
-    "in-process": None,
-    "multiprocess": {
-        "multiprocess": {"start_method": {"forkserver": {"preload_modules": ["etl_defs.orchestration.job"]}}}
-    },
-}
-
 
 @click.command("run", cls=ReportingCommand)
 @click.argument("name")
 @click.option("-p", "--param", "params", multiple=True, metavar="KEY=VALUE", help="A parameter. `etl list` shows them.")
 @click.option(
     "--executor",
-    type=click.Choice(list(_EXECUTIONS)),
+    type=click.Choice(["in-process", "multiprocess", "celery"]),
     default="in-process",
     show_default=True,
-    help="multiprocess runs branches side by side.",
+    envvar="ETL_EXECUTOR",
+    show_envvar=True,
+    help="multiprocess runs branches side by side, and celery on a cluster's workers.",
 )
 @click.option(
     "--progress", type=click.Path(path_type=Path), metavar="FILE", help="Keep the run's progress in this JSON file."
@@ -53,16 +48,15 @@ def command(
         from etl_defs.cli.progress import ConsoleProgress
         from etl_defs.orchestration.launch import launch
 
-        catalogue, execution = Catalogue.find(), _EXECUTIONS[executor]
+        job = build_reconstructable_job("etl_defs.catalogue", "job_named", (name,))
         return launch(
-            catalogue.pipeline(name),
+            Catalogue.find().pipeline(name),
             parse_params(params),
             reporters=[ConsoleProgress()],
             verbose=verbose,
             report_config={"show_values": show_values, "progress": progress and str(progress)},
-            execution=execution,
-            reloadable=execution
-            and build_reconstructable_job("etl_defs.catalogue", "job_named", (str(catalogue.root), name)),
+            executor=executor,
+            reloadable=None if executor == "in-process" else job,
         )
 
     exit_with_report(name, launch, progress)

@@ -1,0 +1,48 @@
+"""The executors that a run can choose from. `ETL_EXECUTOR` names the one for runs that do not choose."""
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+import dagster as dg
+
+from etl_defs.connectors.drivers import driver
+from etl_defs.errors import ConfigError, nearest
+
+
+@dg.executor(name="celery", config_schema={}, requirements=dg.multiple_process_executor_requirements())
+def celery_executor(_: dg.InitExecutorContext) -> dg.Executor:
+    driver("dagster_celery", "The Celery executor", "dagster-celery==0.29.27", "celery[redis]>=5.6")
+    from etl_defs.orchestration.cluster import ClusterExecutor
+
+    return ClusterExecutor()
+
+
+EXECUTORS = {"in_process": dg.in_process_executor, "multiprocess": dg.multiprocess_executor, "celery": celery_executor}
+
+# A step that is forked from these imports starts five times as fast as one that is spawned.
+_SETTINGS = {"multiprocess": {"start_method": {"forkserver": {"preload_modules": ["etl_defs.orchestration.job"]}}}}
+
+
+def execution_config(name: str) -> dict[str, Any]:
+    keys = {key.replace("_", "-"): key for key in EXECUTORS}
+    if name not in keys:
+        raise ConfigError(f'There is no executor "{name}". {nearest(name, keys)}')
+    return {keys[name]: _SETTINGS.get(name, {})}
+
+
+def execution_field() -> dg.Field:
+    choices = dg.Selector({name: executor.config_schema.as_field() for name, executor in EXECUTORS.items()})
+    return dg.Field(choices, default_value=execution_config(os.environ.get("ETL_EXECUTOR") or "in-process"))
+
+
+def requirements_of(config: Mapping[str, Any]) -> Any:
+    [(name, chosen)] = config.items()
+    return EXECUTORS[name].get_requirements(chosen)
+
+
+def chosen_executor(context: dg.InitExecutorContext) -> dg.Executor:
+    [(name, chosen)] = context.executor_config.items()
+    create = EXECUTORS[name].executor_creation_fn
+    assert create
+    return create(context._replace(executor_def=EXECUTORS[name], executor_config=chosen))  # type: ignore[arg-type]
