@@ -100,4 +100,6 @@ def _write_samples(folder: Path, month: Period) -> Path:
         (folder / name).mkdir(parents=True)
         (folder / name / "journal.csv").write_text(journal)
         (folder / name / "rent_roll.csv").write_text(rent_roll)
+        if name != "warning":
+            (folder / name / "deposits.csv").write_text("unit,held\nA-01,2500.00\nB-01,2840.00\n")
     return folder

@@ -80,7 +80,7 @@ class Filters(Form):
     )
     error_class = forms.ChoiceField(
         required=False,
-        choices=[("", "Any error class"), *((name, ERROR_CLASSES[name].label) for name in list(ERROR_CLASSES)[:3])],
+        choices=[("", "Any error class"), *((name, words.label) for name, words in ERROR_CLASSES.items())],
     )
 
 

@@ -79,7 +79,9 @@ def page(request: HttpRequest) -> HttpResponse:
 
     urgent = [status for tile in tiles.values() for status in tile.statuses]
     deliveries = deliveries.select_related("provider")
-    rows = _Joined(_ordered(deliveries, urgent), missing, _ordered(deliveries, [s for s in Status.values if s not in urgent]))
+    rows = _Joined(
+        _ordered(deliveries, urgent), missing, _ordered(deliveries, [s for s in Status.values if s not in urgent])
+    )
     creatable = {name for name in names & current.contracts.keys() if workflow.may_create(person, current.named(name))}
     listed = Paginator(rows, _PAGE).get_page(request.GET.get("page"))
     context = {
