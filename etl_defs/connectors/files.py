@@ -1,22 +1,24 @@
-"""Files as sources and sinks."""
+"""Files, local or on S3, as sources and sinks."""
 
 import glob
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Literal, Self
 from uuid import uuid4
 
+from etl_defs.connectors import s3
 from etl_defs.connectors.base import Extract, Load, Rows, Sink, Source
 from etl_defs.connectors.context import Context
 from etl_defs.connectors.settings import Setting, resolve
 from etl_defs.contracts import Column
 from etl_defs.database import Database
 from etl_defs.errors import ConfigError, ExtractError, LoadError
-from etl_defs.files import Dialect, read_file
+from etl_defs.files import Dialect, FileTable, read_file
 from etl_defs.scratch import scratch_folder
 from etl_defs.sql import FILE, literal, quote
 
@@ -43,19 +45,25 @@ class FileSource(Source):
     def settings(self) -> dict[str, Any]:
         return {"system": "file", "path": self.path, "dialect": self.dialect, "encoding": self.encoding}
 
+    def check(self, params: Mapping[str, Any]) -> None:
+        _location(self.path, params)
+
     def read(self, ctx: Context, wanted: Sequence[Column]) -> Extract:
-        tables = {
-            path: read_file(ctx.db, Path(path).absolute(), wanted, dialect=self._dialect, encoding=self.encoding)
-            for path in _matching(ctx.resolve(self.path))
-        }
-        return Extract(
-            query=" UNION ALL BY NAME ".join(
-                f"SELECT *, {literal(path)} AS {quote(FILE)} FROM ({table.query})" for path, table in tables.items()
-            ),
-            count=sum(table.count for table in tables.values()),
-            first_line=next(iter(tables.values())).first_line if len(tables) == 1 else None,
-            fingerprints={str(Path(path).absolute()): table.fingerprint for path, table in tables.items()},
-        )
+        def table_in(path: Path, name: str | None = None) -> FileTable:
+            return read_file(ctx.db, path, wanted, dialect=self._dialect, encoding=self.encoding, name=name)
+
+        if not s3.is_s3(pattern := _location(self.path, ctx.params)):
+            tables = {path: table_in(Path(path).absolute()) for path in _matching(pattern)}
+            fingerprints = {str(Path(path).absolute()): table.fingerprint for path, table in tables.items()}
+            return replace(_united(tables), fingerprints=fingerprints)
+        tables = {}
+        for url in s3.matching(pattern):
+            s3.download(url, copy := ctx.db.new_file(".download"))
+            table = table_in(copy, url)
+            # The copy is on this machine only, while staged records follow the run.
+            tables[url] = replace(table, query=ctx.db.stage(table.query).query)
+            copy.unlink()
+        return _united(tables)
 
 
 class FileSink(Sink):
@@ -78,38 +86,72 @@ class FileSink(Sink):
         return type(self)(self.path, mode=self._declared_mode or "per-run")
 
     def check(self, params: Mapping[str, Any]) -> None:
-        path = resolve(self.path, params)
+        path = _location(self.path, params)
         if Path(path).suffix.lower() not in (".parquet", *_TEXT_FORMATS):
             raise ConfigError(f"Cannot tell the format of {path}: end its name in .parquet, .csv, .tsv or .jsonl.")
 
     def target(self, params: Mapping[str, Any]) -> str | None:
-        return str(Path(resolve(self.path, params)).resolve()) if self.mode == "replace" else None
+        if self.mode != "replace":
+            return None
+        return path if s3.is_s3(path := _location(self.path, params)) else str(Path(path).resolve())
 
     @contextmanager
     def write(self, ctx: Context, rows: Rows) -> Iterator[Load]:
-        target = Path(ctx.resolve(self.path)).resolve()
+        path = _location(self.path, ctx.params)
+        suffix = Path(path).suffix
         if self.mode == "per-run":
             node = re.sub(r"[^\w-]", "_", ctx.node_id)
-            target = target.with_stem(f"{target.stem}-{datetime.now(UTC):%Y%m%dT%H%M%SZ}-{node}-{ctx.run_id[:8]}")
-        if target.is_dir():
-            raise LoadError(f"Cannot write the file {target}: a folder has that name.")
-        target.parent.mkdir(parents=True, exist_ok=True)
-        # Beside the target, because a rename is atomic only within one file system.
-        with scratch_folder(target.parent, uuid4().hex) as folder:
-            draft = folder / target.name
-            written = write_file(ctx.db, rows.query, draft)
-            with draft.open("rb") as file:
-                os.fsync(file.fileno())
-            yield Load(written)
-            if target.exists():
-                draft.chmod(target.stat().st_mode)
-            draft.replace(target)
+            path = f"{path.removesuffix(suffix)}-{datetime.now(UTC):%Y%m%dT%H%M%SZ}-{node}-{ctx.run_id[:8]}{suffix}"
+        with _uploading(ctx.db.new_file(suffix), path) if s3.is_s3(path) else _replacing(Path(path)) as draft:
+            yield Load(write_file(ctx.db, rows.query, draft))
+
+
+@contextmanager
+def _replacing(path: Path) -> Iterator[Path]:
+    if (target := path.resolve()).is_dir():
+        raise LoadError(f"Cannot write the file {target}: a folder has that name.")
+    target.parent.mkdir(parents=True, exist_ok=True)
+    # Beside the target, because a rename is atomic only within one file system.
+    with scratch_folder(target.parent, uuid4().hex) as folder:
+        yield (draft := folder / path.name)
+        with draft.open("rb") as file:
+            os.fsync(file.fileno())
+        if target.exists():
+            draft.chmod(target.stat().st_mode)
+        draft.replace(target)
+
+
+@contextmanager
+def _uploading(draft: Path, url: str) -> Iterator[Path]:
+    yield draft
+    s3.upload(draft, url)
+    draft.unlink()
 
 
 def write_file(db: Database, query: str, path: Path) -> int:
     if options := _TEXT_FORMATS.get(path.suffix.lower()):
         return int(db.value(f"COPY ({query}) TO {literal(str(path))} ({options})"))
     return db.write_parquet(query, path)
+
+
+def _location(setting: str, params: Mapping[str, Any]) -> str:
+    """A URL that has been through a `Path`, as a parameter's value may have, has lost a slash."""
+    path = re.sub(r"^(\w{2,}):/(?!/)", r"\1://", resolve(setting, params))
+    if s3.is_s3(path):
+        s3.filesystem()  # It says how to install what is missing.
+    elif scheme := re.match(r"\w{2,}://", path):
+        raise ConfigError(f"A file is local or at an s3:// URL. There is no connector for {scheme[0]}.")
+    return path
+
+
+def _united(tables: Mapping[str, FileTable]) -> Extract:
+    return Extract(
+        query=" UNION ALL BY NAME ".join(
+            f"SELECT *, {literal(path)} AS {quote(FILE)} FROM ({table.query})" for path, table in tables.items()
+        ),
+        count=sum(table.count for table in tables.values()),
+        first_line=next(iter(tables.values())).first_line if len(tables) == 1 else None,
+    )
 
 
 def _matching(pattern: str) -> list[str]:

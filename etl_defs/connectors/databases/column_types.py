@@ -1,0 +1,81 @@
+"""Gives the columns that a database sent their types. A column with a value that its type cannot hold stays text."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+
+import pyarrow as pa
+
+from etl_defs.connectors.base import Extract
+from etl_defs.connectors.databases.slots import ANY, NAIVE, Slots
+from etl_defs.contracts import Column, numbers
+from etl_defs.contracts.model import OPEN_DECIMAL, TEXT, TIMESTAMP
+from etl_defs.contracts.text import case, extract
+from etl_defs.contracts.values import value_of
+from etl_defs.database import Database
+from etl_defs.spool import Spool
+from etl_defs.sql import aliased, quote
+
+_ARROW_TYPES = {
+    **{
+        name: pa.type_for_alias(f"{'u' * name.startswith('U')}int{bits}")
+        for name, bits in numbers.INTEGERS.items()
+        if bits <= 64
+    },
+    "FLOAT": pa.float32(),
+    "DOUBLE": pa.float64(),
+    "DATE": pa.date32(),
+    NAIVE: pa.timestamp("us"),
+    TIMESTAMP: pa.timestamp("us", "UTC"),
+}
+
+
+def spooled(db: Database, slots: Slots, batches: Iterable[pa.Table]) -> Extract:
+    """Arrow reads the common types as they stream by, and DuckDB afterwards whatever is still text."""
+    spool = Spool(db)
+    for batch in batches:
+        columns = zip(slots.items(), batch.columns, strict=True)
+        spool.add(pa.table({name: _parsed(values, slot.type) for (name, slot), values in columns}))
+    rows = spool.finish(dict.fromkeys(slots, TEXT))
+    stored = db.columns(rows)
+    pending = {name: slot.type for name, slot in slots.items() if slot.type not in (stored[name], ANY)}
+    if not pending:
+        return Extract(rows, spool.count)
+    values = {name: _exact(db, rows, quote(name), stored[name], type_) for name, type_ in pending.items()}
+    lossless = ", ".join(f"count({quote(name)}) = count({value})" for name, value in values.items())
+    verdicts = zip(values.items(), db.row(f"SELECT {lossless} FROM ({rows})"), strict=True)
+    typed = {name: value for (name, value), is_lossless in verdicts if is_lossless}
+    return Extract(
+        f"SELECT {aliased({name: typed.get(name, quote(name)) for name in slots})} FROM ({rows})", spool.count
+    )
+
+
+def _parsed(values: pa.ChunkedArray, type_: str) -> pa.ChunkedArray:
+    """Arrow's casts from text are strict, where those between numbers would round."""
+    size = numbers.decimal_size(type_)
+    wanted = pa.decimal128(*size) if size else _ARROW_TYPES.get(type_)
+    if values.type == wanted or (wanted is None and type_ != OPEN_DECIMAL):
+        return values
+    with suppress(pa.ArrowInvalid):
+        values = values.cast(pa.string())
+        return values.cast(wanted) if wanted else values
+    return values
+
+
+def _exact(db: Database, rows: str, column: str, stored: str, type_: str) -> str:
+    """The value in this type, or null."""
+    if stored == TEXT and type_ == "UUID":
+        return f"TRY_CAST({column} AS UUID)"
+    if type_ == OPEN_DECIMAL:
+        type_ = _decimal_for(db, rows, column)
+    spelling = Column("", type_, true_values=("t", "true", "1"), false_values=("f", "false", "0"))
+    value = value_of(spelling, column, stored).sql
+    if stored == TEXT and type_ in ("DATE", NAIVE, TIMESTAMP):
+        return case({f"{column} IN ('infinity', '-infinity')": f"TRY_CAST({column} AS {type_})"}, value)
+    return value
+
+
+def _decimal_for(db: Database, rows: str, column: str) -> str:
+    """A decimal with as many places as the longest fraction has."""
+    fraction = extract(numbers.plain(Column("", OPEN_DECIMAL), f"CAST({column} AS VARCHAR)"), r"\.(\d*)", 1)
+    scale = db.value(f"SELECT coalesce(max(strlen({fraction})), 0) FROM ({rows})")
+    return f"DECIMAL({numbers.MAX_DIGITS},{min(scale, numbers.MAX_DIGITS)})"

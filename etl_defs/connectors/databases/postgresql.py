@@ -1,0 +1,251 @@
+"""PostgreSQL through psycopg. Rows travel both ways as `COPY` in CSV, whose text is exact."""
+
+import os
+import re
+import selectors
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.csv as csv
+
+from etl_defs.connectors.databases.address import Address
+from etl_defs.connectors.databases.session import Cause, Session, plain_text, unique_names
+from etl_defs.connectors.databases.slots import IT, NAIVE, Slot, Slots, decimal_slot, text_slot, time_slot
+from etl_defs.connectors.databases.statement import VALUE, Statement
+from etl_defs.connectors.drivers import driver
+from etl_defs.contracts.model import OPEN_DECIMAL, TEXT, TIMESTAMP
+from etl_defs.contracts.text import matches, rewrite
+
+_CHUNK_BYTES = 4 << 20
+_SETTINGS = {
+    "TimeZone": "UTC",
+    "DateStyle": "ISO",
+    "IntervalStyle": "postgres",
+    "extra_float_digits": "3",
+    "bytea_output": "hex",
+    "standard_conforming_strings": "on",
+}
+_TYPES = {
+    "boolean": "BOOLEAN",
+    "smallint": "SMALLINT",
+    "integer": "INTEGER",
+    "bigint": "BIGINT",
+    "real": "FLOAT",
+    "double precision": "DOUBLE",
+    "numeric": OPEN_DECIMAL,
+    "date": "DATE",
+    "uuid": "UUID",
+    "bytea": "BLOB",
+    "json": "JSON",
+    "jsonb": "JSON",
+}
+_TIMES = {"time without time zone": "TIME", "timestamp without time zone": NAIVE, "timestamp with time zone": TIMESTAMP}
+_CAUSES = {
+    "22": Cause.VALUE,
+    "23": Cause.CONSTRAINT,
+    "44": Cause.CONSTRAINT,
+    "P0001": Cause.CONSTRAINT,  # A trigger's RAISE.
+    "2200H": Cause.OTHER,  # A sequence has run out.
+    "54000": Cause.VALUE,  # Too big for an index.
+    "42P01": Cause.MISSING,
+    "08": Cause.LOST,
+    "57": Cause.LOST,
+    "53300": Cause.LOST,
+    "57014": Cause.SLOW,
+    "40": Cause.BUSY,
+    "55P03": Cause.BUSY,
+    "53100": Cause.DISK,
+    "53200": Cause.MEMORY,
+}
+
+
+class PostgreSQL(Session):
+    variables = ("PGHOST", "PGPORT", "PGDATABASE", "PGUSER", "PGPASSWORD")
+    types = {  # noqa: RUF012
+        **{ours: theirs for theirs, ours in (_TYPES | _TIMES).items()},
+        TEXT: "text",
+        "JSON": "json",  # jsonb would reorder keys, and refuse some text.
+    }
+
+    def __init__(self, address: Address, timeout: float) -> None:
+        super().__init__(address, timeout)
+        ways = ("host", "hostaddr", "service")
+        hosts = [address.host, *map(address.options.get, ways), *(os.environ.get(f"PG{way.upper()}") for way in ways)]
+        self.host_or_fail(next(filter(None, hosts), None))
+        self.psycopg = driver("psycopg", "PostgreSQL", "psycopg[binary]>=3.3")
+        self.error = self.psycopg.Error
+
+    def connect(self, access: str) -> Any:
+        address = self.address
+        given = {"host": address.host, "port": address.port, "user": address.user, "password": address.password}
+        options = {
+            "connect_timeout": max(2, min(30, round(self.timeout))),
+            "fallback_application_name": "etl-defs",
+            **{name: value for name, value in {**given, "dbname": address.database}.items() if value},
+            **address.options,
+            "client_encoding": "utf8",
+        }
+        # Its client-side cursor binds values, which the server cannot do for a COPY.
+        connection = self.psycopg.connect(autocommit=True, cursor_factory=self.psycopg.ClientCursor, **options)
+        self.connection = connection
+        connection.wait = partial(connection.wait, timeout=self.timeout)
+        # The settings end with the transaction, so that a pooler does not hand them to another client.
+        self._settings = {**_SETTINGS, "lock_timeout": f"{round(self.timeout * 900)}ms"}
+        if connection.info.server_version >= 140000:
+            self._settings["client_connection_check_interval"] = "1s"
+        if access == "read":
+            self._start("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
+        return connection
+
+    def _start(self, begin: str) -> None:
+        self.execute(begin + "".join(f"; SET LOCAL {name} = '{value}'" for name, value in self._settings.items()))
+
+    def cause(self, error: Any) -> Cause:
+        if state := error.sqlstate:
+            return _CAUSES.get(state) or _CAUSES.get(state[:2], Cause.OTHER)
+        if "Timeout" in type(error).__name__:
+            return Cause.SLOW
+        is_lost = isinstance(error, self.psycopg.OperationalError) and "authentication" not in str(error)
+        return Cause.LOST if is_lost else Cause.OTHER
+
+    def words(self, error: Any) -> str:
+        """Without the context, which counts lines of a `COPY` that the user never saw."""
+        return super().words(str(error).partition("\nCONTEXT:")[0])
+
+    def spell(self, statement: Statement) -> str:
+        return statement.text.replace("%", "%%").replace(VALUE, "%s")
+
+    def adapt(self, value: object) -> object:
+        return value
+
+    def describe(self, query: Statement) -> Slots:
+        """A domain shows as the type behind it."""
+        cursor = self.execute(f"SELECT * FROM ({query.text}) AS q LIMIT 0", *query.values)
+        result, names = cursor.pgresult, unique_names([column.name for column in cursor.description])
+        types = ", ".join(f"format_type({result.ftype(at)}, {result.fmod(at)})" for at in range(len(names)))
+        return dict(zip(names, map(_slot, self.rows(f"SELECT {types}")[0]), strict=True))
+
+    def stream(self, query: Statement, slots: Slots) -> Iterator[pa.Table]:
+        names = [str(position) for position in range(len(slots))]
+        parsing = csv.ParseOptions(newlines_in_values=True, ignore_empty_lines=False)
+        as_text = csv.ConvertOptions(
+            column_types=dict.fromkeys(names, pa.string()),
+            null_values=[""],
+            strings_can_be_null=True,
+            quoted_strings_can_be_null=False,
+        )
+        for chunk in self._copy_out(Statement(f"COPY ({query.text}) TO STDOUT (FORMAT csv)", query.values)):
+            # The empty line keeps a U+FEFF at the start of the first value from being taken for a byte order mark.
+            reading = csv.ReadOptions(column_names=names, block_size=len(chunk) + 1, use_threads=False, skip_rows=1)
+            table = csv.read_csv(pa.py_buffer(chunk), reading, parsing, as_text)
+            pairs = zip(table.columns, slots.values(), strict=True)
+            yield pa.table([_bytes(values) if slot.type == "BLOB" else values for values, slot in pairs], names)
+
+    def _copy_out(self, copy: Statement) -> Iterator[bytearray]:
+        """Whole rows in chunks, each after an empty line. Calling libpq directly is several times as fast."""
+        link = self.connection.pgconn
+        link.send_query(self.cursor().mogrify(self.spell(copy), copy.values).encode())
+        with selectors.DefaultSelector() as selector:
+            selector.register(link.socket, selectors.EVENT_READ)
+
+            def receive() -> None:
+                if not selector.select(self.timeout):
+                    raise self.psycopg.errors.ConnectionTimeout("timeout expired")
+                link.consume_input()
+
+            self.connection.wait(self.psycopg.generators.send(link))
+            while True:
+                while link.is_busy():
+                    receive()
+                if (result := link.get_result()) is None:
+                    return
+                if result.status == self.psycopg.pq.ExecStatus.FATAL_ERROR:
+                    raise self.psycopg.errors.error_from_result(result)
+                if result.status == self.psycopg.pq.ExecStatus.COPY_OUT:
+                    yield from _chunks(link.get_copy_data, receive)
+
+    def begin(self) -> None:
+        self._start("BEGIN ISOLATION LEVEL READ COMMITTED; SET CONSTRAINTS ALL IMMEDIATE")
+
+    def lock(self, table: Sequence[str]) -> None:
+        self.execute(f"SELECT pg_advisory_xact_lock(hashtext('etl-defs'), hashtext({VALUE}))", table[-1])
+
+    def dependents(self, table: Sequence[str]) -> list[str]:
+        query = f"""SELECT DISTINCT conrelid::regclass::text FROM pg_constraint
+            WHERE confrelid = {VALUE}::regclass AND conrelid <> confrelid AND confdeltype IN ('c', 'n', 'd')"""
+        return [name for (name,) in self.rows(query, self.table(table))]
+
+    def wire(self, value: str, type_: str, declared: str) -> str:
+        if type_.endswith("[]"):
+            text = plain_text("item", type_[:-2])
+            escaped = rewrite(text, r'["\\]', r"\\\0", "g")
+            items = f"""list_transform({value}, lambda item: coalesce('"' || {escaped} || '"', 'NULL'))"""
+            return f"'{{' || array_to_string({items}, ',') || '}}'"
+        if type_ == "BLOB":
+            return rf"'\x' || hex({value})"
+        return super().wire(value, type_, declared)
+
+    def insert(self, table: str, batch: pa.RecordBatch) -> None:
+        buffer = pa.BufferOutputStream()
+        csv.write_csv(batch, buffer, csv.WriteOptions(include_header=False, batch_size=batch.num_rows))
+        with self.cursor().copy(f"COPY {table} ({self.names(batch.schema.names)}) FROM STDIN (FORMAT csv)") as copy:
+            copy.write(memoryview(buffer.getvalue()))
+
+    def finish_stage(self) -> None:
+        super().finish_stage()
+        self.execute(f"ANALYZE {self.stage}")
+
+    def update(self, table: str, columns: Sequence[str], match: str, condition: str) -> str:
+        """Rows that would not change are left alone. They are compared as text, since some types have no equality."""
+        differs = f"ROW({self.names(columns, 't.')})::text <> ROW({self.names(columns, 's.')})::text"
+        return super().update(table, columns, match, f"{condition} AND {differs}")
+
+    def commit(self) -> None:
+        self.execute(f"DROP TABLE IF EXISTS pg_temp.{self.stage}; COMMIT")
+
+
+def _chunks(next_row: Any, receive: Any) -> Iterator[bytearray]:
+    chunk = bytearray(b"\n")
+    while True:
+        size, row = next_row(1)
+        if size > 0:
+            chunk += row
+        elif size < 0:
+            break
+        else:
+            receive()
+            if len(chunk) > _CHUNK_BYTES:
+                yield chunk
+                chunk = bytearray(b"\n")
+    if len(chunk) > 1:
+        yield chunk
+
+
+def _bytes(values: pa.ChunkedArray) -> pa.Array:
+    return pa.array([None if text is None else bytes.fromhex(text[2:]) for text in values.to_pylist()], pa.binary())
+
+
+def _slot(declared: str) -> Slot:
+    if declared.endswith("[]"):
+        item = _slot(declared[:-2])
+        is_plain = item.type not in (OPEN_DECIMAL, "BLOB")
+        tests = (f"len(list_filter({IT}, lambda item: {test.replace(IT, 'item')})) > 0" for test in item.alters)
+        cast = f"::{declared}" if is_plain and item.type != TEXT else "::text[]"
+        return Slot(declared, f"{item.type if is_plain else TEXT}[]", tuple(tests), f"to_json({IT}{cast})")
+    name, sizes = re.sub(r"\(.*\)", "", declared), [int(size) for size in re.findall(r"(?<=[(,])-?\d+", declared)]
+    if name == "numeric" and sizes:
+        return decimal_slot(declared, *sizes)
+    if name == "money":
+        return replace(decimal_slot(declared, 19, 2), read=f"{IT}::numeric")
+    if name in _TIMES:
+        return time_slot(declared, _TIMES[name], sizes[0] if sizes else 6)
+    if name in _TYPES:
+        return Slot(declared, _TYPES[name])
+    cut = {"name": [f"strlen({IT}) > 63"], '"char"': [f"strlen({IT}) > 1"]}.get(name, [])
+    if sizes and name.startswith(("interval", "time")):
+        cut = [matches(IT, rf".*\.\d{{{sizes[0]}}}0*[1-9].*")]
+    length = sizes[0] if sizes and name.startswith("character") else None
+    return text_slot(declared, length, f"contains({IT}, chr(0))", *cut)

@@ -1,0 +1,54 @@
+"""Finds, before anything is sent, the records that a table would alter and those that an upsert cannot place."""
+
+from collections.abc import Mapping, Sequence
+
+from etl_defs.connectors.databases.session import Session
+from etl_defs.connectors.databases.slots import IT, Slots, fit
+from etl_defs.contracts.text import case, shown
+from etl_defs.sql import HIDDEN, ROW, Columns, aliased, literal, quote
+
+PROBLEM = f"{HIDDEN}problem"
+DUPLICATE_KEY = "duplicate key"
+_IS_TWIN = f"{HIDDEN}is_twin"
+
+
+def screened(
+    session: Session,
+    numbered: str,
+    columns: Columns,
+    placed: Mapping[str, str],
+    slots: Slots,
+    key: Sequence[str],
+    version: str | None,
+) -> str:
+    """A query for `ROW`, the table's columns as the session sends them, and `PROBLEM`: a reason and a message, or null.
+
+    `placed` has each of the table's columns with the records' name for it. `key` and `version` are the table's names.
+    """
+    fits = {name: fit(quote(source), columns[source], slots[name]) for name, source in placed.items()}
+    values = {name: quote(f"{HIDDEN}{position}") for position, name in enumerate(placed)}
+    converted = f"SELECT *, {', '.join(f'{fits[name].value} AS {values[name]}' for name in placed)} FROM ({numbered})"
+    problems: dict[str, str] = {}
+    for name, source in placed.items():
+        tests = [fits[name].lost, *(test.replace(IT, values[name]) for test in slots[name].alters)]
+        if tests != ["false"]:
+            start = literal(f'Column "{name}" is {slots[name].declared}, which cannot hold ')
+            message = f"{start} || coalesce({shown(quote(source))}, 'null') || ' as it is'"
+            problems[" OR ".join(f"({test})" for test in tests)] = _problem(f"{name}: does not fit", message)
+    for role, name in [*(("key", name) for name in key), *([("version", version)] if version else [])]:
+        problems[f"{values[name]} IS NULL"] = _problem(f"null {role}", literal(f'The {role} "{name}" is null'))
+    if key:
+        keys = ", ".join(values[name] for name in key)
+        twins = f"SELECT {keys}, true AS {_IS_TWIN} FROM ({converted}) GROUP BY {keys} HAVING count(*) > 1"
+        converted = f"FROM ({converted}) LEFT JOIN ({twins}) USING ({keys})"
+        problems[_IS_TWIN] = _problem(DUPLICATE_KEY, literal(duplicate_key_message(key)))
+    wired = {name: session.wire(values[name], fits[name].type, slots[name].declared) for name in placed}
+    return f"SELECT {ROW}, {aliased(wired)}, CAST({case(problems)} AS VARCHAR[]) AS {PROBLEM} FROM ({converted})"
+
+
+def duplicate_key_message(key: Sequence[str]) -> str:
+    return f"Another record of this run has the same {', '.join(key)}"
+
+
+def _problem(reason: str, message: str) -> str:
+    return f"[{literal(reason)}, {message}]"

@@ -1,0 +1,312 @@
+"""A connection to a database. Standard SQL and the DB-API are here; each system overrides where it differs."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
+from enum import Enum
+from pathlib import Path
+from typing import Any, ClassVar, TypeVar
+
+import pyarrow as pa
+
+from etl_defs.connectors.databases.address import Address
+from etl_defs.connectors.databases.slots import NAIVE, Slots, is_nested
+from etl_defs.connectors.databases.statement import STANDARD_QUOTING, VALUE, Statement
+from etl_defs.connectors.narrowing import narrow
+from etl_defs.connectors.patience import with_retries
+from etl_defs.connectors.secrets import MASK, scrub
+from etl_defs.contracts.model import TEXT, TIMESTAMP
+from etl_defs.database import BATCH_ROWS, Database
+from etl_defs.errors import ConfigError, EtlError, ExtractError, LoadError, withheld
+from etl_defs.spool import table_of
+from etl_defs.sql import ROW, quote
+
+R = TypeVar("R")
+
+_PORTABLE_TYPES = {
+    "TINYINT": "SMALLINT",
+    "UTINYINT": "SMALLINT",
+    "USMALLINT": "INTEGER",
+    "UINTEGER": "BIGINT",
+    "UBIGINT": "DECIMAL(20,0)",
+    "TIMESTAMP_S": NAIVE,
+    "TIMESTAMP_MS": NAIVE,
+    "TIMESTAMP_NS": NAIVE,
+}
+
+
+class Cause(Enum):
+    """Why a statement failed, in words that quote nothing."""
+
+    CONSTRAINT = "a constraint is broken"
+    VALUE = "a value is not valid"
+    MISSING = "a table is missing"
+    LOST = "the connection was lost"
+    SLOW = "the database did not answer in time"
+    BUSY = "another session holds a lock"
+    DISK = "the database's disk is full"
+    MEMORY = "the database is out of memory"
+    OTHER = "the database reported an error"
+
+
+_PASSING = (Cause.LOST, Cause.SLOW, Cause.BUSY)
+_REASONS = {Cause.CONSTRAINT: "constraint", Cause.VALUE: "invalid value"}
+
+
+class Refused(LoadError):
+    """The records of an attempt are to blame."""
+
+
+class Session(ABC):
+    """Making one checks its configuration. It connects in `run`."""
+
+    quoting: ClassVar[str] = STANDARD_QUOTING
+    """A verbose regular expression for the parts of a query in which `$name` is no parameter."""
+    variables: ClassVar[Sequence[str]] = ()
+    """The environment variables that stand in for a URL's parts. The first names the host."""
+    types: ClassVar[Mapping[str, str]]
+    """For new tables: each DuckDB type with the database's own. Any other becomes text."""
+    key_text: ClassVar[str] = "TEXT"
+    has_savepoints: ClassVar[bool] = True
+    has_one_writer: ClassVar[bool] = False
+    insert_into: ClassVar[str] = "INSERT INTO"
+    update_of: ClassVar[str] = "UPDATE"
+    stage: str = "etl_stage"
+    """The temporary table through which an upsert goes."""
+
+    error: type[Exception]
+    """What the driver raises."""
+    local: Database
+    connection: Any = None
+    has_seen_records = False
+    """From then on, the driver's texts may quote values."""
+
+    def __init__(self, address: Address, timeout: float) -> None:
+        self.address = address
+        self.timeout = timeout
+
+    # Connecting and failing
+
+    @abstractmethod
+    def connect(self, access: str) -> Any:
+        """`access` is "read", "write" or "create". Times are in UTC, and statements commit by themselves."""
+
+    @abstractmethod
+    def cause(self, error: Any) -> Cause: ...
+
+    def run(self, work: Callable[[], R], local: Database, access: str, retries: int) -> R:
+        """After a passing fault it starts over, on a new connection."""
+
+        def once() -> R:
+            self.close()
+            self.local, self.has_seen_records = local, False
+            self.connection = self.connect(access)
+            return work()
+
+        return with_retries(
+            once, retries, lambda error: isinstance(error, self.error) and self.cause(error) in _PASSING
+        )
+
+    def close(self) -> None:
+        """What is not committed is undone."""
+        if self.connection is not None:
+            with suppress(self.error):
+                self.connection.close()
+            self.connection = None
+
+    @contextmanager
+    def telling(self, kind: type[EtlError], failure: str) -> Iterator[None]:
+        """Retells the driver's errors as fatal ones."""
+        try:
+            yield
+        except self.error as error:
+            cause = self.cause(error)
+            if self.has_seen_records:
+                raise withheld(error, kind, f"{failure}, because {cause.value}") from None
+            because = f", because {cause.value}" if cause in (Cause.SLOW, Cause.BUSY) else ""
+            raise kind(f"{failure}{because}: {self.words(error)}") from None
+
+    def words(self, error: Any) -> str:
+        text = " ".join(str(error).partition("\nLINE ")[0].split())
+        return scrub(text.replace(self.address.password, MASK) if self.address.password else text)
+
+    def refusal(self, error: Exception) -> Refused:
+        """Raises the error again unless records are to blame."""
+        if not (reason := _REASONS.get(self.cause(error))):
+            raise error
+        return Refused(f"The database refused the record: {self.words(error)}", reason=reason)
+
+    def host_or_fail(self, host: str | None) -> str:
+        if not host:
+            raise ConfigError(f"The database has no host: set {self.variables[0]}, or put one in its URL.")
+        return host
+
+    def file(self, access: str) -> Path:
+        """For a database in a file, which its driver would make out of any misspelt path."""
+        path = Path(self.address.database or "")
+        if access == "create":
+            path.parent.mkdir(parents=True, exist_ok=True)
+        elif not path.is_file():
+            raise (ExtractError if access == "read" else LoadError)(f"There is no database file {path}.")
+        return path
+
+    # Statements
+
+    def quote(self, name: str) -> str:
+        return quote(name)
+
+    def names(self, columns: Iterable[str], prefix: str = "") -> str:
+        return ", ".join(prefix + self.quote(name) for name in columns)
+
+    def table(self, parts: Sequence[str]) -> str:
+        return ".".join(map(self.quote, parts))
+
+    def ordered(self, value: str, type_: str) -> str:
+        """An expression that compares as values of this DuckDB type do."""
+        return value
+
+    def spell(self, statement: Statement) -> str:
+        return statement.spelt(lambda _: "?")
+
+    def adapt(self, value: object) -> object:
+        return value.astimezone(UTC).replace(tzinfo=None) if isinstance(value, datetime) and value.tzinfo else value
+
+    def cursor(self) -> Any:
+        return self.connection.cursor()
+
+    def execute(self, text: str, *values: object) -> Any:
+        cursor = self.cursor()
+        cursor.execute(self.spell(Statement(text)), [self.adapt(value) for value in values])
+        return cursor
+
+    def rows(self, text: str, *values: object) -> list[tuple[Any, ...]]:
+        return [tuple(row) for row in self.execute(text, *values).fetchall()]
+
+    # Reading
+
+    @abstractmethod
+    def describe(self, query: Statement) -> Slots:
+        """The columns of a query, without running it."""
+
+    def stream(self, query: Statement, slots: Slots) -> Iterator[pa.Table]:
+        """The rows in batches. A column is in its slot's type, or else in a form whose text is exact."""
+        cursor = self.execute(query.text, *query.values)
+        while rows := cursor.fetchmany(BATCH_ROWS):
+            yield table_of([dict(zip(slots, row, strict=True)) for row in rows])
+
+    # Writing
+
+    def columns(self, table: Sequence[str]) -> Slots:
+        return self.describe(Statement(f"SELECT * FROM {self.table(table)}"))
+
+    def type_for(self, type_: str, is_key: bool) -> str:
+        type_ = "JSON" if is_nested(type_) else _PORTABLE_TYPES.get(type_, type_)
+        if type_.startswith("DECIMAL") or type_ in ("SMALLINT", "INTEGER", "BIGINT", "DATE"):
+            return type_
+        if type_ != TEXT and type_ in self.types:
+            return self.types[type_]
+        return self.key_text if is_key else self.types[TEXT]
+
+    def begin(self) -> None:
+        self.execute("BEGIN")
+
+    @abstractmethod
+    def lock(self, table: Sequence[str]) -> None:
+        """Waits until no other run changes the table's rows, and keeps them out until the commit."""
+
+    def create(self, table: str, definition: str) -> None:
+        self.execute(f"CREATE TABLE IF NOT EXISTS {table} ({definition})")
+
+    def obstacle(self, table: Sequence[str]) -> str | None:
+        """Why the table cannot be written all or nothing."""
+        return None
+
+    @abstractmethod
+    def dependents(self, table: Sequence[str]) -> list[str]:
+        """The other tables that change when a row of this one is deleted."""
+
+    def wire(self, value: str, type_: str, declared: str) -> str:
+        """In DuckDB's SQL: a value in the form that `insert` sends."""
+        if type_ in ("BOOLEAN", "FLOAT", "DOUBLE", "BLOB", TEXT) or type_.endswith(("INT", "INTEGER")):
+            return value
+        return plain_text(value, type_)
+
+    def insert(self, table: str, batch: pa.RecordBatch) -> None:
+        values = ", ".join(VALUE * batch.num_columns)
+        statement = Statement(f"{self.insert_into} {table} ({self.names(batch.schema.names)}) VALUES ({values})")
+        self.cursor().executemany(self.spell(statement), rows_of(batch))
+
+    @contextmanager
+    def attempt(self) -> Iterator[None]:
+        """Undoes its statements and raises `Refused` if records make one fail."""
+        self.savepoint("SAVEPOINT")
+        try:
+            yield
+        except self.error as error:
+            refusal = self.refusal(error)
+            self.savepoint("ROLLBACK TO SAVEPOINT")
+            self.savepoint("RELEASE SAVEPOINT")
+            raise refusal from None
+        self.savepoint("RELEASE SAVEPOINT")
+
+    def savepoint(self, verb: str) -> None:
+        self.execute(f"{verb} etl")
+
+    def create_stage(self, table: str, columns: Sequence[str], key: Sequence[str]) -> None:
+        """It has the table's types for these columns, and `ROW`."""
+        select = f"SELECT CAST(0 AS BIGINT) AS {ROW}, {self.names(columns)} FROM {table} LIMIT 0"
+        self.execute(f"CREATE TEMPORARY TABLE {self.stage} AS {select}")
+
+    def finish_stage(self) -> None:
+        self.execute(f"CREATE INDEX etl_stage_row ON {self.stage} ({ROW})")
+
+    def unstage(self, rows: Sequence[int]) -> None:
+        for start in range(0, len(rows), 1000):
+            self.execute(f"DELETE FROM {self.stage} WHERE {ROW} IN ({', '.join(map(str, rows[start : start + 1000]))})")
+
+    def update(self, table: str, columns: Sequence[str], match: str, condition: str) -> str:
+        """Sets the columns of the table, `t`, from the stage, `s`."""
+        assignments = ", ".join(f"{self.quote(name)} = s.{self.quote(name)}" for name in columns)
+        return f"{self.update_of} {table} AS t SET {assignments} FROM {self.stage} AS s WHERE {match} AND {condition}"
+
+    def transfer(
+        self, table: Sequence[str], statements: Callable[[str], list[str]], parts: Sequence[range], first: list[str]
+    ) -> Iterator[tuple[int, Refused]]:
+        """Runs `first`, then moves the stage's rows by the statements for a condition on them. Yields the refused."""
+
+        def attempt(part: range) -> None:
+            with self.attempt():
+                self.execute_all(statements(within(part)))
+
+        self.execute_all(first)
+        for part in parts:
+            yield from narrow(part, attempt, Refused)
+
+    def execute_all(self, statements: Iterable[str]) -> None:
+        for statement in statements:
+            self.execute(statement)
+
+    def commit(self) -> None:
+        self.execute("COMMIT")
+
+
+def within(part: range) -> str:
+    return f"s.{ROW} BETWEEN {part.start} AND {part.stop - 1}"
+
+
+def plain_text(value: str, type_: str) -> str:
+    """A moment loses its offset, which is always zero."""
+    if is_nested(type_):
+        return f"CAST(to_json({value}) AS VARCHAR)"
+    return f"CAST({f'CAST({value} AS {NAIVE})' if type_ == TIMESTAMP else value} AS VARCHAR)"
+
+
+def rows_of(batch: pa.RecordBatch) -> list[tuple[Any, ...]]:
+    return list(zip(*(column.to_pylist() for column in batch.columns), strict=True))
+
+
+def unique_names(names: Sequence[str]) -> Sequence[str]:
+    for name in {name for name in names if names.count(name) > 1}:
+        raise ConfigError(f'The query has two columns named "{name}". Give one another name with AS.')
+    return names

@@ -1,0 +1,121 @@
+"""What a database's column can hold, in DuckDB's terms, and how a value gets into one unchanged or not at all."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import NamedTuple, TypeAlias
+
+from etl_defs.contracts import Column, name_key, numbers
+from etl_defs.contracts.model import OPEN_DECIMAL, TEXT, TIMESTAMP
+from etl_defs.contracts.text import case, cell, matches, rewrite
+from etl_defs.contracts.values import NULL_TYPE, value_of
+from etl_defs.errors import ConfigError, nearest
+
+IT = "<value>"
+"""Stands for the value in a slot's SQL."""
+ANY = "ANY"
+"""The type of a column that keeps whatever it is given."""
+NAIVE = "TIMESTAMP"
+NOT_FINITE = f"NOT isfinite({IT})"
+
+
+@dataclass(frozen=True)
+class Slot:
+    declared: str
+    """The type as the database spells it."""
+    type: str
+    """The DuckDB type of its values. `OPEN_DECIMAL` is any number, and travels as text."""
+    alters: tuple[str, ...] = ()
+    """Predicates in DuckDB's SQL for the values of that type which the column would not keep as they are."""
+    read: str = IT
+    """How to select it, in the database's SQL, where the plain column would come out inexact."""
+
+
+Slots: TypeAlias = Mapping[str, Slot]
+
+
+def text_slot(declared: str, length: int | None = None, *alters: str) -> Slot:
+    """Databases refuse text that is too long, unless the excess is spaces."""
+    return Slot(
+        declared, TEXT, (*alters, *([f"strlen({IT}) > {length} AND length({IT}) > {length}"] if length else []))
+    )
+
+
+def decimal_slot(declared: str, precision: int, scale: int) -> Slot:
+    if 0 <= scale <= precision <= numbers.MAX_DIGITS:
+        return Slot(declared, f"DECIMAL({precision},{scale})")
+    shape = rf"[^.]*(\.\d{{0,{scale}}}0*)?" if scale >= 0 else rf"[+-]?(0*|\d*0{{{-scale}}})(\.0*)?"
+    return Slot(declared, OPEN_DECIMAL, (f"NOT {matches(IT, shape)}",))
+
+
+def time_slot(declared: str, type_: str, digits: int, *alters: str) -> Slot:
+    """`digits` counts the decimal places of its seconds."""
+    return Slot(declared, type_, (*alters, *([f"epoch_us({IT}) % {10 ** (6 - digits)} <> 0"] if digits < 6 else [])))
+
+
+def column_named(name: str, columns: Iterable[str], owner: str) -> str:
+    """The column of exactly this name, or else the only one that differs in case or spacing."""
+    names = list(columns)
+    found = [name] if name in names else [other for other in names if name_key(other) == name_key(name)]
+    if len(found) != 1:
+        raise ConfigError(f'{owner} has no column "{name}". {nearest(name, names)}')
+    return found[0]
+
+
+def is_nested(type_: str) -> bool:
+    return type_.endswith("]") or type_.startswith(("STRUCT", "MAP", "UNION"))
+
+
+class Fit(NamedTuple):
+    value: str
+    type: str
+    lost: str
+    """A predicate for the values that the conversion itself changes."""
+
+
+def fit(source: str, source_type: str, slot: Slot) -> Fit:
+    """Converts an expression to a slot's type. Text is read as a contract would read it, and times are in UTC."""
+    type_ = source_type if slot.type == ANY else slot.type
+    if source_type == type_:
+        return Fit(source, type_, "false")
+    if source_type == NULL_TYPE or {source_type, type_} == {TIMESTAMP, NAIVE}:
+        return Fit(f"CAST({source} AS {TEXT if type_ == OPEN_DECIMAL else type_})", type_, "false")
+    if type_ == TEXT:
+        text = _as_text(source, source_type)
+        return Fit(text, TEXT, f"{source} IS NOT NULL AND {text} IS NULL" if source_type == "BLOB" else "false")
+    if source_type == "BOOLEAN" and numbers.is_number(type_):
+        return fit(f"CAST({source} AS TINYINT)", "TINYINT", slot)
+    return _converted(source, source_type, type_)
+
+
+def _as_text(source: str, source_type: str) -> str:
+    if source_type == "BLOB":
+        return f"TRY(decode({source}))"
+    return f"CAST({f'to_json({source})' if is_nested(source_type) else source} AS VARCHAR)"
+
+
+def _converted(source: str, source_type: str, type_: str) -> Fit:
+    column, text = Column("", type_), f"CAST({source} AS VARCHAR)"
+    losses = []
+    if source_type == TEXT and (type_ == OPEN_DECIMAL or numbers.is_number(type_)):
+        losses.append(matches(source, r"\s*[+-]?0\d.*"))  # With its leading zeros, it is a code.
+    if type_ == OPEN_DECIMAL:
+        number = cell(column, text)
+        value = text if numbers.decimal_size(source_type) else f"coalesce({numbers.plain(column, number)}, {number})"
+        return Fit(value, TEXT, " OR ".join(losses) or "false")
+    if type_ == "BLOB" and source_type == TEXT:
+        return Fit(f"encode({source})", type_, "false")
+    converted = value_of(column, source, source_type)
+    value = converted.sql
+    if type_ in numbers.FLOATS:
+        if source_type in numbers.FLOATS:
+            value = case({f"isfinite({source})": value}, f"CAST({source} AS {type_})")
+        unequal = f"{value} <> {source} AND " if source_type in numbers.FLOATS else ""
+        losses.append(f"{unequal}{significant_digits(value)} <> {significant_digits(source)}")
+    if "STRUCT" in source_type and type_ != "JSON":  # The conversion drops the fields that the slot lacks.
+        losses.append(f"TRY_CAST({value} AS {source_type}) IS DISTINCT FROM {source}")
+    losses.append(case({f"{value} IS NULL": f"{converted.cell} IS NOT NULL"}))
+    return Fit(value, type_, " OR ".join(f"({loss})" for loss in losses))
+
+
+def significant_digits(number: str) -> str:
+    return f"""trim({rewrite(f"CAST({number} AS VARCHAR)", "[eE].*|[^0-9]", "", "g")}, '0')"""

@@ -1,0 +1,151 @@
+"""SQLite, whose columns have only an affinity for a type. The declared type says how their values are read."""
+
+import re
+import sqlite3
+from collections.abc import Sequence
+from datetime import UTC, date, datetime, time
+from decimal import Decimal
+from typing import Any
+from uuid import UUID
+
+from etl_defs.connectors.databases.session import Cause, Session, unique_names
+from etl_defs.connectors.databases.slots import ANY, IT, NAIVE, Slot, Slots, decimal_slot, significant_digits
+from etl_defs.connectors.databases.statement import STANDARD_QUOTING, VALUE, Statement
+from etl_defs.contracts import numbers
+from etl_defs.contracts.model import OPEN_DECIMAL, TEXT, TIMESTAMP
+
+_REAL_DIGITS = 15
+_TYPES = {
+    "BOOLEAN": "BOOLEAN",
+    "BOOL": "BOOLEAN",
+    "DATE": "DATE",
+    "TIME": "TIME",
+    "DATETIME": NAIVE,
+    "TIMESTAMP": NAIVE,
+    "TIMESTAMPTZ": TIMESTAMP,
+    "UUID": "UUID",
+}
+_CAUSES = {
+    sqlite3.SQLITE_CONSTRAINT: Cause.CONSTRAINT,
+    sqlite3.SQLITE_MISMATCH: Cause.VALUE,
+    sqlite3.SQLITE_TOOBIG: Cause.VALUE,
+    sqlite3.SQLITE_BUSY: Cause.BUSY,
+    sqlite3.SQLITE_LOCKED: Cause.BUSY,
+    sqlite3.SQLITE_FULL: Cause.DISK,
+    sqlite3.SQLITE_NOMEM: Cause.MEMORY,
+}
+
+
+class SQLite(Session):
+    quoting = STANDARD_QUOTING + r" | \[[^\]]*\]"
+    types = {  # noqa: RUF012
+        **{ours: theirs for theirs, ours in _TYPES.items()},
+        TEXT: "TEXT",
+        "BOOLEAN": "BOOLEAN",
+        "FLOAT": "REAL",
+        "DOUBLE": "REAL",
+        "BLOB": "BLOB",
+    }
+    has_one_writer = True
+    insert_into = "INSERT OR ABORT INTO"  # A table may ask to ignore or replace conflicting rows.
+    update_of = "UPDATE OR ABORT"
+    error = sqlite3.Error
+
+    def connect(self, access: str) -> Any:
+        """Even a reader may have to write, to undo the journal of a writer that was killed."""
+        path = self.file(access)
+        connection = sqlite3.connect(path, timeout=self.timeout, isolation_level=None)
+        connection.create_function("etl_moment", 1, _moment, deterministic=True)
+        connection.execute("PRAGMA foreign_keys = ON")
+        return connection
+
+    def cause(self, error: Any) -> Cause:
+        if str(error).startswith("no such table"):
+            return Cause.MISSING
+        return _CAUSES.get(getattr(error, "sqlite_errorcode", 0) & 0xFF, Cause.OTHER)
+
+    def ordered(self, value: str, type_: str) -> str:
+        if type_ in (NAIVE, TIMESTAMP):
+            return f"etl_moment({value})"
+        return f"CAST({value} AS NUMERIC)" if type_.startswith(OPEN_DECIMAL) else value
+
+    def adapt(self, value: object) -> object:
+        return str(super().adapt(value)) if isinstance(value, date | time | Decimal | UUID) else value
+
+    def describe(self, query: Statement) -> Slots:
+        """Only a view tells the declared types of a query's columns."""
+        self.execute(f"CREATE TEMPORARY VIEW etl_query AS {query.spelt(lambda _: 'NULL')}")
+        try:
+            columns = self.rows("SELECT name, type FROM pragma_table_info('etl_query')")
+        finally:
+            self.execute("DROP VIEW etl_query")
+        unique_names([re.sub(r":\d+$", "", name) for name, _ in columns])
+        return {name: _slot(declared) for name, declared in columns}
+
+    def columns(self, table: Sequence[str]) -> Slots:
+        """A view may report a type by its affinity alone."""
+        self.execute(f"SELECT * FROM {self.table(table)} LIMIT 0")
+        columns = self.rows(f"SELECT name, type FROM pragma_table_xinfo({VALUE})", table[-1])
+        return {name: _slot(declared) for name, declared in columns}
+
+    def type_for(self, type_: str, is_key: bool) -> str:
+        """A longer decimal needs the affinity of text, or it would be stored as a floating-point number."""
+        declared = super().type_for(type_, is_key)
+        size = numbers.decimal_size(declared)
+        return declared.replace("DECIMAL", "DECIMAL_TEXT") if size and size[0] > _REAL_DIGITS else declared
+
+    def begin(self) -> None:
+        self.execute("BEGIN IMMEDIATE")
+
+    def lock(self, table: Sequence[str]) -> None:
+        pass
+
+    def dependents(self, table: Sequence[str]) -> list[str]:
+        query = f"""SELECT DISTINCT m.name FROM sqlite_master AS m, pragma_foreign_key_list(m.name) AS k
+            WHERE k."table" = {VALUE} COLLATE NOCASE AND m.name <> k."table" COLLATE NOCASE
+            AND k.on_delete NOT IN ('RESTRICT', 'NO ACTION')"""
+        return [name for (name,) in self.rows(query, table[-1])]
+
+    def wire(self, value: str, type_: str, declared: str) -> str:
+        if _slot(declared).type.startswith(OPEN_DECIMAL) and "TEXT" not in declared.upper():
+            return f"TRY_CAST(CAST({value} AS VARCHAR) AS DOUBLE)"  # SQLite's own reading can be off by a bit.
+        return super().wire(value, type_, declared)
+
+    def create_stage(self, table: str, columns: Sequence[str], key: Sequence[str]) -> None:
+        super().create_stage(table, columns, key)
+        self.execute(f"CREATE INDEX etl_stage_key ON {self.stage} ({self.names(key)})")
+
+
+def _moment(text: Any) -> Any:
+    """One spelling for a time, since SQLite compares them as text."""
+    try:
+        moment = datetime.fromisoformat(str(text))
+    except ValueError:
+        return text
+    return (moment.astimezone(UTC).replace(tzinfo=None) if moment.tzinfo else moment).isoformat(" ", "microseconds")
+
+
+def _slot(declared: str) -> Slot:
+    """Follows SQLite's rules of affinity, in their order."""
+    name, sizes = declared.upper().partition("(")[0].strip(), [int(size) for size in re.findall(r"\d+", declared)]
+    if name in ("DECIMAL", "NUMERIC", "DECIMAL_TEXT"):
+        slot = decimal_slot(declared, *[*sizes, 0][:2]) if sizes else Slot(declared, OPEN_DECIMAL)
+        if name == "DECIMAL_TEXT":
+            return slot
+        too_large = f"(abs(TRY_CAST({IT} AS DOUBLE)) < 1e{_REAL_DIGITS}) IS NOT TRUE AND {IT} IS NOT NULL"
+        return Slot(
+            declared, slot.type, (*slot.alters, too_large, f"strlen({significant_digits(IT)}) > {_REAL_DIGITS}")
+        )
+    if "INT" in name:
+        return Slot(declared, "BIGINT")
+    if re.search("CHAR|CLOB|TEXT", name):
+        return Slot(declared, TEXT)
+    if name in ("", "ANY") or "BLOB" in name:
+        return Slot(
+            declared or "without a type", ANY, (f"typeof({IT}) IN ('FLOAT', 'DOUBLE') AND {IT}::VARCHAR LIKE '%nan'",)
+        )
+    if re.search("REAL|FLOA|DOUB", name):
+        return Slot(declared, "DOUBLE", (f"isnan({IT})",))
+    if name in _TYPES:
+        return Slot(declared, _TYPES[name])
+    return Slot(declared, TEXT, (f"TRY_CAST({IT} AS DOUBLE) IS NOT NULL",))  # It would become a number.

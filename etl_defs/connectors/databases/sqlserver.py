@@ -1,0 +1,202 @@
+"""SQL Server 2016 and later, through mssql-python.
+
+Rows go in as one JSON array a batch, because the driver's bulk copy opens a connection outside the transaction.
+"""
+
+import json
+import math
+import os
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from datetime import date, datetime
+from decimal import Decimal
+from typing import Any
+
+import pyarrow as pa
+
+from etl_defs.connectors.databases.address import Address
+from etl_defs.connectors.databases.session import Cause, Session, plain_text, rows_of, unique_names
+from etl_defs.connectors.databases.slots import IT, NAIVE, NOT_FINITE, Slot, Slots, decimal_slot, text_slot, time_slot
+from etl_defs.connectors.databases.statement import VALUE, Statement
+from etl_defs.connectors.drivers import driver
+from etl_defs.contracts.model import TEXT, TIMESTAMP
+from etl_defs.contracts.text import matches
+from etl_defs.errors import ConfigError
+from etl_defs.sql import ROW
+
+_TYPES = {
+    "bit": "BOOLEAN",
+    "tinyint": "UTINYINT",
+    "smallint": "SMALLINT",
+    "int": "INTEGER",
+    "bigint": "BIGINT",
+    "money": "DECIMAL(19,4)",
+    "smallmoney": "DECIMAL(10,4)",
+    "date": "DATE",
+}
+_TIMES = {"time": "TIME", "datetime2": NAIVE, "datetimeoffset": TIMESTAMP}
+_PARAMETER_TYPES = {
+    bool: "bit",
+    int: "bigint",
+    float: "float",
+    Decimal: "decimal(38,9)",
+    date: "date",
+    datetime: "datetime2(6)",
+}
+_CAUSES = {
+    **dict.fromkeys((515, 547, 550, 2601, 2627), Cause.CONSTRAINT),
+    **dict.fromkeys((1105, 9002), Cause.DISK),
+    **dict.fromkeys((1205, 1222), Cause.BUSY),
+    **dict.fromkeys((40197, 40501, 40613), Cause.LOST),  # Azure moves or throttles a database.
+    208: Cause.MISSING,
+    701: Cause.MEMORY,
+}
+_STATES = {"22": Cause.VALUE, "23": Cause.CONSTRAINT, "08": Cause.LOST, "HYT": Cause.SLOW, "42S02": Cause.MISSING}
+_SAVEPOINTS = {"SAVEPOINT": "SAVE TRANSACTION", "ROLLBACK TO SAVEPOINT": "ROLLBACK TRANSACTION"}
+
+
+class SQLServer(Session):
+    quoting = r"""'[^']*' | "[^"]*" | \[(?:[^\]]|\]\])*\]"""
+    variables = ("SQLCMDSERVER", "SQLCMDDBNAME", "SQLCMDUSER", "SQLCMDPASSWORD")
+    key_text = "nvarchar(450) COLLATE Latin1_General_100_BIN2"
+    types = {  # noqa: RUF012
+        **{ours: f"{theirs}(6)" for theirs, ours in _TIMES.items()},
+        TEXT: "nvarchar(max)",
+        "BOOLEAN": "bit",
+        "FLOAT": "real",
+        "DOUBLE": "float",
+        "BLOB": "varbinary(max)",
+        "UUID": "uniqueidentifier",
+    }
+    stage = "#etl_stage"
+
+    def __init__(self, address: Address, timeout: float) -> None:
+        super().__init__(address, timeout)
+        host = f"{address.host},{address.port}" if address.host and address.port else address.host
+        given = (host, address.database, address.user, address.password)
+        values = [value or os.environ.get(variable) for value, variable in zip(given, self.variables, strict=True)]
+        self.host_or_fail(values[0])
+        self.keywords = {**dict(zip(("Server", "Database", "UID", "PWD"), values, strict=True)), **address.options}
+        self.mssql = driver("mssql_python", "SQL Server", "mssql-python>=1.19")
+        self.error = self.mssql.Error
+
+    def connect(self, access: str) -> Any:
+        text = ";".join(f"{name}={{{value.replace('}', '}}')}}}" for name, value in self.keywords.items() if value)
+        try:
+            self.connection = self.mssql.connect(text, autocommit=True, timeout=min(math.ceil(self.timeout), 30))
+        except self.mssql.ConnectionStringParseError as error:
+            raise ConfigError(f"The options of the SQL Server URL are not valid: {self.words(error)}") from None
+        self.connection.timeout = math.ceil(self.timeout)
+        self.execute("SET NOCOUNT ON; SET XACT_ABORT OFF; SET ANSI_WARNINGS ON")
+        return self.connection
+
+    def close(self) -> None:
+        """The driver pools its connections, so closing one does not end its transaction."""
+        if self.connection is not None:
+            with suppress(self.error):
+                self.execute("IF @@TRANCOUNT > 0 ROLLBACK")
+        super().close()
+
+    def cause(self, error: Any) -> Cause:
+        by_state = (cause for start, cause in _STATES.items() if (error.sqlstate or "").startswith(start))
+        return _CAUSES.get(error.native_error) or next(by_state, Cause.OTHER)
+
+    def quote(self, name: str) -> str:
+        return "[" + name.replace("]", "]]") + "]"
+
+    def describe(self, query: Statement) -> Slots:
+        kinds = (_PARAMETER_TYPES.get(type(value), "nvarchar(max)") for value in query.values)
+        declarations = ", ".join(f"@p{position} {kind}" for position, kind in enumerate(kinds))
+        columns = self.rows(
+            f"""SELECT name, system_type_name, collation_name, error_number, error_message
+            FROM sys.dm_exec_describe_first_result_set({VALUE}, {VALUE}, 0) ORDER BY column_ordinal""",
+            query.spelt(lambda position: f"@p{position}"),
+            declarations,
+        )
+        for *_, number, message in sorted((column for column in columns if column[3]), key=lambda column: column[3]):
+            raise self.mssql.ProgrammingError(message, "", native_error=number)
+        if not all(column[0] for column in columns):
+            raise ConfigError("Each column of the query needs a name. Give it one with AS.")
+        unique_names([column[0] for column in columns])
+        return {name: _slot(declared, collation or "") for name, declared, collation, *_ in columns}
+
+    def begin(self) -> None:
+        self.execute("BEGIN TRANSACTION")
+
+    def lock(self, table: Sequence[str]) -> None:
+        wait = f"@LockMode = 'Exclusive', @LockTimeout = {round(self.timeout * 900)}"
+        call = f"DECLARE @result int; EXEC @result = sp_getapplock @Resource = {VALUE}, {wait}; SELECT @result"
+        if self.rows(call, f"etl-defs {table[-1].lower()}")[0][0] < 0:
+            raise self.mssql.OperationalError("Another run is writing this table", "", native_error=1222)
+
+    def create(self, table: str, definition: str) -> None:
+        if self.rows(f"SELECT OBJECT_ID({VALUE})", table) == [(None,)]:
+            self.execute(f"CREATE TABLE {table} ({definition})")
+
+    def dependents(self, table: Sequence[str]) -> list[str]:
+        query = f"""SELECT DISTINCT OBJECT_NAME(parent_object_id) FROM sys.foreign_keys
+            WHERE referenced_object_id = OBJECT_ID({VALUE}) AND delete_referential_action <> 0"""
+        return [name for (name,) in self.rows(query, self.table(table))]
+
+    def wire(self, value: str, type_: str, declared: str) -> str:
+        if type_ == "BLOB":
+            return f"encode(to_base64({value}))"  # Still binary, so that `insert` knows its type.
+        text = plain_text(value, type_)
+        return f"replace({text}, ' ', 'T')" if type_ in (NAIVE, TIMESTAMP) else text  # No language setting misreads it.
+
+    def insert(self, table: str, batch: pa.RecordBatch) -> None:
+        kinds = ("varbinary(max)" if field.type == pa.binary() else "nvarchar(max)" for field in batch.schema)
+        fields = ", ".join(f"c{position} {kind} '$[{position}]'" for position, kind in enumerate(kinds))
+        self.execute(
+            f"INSERT INTO {table} ({self.names(batch.schema.names)}) SELECT * FROM OPENJSON({VALUE}) WITH ({fields})",
+            json.dumps(rows_of(batch), default=bytes.decode),
+        )
+
+    def savepoint(self, verb: str) -> None:
+        """It has no way to release one, and needs none."""
+        if verb in _SAVEPOINTS:
+            self.execute(f"{_SAVEPOINTS[verb]} etl")
+
+    def create_stage(self, table: str, columns: Sequence[str], key: Sequence[str]) -> None:
+        """The union keeps an identity column from being one in the stage too."""
+        select = f"SELECT TOP 0 CAST(0 AS bigint) AS {ROW}, {self.names(columns)}"
+        self.execute(f"{select} INTO {self.stage} FROM {table} UNION ALL {select} FROM {table}")
+
+    def update(self, table: str, columns: Sequence[str], match: str, condition: str) -> str:
+        assignments = ", ".join(f"{name} = s.{name}" for name in map(self.quote, columns))
+        return f"UPDATE t SET {assignments} FROM {table} AS t JOIN {self.stage} AS s ON {match} WHERE {condition}"
+
+
+def _slot(declared: str, collation: str) -> Slot:
+    name, sizes = declared.partition("(")[0], [int(size) for size in re.findall(r"\d+", declared.partition("(")[2])]
+    if name in _TYPES:
+        return Slot(declared, _TYPES[name])
+    if name in ("decimal", "numeric"):
+        return decimal_slot(declared, *sizes)
+    if name in ("float", "real"):
+        return Slot(declared, "DOUBLE" if name == "float" else "FLOAT", (NOT_FINITE,))
+    if name in _TIMES:
+        # The driver would drop the seventh digit of a second.
+        is_fine = sizes[0] > 6
+        text = f"CONVERT(varchar(40), {IT}, {121 if name == 'time' else 126})"
+        return replace(time_slot(declared, _TIMES[name], sizes[0]), read=text if is_fine else IT)
+    if name == "datetime":
+        return time_slot(declared, NAIVE, 3, f"millisecond({IT}) % 10 NOT IN (0, 3, 7)", f"year({IT}) < 1753")
+    if name == "smalldatetime":
+        return time_slot(declared, NAIVE, 0, f"second({IT}) <> 0")
+    if name == "uniqueidentifier":
+        return Slot(declared, "UUID")
+    if name in ("binary", "varbinary", "image", "timestamp"):
+        return Slot(declared, "BLOB", (f"octet_length({IT}) <> {sizes[0]}",) if name == "binary" else ())
+    return text_slot(declared, sizes[0] if sizes else None, *_outside_code_page(name, collation))
+
+
+def _outside_code_page(name: str, collation: str) -> list[str]:
+    """A character that the column's code page lacks would be stored as a question mark, or as a similar letter."""
+    if name not in ("char", "varchar", "text") or collation.endswith("_UTF8"):
+        return []
+    is_western = collation.startswith(("Latin1_General", "SQL_Latin1_General_CP1_"))
+    upper_half = bytes(range(128, 256)).decode("cp1252", "ignore") if is_western else ""
+    return ["NOT " + matches(IT, rf"[\x00-\x7f{upper_half}]*")]

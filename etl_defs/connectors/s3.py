@@ -1,0 +1,80 @@
+"""Objects on S3, or on whatever `AWS_ENDPOINT_URL` names. They are read and written as local files, and moved whole."""
+
+import glob
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+from etl_defs.connectors.drivers import driver
+from etl_defs.errors import EtlError, ExtractError, LoadError
+
+_SCHEME = "s3://"
+_CHUNK_BYTES = 16 << 20
+
+
+def is_s3(url: str) -> bool:
+    return url.startswith(_SCHEME)
+
+
+def filesystem() -> Any:
+    """An s3fs file system that caches no listing. It retries passing faults by itself."""
+    return _filesystem(os.getpid(), frozenset(item for item in os.environ.items() if item[0].startswith("AWS_")))
+
+
+@lru_cache(maxsize=1)
+def _filesystem(_process: int, _variables: frozenset[tuple[str, str]]) -> Any:
+    return driver("s3fs", "S3", "s3fs>=2025.9").S3FileSystem(
+        skip_instance_cache=True,
+        use_listings_cache=False,
+        max_concurrency=4,
+        config_kwargs={"connect_timeout": 10, "read_timeout": 60, "retries": {"total_max_attempts": 1}},
+    )
+
+
+def matching(pattern: str) -> list[str]:
+    """The object of exactly this name, or else all that match it, in the order of their names."""
+    objects = filesystem()
+    with telling(ExtractError, f"Cannot read {pattern}"):
+        try:
+            if objects.info(pattern)["type"] == "file":
+                return [pattern]
+            raise ExtractError(f"{pattern} is a folder. Name an object in it, or a pattern such as *.csv.")
+        except OSError:
+            if not glob.has_magic(pattern):
+                raise
+        found = objects.glob(pattern, detail=True)
+    if urls := sorted(_SCHEME + key for key, info in found.items() if info["type"] == "file" and key[-1] != "/"):
+        return urls
+    raise ExtractError(f"No object matches {pattern}.")
+
+
+def download(url: str, path: Path) -> None:
+    """It fails if the object is replaced meanwhile, where `get_file` would mix the two."""
+    with (
+        telling(ExtractError, f"Cannot read {url}"),
+        filesystem().open(url, cache_type="none") as source,
+        path.open("wb") as target,
+    ):
+        shutil.copyfileobj(source, target, _CHUNK_BYTES)
+
+
+def upload(path: Path, url: str) -> None:
+    """The object appears whole or not at all."""
+    with telling(LoadError, f"Cannot write {url}"):
+        filesystem().put_file(str(path), url, chunksize=max(_CHUNK_BYTES, path.stat().st_size // 9000))
+
+
+@contextmanager
+def telling(kind: type[EtlError], failure: str) -> Iterator[None]:
+    """These errors know nothing of what an object holds, so they are told in full."""
+    errors = driver("botocore.exceptions", "S3", "s3fs>=2025.9")
+    try:
+        yield
+    except FileNotFoundError:
+        raise kind(f"{failure}: there is no such bucket or object.") from None
+    except (OSError, errors.BotoCoreError, errors.ClientError) as error:
+        raise kind(f"{failure}: {error}") from None
