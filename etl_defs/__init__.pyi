@@ -3,6 +3,9 @@ from .connectors.base import Source as Source
 from .connectors.context import Context as Context
 from .connectors.custom import CustomSink as CustomSink
 from .connectors.custom import FunctionSource as FunctionSource
+from .connectors.databases.sink import DatabaseSink as DatabaseSink
+from .connectors.databases.source import DatabaseSource as DatabaseSource
+from .connectors.databases.source import Watermark as Watermark
 from .connectors.files import FileSink as FileSink
 from .connectors.files import FileSource as FileSource
 from .connectors.memory import MemorySink as MemorySink
@@ -26,6 +29,10 @@ from .graph.pipeline import Pipeline as Pipeline
 from .graph.pipeline import pipeline as pipeline
 from .graph.steps import DeadLetterSink as DeadLetterSink
 from .graph.sub_pipeline import sub_pipeline as sub_pipeline
+from .graph.triggers import Cron as Cron
+from .graph.triggers import Daily as Daily
+from .graph.triggers import NewFiles as NewFiles
+from .graph.triggers import alert as alert
 from .orchestration.launch import run as run
 from .orchestration.launch import run_sub_pipeline as run_sub_pipeline
 from .report.failure import build_failed_report as build_failed_report

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, Self, TypeAlias
 
 from etl_defs.connectors.context import Context
-from etl_defs.connectors.secrets import scrub
+from etl_defs.connectors.secrets import without_passwords
 from etl_defs.connectors.settings import resolve, variables_in
 from etl_defs.contracts import Column
 from etl_defs.errors import EtlError
@@ -35,7 +35,7 @@ class Connector(ABC):
     def describe(self) -> dict[str, Any]:
         """The settings for a plan, less any password that was written into them."""
         settings = {key: value for key, value in self.settings().items() if value is not None}
-        return {key: scrub(value) if isinstance(value, str) else value for key, value in settings.items()}
+        return {key: without_passwords(value) if isinstance(value, str) else value for key, value in settings.items()}
 
     def texts(self) -> Iterator[str]:
         """The settings that may refer to parameters and environment variables."""
@@ -84,6 +84,8 @@ class Rows:
     count: int
     numbered: str | None = None
     """For a sink that isolates: the same rows in the same order, with their position from 0 in `sql.ROW`."""
+    tolerant: bool = True
+    """False where one refusal fails the run, so that the sink may stop at the first."""
 
 
 class Refusal(NamedTuple):

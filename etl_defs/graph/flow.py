@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Generic, Literal, TypeAlias, TypedDict, TypeVar, Unpack, get_args, overload
 
 from etl_defs.connectors.base import Sink, Source
-from etl_defs.contracts import ContractLike, Schema, schema_of
+from etl_defs.contracts import ContractLike, Schema, TableSchema, schema_of
+from etl_defs.contracts.schemas import PanderaSchema
 from etl_defs.database import BATCH_ROWS
 from etl_defs.errors import ConfigError, nearest
 from etl_defs.graph import steps
@@ -22,6 +23,8 @@ R = TypeVar("R")
 
 Names: TypeAlias = str | Sequence[str] | Mapping[str, str]
 """One column, several, or a mapping where two sides differ."""
+Classless: TypeAlias = PanderaSchema | TableSchema | Mapping[str, Any] | Schema
+"""A contract that gives a flow no type for a type checker to follow."""
 How: TypeAlias = Literal["left", "inner"]
 Miss: TypeAlias = Literal["null", "fail"]
 GuardMode: TypeAlias = Literal["per-record", "circuit-breaker"]
@@ -55,7 +58,7 @@ class Flow(Generic[T]):
     @overload
     def validate(self, id: str, contract: type[R], **options: Unpack[Options]) -> "Flow[R]": ...
     @overload
-    def validate(self, id: str, contract: ContractLike, **options: Unpack[Options]) -> "Flow[Any]": ...
+    def validate(self, id: str, contract: Classless, **options: Unpack[Options]) -> "Flow[Any]": ...
     def validate(self, id: str, contract: Any, **options: Unpack[Options]) -> "Flow[Any]":
         """Converts each record to the contract's columns, and fails those that break it."""
         return self._then(id, lambda: steps.Validate(contract=schema_of(contract)), options)
@@ -135,7 +138,7 @@ class Flow(Generic[T]):
     def group_by(
         self,
         id: str,
-        returns: ContractLike | None = None,
+        returns: Classless | None = None,
         *,
         by: Names,
         aggregates: Mapping[str, str],
@@ -215,7 +218,7 @@ class CatchFlow(Flow[DeadLetter]):
     @overload
     def restore(self, id: str, contract: type[R], **options: Unpack[Options]) -> Flow[R]: ...
     @overload
-    def restore(self, id: str, contract: ContractLike, **options: Unpack[Options]) -> Flow[Any]: ...
+    def restore(self, id: str, contract: Classless, **options: Unpack[Options]) -> Flow[Any]: ...
     def restore(self, id: str, contract: Any, **options: Unpack[Options]) -> Flow[Any]:
         """Turns each envelope back into the record that failed, and holds that to the contract."""
         entered = [self.graph.draft.entering(origin) for origin in self.origins]

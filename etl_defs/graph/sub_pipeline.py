@@ -10,6 +10,7 @@ from typing import (
     Any,
     Concatenate,
     Generic,
+    NoReturn,
     ParamSpec,
     Self,
     TypeVar,
@@ -94,7 +95,9 @@ class SubPipeline(Generic[In, P, Ports]):
         flows = {
             name: _port(inner, name, contract, getattr(returned, name)) for name, contract in signature.ports.items()
         }
-        ported: Ports = signature.ports_type(**{name: replace(port, graph=outer) for name, port in flows.items()})
+        ported: Ports = _explaining(signature.ports_type, entry.id, list(flows))(
+            **{name: replace(port, graph=outer) for name, port in flows.items()}
+        )
         return ported
 
     def _values(self, id: str, args: tuple[object, ...], kwargs: Mapping[str, object]) -> dict[str, Any]:
@@ -154,3 +157,12 @@ def _port(inner: Graph, field: str, contract: Schema, flow: Flow[Any]) -> Flow[A
         # A guard inside a sub-pipeline ends before its ports.
         flow = replace(flow, guards=tuple(guard for guard in flow.guards if not guard.startswith(inner.id_of(""))))
     return inner.add(port_name(field), lambda: Validate("port", contract=contract), [flow])
+
+
+def _explaining(ports_type: type, id: str, ports: list[str]) -> type:
+    """The same type, for those who have no type checker to tell them of a misspelt port."""
+
+    def no_such_port(self: object, name: str) -> NoReturn:
+        raise AttributeError(f'Node "{id}": there is no port "{name}". {nearest(name, ports)}')
+
+    return type(ports_type.__name__, (ports_type,), {"__getattr__": no_such_port})

@@ -5,12 +5,16 @@ import sys
 
 import dagster as dg
 
+_ABOUT_SKIPPED_STEPS = ("Dependencies for step ", "Skipping step ")
+
 
 class _Lines(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         meta = getattr(record, "dagster_meta", {})
-        if not meta.get("dagster_event") and not getattr(record, "dagster_event", None):
-            print(meta.get("orig_message", record.getMessage()), file=sys.stderr)
+        message = meta.get("orig_message", record.getMessage())
+        is_event = meta.get("dagster_event") or getattr(record, "dagster_event", None)
+        if not is_event and not message.startswith(_ABOUT_SKIPPED_STEPS):
+            print(message, file=sys.stderr)
 
 
 @dg.logger(

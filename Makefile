@@ -1,0 +1,42 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable
+
+.PHONY: run test lint ui demo bench
+
+run: .venv/core  ## Run the reference pipeline and print its report
+	@$(BIN)/etl run orders-enriched-daily
+
+test: .venv/dev  ## Run the tests; those that need a missing server or browser skip
+	$(BIN)/pytest --numprocesses auto --dist loadfile
+
+lint: .venv/dev  ## Check style, types, layers and the plans' versions
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/etl check
+
+ui: .venv/core  ## Serve the Dagster UI on port 3000, with its runs in .dagster
+	@mkdir -p .dagster && cp dagster.yaml .dagster/
+	@(sleep 10 && $(BIN)/python -m webbrowser -t http://127.0.0.1:$(or $(PORT),3000)) >/dev/null 2>&1 &
+	DAGSTER_HOME="$(CURDIR)/.dagster" PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/dagster dev --port $(or $(PORT),3000)
+
+demo: .venv/portal  ## Serve the portal with sample deliveries
+	$(BIN)/etl serve --demo
+
+bench: .venv/bench  ## Measure, and rewrite the tables in docs/benchmarks.md
+	$(BIN)/python -m benchmarks
+
+.venv/pyvenv.cfg:
+	@$(PYTHON) -m venv .venv
+
+.venv/core: EXTRAS :=
+.venv/portal: EXTRAS := [portal]
+.venv/dev: EXTRAS := [all,dev]
+.venv/bench: EXTRAS := [all,dev,bench]
+.venv/core .venv/portal .venv/dev .venv/bench: pyproject.toml constraints.txt | .venv/pyvenv.cfg
+	@echo "Installing into .venv" >&2
+	@$(INSTALL) ".$(EXTRAS)" >&2
+	@$(BIN)/python -m compileall -q etl_defs
+	@touch $@

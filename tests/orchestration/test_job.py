@@ -1,0 +1,104 @@
+import json
+
+import dagster as dg
+import pytest
+
+from etl_defs import (
+    ConfigError,
+    Env,
+    FileSink,
+    MemorySink,
+    MemorySource,
+    Pipeline,
+    ProgressReporter,
+    build_failed_report,
+    report_of,
+    run,
+)
+from etl_defs.orchestration.job import build_job
+from etl_defs.report.progress import ProgressFile
+from pipelines.orders_enriched_daily.pipeline import orders_enriched_daily
+
+
+def test_each_node_is_an_op_and_each_instance_a_nested_graph():
+    plan = orders_enriched_daily.plan()
+    graph = build_job(orders_enriched_daily, plan).graph
+    nested = graph.node_named("riepilogo_ordini").definition
+
+    assert {node.name for node in nested.nodes} == {"riepilogo_ordini", "tier_summary", "fatti", "per_tier"}
+    ops = list(graph.iterate_op_defs())
+    assert {op.tags["etl/node"]: op.tags["kind"] for op in ops if "etl/node" in op.tags} == {
+        id: node.step.kind for id, node in plan.nodes.items()
+    }
+    assert len(ops) == len(plan.nodes) + 2
+
+
+def test_ids_that_dagster_would_confuse_or_reserve():
+    def declare(g):
+        source = g.source("input", MemorySource([{"n": 1}]))
+        for id in ("a-b", "a_b", "a.b", "finish", "größe"):
+            source.sink(id, MemorySink())
+
+    assert run(Pipeline("import", declare)).written == 5
+
+
+def test_the_event_log_has_counts_materializations_and_the_report(tmp_path, monkeypatch):
+    (tmp_path / "dagster.yaml").write_text("telemetry: {enabled: false}")
+    monkeypatch.setenv("DAGSTER_HOME", str(tmp_path))
+    report = run(orders_enriched_daily)
+
+    with dg.DagsterInstance.get() as instance:
+        events = [entry.dagster_event for entry in instance.all_logs(report.run_id) if entry.dagster_event]
+    outputs = {e.step_key: e.event_specific_data.metadata for e in events if e.is_successful_output}
+    assert outputs["validate_orders"]["rejected"].value == 1
+    assert [column.name for column in outputs["customers"]["columns"].schema.columns] == ["customer_id", "name", "tier"]
+    assert sorted(event.asset_key.path[-1] for event in events if event.is_step_materialization) == [
+        *("caught_errors", "enriched_orders", "orders-fallback", "tier_summary")
+    ]
+    engine = [event.event_specific_data.metadata for event in events if event.is_engine_event]
+    assert [metadata["report"].value for metadata in engine if "report" in metadata] == [json.loads(report.to_json())]
+
+
+def test_progress_shows_what_is_running_and_a_broken_reporter_is_harmless(tmp_path):
+    path, seen = tmp_path / "progress.json", []
+
+    class Broken(ProgressReporter):
+        def on_node_start(self, node_id):
+            raise RuntimeError
+
+    def peek(record):
+        seen.append(json.loads(path.read_text()))
+        return record
+
+    def declare(g):
+        g.source("in", MemorySource([{"n": 1}])).apply("peek", peek).sink("out", MemorySink())
+
+    assert run(Pipeline("p", declare), reporters=[Broken(), ProgressFile(path)]).status == "success"
+    assert (seen[0]["runningNodes"], list(seen[0]["nodeReports"])) == (["peek"], ["in"])
+    assert "runningNodes" not in json.loads(path.read_text())
+
+
+def test_settings_are_checked_before_the_graph_starts(tmp_path, monkeypatch):
+    def declare(g):
+        source = g.source("in", MemorySource([{"n": 1}]))
+        source.sink("a", FileSink(tmp_path / "x.csv"))
+        source.sink("b", FileSink(f"{Env('FOLDER')}/x.csv"))
+
+    with pytest.raises(ConfigError, match="FOLDER is not set") as failure:
+        run(Pipeline("p", declare))
+    assert report_of(failure.value).nodes == []
+
+    monkeypatch.setenv("FOLDER", str(tmp_path))
+    with pytest.raises(ConfigError, match='"a" and "b" both write'):
+        run(Pipeline("p", declare))
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_a_report_for_a_failure_of_the_caller():
+    report = build_failed_report("p", ConfigError("No licence"))
+    assert (report.ok, report.nodes, report.error.type, report.error.message) == (
+        False,
+        [],
+        "ConfigError",
+        "No licence",
+    )
