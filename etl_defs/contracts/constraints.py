@@ -32,6 +32,8 @@ def constant(value: Any, type_: str) -> str:
         return literal(str(value))
     if isinstance(value, datetime):
         value = (value.astimezone(UTC) if value.tzinfo else value).replace(tzinfo=None)
+    if type_ in numbers.FLOATS:
+        return f"'{float(value)}'::{type_}"
     if isinstance(value, bytes):
         return f"from_hex('{value.hex()}')"
     text = json.dumps(value, default=str) if type_ == "JSON" or isinstance(value, list | tuple | dict) else str(value)
@@ -87,7 +89,7 @@ def _among(typed: str, allowed: tuple[Any, ...], type_: str) -> str:
 
 def _compared(typed: str, type_: str, operator: str, limit: Any) -> str:
     if type_ in numbers.FLOATS:
-        return f"({typed} {operator} '{float(limit)}'::{type_} OR isnan({typed}))"
+        return f"({typed} {operator} {constant(limit, type_)} OR isnan({typed}))"
     if not numbers.is_number(type_):
         return f"{typed} {operator} {constant(limit, type_)}"
     # The limit moves to the nearest value of the column's type, for a comparison in that type.
@@ -114,7 +116,7 @@ def _scale(type_: str) -> int:
 
 def _fits(number: Decimal, type_: str) -> bool:
     if size := numbers.decimal_size(type_):
-        return number.copy_abs() < 10 ** (size[0] - size[1])
+        return bool(number.copy_abs() < 10 ** (size[0] - size[1]))
     bits = numbers.INTEGERS[type_]
     return bool(0 <= number < 2**bits if type_.startswith("U") else -(2 ** (bits - 1)) <= number < 2 ** (bits - 1))
 

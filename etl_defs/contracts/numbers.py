@@ -32,7 +32,7 @@ def reader(column: Column) -> Reader:
     if column.format == "%Y":
         return Reader("year", lambda text: case({matches(text, r"\d{4}"): f"TRY_CAST({text} AS {type_})"}))
     noun = "whole number" if type_ in INTEGERS else "number"
-    return Reader(noun, partial(_read, column), partial(_usual, column), partial(_faults, column))
+    return Reader(noun, partial(_read, column), partial(_usual, column), partial(_faults, column), _shape(column))
 
 
 def plain(column: Column, text: str) -> str:
@@ -50,16 +50,16 @@ def plain(column: Column, text: str) -> str:
     return case({matches(text, _shape(column)): let("__number", _standard(column, text), unshifted)})
 
 
-def _usual(column: Column, text: str) -> tuple[str, str]:
+def _usual(column: Column, text: str) -> dict[str, str]:
     type_ = column.sql_type
     if type_ in INTEGERS:
-        return matches(text, r"-?\d+"), f"TRY_CAST({text} AS {type_})"
+        return {matches(text, r"-?\d+"): f"TRY_CAST({text} AS {type_})"}
     precision, scale = decimal_size(type_) or (60, 30)
     whole = rf"\d{{1,{precision - scale}}}" if precision > scale else "0"
     if column.group_char:
         whole = f"(?:{whole}|{_grouped(column.group_char)})"
     fraction = rf"(?:{escape(column.decimal_char)}\d{{1,{scale}}})?" if scale else ""
-    return matches(text, f"-?{whole}{fraction}"), f"TRY_CAST({_repunctuated(column, text)} AS {type_})"
+    return {matches(text, f"-?{whole}{fraction}"): f"TRY_CAST({_repunctuated(column, text)} AS {type_})"}
 
 
 def _read(column: Column, text: str) -> str:

@@ -60,8 +60,8 @@ class Checks:
         if self._parsers:
             frame, records = self._parsed(frame, records)
         failures: dict[int, EtlError] = {}
-        for column in self._required:
-            failures = {n: missing(column) for n, record in enumerate(records) if record[column] is None} | failures
+        for name in self._required:
+            failures = {n: missing(name) for n, record in enumerate(records) if record[name] is None} | failures
         for column, check in self._checks:
             for n, error in self._failures(frame, records, column, check):
                 if check.raise_warning:

@@ -120,9 +120,10 @@ def _constraints(check: Any, column: Column) -> dict[str, Any] | None:
     first = next(iter(given.values()), None)
     if name.startswith("str_") and name != "str_length":
         pattern = _pattern(name, first)
-        return pattern and {"patterns": (*column.patterns, pattern)}
+        return {"patterns": (*column.patterns, pattern)} if pattern else None
     if name in ("not_equal_to", "notin"):
         return {"excluded": (*column.excluded, *(_sorted(first) if name == "notin" else [first]))}
+    added: dict[str, Any]
     if name in ("equal_to", "isin"):
         added = {"enum": _sorted(check.statistics["allowed_values"]) if name == "isin" else (first,)}
     elif name in _LIMITS:

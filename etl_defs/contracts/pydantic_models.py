@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from enum import Enum
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar, get_args
 
 import duckdb
 from pydantic import AliasChoices, BaseModel, Field, PydanticUserError, TypeAdapter
@@ -13,7 +13,7 @@ from etl_defs.contracts import numbers
 from etl_defs.contracts.core_schema import Node, definitions, is_plain_before, is_users, plain, walk
 from etl_defs.contracts.model import OPEN_DECIMAL, TEXT, TIMESTAMP, Column, Pattern, Schema
 from etl_defs.contracts.patterns import portable
-from etl_defs.contracts.pydantic_validators import Python, validators
+from etl_defs.contracts.pydantic_validators import Python, with_validators
 from etl_defs.errors import ConfigError
 from etl_defs.sql import quote
 
@@ -77,13 +77,14 @@ def pydantic_schema(model: type[BaseModel]) -> Schema:
     if _PYTHON_CONFIG & model.model_config.keys():
         for needs in python.values():
             needs.after = True
-    prepare, refine = validators(model, around, columns, python)
-    unique = [(name,) for name, info in model.model_fields.items() if Unique in info.metadata]
+    schema = with_validators(Schema(model.__name__, columns), model, around, python)
+    unique = [(name,) for name, info in model.model_fields.items() if _is_unique(info.rebuild_annotation())]
     keys = (*unique, *map(tuple, model.unique_keys if issubclass(model, Contract) else ()))
     closed = model.model_config.get("extra") == "forbid"
     functions = [each["function"]["function"] for each in walk(root) if is_users(each)]
-    functions += [getattr(model, name) for name in ("model_post_init", "__init__") if name in vars(model)]
-    return Schema(model.__name__, columns, keys, (), prepare, refine, closed=closed, python=tuple(functions))
+    hooks = {"model_post_init": model.__pydantic_post_init__, "__init__": model.__pydantic_custom_init__}
+    functions += [getattr(model, name) for name, declared in hooks.items() if declared]
+    return replace(schema, unique_keys=keys, closed=closed, python=tuple(functions))
 
 
 @dataclass
@@ -139,7 +140,9 @@ class _Field:
             return self._choice(column, node)
         if kind == "union":
             return self._union(column, node)
-        self.python.after |= kind != "any"
+        if kind == "any" and not nested:
+            raise ConfigError(f"{self.place} needs a type. For JSON, declare a dict or a list.")
+        self.python.after = True
         return self._compound(column, node)
 
     def _function(self, column: Column, node: Node, annotation: Any) -> Column:
@@ -209,7 +212,7 @@ class _Field:
             return replace(column, type=str(duckdb.sqltype(f"STRUCT({struct})")))
         if kind in ("dict", "any", "tuple", "tagged-union"):
             self.python.whole |= any(is_users(each) and each["type"] != "function-after" for each in walk(node))
-            return replace(column, type="JSON", required=column.required and kind != "any")
+            return replace(column, type="JSON")
         if kind in ("url", "multi-host-url", "lax-or-strict", "json-or-python"):
             return column
         raise ConfigError(f'{self.place} has a type that no column can hold ("{kind}").')
@@ -224,6 +227,10 @@ class _Field:
         if type_ := (next(iter(types)) if len(types) == 1 else widest.get(frozenset(types))):
             return replace(column, type=type_)
         raise ConfigError(f"{self.place} is a union of {' and '.join(sorted(types))}, but a column has one type.")
+
+
+def _is_unique(annotation: Any) -> bool:
+    return annotation is Unique or isinstance(annotation, Unique) or any(map(_is_unique, get_args(annotation)))
 
 
 def _fits_struct(field_: Node) -> bool:

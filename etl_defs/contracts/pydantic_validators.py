@@ -7,7 +7,7 @@ that cannot be cut in two like that, such as one with a wrap validator, runs who
 import json
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from functools import lru_cache, partial
 from typing import Any
@@ -17,7 +17,7 @@ from pydantic_core import PydanticUseDefault, SchemaValidator, to_json
 
 from etl_defs.contracts.core_schema import Node, is_plain_before, plain, without
 from etl_defs.contracts.failures import missing, refused
-from etl_defs.contracts.model import Column, Validator, name_key
+from etl_defs.contracts.model import Column, Schema, Validator, name_key
 from etl_defs.contracts.values import is_nested
 from etl_defs.errors import EtlError
 from etl_defs.sql import Record
@@ -36,18 +36,19 @@ class Python:
     whole: bool = False
 
 
-def validators(
-    model: type[pydantic.BaseModel], around: list[Node], columns: tuple[Column, ...], python: dict[str, Python]
-) -> tuple[Validator | None, Validator | None]:
-    """`prepare` and `refine`. `around` are the model's own validators, outermost first."""
+def with_validators(
+    schema: Schema, model: type[pydantic.BaseModel], around: list[Node], python: dict[str, Python]
+) -> Schema:
+    """Adds `prepare` and `refine`. `around` are the model's own validators, outermost first."""
     before = [node for node in around if is_plain_before(node)]
     after = [node for node in around if node["type"] == "function-after"]
     hooks = bool(after or model.__pydantic_post_init__)
-    run = _Model(model, columns, python)
+    run = _Model(model, schema.columns, python)
     if len(before + after) < len(around) or model.__pydantic_custom_init__ or any(p.whole for p in python.values()):
         fields_alone = not (around or hooks or model.__pydantic_custom_init__)
         untouched = {name for name, needs in python.items() if fields_alone and needs == Python()}
-        return run.batched(partial(run.whole, untouched)), None
+        columns = tuple(column if column.name in untouched else _unconstrained(column) for column in schema.columns)
+        return replace(schema, columns=columns, prepare=run.batched(partial(run.whole, untouched)))
     early = [*before, *(node for needs in python.values() for node, _ in needs.before)]
     prepare = refine = None
     if early or any(needs.factory for needs in python.values()):
@@ -55,7 +56,13 @@ def validators(
     if hooks or any(needs.after for needs in python.values()):
         rest = SchemaValidator(without(model.__pydantic_core_schema__, early), _use_prebuilt=False)
         refine = run.batched(partial(run.after, rest))
-    return prepare, refine
+    return replace(schema, prepare=prepare, refine=refine)
+
+
+def _unconstrained(column: Column) -> Column:
+    """The model has checked the value, and the constraints do not apply to what its validators then made of it."""
+    kept = ("required", "default", "may_be_absent", "aliases", "description", "trim")
+    return Column(column.name, column.type, **{name: getattr(column, name) for name in kept})
 
 
 class _Model:

@@ -41,10 +41,10 @@ def _evidence(column: Column, source_type: str | None) -> str:
 def _size(column: Column) -> Reader:
     """Reads the digits before the point times 100, plus the digits after it."""
 
-    def usual(text: str) -> tuple[str, str]:
+    def usual(text: str) -> dict[str, str]:
         point = f"instr({text}, {literal(column.decimal_char)})"
         size = case({f"{point} > 0": f"({point} - 1) * 100 + length({text}) - {point}"}, f"strlen({text}) * 100")
-        return matches(text, rf"-?\d{{1,18}}(?:{escape(column.decimal_char)}\d{{1,18}})?"), size
+        return {matches(text, rf"-?\d{{1,18}}(?:{escape(column.decimal_char)}\d{{1,18}})?"): size}
 
     def general(text: str) -> str:
         whole = f"strlen({extract('__plain', '^[+-]?0*([0-9]*)', 1)})"
@@ -52,7 +52,7 @@ def _size(column: Column) -> Reader:
         size = case({f"{whole} + {places} <= {numbers.MAX_DIGITS}": f"{whole} * 100 + {places}"})
         return let("__plain", numbers.plain(column, text), size)
 
-    return Reader("number", general, usual)
+    return replace(numbers.reader(column), read=general, usual=usual)
 
 
 def _orders(text: str) -> str:

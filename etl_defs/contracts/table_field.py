@@ -66,7 +66,7 @@ class Constraints(Descriptor):
     maximum: Any = None
     exclusive_minimum: Any = None
     exclusive_maximum: Any = None
-    json_schema: Any = Field(None, description="Not supported.")
+    json_schema: Any = Field(default=None, description="Not supported.")
 
 
 class TableField(Descriptor):
@@ -227,7 +227,7 @@ def markers(missing_values: list[Any]) -> tuple[str, ...]:
     for n, text in enumerate(texts):
         if not isinstance(text, str):
             refuse(("missingValues", n), "A missing value must be text: put it in quotation marks.")
-    return texts
+    return tuple(dict.fromkeys(("", *texts)))
 
 
 def _unlabelled(item: Any) -> Any:

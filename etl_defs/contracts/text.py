@@ -6,12 +6,13 @@ reader puts the usual spelling first, and nothing else costs a clean file any ti
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import islice
 
 from etl_defs.contracts.failures import QUOTED_LENGTH
 from etl_defs.contracts.model import Column
 from etl_defs.sql import literal
 
-SPACE = r"\s\p{Zs}"
+SPACE = r"\t\n\r\p{Zs}"
 """The inside of a character class. It includes no-break spaces."""
 
 Sql = Callable[[str], str]
@@ -25,36 +26,43 @@ class Reader:
     noun: str
     read: Sql
     """The value of a trimmed text, or null."""
-    usual: Callable[[str], tuple[str, str]] | None = None
-    """A cheap test of the untouched text, and its value where the test holds."""
+    usual: Callable[[str], dict[str, str]] = lambda text: {}
+    """Cheap tests of the untouched text, each with the value where it holds."""
     faults: Callable[[str], dict[str, str]] = lambda text: {}
     """For text that cannot be read: tests, each with the words that name the fault. The first that holds is told."""
+    shape: str = "(?s:.+)"
+    """A regular expression that every readable text matches, to spare the others the slow way."""
 
 
 def cell(column: Column, source: str) -> str:
     """The text without the spaces around it, or null if it is missing."""
-    text = source
-    if column.trim:
-        text = case(
-            {
-                f"{source} >= '!' AND {source} < chr(127) AND {source}[-1] BETWEEN '!' AND '~'": source,
-                f"{source} <> ''": f"nullif({extract(source, f'(?s)[^{SPACE}](?:.*[^{SPACE}])?')}, '')",
-            }
-        )
-    markers = [marker for marker in column.missing_values if marker] + ([] if column.trim else [""])
+    text = _trimmed(source) if column.trim else source
+    markers = [marker for marker in column.missing_values if marker or not column.trim]
     return case({f"{text} NOT IN {values(markers)}": text}) if markers else text
 
 
 def read(column: Column, reader: Reader, source: str, depth: int = 0) -> str:
-    name = f"__text{depth}"
-    general = let(name, cell(column, source), reader.read(name))
-    branches = {f"{source} <> ''": general}
-    if reader.usual:
-        test, value = reader.usual(source)
-        if markers := [marker for marker in column.missing_values if marker]:
-            test = f"{test} AND {source} NOT IN {values(markers)}"
-        branches = {test: value, **branches}
-    return case(branches)
+    markers = [marker for marker in column.missing_values if marker]
+    present = f" AND {source} NOT IN {values(markers)}" if markers else ""
+    usual = {test + present: value for test, value in reader.usual(source).items()}
+    text = f"__text{depth}"
+    # Some files pad every value, so the quickest way gets a second try.
+    general = case(dict(islice(reader.usual(text).items(), 1)), reader.read(text))
+    hopeful = matches(source, f"[{SPACE}]*(?:{reader.shape})[{SPACE}]*")
+    return case({**usual, hopeful: let(text, cell(column, source), general)})
+
+
+def _trimmed(text: str) -> str:
+    """DuckDB's trim is slow, and leaves tabs and line ends."""
+    has_controls = " OR ".join(f"contains({text}, chr({code}))" for code in (9, 10, 13))
+    inside = rf"[^{SPACE}]"
+    return case(
+        {
+            f"{text} >= '!' AND {text} < chr(127) AND {text}[-1] BETWEEN '!' AND '~'": text,
+            has_controls: f"nullif({extract(text, f'(?s){inside}(?:.*{inside})?')}, '')",
+            f"trim({text}) <> ''": f"trim({text})",
+        }
+    )
 
 
 def let(name: str, value: str, body: str) -> str:

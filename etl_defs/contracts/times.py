@@ -71,11 +71,11 @@ def format_fault(pattern: str, type_: str) -> str | None:
 def reader(column: Column) -> Reader:
     type_, noun, faults = column.type, NOUNS[column.type], partial(_faults, column)
     if column.format is None:
-        return Reader(noun, partial(_iso, type_), partial(_usual, type_), faults)
+        return Reader(noun, partial(_iso, type_), partial(_usual, type_), faults, _ISO.get(type_, _MOMENT))
     if column.format == "any":
-        return Reader(noun, partial(_any, column), partial(_usual, type_), faults)
+        return Reader(noun, partial(_any, column), partial(_usual_of_any, column), faults)
     formatted = partial(_formatted, type_, column.format)
-    return Reader(noun, lambda text: case(dict([formatted(text)])), formatted, faults)
+    return Reader(noun, lambda text: case(formatted(text)), formatted, faults, _shape(column.format))
 
 
 def day_part(text: str) -> str:
@@ -85,25 +85,36 @@ def day_part(text: str) -> str:
 
 def parsed(text: str, pattern: str) -> str:
     """The timestamp that a text spells by this strptime pattern, or null."""
-    return case(dict([_formatted("TIMESTAMP", pattern, text)]))
+    return case(_formatted("TIMESTAMP", pattern, text))
 
 
-def _usual(type_: str, text: str) -> tuple[str, str]:
+def _usual(type_: str, text: str) -> dict[str, str]:
     if type_ in _ISO:
-        return matches(text, _DATE if type_ == "DATE" else _CLOCK), f"TRY_CAST({text} AS {type_})"
-    # Without an offset, the cast needs no time zone, which makes it twice as fast.
-    return matches(text, rf"{_DATE}(?:[T ]{_CLOCK}Z?)?"), _from_utc(type_, f"TRY_CAST({text} AS TIMESTAMP)")
+        return {matches(text, _DATE if type_ == "DATE" else _CLOCK): f"TRY_CAST({text} AS {type_})"}
+    # A cast without a time zone takes half the time.
+    return {
+        matches(text, rf"{_DATE}(?:[T ]{_CLOCK}Z?)?"): _from_utc(type_, f"TRY_CAST({text} AS TIMESTAMP)"),
+        matches(text, rf"{_DATE}[T ]{_CLOCK}{_OFFSET}"): _zoned(type_, text),
+    }
+
+
+def _usual_of_any(column: Column, text: str) -> dict[str, str]:
+    proven = (_formatted(column.type, order, text) for order in column.orders or ())
+    return {test: value for branch in (*proven, _usual(column.type, text)) for test, value in branch.items()}
+
+
+def _zoned(type_: str, text: str) -> str:
+    return _from_zoned(type_, f"TRY_CAST({text} AS TIMESTAMPTZ)")
 
 
 def _iso(type_: str, text: str) -> str:
     if type_ in _ISO:
         return case({matches(text, _ISO[type_]): f"TRY_CAST({text} AS {type_})"})
     joined = f"replace(replace({text}, ' +', '+'), ' -', '-')"
-    return case({matches(text, _MOMENT): _from_zoned(type_, f"TRY_CAST({joined} AS TIMESTAMPTZ)")})
+    return case({matches(text, _MOMENT): _zoned(type_, joined)})
 
 
-def _formatted(type_: str, pattern: str, text: str) -> tuple[str, str]:
-    test = matches(text, _shape(pattern))
+def _formatted(type_: str, pattern: str, text: str) -> dict[str, str]:
     if "%z" in pattern:
         with_offset = rewrite(text, r"Z(\PL|$)", r"+00\1")
         moment = _from_zoned("TIMESTAMP", f"try_strptime({with_offset}, {literal(pattern)})")
@@ -111,7 +122,7 @@ def _formatted(type_: str, pattern: str, text: str) -> tuple[str, str]:
         moment = f"try_strptime({text}, {literal(pattern)})"
     if type_ == "DATE" and re.search("%[HI]", pattern):
         moment = let("__moment", moment, case({"__moment::TIME = TIME '00:00'": "__moment"}))
-    return test, _from_utc(type_, moment)
+    return {matches(text, _shape(pattern)): _from_utc(type_, moment)}
 
 
 def _any(column: Column, text: str) -> str:

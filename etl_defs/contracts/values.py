@@ -99,11 +99,11 @@ def _reader(column: Column, depth: int) -> Reader:
 def _boolean(column: Column) -> Reader:
     words = column.true_values + column.false_values
 
-    def usual(text: str) -> tuple[str, str]:
-        return f"{text} IN {values(words)}", f"{text} IN {values(column.true_values)}"
+    def usual(text: str) -> dict[str, str]:
+        return {f"{text} IN {values(words)}": f"{text} IN {values(column.true_values)}"}
 
     fault = f"is not a valid yes or no; the agreed values are {', '.join(words)}"
-    return Reader("yes or no", lambda text: case(dict([usual(text)])), usual, lambda text: {"true": fault})
+    return Reader("yes or no", lambda text: case(usual(text)), usual, lambda text: {"true": fault})
 
 
 def is_nested(type_: str) -> bool:

@@ -106,7 +106,7 @@ def test_wrap_and_plain_validators():
         except ValueError:
             return -1
 
-    assert one(Annotated[int, WrapValidator(lenient)], "5", "five") == [5, -1]
+    assert one(Annotated[PositiveInt, WrapValidator(lenient)], "5", "five", "0") == [5, -1, -1]
     assert one(Annotated[int, PlainValidator(lambda text: int(text, 16))], "ff", "zz") == [255, "x:value_error"]
 
 
@@ -190,6 +190,11 @@ def test_nested_models():
     assert one(dict[str, Any], exact, "[]") == [exact, "x:dict_type"]
 
 
+@pytest.mark.parametrize("annotation", [Annotated[str, Unique] | None, Annotated[str | None, Unique()]])
+def test_unique_is_found_however_it_is_written(annotation):
+    assert schema_of(create_model("M", x=annotation)).unique_keys == (("x",),)
+
+
 def test_spaces_can_be_kept():
     assert one(Annotated[str, StringConstraints(strip_whitespace=False)], " a ") == [" a "]
 
@@ -199,6 +204,7 @@ def test_spaces_can_be_kept():
     [
         (int | str, ...),
         (timedelta, ...),
+        (Any, ...),
         (Literal[1, "a"], ...),
         (Decimal, Field(max_digits=40, decimal_places=2)),
         (int, Field(validation_alias=AliasPath("a", 0))),

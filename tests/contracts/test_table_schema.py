@@ -35,7 +35,7 @@ def test_keys_and_columns():
     assert schema.unique_keys == (("id",), ("code",), ("code", "since"))
     assert schema.foreign_keys == (ForeignKey(("parent",), None, ("id",)),)
     assert [column.name for column in schema.columns if column.required] == ["id"]
-    assert [column.missing_values for column in schema.columns[-2:]] == [("", "-"), ()]
+    assert [column.missing_values for column in schema.columns[-2:]] == [("", "-"), ("",)]
 
 
 def test_version_1_names_keys_without_a_list():

@@ -131,3 +131,13 @@ def test_any_takes_spellings_with_one_reading():
     assert read(field("date", format="any"), texts) == [date(2025, 2, 6)] * len(texts)
     assert read(field("date", format="any"), ["02/02/2025"]) == [date(2025, 2, 2)]
     refusals(read(field("date", format="any"), ["13/02/25", "6 Feb 25", "06022025"]))
+
+
+def test_spaces_around_a_damaged_time_change_nothing():
+    def damaged(text):
+        return {text[:n] + char + text[n + 1 :] for n in range(len(text)) for char in "4 .+-:TZ"}
+
+    texts = sorted({twice for once in damaged("2026-11-12 23:14:15") for twice in damaged(once)})
+    column = field("datetime")
+    quick, padded = read(column, texts), read(column, [f" {text}" for text in texts])
+    assert [text for text, a, b in zip(texts, quick, padded, strict=True) if a != b] == []
