@@ -11,9 +11,9 @@ import pyarrow as pa
 from etl_defs import sql
 from etl_defs.database import Database
 from etl_defs.files.delimiter import DelimitedFile, Reading
-from etl_defs.files.header import SPACES, Layout, Row, filled, is_blank
+from etl_defs.files.header import Layout, Row, filled, is_blank
 from etl_defs.files.records import Splitter
-from etl_defs.files.refusal import Fault, FileRefused
+from etl_defs.files.refusal import Fault, FileRefused, repeated_header
 from etl_defs.files.regular import Grammar
 from etl_defs.files.staging import RowWriter
 from etl_defs.files.table import Body, path_in_sql
@@ -48,12 +48,13 @@ def _grammar(reading: Reading) -> Grammar | None:
     first, columns = reading.sample[0], len(reading.header.labels)
     width = len(first.cells) if len(filled(first.cells)) <= columns < len(first.cells) <= 2 * columns + 8 else columns
     ended = first if first.text.endswith("\n") else [first, *reading.header.rows][-1]
-    return Grammar(delimiter, dialect.quote_char, columns, width, "\r\n" if ended.text.endswith("\r\n") else "\n")
+    newline = "\r\n" if ended.text.endswith("\r\n") else "\n"
+    return Grammar(delimiter, dialect.quote_char, columns, width, newline, reading.header_text)
 
 
 def _stage(db: Database, file: DelimitedFile, reading: Reading, grammar: Grammar | None, head: str, line: int) -> Body:
     """Arrow parses the regular lines of each batch, and `csv` the records that begin on any other."""
-    width = len(reading.header.labels)
+    width, header_text = len(reading.header.labels), reading.header_text
     writer = RowWriter(db, width)
     number = 1 + len(reading.header.rows)
     with open_text(file.path, file.encoding) as stream:
@@ -65,10 +66,8 @@ def _stage(db: Database, file: DelimitedFile, reading: Reading, grammar: Grammar
             lines = pa.array(compress(count(line), is_regular), pa.int64())
             with writer.among(grammar.parse(compress(batch, is_regular)) if grammar else [], lines):
                 for row in rows:
-                    if len(row.cells) == width and row.cells[0].strip(SPACES) and not row.fault:
-                        writer.add(row.line, row.cells, len(row.text))
-                    elif row.fault or not is_blank(row.cells):
-                        writer.add(row.line, row.cells[:width], len(row.text), _faults(row, width))
+                    if row.fault or not is_blank(row.cells):
+                        writer.add(row.line, row.cells[:width], len(row.text), _faults(row, width, header_text))
             line, number = line + len(batch), number + len(rows) + len(lines)
     return writer.finish(reading.header)
 
@@ -98,12 +97,15 @@ def _irregular_rows(
             yield next(rows)
 
 
-def _faults(row: Row, width: int) -> list[Fault]:
+def _faults(row: Row, width: int, header_text: str | None) -> list[Fault]:
     if row.fault:
         return [row.fault]
+    text = row.text.rstrip("\r\n")
+    if text.removeprefix("\ufeff") == header_text:
+        return [repeated_header(text)]
     fields = len(row.cells) if len(row.cells) <= width else max(width, len(filled(row.cells)))
     if fields == width:
         return []
     rule = "too_many_fields" if fields > width else "too_few_fields"
     message = f"The row has {fields} field{'s' * (fields != 1)} instead of {width}"
-    return [Fault(None, rule, row.text.rstrip("\r\n"), message)]
+    return [Fault(None, rule, text, message)]

@@ -31,6 +31,11 @@ class Reading(NamedTuple):
         return any(len(row.cells) > 1 for row in (self.header.rows[-1:] if self.header.line else self.sample))
 
     @property
+    def header_text(self) -> str | None:
+        """The header as it would recur in files that were joined. In a single column it may well be a value."""
+        return self.header.rows[-1].text.rstrip("\r\n") if self.header.line and self.header.labels[1:] else None
+
+    @property
     def agreeing(self) -> int:
         """How many rows of the sample are as wide as a header of several columns."""
         width = len(self.header.labels)

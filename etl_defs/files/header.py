@@ -13,6 +13,7 @@ from etl_defs.files.refusal import Fault, FileRefused, check_column_count, empty
 from etl_defs.sql import HIDDEN
 
 SPACES = " \t"
+_LIKE_RECORDS = 4
 
 
 class Row(NamedTuple):
@@ -48,6 +49,7 @@ class Layout:
     columns: Sequence[Column] = ()
     dialect: Dialect = field(default_factory=Dialect)
     preamble: Mapping[str, tuple[int, int]] = field(default_factory=dict)
+    prefer_sheet: str | None = None
 
     def __post_init__(self) -> None:
         self.preamble_columns = {column.name: column for column in self.columns if column.name in self.preamble}
@@ -134,6 +136,7 @@ def find_header(rows: Iterable[Row], layout: Layout, within: int | None = None) 
             labels = filled(row.cells)
             found = len(layout.found(labels))
             if not layout.columns or (found and not layout.missing(labels)):
+                _check_no_records(above[preamble_rows:], len(labels), row.line)
                 return Header(labels, row.line, [*above, row], above)
             if best is None or found > best[0]:
                 best = found, row
@@ -142,6 +145,18 @@ def find_header(rows: Iterable[Row], layout: Layout, within: int | None = None) 
         raise empty()
     check_column_count(len(set(best[1].cells)), best[1].line)
     raise layout.lacking(best[1].cells, best[1].line)
+
+
+def _check_no_records(above: Sequence[Row], width: int, line: int) -> None:
+    """Sorting a sheet with its header moves that below the records, which must not pass for titles."""
+    rows = [filled(row.cells) for row in above[-_LIKE_RECORDS:]]
+    like_records = (len(cells) <= width and len(set(cells) - {""}) > max(2, width // 2) for cells in rows)
+    if len(rows) == _LIKE_RECORDS and all(like_records):
+        problem = (
+            "The rows above the header look like records. Move the header to the top or, if they are none, "
+            "put an empty row above it."
+        )
+        raise FileRefused("misplaced_header", problem, line)
 
 
 def _by_position(rows: Iterable[Row], layout: Layout) -> Header:

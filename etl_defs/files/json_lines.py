@@ -46,8 +46,7 @@ def read_json_lines(db: Database, path: Path, layout: Layout, encoding: str) -> 
     if first_line is None:
         raise empty()
     if not keys.labels:
-        problem = "The file is not JSON Lines: each record must be one JSON object on a line of its own, in no list."
-        raise FileRefused("json", problem, first_line)
+        raise _not_json_lines(first_line)
     if missing := layout.missing(keys.labels):
         raise FileRefused("missing_column", layout.lacking(keys.labels, None).problem, first_line, missing[0])
     return writer.finish(Header(keys.labels))
@@ -58,12 +57,19 @@ def _add(writer: RowWriter, keys: "_Keys", lines: Iterable[tuple[int, str]]) -> 
         if len(text) > limits.LINE_LENGTH:
             raise too_long(line)
         if record := text.strip(_JSON_SPACE):
+            if record in ("[", "{") and not keys.labels:
+                raise _not_json_lines(line)
             try:
                 cells, faults = keys.cells(_pairs(record), line)
             except (ValueError, RecursionError):
                 cells, faults = [], [Fault(None, "json", text.rstrip("\r\n"), "The line is not one JSON object")]
             writer.width = len(keys.labels)
             writer.add(line, cells, len(text), faults)
+
+
+def _not_json_lines(line: int) -> FileRefused:
+    problem = "The file is not JSON Lines: each record must be one JSON object on a line of its own, in no list."
+    return FileRefused("json", problem, line)
 
 
 def _pairs(record: str) -> tuple[tuple[str, Any], ...]:

@@ -32,18 +32,19 @@ def read_file(
     name: str | None = None,
     closed: bool = False,
     ordered: bool = False,
+    prefer_sheet: str | None = None,
 ) -> FileTable:
     """Reads a delimited file, JSON Lines, Parquet or a workbook, or raises `FileRefused`.
 
     A declared column that may be absent, and is, is not in the result. `preamble` gives the row and column, from 1,
     of cells above the header; one that is also among `columns` is spelt as that column expects. `name` is what the
     file is called, where its path does not say. `closed` refuses undeclared columns, and `ordered` declared ones
-    that are out of order.
+    that are out of order. `prefer_sheet` decides between several sheets that hold the header.
     """
     name = name or path.name
-    layout = Layout(columns, dialect or Dialect(), preamble)
+    layout = Layout(columns, dialect or Dialect(), preamble, prefer_sheet)
     with reading(path, name) as fingerprint:
-        body = _read_body(db, path, name, layout, codec_name(encoding))
+        body = read_body(db, path, name, layout, codec_name(encoding))
         cells = {field: _preamble_cell(body.header, field, *place) for field, place in preamble.items()}
         selected = _select(db, body, layout)
         declared = dict.fromkeys(column.name for column in columns)
@@ -76,7 +77,7 @@ def reading(path: Path, name: str) -> Iterator[list[int]]:
         ensure_unchanged(path, fingerprint, name)
 
 
-def _read_body(db: Database, path: Path, name: str, layout: Layout, encoding: str) -> Body:
+def read_body(db: Database, path: Path, name: str, layout: Layout, encoding: str) -> Body:
     match format_of(path, name, encoding):
         case "delimited":
             return read_delimited(db, path, layout, encoding)

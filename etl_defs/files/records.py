@@ -90,7 +90,10 @@ class Splitter:
 
     def _rewritten(self, text: str) -> str:
         text = text.replace(self.delimiter, self._mark)
-        return self._escaped_null.sub("", text) if self._escaped_null else text
+        return self._escaped_null.sub(self._protected, text) if self._escaped_null else text
+
+    def _protected(self, null: re.Match[str]) -> str:
+        return "".join(f"{self.dialect.escape}{character}" for character in null[0])
 
     def _stray_quote(self, line: int, text: str, lines: int) -> Fault:
         """Within one line it harms one row. Otherwise nobody can tell where the next row begins."""

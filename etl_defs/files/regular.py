@@ -1,7 +1,7 @@
 """Proving that delimited text is regular, so that a fast parser may read it.
 
-A regular row is one line with the header's number of fields, not all of them blank. Each field either has no quote
-or is quoted from end to end. Every parser agrees on such text, so no parser's leniencies matter.
+A regular row is one line with the header's number of fields, neither blank nor the header again. Each field either
+has no quote or is quoted from end to end. Every parser agrees on such text, so no parser's leniencies matter.
 """
 
 import os
@@ -25,7 +25,7 @@ BLOCK = 1 << 19
 class Grammar:
     """The regular rows of one file. `width` counts the empty fields that some programs write after the last column."""
 
-    def __init__(self, delimiter: str, quote: str, columns: int, width: int, newline: str) -> None:
+    def __init__(self, delimiter: str, quote: str, columns: int, width: int, newline: str, header: str | None) -> None:
         self._delimiter, self._quote, self._columns, self._width = delimiter, quote, columns, width
         self._newline = newline.encode()
         mark, q = (rf"\x{ord(character):02x}" for character in (delimiter, quote))
@@ -34,7 +34,8 @@ class Grammar:
         self._row = mark.join([field] * columns) + mark * (width - columns)
         self._rows = rf"\A(?:{self._row}{end})*\z"
         self._head = rf"\A(?:\xef\xbb\xbf)?(?:{field}(?:{mark}{field})*{end})*\z"
-        self._blank = rf"[ \t{mark}{q}]*\r?\n"
+        repeated = "|(?:\\xef\\xbb\\xbf)?" + "".join(rf"\x{byte:02x}" for byte in header.encode()) if header else ""
+        self._no_record = rf"(?:[ \t{mark}{q}]*{repeated})\r?\n"
         self._skeleton = (delimiter * (width - 1) + newline).encode()
         self._flesh = bytes(set(range(256)) - set(f"{delimiter}{quote}\r\n\0".encode()))
 
@@ -49,7 +50,7 @@ class Grammar:
         """The number of rows in whole lines, if all are regular."""
         if len(block) > 2 * BLOCK or not block.endswith(self._newline) or not _is_utf8(block):
             return None
-        if _matches(block, rf"\A{self._blank}") or _matches(block, rf"\n{self._blank}"):
+        if _matches(block, rf"\A{self._no_record}") or _matches(block, rf"\n{self._no_record}"):
             return None
         skeleton = block.translate(None, self._flesh)
         rows = len(skeleton) // len(self._skeleton)
@@ -61,7 +62,7 @@ class Grammar:
         """Which lines are regular rows, provided that a record begins there."""
         data = lines.view(pa.binary())
         rows = pc.match_substring_regex(data, rf"\A{self._row}\r?\n\z")
-        return pc.and_not(rows, pc.match_substring_regex(data, rf"\A{self._blank}"))
+        return pc.and_not(rows, pc.match_substring_regex(data, rf"\A{self._no_record}"))
 
     def parse(self, lines: Iterable[str]) -> list[pa.Array]:
         """The columns of regular lines."""

@@ -1,10 +1,11 @@
 """Reading the table on one sheet of a workbook."""
 
+import heapq
 import zlib
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
-from itertools import chain
+from operator import itemgetter
 from pathlib import Path
 from xml.etree.ElementTree import ParseError
 from zipfile import BadZipFile, ZipFile
@@ -14,7 +15,7 @@ from etl_defs.database import Database
 from etl_defs.errors import nearest
 from etl_defs.files import limits
 from etl_defs.files.header import SPACES, Header, Layout, NoHeader, Row, find_header
-from etl_defs.files.refusal import Fault, FileRefused, listed, too_long
+from etl_defs.files.refusal import Fault, FileRefused, listed, repeated_header, too_long
 from etl_defs.files.spelling import Cell, spell
 from etl_defs.files.staging import RowWriter
 from etl_defs.files.table import Body
@@ -42,12 +43,15 @@ def read_workbook(db: Database, path: Path, layout: Layout) -> Body:
         # As in a CSV file, nobody minds what a column holds that the contract does not name.
         checked = {column.name for column in layout.columns or columns} | {None}
         writer = RowWriter(db, len(columns))
+        labels = header.labels if header.line and header.labels[1:] else None
         count = characters = 0
         for line, cells in sheet.rows(after=len(header.rows)):
             texts, faults = _spelt(cells, columns)
             size = sum(map(len, texts))
             if not faults and not any(text.strip(SPACES) for text in texts):
                 continue
+            if texts == labels:
+                faults = [repeated_header("\t".join(texts))]
             count, characters = count + len(columns), characters + size
             if size > limits.LINE_LENGTH:
                 raise too_long(line)
@@ -59,23 +63,26 @@ def read_workbook(db: Database, path: Path, layout: Layout) -> Body:
         return writer.finish(header)
 
 
-class Sheet:
+class SheetReader:
     def __init__(self, workbook: Workbook, name: str, part: str, layout: Layout) -> None:
         self.name = name
         self._workbook, self._part, self._layout = workbook, part, layout
         self._merges = workbook.merges(part)
 
     def rows(self, after: int = 0) -> Iterator[tuple[int, dict[int, Cell]]]:
-        """Every row below a line, with merged cells filled in. One that begins higher up, in the header, is not."""
+        """The rows below a line, with merged cells filled in. One that begins higher up, in the header, is not."""
         covering: dict[int, list[Merge]] = defaultdict(list)
         for merge in self._merges:
             for line in merge.lines if merge.lines[0] > after else ():
                 covering[line].append(merge)
         values: dict[Merge, Cell | None] = {}
         previous: dict[int, Cell] = {}
-        for line, cells in self._every_row(max(covering, default=0)):
+        # A sheet does not store its empty rows, even where a merged cell covers them.
+        covered: Iterator[tuple[int, dict[int, Cell]]] = ((line, {}) for line in sorted(covering))
+        for line, cells in heapq.merge(self._workbook.rows(self._part), covered, key=itemgetter(0)):
             if line <= after:
                 continue
+            after = line
             inherited = not cells
             for merge in covering.get(line, ()):
                 if line == merge.lines[0]:
@@ -95,19 +102,13 @@ class Sheet:
             (row, column - 1): self._layout.preamble_columns.get(name) or Column(name, TEXT)
             for name, (row, column) in self._layout.preamble.items()
         }
+        last = 0
         for line, cells in self.rows():
+            yield from (Row(gap, []) for gap in range(last + 1, line))
+            last = line
             columns = [preamble.get((line, position), _UNDECLARED) for position in range(max(cells, default=-1) + 1)]
             texts, faults = _spelt(cells, columns)
             yield Row(line, texts, fault=next((fault for fault in faults if fault.column), None))
-
-    def _every_row(self, at_least: int) -> Iterator[tuple[int, dict[int, Cell]]]:
-        """A sheet does not store its empty rows."""
-        last = 0
-        for line, cells in chain(self._workbook.rows(self._part), [(at_least, {})]):
-            yield from ((gap, {}) for gap in range(last + 1, line))
-            if line > last:
-                yield line, cells
-            last = line
 
     def _is_comment(self, line: int, cells: dict[int, Cell]) -> bool:
         dialect, first = self._layout.dialect, cells.get(0)
@@ -139,15 +140,15 @@ def _text(cell: Cell) -> str:
     return text.value or "" if isinstance(text, Fault) else text
 
 
-def sheets_of(workbook: Workbook, layout: Layout) -> list[Sheet]:
+def sheets_of(workbook: Workbook, layout: Layout) -> list[SheetReader]:
     """The sheet that the dialect names, or else the visible ones."""
     parts = _named(workbook.sheets, layout) or [part for part in workbook.sheets if part.visible]
-    return [Sheet(workbook, name, part, layout) for name, _, part in parts if part]
+    return [SheetReader(workbook, name, part, layout) for name, _, part in parts if part]
 
 
-def _choose(workbook: Workbook, layout: Layout) -> tuple[Sheet, Header]:
-    found: list[tuple[Sheet, Header]] = []
-    refusals: list[tuple[Sheet, FileRefused]] = []
+def _choose(workbook: Workbook, layout: Layout) -> tuple[SheetReader, Header]:
+    found: list[tuple[SheetReader, Header]] = []
+    refusals: list[tuple[SheetReader, FileRefused]] = []
     for sheet in sheets_of(workbook, layout):
         try:
             if any(cells for _, cells in sheet.rows()):
@@ -156,6 +157,8 @@ def _choose(workbook: Workbook, layout: Layout) -> tuple[Sheet, Header]:
             if not isinstance(refusal, NoHeader) and refusal.rule != "empty":
                 raise
             refusals.append((sheet, refusal))
+    preferred = name_key(layout.prefer_sheet or "")
+    found = [(sheet, header) for sheet, header in found if name_key(sheet.name) == preferred] or found
     if len(found) == 1:
         return found[0]
     if found:
@@ -164,7 +167,7 @@ def _choose(workbook: Workbook, layout: Layout) -> tuple[Sheet, Header]:
         raise FileRefused("sheet", problem)
     if not refusals:
         raise FileRefused("empty", "The workbook has no visible sheet with anything on it, or its agreed one is empty.")
-    sheet, best = max(refusals, key=lambda pair: getattr(pair[1], "found", -1))
+    sheet, best = max(refusals, key=lambda pair: (name_key(pair[0].name) == preferred, getattr(pair[1], "found", -1)))
     where = f' The closest match is on the sheet "{sheet.name}".' if len(workbook.sheets) > 1 else ""
     raise FileRefused(best.rule, best.problem + where, best.line, best.column)
 

@@ -2,16 +2,14 @@
 
 import json
 import re
-import sys
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from itertools import chain, count, islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
-from xml.sax.saxutils import escape
 
 import xlsxwriter
 from xlsxwriter.utility import quote_sheetname, xl_range_abs
@@ -23,7 +21,7 @@ _CELL_LENGTH = 32_767
 _NAME_LENGTH = 31
 _ROWS_MEASURED = 200
 _WIDTHS = (10, 60)
-_LIKE_AN_ESCAPE = re.compile(r"(?<=_)(?=x[0-9A-Fa-f]{4})")
+_OVERLAPPING_ESCAPES = re.compile("(?:_x[0-9A-Fa-f]{4}){2}_")
 _DAY_ZERO = datetime(1899, 12, 30)
 _FIRST_DAY = datetime(1900, 3, 1)
 """Spreadsheet programs disagree on the days before it."""
@@ -44,6 +42,9 @@ class Sheet:
     name: str
     columns: Sequence[str | SheetColumn]
     rows: Iterable[Sequence[object]] = ()
+    header_row: int = 1
+    above: Mapping[tuple[int, int], SheetColumn] = field(default_factory=dict)
+    """Empty cells to fill in above the header, by row and column from 1."""
 
 
 def write_workbook(path: Path, sheets: Iterable[Sheet]) -> int:
@@ -71,7 +72,7 @@ class _Writer:
         self._book.set_properties({"created": datetime(2000, 1, 1)})  # The same rows give the same bytes.
         self._bold = book.add_format({"bold": True})
         self._formats: dict[str | None, Any] = {None: None}
-        self._choices: list[tuple[Any, int, Sequence[str]]] = []
+        self._choices: list[tuple[Any, tuple[int, int, int, int], Sequence[str]]] = []
 
     def write(self, sheet: Sheet) -> None:
         columns = [SheetColumn(column) if isinstance(column, str) else column for column in sheet.columns]
@@ -80,9 +81,9 @@ class _Writer:
         rows: Iterator[Sequence[object]] = iter(sheet.rows)
         measured = following = list(islice(rows, _ROWS_MEASURED))
         while True:
-            page = self._begin(sheet.name, columns, measured)
+            page = self._begin(sheet, columns, measured)
             rows = chain(following, rows)
-            for line, row in enumerate(islice(rows, LAST_ROW - 1), 1):
+            for line, row in enumerate(islice(rows, LAST_ROW - sheet.header_row), sheet.header_row):
                 for position, (column, value) in enumerate(zip(columns, row, strict=True)):
                     if value is not None:
                         self._cell(page, line, position, value, column.format)
@@ -96,9 +97,9 @@ class _Writer:
         lists = self._add_sheet("Choices")
         lists.hide()
         line = 0
-        for page, position, choices in self._choices:
+        for page, cells, choices in self._choices:
             source = f"={quote_sheetname(lists.name)}!{xl_range_abs(line, 0, line + len(choices) - 1, 0)}"
-            page.data_validation(1, position, LAST_ROW - 1, position, {"validate": "list", "source": source})
+            page.data_validation(*cells, {"validate": "list", "source": source})
             for choice in choices:
                 self._text(lists, line, 0, choice, None)
                 line += 1
@@ -107,24 +108,29 @@ class _Writer:
         taken = {"history", *(page.name.lower() for page in self._book.worksheets())}  # Excel keeps one for itself.
         suffixes = chain([""], (f" ({number})" for number in count(2)))
         names = (sheet_name(_shortened(name, _NAME_LENGTH - len(suffix)) + suffix) for suffix in suffixes)
-        page = self._book.add_worksheet(next(name for name in names if name.lower() not in taken))
-        page.xls_strmax = sys.maxsize  # It would cut markup as well as text.
-        return page
+        return self._book.add_worksheet(next(name for name in names if name.lower() not in taken))
 
-    def _begin(self, name: str, columns: Sequence[SheetColumn], measured: Sequence[Sequence[object]]) -> Any:
-        page = self._add_sheet(name)
-        page.freeze_panes(1, 0)
+    def _begin(self, sheet: Sheet, columns: Sequence[SheetColumn], measured: Sequence[Sequence[object]]) -> Any:
+        page = self._add_sheet(sheet.name)
+        page.freeze_panes(sheet.header_row, 0)
+        for (row, number), cell in sorted(sheet.above.items()):
+            page.write_blank(row - 1, number - 1, None, self._format(cell.format or "General"))
+            self._explain(page, cell, row - 1, number - 1, range(row - 1, row))
         for position, column in enumerate(columns):
             longest = max(len(str(value)) for value in [column.name, *(row[position] for row in measured)])
             width = min(max(longest + 2, _WIDTHS[0]), _WIDTHS[1])
             page.set_column(position, position, width, self._format(column.format), {"hidden": column.hidden})
-            self._text(page, 0, position, column.name, self._bold)
-            if column.note:
-                height = 40 + 18 * sum(1 + len(line) // 40 for line in column.note.splitlines())
-                page.write_comment(0, position, _fitting(column.note), {"width": 300, "height": min(height, 600)})
-            if column.choices:
-                self._choices.append((page, position, column.choices))
+            self._text(page, sheet.header_row - 1, position, column.name, self._bold)
+            self._explain(page, column, sheet.header_row - 1, position, range(sheet.header_row, LAST_ROW))
         return page
+
+    def _explain(self, page: Any, column: SheetColumn, line: int, position: int, entered: range) -> None:
+        """Puts the note on one cell, and the drop-down list on the lines where values are entered."""
+        if column.note:
+            height = 40 + 18 * sum(1 + len(text) // 40 for text in column.note.splitlines())
+            page.write_comment(line, position, _fitting(column.note), {"width": 300, "height": min(height, 600)})
+        if column.choices:
+            self._choices.append((page, (entered[0], position, entered[-1], position), column.choices))
 
     def _cell(self, page: Any, line: int, position: int, value: object, format_: str | None) -> None:
         if isinstance(value, bool):
@@ -137,11 +143,10 @@ class _Writer:
     def _text(self, page: Any, line: int, position: int, text: str, format_: Any) -> None:
         fitting = _fitting(text)
         self.cut += fitting != text
-        # XlsxWriter takes "<r>…</r>" for its own XML, and escapes "_x0041_" wrongly where two overlap.
-        if fitting.startswith("<r>") or _LIKE_AN_ESCAPE.search(fitting):
-            runs = _LIKE_AN_ESCAPE.split(fitting)
-            fitting = "".join(f'<r><t xml:space="preserve">{escape(run)}</t></r>' for run in runs)
-        page.write_string(line, position, fitting, format_)
+        if _OVERLAPPING_ESCAPES.search(fitting):  # XlsxWriter would protect only the first, but runs keep them apart.
+            page.write_rich_string(line, position, *re.split("(?<=_)(?=x)", fitting), *filter(None, [format_]))
+        else:
+            page.write_string(line, position, fitting, format_)
 
     def _format(self, code: str | None) -> Any:
         if code not in self._formats:

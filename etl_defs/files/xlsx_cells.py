@@ -55,7 +55,7 @@ def text_of(item: Element) -> str:
     """Plain or formatted text, without the phonetic guides."""
     if len(item) == 1 and item[0].tag.endswith("}t"):
         return _unescaped(item[0].text or "")
-    return _unescaped("".join(run.text or "" for path in ("{*}t", "{*}r/{*}t") for run in item.iterfind(path)))
+    return "".join(_unescaped(run.text or "") for path in ("{*}t", "{*}r/{*}t") for run in item.iterfind(path))
 
 
 def _unescaped(text: str) -> str:

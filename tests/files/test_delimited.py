@@ -1,0 +1,208 @@
+import pickle
+
+import pytest
+
+from etl_defs.contracts import Column
+from etl_defs.errors import ConfigError, ExtractError
+from etl_defs.files import ensure_unchanged, regular
+from etl_defs.sql import LINE
+
+ROWS = [("1", "x"), ("2", "y")]
+
+
+@pytest.mark.parametrize(
+    ("text", "lines", "in_place"),
+    [
+        ("a,b\n1,x\n2,y\n", [2, 3], True),
+        ("a,b\n1,x\n2,y", [2, 3], True),
+        ("\ufeffa;b\r\n1;x\r\n2;y\r\n\r\n\r\n", [2, 3], True),
+        ('\ufeff"a"\t"b"\n"1"\t"x"\n2\t"y"\n', [2, 3], True),
+        ("Report,\n\nAs of,today,noon\n B | A \nx|1\ny|2\n", [5, 6], True),
+        ("sep=:\r\na:b\r\n1:x\r\n2:y\r\n", [3, 4], True),
+        ('"sep=;"\na;b\n1;x\n2;y\n', [3, 4], False),
+        ("a,b,,\n1,x,,\n2,y,,\n", [2, 3], True),
+        (",a,b\n,1,x\n,2,y\n", [2, 3], True),
+        ("a,b\n1,x,\n2,y,, \n", [2, 3], False),
+        ("a,b\r1,x\r2,y\r", [2, 3], False),
+        ("a,b\r\n1,x\n\r2,y\r\n", [2, 4], False),
+        ('a,b\n,\n1,x\n \n"",""\n,,,\n2,y\n , \n', [3, 7], False),
+        ('"Two\nlines"\na,b\n1,x\n2,y\n', [4, 5], False),
+        ('a, "b"\n1, "x"\n"2" ,y\n', [2, 3], False),
+    ],
+)
+def test_a_table_reads_the_same_however_it_was_saved(read, text, lines, in_place):
+    result = read(text, "a", "b")
+    assert [(record["a"], record["b"]) for record in result.records] == ROWS
+    assert (result.lines, result.faults, result.table.surplus) == (lines, [], ())
+    assert result.in_place == in_place or "sep=;" in text
+
+
+def test_values_stay_as_they_are(read):
+    result = read('a,b\n 007 ,NA\n#1,""\n"x ""y"", z",3"\n', "a", "b")
+    assert result.rows == [(" 007 ", "NA"), ("#1", None), ('x "y", z', '3"')]
+
+
+def test_names_match_loosely_or_by_alias(read):
+    result = read("Betrag; Booked On \n1;2\n", "booked_on", Column("amount", "VARCHAR", aliases=("betrag",)))
+    assert result.names == ["amount", "booked_on"]
+
+
+def test_other_columns_get_unique_names(read):
+    result = read("a,x,X,,__etl_line,x_2,year\n1,2,3,4,5,6,7\n", "a")
+    assert result.table.surplus == ("x", "X_2", "field4", "etl_line", "x_2_2", "year")
+    assert result.rows == [tuple("1234567")]
+
+
+def test_a_column_that_may_be_absent_is_left_out(read):
+    assert read("Title\na\n1\n", "a", Column("b", "VARCHAR", may_be_absent=True)).names == ["a"]
+
+
+def test_without_declared_columns_the_first_row_is_the_header(read):
+    result = read("\nname;net, in EUR, rounded\nx;1,5\ny;2\n")
+    assert (result.names, result.table.header_line) == (["name", "net, in EUR, rounded"], 2)
+
+
+def test_one_column_keeps_its_decimal_comma(read):
+    assert read("a\n1,5\n\n2\n\n", Column("a", "DECIMAL", decimal_char=",")).rows == [("1,5",), ("2",)]
+
+
+def test_a_header_alone_is_an_empty_table(read):
+    result = read("a,b", "a", "b")
+    assert (result.names, result.rows) == (["a", "b"], [])
+
+
+def test_rows_with_wrong_fields_are_errors_that_keep_their_text(read):
+    result = read('a,b\n1,2,3\n4\n"big" one,5\n6,"x\ny",7\n8,9\n', "a", "b")
+    assert result.faults == [
+        (2, None, "too_many_fields", "1,2,3"),
+        (3, None, "too_few_fields", "4"),
+        (4, None, "quote", '"big" one,5'),
+        (5, None, "too_many_fields", '6,"x\ny",7'),
+    ]
+    assert result.lines == [2, 3, 4, 5, 7]
+
+
+def test_records_above_the_header_do_not_pass_for_titles(read):
+    records = "1,x,u\n2,y,v\n3,z,w\n4,z,w\n"
+    assert read.refusal(f"{records}a,b,c\n", "a", "b", "c").rule == "misplaced_header"
+    assert read(f"{records}\na,b,c\n", "a", "b", "c").rows == []
+
+
+def test_a_repeated_header_is_no_record(read):
+    assert read("a,b\n1,x\na,b\n2,y\n", "a", "b").faults == [(3, None, "repeated_header", "a,b")]
+
+
+@pytest.mark.parametrize(
+    ("text", "line"),
+    [
+        ('a,b\n1,"open\n2,y\n', 2),
+        ('a,b\n1,"open', 2),
+        ('a,b\n1,"open\n2,y\n3,"z"\n', 2),
+        ('a,b\n"two\r\nlines","open\n2,y\n', 3),
+        ('a,"b\n1,x\n', 1),
+    ],
+)
+def test_a_quote_that_never_closes_refuses_the_file_where_it_opens(read, text, line):
+    refusal = read.refusal(text, "a", "b")
+    assert (refusal.rule, refusal.line) == ("quote", line)
+
+
+def test_all_missing_columns_are_named(read):
+    refusal = read.refusal("Title\nid;name;amout\n1;x;2\n", "id", "name", "amount", "due", name="rent.csv")
+    assert (
+        refusal.message == 'rent.csv, line 2: Columns "amount" and "due" are missing. Is "amout" meant to be "amount"?'
+    )
+    copy = pickle.loads(pickle.dumps(refusal))
+    assert (copy.message, copy.rule, copy.column) == (refusal.message, "missing_column", "amount")
+
+
+def test_a_file_without_its_header_is_not_quoted(read):
+    assert "amounts" not in read.refusal("secret,amounts\n", "id", "amount").message
+
+
+def test_a_closed_or_ordered_contract_is_enforced(read):
+    surplus = read.refusal("a,x,y\n1,2,3\n", "a", closed=True)
+    assert (surplus.line, surplus.problem) == (1, 'Columns "x" and "y" are not in the agreed format.')
+    assert read.refusal("b,a\n1,2\n", "a", "b", ordered=True).rule == "column_order"
+    assert read("a,b\n1,2\n", "a", "b", closed=True, ordered=True).rows == [("1", "2")]
+
+
+def test_preamble_fields_become_columns(read):
+    places = {"year": (1, 2), "note": (2, 5)}
+    result = read('"EXTF";2026\n\na;year\n1;x\n', "a", "year", preamble=places)
+    assert result.records == [{"a": "1", "year_2": "x", "year": "2026", "note": None, LINE: 4}]
+    assert result.table.preamble["year"] == (1, 2, "2026")
+    assert read.refusal("a\n1\n", "a", preamble=places).rule == "missing_preamble"
+
+
+@pytest.mark.parametrize("encoding", ["windows-1252", "utf-16", "utf-16-le", "utf-8-sig"])
+def test_the_declared_encoding_is_used(read, encoding):
+    assert read("ä;b\r\n€;x\r\n".encode(encoding), "ä", "b", encoding=encoding).rows == [("€", "x")]
+
+
+def test_an_undecodable_byte_is_found_in_any_column(read):
+    refusal = read.refusal(b"a,b\n" + b"1,x\n" * 9000 + b"2,\xe4\n", "a")
+    assert (refusal.rule, refusal.line) == ("encoding", 9002)
+    assert "CSV UTF-8" in refusal.problem
+
+
+def test_an_unknown_encoding_is_the_contracts_fault(read):
+    with pytest.raises(ConfigError, match='Unknown encoding "zip"'):
+        read("a\n", encoding="zip")
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "words"),
+    [
+        (b"", {}, "empty"),
+        (b"\xef\xbb\xbf\r\n \n", {}, "empty"),
+        ("a\n1\n".encode("utf-16"), {}, "UTF-16"),
+        ("a\n1\n".encode("utf-16-le"), {"encoding": "latin-1"}, "UTF-16"),
+        (b"a\n1\n", {"encoding": "utf-16"}, "not in the encoding UTF-16"),
+        ("a\nä\n".encode("utf-8-sig"), {"encoding": "windows-1252"}, "saved as UTF-8"),
+        (b"\xd0\xcf\x11\xe0\xa1\xb1", {}, r"(.xlsx)"),
+        (b"%PDF-1.7", {}, "PDF"),
+        (b"\x1f\x8b\x08", {}, "Unpack"),
+        (b"<html><table>", {"file": "export.xls"}, "web page"),
+        (b"a\n1\n", {"file": "data.xlsx"}, "named like a workbook"),
+    ],
+)
+def test_a_file_of_another_kind_says_what_to_do(read, content, options, words):
+    assert words in read.refusal(content, "a", **options).problem
+
+
+@pytest.mark.parametrize("file", ["a*.csv", "[a].csv", "a=1/it's.csv", "back\\slash?.csv", "plain.gz"])
+def test_a_path_names_exactly_one_file(read, file):
+    read("a\nother\n", file="a.csv")
+    result = read("a\n1\n", file=file)
+    assert (result.rows, result.in_place) == ([("1",)], True)
+
+
+def test_without_the_line_the_scan_is_not_numbered(read):
+    query = read("a,b\n1,x\n").table.query
+    plan = read.db.row(f"EXPLAIN SELECT * EXCLUDE ({LINE}) FROM ({query})")[1]
+    assert "READ_CSV" in plan
+    assert "row_number" not in plan.lower()
+
+
+@pytest.mark.parametrize("last", ["9,z\r\n", "9,z,surplus\r\n"])
+def test_a_file_is_proven_in_parts(read, monkeypatch, last):
+    monkeypatch.setattr(regular, "BLOCK", 64)
+    result = read("a,b\r\n" + '1,"x"\r\n22,y\r\n' * 500 + last, "a", "b")
+    assert (result.table.count, result.in_place) == (1001, "surplus" not in last)
+
+
+def test_a_file_that_changes_is_fatal(read, tmp_path):
+    table = read("a\n1\n").table
+    ensure_unchanged(tmp_path / "data.csv", table.fingerprint)
+    with (tmp_path / "data.csv").open("a") as file:
+        file.write("2\n")
+    with pytest.raises(ExtractError, match=r"data\.csv changed"):
+        ensure_unchanged(tmp_path / "data.csv", table.fingerprint)
+
+
+def test_a_path_that_is_no_file_is_named(read, tmp_path):
+    with pytest.raises(ExtractError, match=r"gone\.csv cannot be opened"):
+        read(tmp_path / "gone.csv")
+    with pytest.raises(ExtractError, match="not a regular file"):
+        read(tmp_path)
