@@ -22,6 +22,7 @@ from etl_defs.sql import Record, literal, names, nothing, quote
 FORMAT = 1
 _GROUP = ("class", "severity", "rule", "role", "column")
 _EXAMPLES = 5
+_LONGEST_TEXT = 5000
 _MARKS_PER_ROW = 20
 _TIMES = {"durationMs", "startedAt", "finishedAt"}
 
@@ -145,7 +146,13 @@ def _groups(db: Database, listed: str) -> Iterator[dict[str, Any]]:
     for group in db.connection.sql(query).to_arrow_table().to_pylist():
         last = group["offset"] + min(group["count"], _EXAMPLES) - 1
         examples = f"FROM {listed} WHERE file_row_number BETWEEN {group['offset']} AND {last}"
-        yield {**group, "examples": db.connection.sql(examples).to_arrow_table().to_pylist()}
+        yield {**_tamed(group), "examples": list(map(_tamed, db.connection.sql(examples).to_arrow_table().to_pylist()))}
+
+
+def _tamed(record: Record) -> Record:
+    """For the database: a value can be a whole damaged line, and PostgreSQL's JSON holds no NUL."""
+    texts = {key: value for key, value in record.items() if isinstance(value, str)}
+    return record | {key: text[:_LONGEST_TEXT].replace("\0", "\ufffd") for key, text in texts.items()}
 
 
 def _shape(path: Path) -> dict[str, Any]:

@@ -42,35 +42,39 @@ class Workers:
 
     def __init__(self, jobs: QuerySet) -> None:
         self._jobs = jobs
-        self._running: dict[subprocess.Popen[bytes], Job] = {}
+        self.running: dict[subprocess.Popen[bytes], Job] = {}
 
     def __enter__(self) -> "Workers":
         return self
 
     def __exit__(self, *_: object) -> None:
-        for process, job in self._running.items():
+        for process, job in self.running.items():
             process.kill()
             process.wait()
             held(job).update(token="", lease_ends=timezone.now(), attempts=F("attempts") - 1)
 
     def tend(self) -> None:
         """Frees the jobs of workers that have died, and starts workers for the jobs that are free."""
-        for process, ended in list(self._running.items()):
+        for process, ended in list(self.running.items()):
             if process.poll() is not None:
                 if held(ended).update(token="", lease_ends=timezone.now() + timedelta(seconds=ended.attempts)):
                     _log.warning("A worker ended with code %s before its %s was done.", process.returncode, ended.kind)
-                del self._running[process]
-        while len(self._running) < settings.PORTAL_WORKERS and (job := claim(self._jobs)):
+                del self.running[process]
+        while len(self.running) < settings.PORTAL_WORKERS and (job := claim(self._not_ours())):
             command = [sys.executable, "-P", "-m", "etl_defs.portal.worker", str(job.pk), job.token]
             # In a session of its own, a worker does not get the terminal's Ctrl-C.
-            self._running[subprocess.Popen(command, stdout=subprocess.DEVNULL, start_new_session=True)] = job
+            self.running[subprocess.Popen(command, stdout=subprocess.DEVNULL, start_new_session=True)] = job
+
+    def _not_ours(self) -> QuerySet:
+        """A worker that is slow to start has not renewed its lease, but is not lost."""
+        return self._jobs.exclude(token__in=[job.token for job in self.running.values()])
 
 
 def settle(delivery: Delivery) -> None:
     """Waits until a delivery's check or export is done, and has it done unless a server gets there first."""
     jobs = Job.objects.filter(revision__delivery=delivery)
     with Workers(jobs) as workers:
-        while jobs.exists():
+        while jobs.exists() or workers.running:
             workers.tend()
             time.sleep(0.1)
     delivery.refresh_from_db()

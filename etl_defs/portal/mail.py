@@ -1,6 +1,7 @@
 """What people are told by mail. Without an SMTP server nothing is queued."""
 
 import logging
+from collections import defaultdict
 from collections.abc import Iterable
 from datetime import timedelta
 
@@ -10,7 +11,7 @@ from django.db import transaction
 from django.db.models import Q
 from django.utils import timezone
 
-from etl_defs.portal.due import Expected, expected
+from etl_defs.portal.due import expected
 from etl_defs.portal.models import (
     APPROVERS,
     MANAGERS,
@@ -18,6 +19,7 @@ from etl_defs.portal.models import (
     Delivery,
     Mail,
     Person,
+    Provider,
     Reminder,
     Status,
     Workspace,
@@ -60,18 +62,22 @@ def approval_waiting(delivery: Delivery) -> None:
 
 
 def remind_of_overdue() -> None:
-    """Tells a provider's people, once for each period, or the owners and admins if it has none."""
+    """Tells a provider's people, or the owners and admins if it has none. Each period is told of once."""
     if not configured():
         return
     waiting = Delivery.objects.filter(status=Status.WAITING).select_related("provider")
+    overdue = defaultdict[Provider, dict[str, str]](dict)
     for late in [*expected(Assignment.objects.all()), *waiting]:
-        if not late.overdue:
-            continue
+        if late.overdue:
+            line = f"- {late.contract} for {period_name(late.period)}, due on {late.due_on}\n"
+            overdue[late.provider][f"overdue/{late.provider.pk}/{late.contract}/{late.period}"] = line
+    for provider, lines in overdue.items():
         with transaction.atomic():
-            if Reminder.objects.get_or_create(about=f"{late.provider.pk}/{late.contract}/{late.period}")[1]:
-                has_people = late.provider.people.filter(is_active=True).exists()
-                who = Q(provider=late.provider) if has_people else Q(role__in=MANAGERS)
-                _about(late, who, "is overdue", f"The files for {late.contract} were due on {late.due_on}.")
+            if news := "".join(line for key, line in lines.items() if Reminder.objects.get_or_create(about=key)[1]):
+                active = Person.objects.filter(is_active=True)
+                people = active.filter(provider=provider) or active.filter(role__in=MANAGERS)
+                text = f"The files have not arrived for:\n\n{news}\n{settings.PORTAL_URL}/"
+                _queue(people, f"A delivery of {provider} is overdue", text)
 
 
 def send_queued() -> None:
@@ -94,10 +100,10 @@ def _signers(delivery: Delivery, action: str) -> list[int]:
     return list(delivery.revision.sign_offs.filter(action=action, void=False).values_list("person", flat=True))
 
 
-def _about(delivery: Delivery | Expected, who: Q, news: str, text: str) -> None:
-    path = f"/deliveries/{delivery.pk}/" if isinstance(delivery, Delivery) else "/"
+def _about(delivery: Delivery, who: Q, news: str, text: str) -> None:
+    link = f"{settings.PORTAL_URL}/deliveries/{delivery.pk}/"
     subject = f"The delivery of {delivery.provider} for {period_name(delivery.period)} {news}"
-    _queue(Person.objects.filter(who, is_active=True), subject, f"{text}\n\n{settings.PORTAL_URL}{path}")
+    _queue(Person.objects.filter(who, is_active=True), subject, f"{text}\n\n{link}")
 
 
 def _queue(people: Iterable[Person], subject: str, text: str) -> None:

@@ -43,6 +43,7 @@ class Status(models.TextChoices):
 
 
 CLOSED = (Status.EXPORTED, Status.WITHDRAWN)
+UNCHECKED = (Status.WAITING, Status.CHECKING, Status.WITHDRAWN)
 
 
 class Workspace(models.Model):
@@ -169,7 +170,7 @@ class Delivery(models.Model):
     @property
     def checked(self) -> bool:
         """Whether `health` says anything."""
-        return self.status not in (Status.WAITING, Status.CHECKING, Status.WITHDRAWN)
+        return self.status not in UNCHECKED
 
     @property
     def overdue(self) -> bool:

@@ -31,13 +31,14 @@ class _Gateway(wsgi.Gateway_10):
 
 def serve(host: str, port: int, on_ready: Callable[[], None]) -> None:
     """Runs until SIGINT or SIGTERM. Work that is under way then is taken up at the next start."""
-    server = wsgi.Server((host, port), get_wsgi_application(), numthreads=16, request_queue_size=128, timeout=60)
+    server = wsgi.Server((host, port), get_wsgi_application(), numthreads=32, request_queue_size=128, timeout=60)
     server.gateway, server.max_request_header_size, server.software = _Gateway, 65_536, "etl"
     try:
         server.prepare()
     except OSError as error:
         raise ConfigError(f"Cannot listen on {host}:{port}. Choose another with --port. ({error})") from None
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.default_int_handler)
     stopping = threading.Event()
     with scratch() as uploads, Workers(Job.objects.all()) as workers, suppress(KeyboardInterrupt):
         settings.FILE_UPLOAD_TEMP_DIR = uploads

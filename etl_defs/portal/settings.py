@@ -75,8 +75,7 @@ _FIXED = {
     "STATIC_URL": "/static/",
     "WHITENOISE_USE_FINDERS": True,
     "USE_I18N": False,
-    "DATE_FORMAT": "j M Y",
-    "DATETIME_FORMAT": "j M Y, H:i",
+    "LANGUAGE_CODE": "en-gb",
     "EMAIL_TIMEOUT": 20,
     "LOGGING": {
         "version": 1,
@@ -120,7 +119,11 @@ def _number(name: str, default: int) -> int:
 
 
 def _home() -> Path:
-    home = Path(_variable("HOME") or Catalogue.find().root / "portal-data").resolve()
+    try:
+        root = Catalogue.find().root
+    except ConfigError:
+        root = Path.cwd()  # The pages say what is wrong with the project.
+    home = Path(_variable("HOME") or root / "portal-data").resolve()
     if not home.exists():
         home.mkdir(mode=0o700, parents=True, exist_ok=True)
         (home / ".gitignore").write_text("*\n")

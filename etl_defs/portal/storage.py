@@ -22,19 +22,19 @@ _S3 = {"use_listings_cache": False, "default_cache_type": "none", "max_concurren
 class Storage:
     def __init__(self) -> None:
         url = settings.PORTAL_FILES
-        self.fs, self._root = url_to_fs(url, **(_S3 if url.startswith("s3://") else {}))
-        self._local = isinstance(self.fs, LocalFileSystem)
+        self._fs, self._root = url_to_fs(url, **(_S3 if url.startswith("s3://") else {}))
+        self._local = isinstance(self._fs, LocalFileSystem)
 
     def path(self, key: str) -> str:
         return f"{self._root}/{key}"
 
     def open(self, key: str) -> IO[bytes]:
-        return self.fs.open(self.path(key), "rb")
+        return self._fs.open(self.path(key), "rb")
 
     def put(self, file: Path, key: str) -> None:
         """Uses `file` up. The key appears whole or not at all, and is on disk when this returns."""
         if not self._local:
-            self.fs.put_file(str(file), self.path(key))
+            self._fs.put_file(str(file), self.path(key))
             return
         target = Path(self.path(key))
         target.parent.mkdir(parents=True, exist_ok=True)
@@ -64,16 +64,13 @@ class Storage:
         if self._local:
             target.symlink_to(self.path(key))
         else:
-            self.fs.get_file(self.path(key), str(target))
+            self._fs.get_file(self.path(key), str(target))
         if sha256 and sha256_of(target) != sha256:
             raise LoadError(f'The stored file "{key}" has changed since it was written. Restore it from a backup.')
         return target
 
     def fetch_content(self, sha256: str, target: Path) -> Path:
         return self.fetch(f"content/{sha256}", target, sha256)
-
-    def remove(self, key: str) -> None:
-        self.fs.rm(self.path(key), recursive=True)
 
 
 def sha256_of(file: Path) -> str:

@@ -23,7 +23,8 @@ def lines(delivery: Delivery) -> Iterator[str]:
             yield f"  {role} is missing."
     if not result or delivery.status not in (Status.BROKEN, Status.BLOCKED, Status.TO_CONFIRM):
         return
-    if error := ERROR_CLASSES.get(delivery.error_class):
+    if delivery.health == "blocked":
+        error = ERROR_CLASSES[delivery.error_class]
         yield f"{error.label}: {error.headline}. {error.who}."
     for group in result["groups"]:
         for each in group["examples"]:

@@ -35,9 +35,28 @@ ERROR_CLASSES = {
     "not_applicable": ErrorWords(
         "Not applicable",
         "Nobody needs to act",
-        "A rule did not apply",
-        "It needs an optional file that was not delivered.",
+        "A rule needs an optional file, so nobody must act on it",
+        "",
     ),
+}
+
+_BUILT_IN_RULES = {
+    "type": "Unreadable value",
+    "required": "Missing value",
+    "enum": "Value not allowed",
+    "pattern": "Value in the wrong form",
+    "minLength": "Value too short",
+    "maxLength": "Value too long",
+    "minimum": "Value too low",
+    "exclusiveMinimum": "Value too low",
+    "maximum": "Value too high",
+    "exclusiveMaximum": "Value too high",
+    "primaryKey": "Duplicate",
+    "unique": "Duplicate",
+    "foreignKey": "Unknown reference",
+    "delimiter": "Wrong separator",
+    "encoding": "Wrong character encoding",
+    "quote": "Misplaced quotation mark",
 }
 
 
@@ -65,4 +84,6 @@ def duration(milliseconds: float) -> str:
 
 def group_title(group: Mapping[str, Any]) -> str:
     """The heading of the violations that share a class, a rule, a role and a column."""
-    return spoken(group["rule"]) if group["rule"] else f"{ERROR_CLASSES[group['class']].label} error"
+    if group["class"] == "system" or not group["rule"]:
+        return f"{ERROR_CLASSES[group['class']].label} error"
+    return _BUILT_IN_RULES.get(group["rule"]) or spoken(group["rule"])

@@ -75,7 +75,7 @@ def test_from_an_empty_folder_to_a_verified_package(project, visit, tmp_path):
         provider.get_by_label("Your comment").fill("A draft that outlasts the update")
         expect(provider.locator("#error-class")).to_have_text("Format")
         expect(provider.locator("td.offending")).to_have_text("2026-02-30")
-        expect(provider.locator("tr.marked .why")).to_contain_text("booked_on")
+        expect(provider.locator("tr.why")).to_contain_text("booked_on")
         expect(provider.get_by_label("Your comment")).to_have_value("A draft that outlasts the update")
         expect(provider.get_by_role("button", name="Confirm")).to_have_count(0)
 

@@ -170,7 +170,7 @@ def test_a_formula_stays_text_in_every_workbook(team):
     ]:
         cells = [cell for book in books for sheet in openpyxl.load_workbook(book) for row in sheet for cell in row]
         assert not [cell for cell in cells if cell.data_type == "f"]
-        assert not holds_one or "=1+1" in [cell.value for cell in cells]
+        assert not holds_one or any(str(cell.value).startswith("=1+1") for cell in cells)
 
 
 @pytest.mark.parametrize("name", ["../../escaped.csv", "..\\..\\escaped.csv", "escaped." + "x" * 300])

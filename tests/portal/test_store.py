@@ -18,7 +18,7 @@ from etl_defs.deliveries import verify_package
 from etl_defs.portal import jobs, stored, work, workflow
 from etl_defs.portal.models import Delivery, Entry, Job, SignOff
 from etl_defs.portal.refusal import Refused
-from tests.portal.team import JOURNAL, file, on_every_backend, run_jobs, serving, until
+from tests.portal.team import JOURNAL, file, on_every_backend, run_jobs, serving, signed_in, until
 
 
 def together(*actions):
@@ -92,6 +92,13 @@ def test_the_database_refuses_to_change_or_delete_an_audit_entry(team):
         with pytest.raises(DatabaseError, match="append-only"), connection.cursor() as cursor:
             cursor.execute(statement)
     assert list(Entry.objects.values()) == before != []
+
+
+@on_every_backend
+def test_a_cell_with_a_nul_is_the_providers_error(team):
+    delivery = team.checked(JOURNAL.replace("238.00,,Repair\n", "2\x0038,,Repair\n"))
+    assert delivery.error_class == "format"
+    assert signed_in(team.provider).get(f"/deliveries/{delivery.pk}/").status_code == 200
 
 
 def kill_in_mid_job(server, under_way):

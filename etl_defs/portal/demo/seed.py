@@ -1,6 +1,8 @@
 """Fills the demo's workspace, by doing what its people would do."""
 
+import io
 import secrets
+from contextlib import redirect_stderr
 from datetime import timedelta
 from pathlib import Path
 
@@ -59,13 +61,14 @@ def seed(project: Path) -> str:
     sign(deliver("Parkside Living", "clean/*"), first, second)
     returned = sign(deliver("Quayside Rentals", "warning/*"))
     workflow.send_back(first, returned, 1, "Unit B-02 was let all month. Please book its rent, or tell us why not.")
-    done = sign(deliver("Riverside Holdings", "clean/*"), first, second)
+    done = sign(deliver("Riverside Holdings", "clean/[jr]*"), first, second)
     workflow.export(owner, done, 1)
     _work(done)
     provider("Stonebridge Agency")
 
     away = (project / "accounts.csv").rename(project / "accounts.away")
-    deliver("Westfield Properties", "clean/*")
+    with redirect_stderr(io.StringIO()):  # The run logs its failure, which is staged here.
+        deliver("Westfield Properties", "clean/*")
     away.rename(project / "accounts.csv")
 
     settings.PORTAL_DEMO_KEY = secrets.token_urlsafe(16)

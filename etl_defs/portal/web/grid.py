@@ -37,10 +37,7 @@ def grid(result: dict[str, Any], roles: list[str], asked: QueryDict) -> dict[str
         "columns": shape["columns"],
         "several_files": sum(file["role"] == role for file in result["files"]) > 1,
         "page": page,
-        "marked": bool(marks),
-        "rows": [
-            _row(index, record, shape["columns"], marks.get(index, [])) for index, record in enumerate(page, first)
-        ],
+        "rows": [_row(index, record, shape["columns"], marks[index]) for index, record in enumerate(page, first)],
     }
 
 

@@ -10,7 +10,7 @@ from django.shortcuts import render
 
 from etl_defs.portal import workflow
 from etl_defs.portal.due import Expected, expected
-from etl_defs.portal.models import Assignment, Delivery, Provider, Status
+from etl_defs.portal.models import UNCHECKED, Assignment, Delivery, Provider, Status
 from etl_defs.portal.snapshots import current_contracts
 from etl_defs.portal.web.forms import Filters
 
@@ -101,6 +101,8 @@ def _filtered(deliveries: QuerySet, assignments: QuerySet, chosen: dict[str, Any
     fields = {name: value for name, value in chosen.items() if name != "period"}
     could_be_missing = fields.keys() <= {"provider", "contract"}
     missing = expected(assignments.filter(**fields)) if could_be_missing else []
+    if fields.keys() & {"health", "error_class"}:
+        deliveries = deliveries.exclude(status__in=UNCHECKED)
     if period := chosen.get("period"):
         fields |= {"period_start__lte": period.end, "period_end__gte": period.start}
         missing = [row for row in missing if row.period.start <= period.end and row.period.end >= period.start]

@@ -6,7 +6,7 @@ from typing import Any
 from django.template.defaultfilters import pluralize
 
 from etl_defs.deliveries import DeliveryContract
-from etl_defs.portal.models import STAGES, Delivery, Revision, SignOff, Status, Timing
+from etl_defs.portal.models import CLOSED, STAGES, Delivery, Revision, SignOff, Status, Timing
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ def steps(
     if result.get("health") == "blocked":
         failed = min(max(reached + 1, STAGES.index("PARSED")), validated)
         states[failed], notes[STAGES[failed]] = "failed", _counted(result, "error")
-    elif current and delivery.status not in (Status.EXPORTED, Status.WITHDRAWN):
+    elif current and delivery.status not in CLOSED:
         states[reached + 1] = "running" if delivery.status in (Status.CHECKING, Status.EXPORTING) else "next"
     if result.get("health") == "warning":
         states[validated], notes["VALIDATED"] = "warned", _counted(result, "warning")

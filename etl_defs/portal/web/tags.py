@@ -1,5 +1,6 @@
 """What every template can use."""
 
+from datetime import datetime
 from typing import Any
 
 from django import template
@@ -13,10 +14,13 @@ from etl_defs.portal.models import STAGES, Workspace
 
 _TONES = {
     "bad": "blocked broken sent_back failed error ERROR violated",
-    "warn": "warning warned waiting",
+    "warn": "warning warned waiting MISSING",
     "good": "ok to_export exported done passed PARSED TRANSFORMED",
     "info": "to_confirm to_approve checking exporting",
 }
+_SYMBOLS = {"good": "check", "bad": "cross", "warn": "alert", "received": "file"} | dict.fromkeys(
+    ("SKIPPED", "NOT_DELIVERED", "not_applicable"), "dash"
+)
 
 register = template.Library()
 register.filter(wording.period_name)
@@ -40,6 +44,11 @@ def icon(name: str) -> str:
     )
 
 
+@register.filter(expects_localtime=True)
+def when(moment: datetime) -> str:
+    return f"{moment.day} {moment:%b %Y, %H:%M}"
+
+
 @register.filter
 def initials(name: str) -> str:
     return "".join(word[0] for word in name.split()[:2]).upper()
@@ -58,8 +67,7 @@ def tone(state: str) -> str:
 
 @register.filter
 def symbol(state: str) -> str:
-    left_out = state in ("SKIPPED", "NOT_DELIVERED", "not_applicable")
-    return "dash" if left_out else {"good": "check", "bad": "cross", "warn": "alert"}.get(tone(state), "")
+    return _SYMBOLS.get(state) or _SYMBOLS.get(tone(state), "")
 
 
 @register.simple_tag

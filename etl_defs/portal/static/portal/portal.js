@@ -77,6 +77,9 @@ function enhance() {
     select.onkeydown = (event) => (event.key === "Enter" ? select.form.requestSubmit() : (pointed = false));
     select.onchange = () => pointed && select.form.requestSubmit();
   }
+  const cell = $(":target .offending") ?? $(".offending");
+  const frame = cell?.closest(".scroll");
+  if (cell) frame.scrollLeft = Math.max(0, cell.offsetLeft + cell.offsetWidth + 48 - frame.clientWidth);
   for (const input of document.querySelectorAll("[data-select-all]")) input.onfocus = () => input.select();
 }
 
