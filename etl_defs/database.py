@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 from uuid import uuid4
@@ -19,6 +19,7 @@ DATA_ERRORS = (duckdb.ConversionException, duckdb.InvalidInputException, duckdb.
 BATCH_ROWS = 20_000
 _MEGABYTES_PER_THREAD = 256
 _CELLS_PER_ROW_GROUP = 2_000_000
+_CHANGED_BY_PARQUET = "INTERVAL|TIME WITH TIME ZONE"
 _SETTINGS = """
     SET TimeZone = 'UTC';
     SET enable_progress_bar = false;
@@ -36,6 +37,8 @@ class Staged:
 
     name: str
     count: int
+    spelt_out: Columns = field(default_factory=dict)
+    """The columns that it holds as text because Parquet would change their values, with their types."""
 
     @property
     def scan(self) -> str:
@@ -44,7 +47,8 @@ class Staged:
 
     @property
     def query(self) -> str:
-        return f"FROM {self.scan}"
+        casts = aliased({name: f"{quote(name)}::{type_}" for name, type_ in self.spelt_out.items()})
+        return f"SELECT * REPLACE ({casts}) FROM {self.scan}" if casts else f"FROM {self.scan}"
 
 
 class Database:
@@ -102,13 +106,20 @@ class Database:
         return self._scratch / f"{uuid4().hex}{suffix}"
 
     def stage(self, query: str) -> Staged:
-        path = self.new_file()
-        return Staged(path.name, self.write_parquet(query, path, "COMPRESSION uncompressed, DICTIONARY_SIZE_LIMIT 0"))
+        path, columns = self.new_file(), self.columns(query)
+        types, stored = storable(columns), _retyped(storable(columns), _CHANGED_BY_PARQUET, "VARCHAR")
+        count = self._copy(query, columns, stored, path, "COMPRESSION uncompressed, DICTIONARY_SIZE_LIMIT 0")
+        return Staged(path.name, count, {name: type_ for name, type_ in types.items() if type_ != stored[name]})
 
     def write_parquet(self, query: str, path: Path, options: str = "DICTIONARY_SIZE_LIMIT 1024") -> int:
-        """Writes a query's rows without loss, and returns their number."""
+        """Writes a query's rows without loss, in types that other programs read, and returns their number."""
         columns = self.columns(query)
-        if (stored := storable(columns)) != columns:
+        stored = _retyped(storable(columns), _CHANGED_BY_PARQUET, "VARCHAR")
+        typed = {name: type_.replace('"NULL"', "VARCHAR") for name, type_ in stored.items()}
+        return self._copy(query, columns, typed, path, options)
+
+    def _copy(self, query: str, columns: Columns, stored: Columns, path: Path, options: str) -> int:
+        if stored != columns:
             query = (
                 f"SELECT {aliased({name: f'{quote(name)}::{type_}' for name, type_ in stored.items()})} FROM ({query})"
             )
@@ -126,13 +137,12 @@ class Database:
 
 
 def storable(columns: Columns) -> dict[str, str]:
-    """The types that these columns have in Parquet, which would store a 128-bit integer as a double."""
-    return {
-        name: retyped(retyped(type_, "U?HUGEINT", "DECIMAL(38,0)"), r"ENUM\(.*?'\)", "VARCHAR").replace(
-            '"NULL"', "VARCHAR"
-        )
-        for name, type_ in columns.items()
-    }
+    """The types that these columns have once staged. Parquet would store a 128-bit integer as a double."""
+    return _retyped(_retyped(columns, "U?HUGEINT", "DECIMAL(38,0)"), r"ENUM\(.*?'\)", "VARCHAR")
+
+
+def _retyped(columns: Columns, pattern: str, replacement: str) -> dict[str, str]:
+    return {name: retyped(type_, pattern, replacement) for name, type_ in columns.items()}
 
 
 def staged_names(query: str) -> list[str]:

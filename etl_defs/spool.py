@@ -1,8 +1,11 @@
 """Moves records from Python and Arrow into staged Parquet, a batch at a time."""
 
 import json
+import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from datetime import UTC, date, datetime, time
+from decimal import Decimal
 from enum import Enum
 from pathlib import Path
 from typing import Any
@@ -12,7 +15,12 @@ import pyarrow.parquet as pq
 from pydantic import BaseModel
 
 from etl_defs.database import Database, Staged
-from etl_defs.sql import ROW, Columns, Record, aliased, nothing, quote
+from etl_defs.errors import ConfigError
+from etl_defs.sql import ROW, Columns, Record, aliased, decimal_digits, distinct_names, nothing, quote
+
+_NULL = '"NULL"'
+_NESTED = ("LIST", "STRUCT", "MAP")
+_EXACT_IN_A_DOUBLE = 2**53
 
 
 class Spool:
@@ -21,12 +29,12 @@ class Spool:
     def __init__(self, db: Database) -> None:
         self.count = 0
         self._db = db
-        self._names: dict[str, None] = {}
+        self._names: Columns = {}
         self._parts: list[Path] = []
         self._writer: pq.ParquetWriter | None = None
 
     def add(self, batch: pa.Table | pa.RecordBatch) -> None:
-        self._names.update(dict.fromkeys(batch.schema.names))
+        self._names = distinct_names({**self._names, **dict.fromkeys(batch.schema.names, "")})
         self.count += batch.num_rows
         if self._writer is None or self._writer.schema != batch.schema:
             self._close()
@@ -44,22 +52,33 @@ class Spool:
             return parts[0]
         return self._db.stage(self._united(parts)).query
 
-    def _united(self, parts: list[str]) -> str:
-        """A column whose kind of type differs between the parts becomes text, since any other type could round it."""
-        schemas = [pq.read_schema(path) for path in self._parts]
-        kinds = {
-            name: {_kind(s.field(name).type) for s in schemas if name in s.names} - {"null"} for name in self._names
-        }
+    def _united(self, queries: list[str]) -> str:
+        parts = {query: self._db.columns(query) for query in queries}
+        as_text = {name for name in self._names if not self._share_a_type(name, parts)}
 
-        def expression(name: str, schema: pa.Schema) -> str:
-            if name not in schema.names or pa.types.is_null(schema.field(name).type):
+        def expression(name: str, type_: str) -> str:
+            if type_ == _NULL:
                 return "NULL"
-            return f"{quote(name)}::VARCHAR" if len(kinds[name]) > 1 else quote(name)
+            if name not in as_text:
+                return quote(name)
+            return f"to_json({quote(name)})::VARCHAR" if _kind(type_) in _NESTED else f"{quote(name)}::VARCHAR"
 
         return " UNION ALL ".join(
-            f"SELECT {aliased({name: expression(name, schema) for name in self._names})} {part}"
-            for part, schema in zip(parts, schemas, strict=True)
+            f"SELECT {aliased({name: expression(name, types.get(name, _NULL)) for name in self._names})} {query}"
+            for query, types in parts.items()
         )
+
+    def _share_a_type(self, name: str, parts: Mapping[str, Columns]) -> bool:
+        """Whether the type that DuckDB would give a column holds its values from all parts exactly."""
+        types = {query: types[name] for query, types in parts.items() if types.get(name, _NULL) != _NULL}
+        kinds = set(map(_kind, types.values()))
+        if "DECIMAL" in kinds and kinds <= {"DECIMAL", "INT"}:
+            digits = [decimal_digits(type_) or (20, 0) for type_ in types.values()]
+            return max(whole for whole, _ in digits) + max(places for _, places in digits) <= 38
+        if kinds == {"DOUBLE", "INT"}:
+            inexact = f"WHERE {quote(name)} NOT BETWEEN -{_EXACT_IN_A_DOUBLE} AND {_EXACT_IN_A_DOUBLE}"
+            return not any(self._db.count(f"{query} {inexact}") for query in types if _kind(types[query]) == "INT")
+        return len(kinds) <= 1
 
     def _close(self) -> None:
         if self._writer:
@@ -67,17 +86,19 @@ class Spool:
             self._writer = None
 
 
-def as_record(item: Mapping[str, Any] | BaseModel) -> Record:
+def as_record(item: object) -> Record:
     if isinstance(item, BaseModel):
-        return item.model_dump()
+        return item.model_dump(warnings=False)  # A warning would quote a value.
     if isinstance(item, Mapping):
         return dict(item)
-    raise TypeError(f"a record is a dict or a pydantic model, not a {type(item).__name__}")
+    raise ConfigError(f"A record must be a dict or a pydantic model, not a {type(item).__name__}.")
 
 
 def table_of(records: Sequence[Record]) -> pa.Table:
-    """Records as a table. A column that mixes types becomes text, for a contract to convert exactly."""
+    """Records as a table. A column that no one type holds exactly becomes text, for a contract to convert."""
     names = dict.fromkeys(name for record in records for name in record) or {ROW: None}
+    if not all(name and isinstance(name, str) for name in names):
+        raise ConfigError("A record's keys name its columns, so each must be a text that is not empty.")
     return pa.table({name: _array([record.get(name) for record in records]) for name in names})
 
 
@@ -87,13 +108,13 @@ def _array(values: list[Any]) -> pa.Array:
         return _array([value.value if isinstance(value, Enum) else value for value in values])
     if types == {datetime}:
         return pa.array([value and _instant(value) for value in values], pa.timestamp("us", "UTC"))
-    if len(types) <= 1:
-        try:
+    if types == {int, Decimal}:
+        return _array([None if value is None else Decimal(value) for value in values])
+    if len(types) <= 1 or types == {int, float}:
+        with suppress(pa.ArrowException, OverflowError, TypeError):  # Arrow has no type that holds them all.
             array = pa.array(values)
-            if not pa.types.is_decimal256(array.type) and "struct<>" not in str(array.type):
+            if not re.search("decimal256|struct<>", str(array.type)):  # Nor has DuckDB.
                 return array
-        except (pa.ArrowException, OverflowError, TypeError):
-            pass  # Arrow has no type that holds them all, but text does.
     return pa.array([_text(value) for value in values], pa.string())
 
 
@@ -109,5 +130,7 @@ def _text(value: object) -> str | None:
     return None if value is None else str(value)
 
 
-def _kind(type_: pa.DataType) -> str:
-    return "integer" if pa.types.is_integer(type_) else str(type_).partition("(")[0].partition("<")[0]
+def _kind(type_: str) -> str:
+    if type_.endswith("]"):
+        return "LIST"
+    return "INT" if re.fullmatch(r"[A-Z]*INT(EGER)?", type_) else type_.partition("(")[0]

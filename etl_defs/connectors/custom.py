@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from itertools import groupby, islice
 from typing import Any, TypeAlias
 
 import pyarrow as pa
@@ -14,7 +15,7 @@ from etl_defs.connectors.narrowing import narrow
 from etl_defs.connectors.patience import with_retries
 from etl_defs.contracts import Column
 from etl_defs.database import BATCH_ROWS
-from etl_defs.errors import EtlError, ExtractError, LoadError, Unisolated, withheld
+from etl_defs.errors import CancelledError, EtlError, ExtractError, LoadError, Unisolated, withheld
 from etl_defs.spool import Spool, as_record, table_of
 from etl_defs.sql import Record
 
@@ -37,30 +38,25 @@ class FunctionSource(Source):
         return {"system": "python", "function": function_name(self.function)}
 
     def read(self, ctx: Context, wanted: Sequence[Column]) -> Extract:
-        try:
-            spool = with_retries(lambda: self._spool(ctx), self.retries)
-        except EtlError as error:
-            raise withheld(error, ExtractError, "The source's function failed") from error
+        spool = with_retries(lambda: self._spool(ctx), self.retries)
         return Extract(spool.finish(), spool.count, loose=True)
 
     def _spool(self, ctx: Context) -> Spool:
-        spool, records = Spool(ctx.db), list[Record]()
-
-        def flush() -> None:
-            if records:
-                spool.add(table_of(records))
-                records.clear()
-
-        for item in ctx.given_to(self.function)():
-            if isinstance(item, pa.RecordBatch | pa.Table):
-                flush()
-                spool.add(item)
+        spool = Spool(ctx.db)
+        for are_batches, items in groupby(self._items(ctx), lambda item: isinstance(item, pa.RecordBatch | pa.Table)):
+            if are_batches:
+                for batch in items:
+                    spool.add(batch)
             else:
-                records.append(as_record(item))
-                if len(records) == BATCH_ROWS:
-                    flush()
-        flush()
+                while records := list(map(as_record, islice(items, BATCH_ROWS))):
+                    spool.add(table_of(records))
         return spool
+
+    def _items(self, ctx: Context) -> Iterator[Item]:
+        try:
+            yield from ctx.given_to(self.function)()
+        except EtlError as error:
+            raise withheld(error, ExtractError, "The source's function failed") from error
 
 
 class CustomSink(Sink):
@@ -100,13 +96,16 @@ class CustomSink(Sink):
             with _blaming_the_batch():
                 self.commit(ctx)
         except BaseException:
-            self.rollback(ctx)
+            self._roll_back(ctx)
             raise
 
     def _load_all(self, ctx: Context, rows: Rows) -> Load:
         seen, refused = 0, list[Refusal]()
         for batch in ctx.db.batches(rows.query, self.batch_size):
-            refused += (Refusal(seen + row, error) for row, error in self._load_batch(ctx, batch.to_pylist()))
+            for row, error in self._load_batch(ctx, batch.to_pylist()):
+                refused.append(Refusal(seen + row, error))
+                if not rows.tolerant:
+                    return Load(0, refused)
             seen += batch.num_rows
         return Load(seen - len(refused), refused)
 
@@ -122,10 +121,19 @@ class CustomSink(Sink):
         attempt(range(len(records)))
         return ()
 
+    def _roll_back(self, ctx: Context) -> None:
+        """The error that called for it is the one that the run reports."""
+        try:
+            self.rollback(ctx)
+        except Exception as error:
+            ctx.log.warning(withheld(error, LoadError, f"{ctx.node_id}: The rollback failed too").message)
+
 
 @contextmanager
 def _blaming_the_batch() -> Iterator[None]:
     try:
         yield
+    except CancelledError:
+        raise
     except EtlError as error:
         raise Unisolated(withheld(error, LoadError, "The sink refused its records")) from error

@@ -46,6 +46,8 @@ class MemorySink(Sink):
                 write(record)
                 kept.append(record)
             except EtlError as error:
-                refused.append(Refusal(row, error))
+                refused.append(Refusal(row, error.with_traceback(None)))
+                if not rows.tolerant:
+                    break
         yield Load(len(kept), refused)
         self.records = kept if self.mode == "replace" else self.records + kept

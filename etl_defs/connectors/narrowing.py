@@ -3,6 +3,8 @@
 from collections.abc import Callable, Iterator
 from typing import TypeVar
 
+from etl_defs.errors import CancelledError
+
 E = TypeVar("E", bound=Exception)
 
 
@@ -18,6 +20,8 @@ def narrow(
         part = pending.pop()
         try:
             attempt(part)
+        except CancelledError:
+            raise
         except blames as error:
             if len(part) == 1:
                 yield part[0], error.with_traceback(None)

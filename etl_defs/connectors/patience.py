@@ -1,17 +1,30 @@
 """Timeouts, and retries of faults that may pass."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from typing import TypeVar
 
 from tenacity import Retrying, retry_if_exception, stop_after_attempt, wait_exponential
 
+from etl_defs.errors import EtlError
+
 R = TypeVar("R")
 
 
 def is_passing(error: BaseException) -> bool:
-    return isinstance(error, ConnectionError | TimeoutError)
+    """HTTP libraries raise errors of their own, with the socket's behind them."""
+    lost = any(isinstance(link, ConnectionError | TimeoutError) for link in chain_of(error))
+    return lost and isinstance(error, Exception) and not isinstance(error, EtlError)
+
+
+def chain_of(error: BaseException | None) -> Iterator[BaseException]:
+    """An error, and those that led to it."""
+    seen = set()
+    while error and id(error) not in seen:
+        seen.add(id(error))
+        yield error
+        error = error.__cause__ or (None if error.__suppress_context__ else error.__context__)
 
 
 def with_retries(call: Callable[[], R], retries: int, passing: Callable[[BaseException], bool] = is_passing) -> R:

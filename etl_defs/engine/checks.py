@@ -73,7 +73,7 @@ def _split_staged(
         file = db.value(f"SELECT {FILE} FROM ({records.query}) LIMIT 1")
         by_position = {LINE: f"{records.first_line} + file_row_number", FILE: literal(file)}
     slots = {name: f"{HIDDEN}{position}" for position, name in enumerate(outputs)}
-    original = ", ".join(f"{literal(name)}: {quote(name)}" for name in records.columns) or "'': NULL"
+    original = ", ".join(f"{literal(name)}: {quote(name)}" for name in records.columns) or "'_': NULL"
     stored = {
         **{slots[name]: value for name, value in outputs.items()},
         **{name: value for name, value in hidden.items() if name not in by_position},

@@ -1,11 +1,12 @@
 """Tells any exception in a way that helps, and that quotes no record."""
 
 import os
+import sys
 import traceback
-from collections.abc import Iterator
 
 import duckdb
 
+from etl_defs.connectors.patience import chain_of
 from etl_defs.connectors.secrets import scrub
 from etl_defs.engine.outcome import Abort
 from etl_defs.errors import CancelledError, EtlError, ExtractError, LoadError, TransformError, kind_of, withheld
@@ -21,7 +22,7 @@ _FREE_OF_RECORDS = (duckdb.IOException, duckdb.BinderException, duckdb.CatalogEx
 def abort_of(error: BaseException, node: Node | None) -> Abort:
     default = _KINDS.get(node.step.kind, TransformError) if node else TransformError
     told = _retold(error, default, node)
-    details = (f"{link.detail}\n" for link in _chain(error) if isinstance(link, EtlError) and link.detail)
+    details = (f"{link.detail}\n" for link in chain_of(error) if isinstance(link, EtlError) and link.detail)
     return Abort(
         error=RunError(
             type=kind_of(told, default).__name__,
@@ -36,7 +37,7 @@ def abort_of(error: BaseException, node: Node | None) -> Abort:
 def frames_of(error: BaseException) -> str:
     """The class, code and stack of each foreign exception behind an error, without its text or source lines."""
     lines = []
-    for link in _chain(error):
+    for link in chain_of(error):
         if link is not error or not isinstance(link, EtlError):
             lines.append(withheld(link, EtlError, "Caused by").message)
             frames = traceback.extract_tb(link.__traceback__)
@@ -45,37 +46,31 @@ def frames_of(error: BaseException) -> str:
 
 
 def _retold(error: BaseException, default: type[EtlError], node: Node | None) -> EtlError:
-    if any(map(_is_interrupt, _chain(error))):
+    if any(map(_is_cancellation, chain_of(error))):
         return CancelledError("The run was cancelled.")
     if isinstance(error, EtlError):
         return error
     if isinstance(error, duckdb.OutOfMemoryException | MemoryError):
         return default("The run is out of memory, or of disk to spill to. See ETL_MEMORY_LIMIT and ETL_STAGING.")
-    if isinstance(error, _FREE_OF_RECORDS):
+    # A pipeline's own code could have made a query or a path of a value.
+    own_code = node is not None and _passed_through_own_code(error)
+    if isinstance(error, _FREE_OF_RECORDS) and not own_code:
         return default(str(error).partition("\n\nLINE")[0])
-    told = withheld(error, default, "The node failed" if node else "The run failed")
-    if isinstance(error, OSError) and error.errno:
-        file = f": {error.filename}" if error.filename and not _sees_records(node) else ""
-        return default(f"{told.message} {os.strerror(error.errno)}{file}")
-    return default(f"{told.message}. {SHOW_VALUES}")
+    told = withheld(error, default, "The node failed" if node else "The run failed").message
+    for link in chain_of(error):
+        if isinstance(link, OSError) and isinstance(link.errno, int) and link.errno > 0:
+            named = link.filename and (default is ExtractError or not own_code)
+            return default(f"{told}, {os.strerror(link.errno)}" + (f": {link.filename}" if named else ""))
+    return default(f"{told}. {SHOW_VALUES}")
 
 
-def _sees_records(node: Node | None) -> bool:
-    """Whether the node may run a pipeline's own code on records, which could make a path of a value."""
-    if node is None or node.step.kind == "source":
-        return False
-    return node.step.connector is None or node.step.connector.settings()["system"] in ("python", "memory")
+def _passed_through_own_code(error: BaseException) -> bool:
+    modules = (str(frame.f_globals.get("__name__")) for frame, _ in traceback.walk_tb(error.__traceback__))
+    return not {module.partition(".")[0] for module in modules} <= {"etl_defs", *sys.stdlib_module_names}
 
 
-def _is_interrupt(error: BaseException) -> bool:
+def _is_cancellation(error: BaseException) -> bool:
     if isinstance(error, Exception):
-        return isinstance(error, duckdb.InterruptException) or error.args[:1] == ("Query interrupted",)
+        interrupted = isinstance(error, RuntimeError) and str(error) == "Query interrupted"
+        return interrupted or isinstance(error, duckdb.InterruptException | CancelledError)
     return not isinstance(error, SystemExit | GeneratorExit)
-
-
-def _chain(error: BaseException | None) -> Iterator[BaseException]:
-    seen = set()
-    while error and id(error) not in seen:
-        seen.add(id(error))
-        yield error
-        error = error.__cause__ or (None if error.__suppress_context__ else error.__context__)

@@ -3,136 +3,156 @@
 import re
 import time
 from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
+from itertools import islice
 
 import duckdb
 import pyarrow as pa
 
 from etl_defs.connectors.narrowing import narrow
-from etl_defs.database import DATA_ERRORS, Database
+from etl_defs.database import DATA_ERRORS, Database, Staged
 from etl_defs.engine.failures import Split, error_sql, failures_of
 from etl_defs.engine.handle import Handle
 from etl_defs.engine.raw import as_json
 from etl_defs.errors import TransformError
 from etl_defs.graph.fragments import Sql
 from etl_defs.spool import Spool
-from etl_defs.sql import FAULTS, HIDDEN, aliased, literal, names, nothing
+from etl_defs.sql import FAULTS, HIDDEN, ROW, aliased, literal, names
+
+VALUE_ERRORS = (*DATA_ERRORS, duckdb.NotImplementedException)
+"""The last is what a value such as an unknown time zone raises."""
 
 _READS_THE_CLOCK = re.compile(r"\b(now|today|ago?e?|localtime\w*|(get_)?current_\w+|transaction_timestamp)\b", re.I)
 _ERROR_CALL = re.compile(r"""'[^']*'|"[^"]*"|\b(error)\s*\(""", re.I)
 _SECONDS_TO_STAGE_A_ROW = 0.3e-6
-_MOST_EXPLAINED = 100
+_MOST_EXPLAINED = 1000
 """DuckDB tells why an expression fails only when it is run on that record alone, so only so many are asked about."""
 
-_FAILED, _ARGUMENTS, _CAUSE = f"{HIDDEN}failed", f"{HIDDEN}arguments", f"{HIDDEN}cause"
+_FAILED = f"{HIDDEN}failed"
+"""The position of the first expression that fails on a record, or null."""
+_ARGUMENTS, _CAUSE = f"{HIDDEN}arguments", f"{HIDDEN}cause"
 
 
 def value_column(position: int) -> str:
     return f"{HIDDEN}value_{position}"
 
 
-def split_evaluated(
-    db: Database, records: Handle, expressions: Mapping[str, Sql], *, first_only: bool = False
-) -> Split:
+def split_evaluated(db: Database, records: Handle, expressions: Mapping[str, Sql]) -> Split:
     """Adds a `value_column` for each expression. The keys of `expressions` name them in errors."""
     codes = [_on_sound_rows(records, sql.code) for sql in expressions.values()]
-    try:
+    with suppress(*VALUE_ERRORS):
         return Split(_evaluated(db, records, codes), [])
-    except DATA_ERRORS:
-        tried = [_ERROR_CALL.sub(lambda m: "etl_fail(" if m[1] else m[0], code) for code in codes]
-        marked = (
-            _marked_by_try(db, records, tried)
-            if _can_try(db, records, tried)
-            else _marked_by_halving(db, records, codes)
-        )
-    if first_only:
-        marked = f"FROM ({marked}) WHERE {_FAILED} IS NOT NULL LIMIT 1"
-    passing = f"SELECT * EXCLUDE ({_FAILED}) FROM ({marked}) WHERE {_FAILED} IS NULL"
-    failures = [
-        _explained(db, records, f"FROM ({marked}) WHERE {_FAILED} = {position}", label, sql)
-        for position, (label, sql) in enumerate(expressions.items())
-    ]
-    return Split(Handle.of(db, passing, db.count(passing)), failures)
+    marked = _marked(db, records, codes, first_only=False)
+    passing = f"SELECT * EXCLUDE ({_FAILED}) FROM ({marked.query}) WHERE {_FAILED} IS NULL"
+    return Split(Handle.of(db, passing, db.count(passing)), _explained(db, records, marked, expressions))
+
+
+def first_failure(db: Database, records: Handle, expressions: Mapping[str, Sql]) -> list[str]:
+    """The first record on which one of the expressions fails, if there is one."""
+    if not expressions:
+        return []
+    marked = _marked(db, records, [sql.code for sql in expressions.values()], first_only=True)
+    return _explained(db, records, marked, expressions)
 
 
 def _evaluated(db: Database, records: Handle, codes: list[str]) -> Handle:
-    """Cheap and repeatable expressions stay a view. They are still run here, so that their errors land on this node."""
+    """Cheap, repeatable expressions stay a view. They are still run here, so that their errors land on this node."""
     query = _with_values(records.query, codes)
-    if _can_try(db, records, codes) and not any(map(_READS_THE_CLOCK.search, codes)):
-        start = time.perf_counter()
-        values = names(map(value_column, range(len(codes))))
-        count, _ = db.row(f"SELECT count(*), bit_xor(hash({values or 0})) FROM ({query})")
-        if time.perf_counter() - start < max(0.1, count * _SECONDS_TO_STAGE_A_ROW):
-            # A later query may run them before an earlier filter, on records for which they were not meant.
-            return Handle.view(db, _with_values(records.query, [f"TRY({code})" for code in codes]), count, records)
+    if not any(map(_READS_THE_CLOCK.search, codes)):
+        # A later query may run a view's expressions before an earlier filter, on records that they were not meant for.
+        tried = _with_values(records.query, [f"TRY({code})" for code in codes])
+        with suppress(duckdb.BinderException):  # TRY refuses what is volatile.
+            view, start = Handle.view(db, tried, records.count, records), time.perf_counter()
+            values = names(map(value_column, range(len(codes)))) or 0
+            count, _ = db.row(f"SELECT count(*), bit_xor(hash({values})) FROM ({query})")
+            if time.perf_counter() - start < max(0.1, count * _SECONDS_TO_STAGE_A_ROW):
+                return replace(view, count=count)
     return Handle.staged(db, query)
 
 
+def _marked(db: Database, records: Handle, codes: list[str], *, first_only: bool) -> Staged:
+    """The records in their order, each with its values and `_FAILED`."""
+    try:
+        marked = _marked_by_try(db, records, codes)
+        return db.stage(f"FROM ({marked}) WHERE {_FAILED} IS NOT NULL LIMIT 1" if first_only else marked)
+    except (duckdb.BinderException, duckdb.NotImplementedException):
+        return _marked_by_halving(db, records, codes, 1 if first_only else None)
+
+
 def _marked_by_try(db: Database, records: Handle, codes: list[str]) -> str:
-    # Wrapped in a struct, a null result differs from an error.
+    # TRY takes `error` for volatile, so it gets a stand-in. In a struct, a null result differs from an error.
+    db.rows("CREATE TEMP MACRO IF NOT EXISTS etl_fail(why) AS CASE WHEN concat('!', why)::INTEGER = 0 THEN NULL END")
+    codes = [_ERROR_CALL.sub(lambda match: "etl_fail(" if match[1] else match[0], code) for code in codes]
     tried = _with_values(records.query, [f"TRY({{'v': {code}}})" for code in codes])
     columns = list(map(value_column, range(len(codes))))
     failed = " ".join(f"WHEN {column} IS NULL THEN {position}" for position, column in enumerate(columns))
     unwrapped = aliased({column: f"{column}.v" for column in columns})
-    return db.stage(f"SELECT * REPLACE ({unwrapped}), CASE {failed} END AS {_FAILED} FROM ({tried})").query
+    return f"SELECT * REPLACE ({unwrapped}), CASE {failed} END AS {_FAILED} FROM ({tried})"
 
 
-def _marked_by_halving(db: Database, records: Handle, codes: list[str]) -> str:
-    """For what `TRY` refuses: volatile functions and subqueries."""
-    db.rows(
-        f"CREATE OR REPLACE TEMP TABLE pending AS SELECT *, row_number() OVER () - 1 AS {_FAILED} FROM ({records.query})"
-    )
+def _marked_by_halving(db: Database, records: Handle, codes: list[str], most: int | None) -> Staged:
+    """For what TRY refuses or lets through, such as volatile functions and subqueries."""
 
     def rows(part: range) -> str:
-        return f"SELECT * EXCLUDE ({_FAILED}) FROM pending WHERE {_FAILED} >= {part.start} AND {_FAILED} < {part.stop}"
+        return f"SELECT * EXCLUDE ({ROW}) FROM pending WHERE {ROW} >= {part.start} AND {ROW} < {part.stop}"
 
     def attempt(part: range) -> None:
         db.rows(f"INSERT INTO marked BY NAME {_with_values(rows(part), codes)}")
 
-    db.rows(
-        f"CREATE OR REPLACE TEMP TABLE marked AS SELECT *, 0 AS {_FAILED} FROM ({_with_values(rows(range(0)), codes)})"
-    )
-    for row, _ in narrow(range(records.count), attempt, DATA_ERRORS):
+    _keep(db, "pending", f"SELECT *, row_number() OVER () - 1 AS {ROW} FROM ({records.query})")
+    _keep(db, "marked", f"SELECT *, 0 AS {_FAILED} FROM ({_with_values(rows(range(0)), codes)})")
+    for row, _ in islice(narrow(range(records.count), attempt, VALUE_ERRORS), most):
         record = rows(range(row, row + 1))
-        position = next((n for n, code in enumerate(codes) if _cause(db, code, record)), 0)
+        position = next((n for n, code in enumerate(codes[:-1]) if _cause(db, code, record)), len(codes) - 1)
         db.rows(f"INSERT INTO marked BY NAME SELECT *, {position} AS {_FAILED} FROM ({record})")
-    marked = db.stage("FROM marked").query
+    marked = db.stage("FROM marked")
     db.rows("DROP TABLE pending; DROP TABLE marked")
     return marked
 
 
-def _explained(db: Database, records: Handle, failing: str, label: str, sql: Sql) -> str:
-    used = {name: type_ for name, type_ in records.columns.items() if _mentions(sql.code, name)}
-    failing = f"SELECT *, {as_json(used)} AS {_ARGUMENTS} FROM ({failing})"
-    db.rows(
-        f"CREATE OR REPLACE TEMP TABLE sample AS SELECT DISTINCT ON ({_ARGUMENTS}) * FROM ({failing}) LIMIT {_MOST_EXPLAINED}"
+def _explained(db: Database, records: Handle, marked: Staged, expressions: Mapping[str, Sql]) -> list[str]:
+    """The failures. Each message has the expression, the values that it was given, and DuckDB's reason."""
+    arguments, errors = [], []
+    for position, (label, sql) in enumerate(expressions.items()):
+        used = {name: type_ for name, type_ in records.columns.items() if _mentions(sql.code, name)}
+        message = f"{literal(f'Cannot compute {sql.text} from ')} || {_ARGUMENTS} || coalesce(': ' || {_CAUSE}, '')"
+        summary = literal(f"The SQL for {label} failed on the record")
+        arguments.append(f"WHEN {position} THEN {as_json(used)}")
+        errors.append(f"WHEN {position} THEN {error_sql(TransformError, literal(f'{label}:sql'), message, summary)}")
+    failing = db.stage(
+        f"SELECT *, CASE {_FAILED} {' '.join(arguments)} END AS {_ARGUMENTS}, row_number() OVER () AS {ROW} "
+        f"FROM ({marked.query}) WHERE {_FAILED} IS NOT NULL"
     )
-    arguments = [text for (text,) in db.rows(f"SELECT {_ARGUMENTS} FROM sample")]
-    causes = [_cause(db, sql.code, f"FROM sample WHERE {_ARGUMENTS} = {literal(text)}") for text in arguments]
-    known = Spool(db)
-    known.add(pa.table({_ARGUMENTS: pa.array(arguments, pa.string()), _CAUSE: pa.array(causes, pa.string())}))
+    if not failing.count:
+        return []
+    causes = _causes(db, failing, [sql.code for sql in expressions.values()])
+    source = f"({failing.query}) LEFT JOIN ({causes}) USING ({_FAILED}, {_ARGUMENTS}) ORDER BY {ROW}"
+    return [db.stage(failures_of(records, f"CASE {_FAILED} {' '.join(errors)} END", source)).query]
 
-    summary = literal(f"The SQL for {label} failed on the record")
-    message = f"{literal(f'Cannot compute {sql.text} from ')} || {_ARGUMENTS} || coalesce(': ' || {_CAUSE}, '')"
-    error = error_sql(TransformError, literal(f"{label}:sql"), message, summary)
-    return failures_of(records, error, f"({failing}) LEFT JOIN ({known.finish()}) USING ({_ARGUMENTS})")
+
+def _causes(db: Database, failing: Staged, codes: list[str]) -> str:
+    distinct = f"SELECT min({ROW}) FROM ({failing.query}) GROUP BY {_FAILED}, {_ARGUMENTS} ORDER BY 1"
+    _keep(db, "asked", f"FROM ({failing.query}) WHERE {ROW} IN ({distinct} LIMIT {_MOST_EXPLAINED})")
+    rows, failed, arguments = zip(*db.rows(f"SELECT {ROW}, {_FAILED}, {_ARGUMENTS} FROM asked"), strict=True)
+    causes = [_cause(db, codes[n], f"FROM asked WHERE {ROW} = {row}") for row, n in zip(rows, failed, strict=True)]
+    db.rows("DROP TABLE asked")
+    known = Spool(db)
+    known.add(pa.table({_FAILED: failed, _ARGUMENTS: arguments, _CAUSE: pa.array(causes, pa.string())}))
+    return known.finish()
 
 
 def _cause(db: Database, code: str, record: str) -> str | None:
     try:
         db.rows(f"SELECT hash({code}) FROM ({record})")
-    except DATA_ERRORS as error:
-        return re.split(r"\n|\. Use TRY| when casting from", str(error).partition("Error: ")[2])[0]
+    except VALUE_ERRORS as error:
+        return re.split(r"\n|\. Use TRY| when casting from", str(error).partition("Error: ")[2])[0] or "an error"
     return None
 
 
-def _can_try(db: Database, records: Handle, codes: list[str]) -> bool:
-    # A stand-in for `error`, which counts as volatile.
-    db.rows("CREATE TEMP MACRO IF NOT EXISTS etl_fail(why) AS CASE WHEN concat('!', why)::INTEGER = 0 THEN NULL END")
-    try:
-        db.columns(_with_values(nothing({**records.columns, FAULTS: "BOOLEAN"}), [f"TRY({code})" for code in codes]))
-    except duckdb.BinderException:
-        return False
-    return True
+def _keep(db: Database, table: str, query: str) -> None:
+    """Many small queries are quicker on a table than on a staged file."""
+    db.rows(f"CREATE OR REPLACE TEMP TABLE {table} AS {query}")
 
 
 def _on_sound_rows(records: Handle, code: str) -> str:

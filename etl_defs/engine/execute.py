@@ -13,16 +13,18 @@ from etl_defs.engine.accounting import check_counts, check_files
 from etl_defs.engine.diagnosis import abort_of, frames_of
 from etl_defs.engine.handle import Handle
 from etl_defs.engine.outcome import Abort, Outcome
-from etl_defs.engine.raw import RAW
-from etl_defs.engine.routing import Fatal, hand_to_guard, route
+from etl_defs.engine.raw import PLACE, RAW
+from etl_defs.engine.routing import Fatal, route, tell_guard
 from etl_defs.engine.run import Run
 from etl_defs.engine.runners import run_step
+from etl_defs.engine.runners.guard import caught_by
 from etl_defs.engine.runners.sink import Stopped
 from etl_defs.engine.work import Work
 from etl_defs.errors import Unisolated
 from etl_defs.graph.plan import Node
 from etl_defs.graph.steps import Join, Write
 from etl_defs.report.model import Counts
+from etl_defs.sql import ROW
 
 # Past these, a view is staged, so that a node's time does not grow with the number of nodes above it.
 _DEEPEST_VIEW = 8
@@ -30,7 +32,7 @@ _LONGEST_VIEW = 100_000
 
 
 def execute(run: Run, node: Node, inputs: Sequence[Handle | None], log: logging.Logger) -> Outcome | None:
-    """Returns None for a node that is not to run. It never raises: a fatal error marks the run as aborted."""
+    """Returns None for a node that is not to run. A fatal error is not raised: it marks the run as aborted."""
     abort = run.staging.aborted()
     if abort and (abort.is_cancellation or not node.catching):
         return None
@@ -39,19 +41,32 @@ def execute(run: Run, node: Node, inputs: Sequence[Handle | None], log: logging.
     ctx = Context(run.id, run.plan.name, node.id, run.params, log, run.db)
     outcome = Outcome(started_at=datetime.now(UTC), extracted=sum(handle.count for handle in filter(None, inputs)))
     work = Work(run, node, ctx, outcome)
-    try:
+    with work.until_saved:
+        try:
+            run.staging.save(node.id, outcome)
+            run.staging.fetch(*inputs)
+            _complete(work, inputs)
+        except Stopped:
+            pass
+        except Fatal as fatal:
+            _abort(work, fatal.abort)
+        except BaseException as error:
+            _abort(work, abort_of(error, node), frames_of(error))
+        outcome.metrics = ctx.metrics
+        if node.id not in run.plan.scopes:
+            _write_own_report(work, caught=0)
         run.staging.save(node.id, outcome)
-        _complete(work, inputs)
-    except Stopped:
-        pass
-    except Fatal as fatal:
-        _abort(work, fatal.abort)
-    except BaseException as error:
-        _abort(work, abort_of(error, node), frames_of(error))
-    outcome.metrics = ctx.metrics
-    outcome.own_report = _own_report(work)
-    run.staging.save(node.id, outcome)
     return outcome
+
+
+def collect(run: Run, guard: str, log: logging.Logger) -> Handle:
+    """The envelopes that a guard has caught, once its scope has finished. Only then are its counts complete."""
+    envelopes, node = caught_by(run, guard), run.plan.nodes[guard]
+    if node.write_report and (outcome := run.staging.outcome(guard)):
+        ctx = Context(run.id, run.plan.name, guard, run.params, log, run.db, outcome.metrics)
+        _write_own_report(Work(run, node, ctx, outcome), envelopes.count)
+        run.staging.save(guard, outcome)
+    return envelopes
 
 
 def _complete(work: Work, inputs: Sequence[Handle | None]) -> None:
@@ -59,31 +74,33 @@ def _complete(work: Work, inputs: Sequence[Handle | None]) -> None:
     try:
         output = run_step(work, inputs)
     except Unisolated as unisolated:
-        hand_to_guard(work, unisolated)
+        tell_guard(work, unisolated.error)
         raise unisolated.error from unisolated.error.__cause__
     finally:
         check_files(inputs)
     if output is None:
         return
-    if not isinstance(step, Write):  # A sink has done this before it committed.
+    if not isinstance(step, Write):  # A sink does this around its commit.
         route(work)
         outcome.written = output.count
-        if isinstance(step, Join):
-            if not step.many and inputs[0]:
-                check_counts(work, inputs[0].count, output.count)
-        elif step.per_record:
+        if step.per_record and not isinstance(step, Join):  # A join accounts for its left input itself.
             check_counts(work, outcome.extracted, output.count)
-    failed_above = outcome.rejected or outcome.caught or any(handle.starved for handle in filter(None, inputs))
-    outcome.output = replace(_bounded(work, output.without(RAW)), starved=bool(failed_above) and not output.count)
+    shared = work.run.staging.share(work.db, _bounded(work, output.without(RAW, PLACE, ROW)))
+    check_files([output])
+    outcome.output = replace(shared, starved=not output.count and _lost_records(work, list(filter(None, inputs))))
     outcome.finished_at = datetime.now(UTC)
+
+
+def _lost_records(work: Work, inputs: Sequence[Handle]) -> bool:
+    """Whether failures explain an empty output. Those on its right do not, for a join with nothing on its left."""
+    causes = inputs[:1] if isinstance(work.node.step, Join) and not inputs[0].count else inputs
+    return bool(work.outcome.rejected or work.outcome.caught) or any(handle.starved for handle in causes)
 
 
 def _bounded(work: Work, output: Handle) -> Handle:
     if output.depth <= _DEEPEST_VIEW and (output.depth < 2 or len(output.query) <= _LONGEST_VIEW):
         return output
-    staged = Handle.staged(work.db, output.query, loose=output.loose, proven=output.proven, attached=output.attached)
-    check_files([output])
-    return staged
+    return Handle.staged(work.db, output.query, loose=output.loose, proven=output.proven, attached=output.attached)
 
 
 def _abort(work: Work, abort: Abort, frames: str = "") -> None:
@@ -93,12 +110,11 @@ def _abort(work: Work, abort: Abort, frames: str = "") -> None:
     work.ctx.log.error(f"{abort.error.node_id}: {abort.error.type}: {abort.error.message}\n{frames}".strip())
 
 
-def _own_report(work: Work) -> object:
+def _write_own_report(work: Work, caught: int) -> None:
     node, outcome = work.node, work.outcome
     if node.write_report:
-        stats = Counts(**outcome.model_dump(include=set(Counts.model_fields)))
+        stats = Counts(extracted=outcome.extracted, written=outcome.written, rejected=outcome.rejected, caught=caught)
         try:
-            return json.loads(to_json(node.write_report(work.ctx, stats), inf_nan_mode="null"))
+            outcome.own_report = json.loads(to_json(node.write_report(work.ctx, stats), inf_nan_mode="null"))
         except Exception as error:
             work.ctx.log.warning(f"{node.id}: write_report failed.\n{frames_of(error)}")
-    return None

@@ -7,20 +7,23 @@ import pyarrow as pa
 
 from etl_defs.database import Database
 from etl_defs.engine.handle import Handle
-from etl_defs.engine.raw import RAW, UNPARSED, as_json, raw_of
-from etl_defs.errors import CancelledError, EtlError, ValidationError, kind_of, withheld
-from etl_defs.sql import FAULTS, HIDDEN, aliased, literal, quote
+from etl_defs.engine.raw import PLACE, RAW, UNPARSED, as_json, raw_of
+from etl_defs.errors import CancelledError, EtlError, ValidationError, kind_of
+from etl_defs.sql import FAULTS, FILE, HIDDEN, LINE, aliased, literal, names, quote
 
 ERROR = f"{HIDDEN}error"
-"""A struct: `type`, `reason`, a `message` that may quote values, and a `summary` that does not."""
-
-_ERROR_TYPE = pa.struct(dict.fromkeys(["type", "reason", "message", "summary"], pa.string()))
+ERROR_TYPE = 'STRUCT("type" VARCHAR, reason VARCHAR, message VARCHAR, summary VARCHAR)'
+"""The `message` may quote values. The `summary` does not."""
 
 
 class Split(NamedTuple):
     passed: Handle
     failures: list[str]
     """Queries over staged files, since they are read several times."""
+
+
+def united(queries: Sequence[str]) -> str:
+    return " UNION ALL BY NAME ".join(f"({query})" for query in queries)
 
 
 def error_sql(kind: type[EtlError], reason: str, message: str, summary: str) -> str:
@@ -33,18 +36,26 @@ def error_array(errors: Sequence[EtlError], default: type[EtlError], summary: st
     rows = []
     for error in errors:
         if isinstance(error, CancelledError):
-            raise withheld(error, CancelledError, "The pipeline's code cancelled the run")
+            raise error
         kind = kind_of(error, default).__name__
-        reason = error.reason or kind
+        reason = str(error.reason or kind)
         message = str(error.message).encode(errors="replace").decode()
         rows.append({"type": kind, "reason": reason, "message": message, "summary": f"{summary} ({reason})"})
-    return pa.array(rows, _ERROR_TYPE)
+    return pa.array(rows)
 
 
 def failures_of(records: Handle, error: str, source: str, raw: str | None = None) -> str:
     """The failures among `records`. `source` is all that follows `FROM`, and has their columns."""
     hidden = {name: quote(name) for name in records.hidden if name != FAULTS}
     return f"SELECT {aliased({**hidden, RAW: raw or raw_of(records), ERROR: error})} FROM {source}"
+
+
+def earliest(db: Database, failures: Sequence[str], limit: int) -> str:
+    """Those that came into the node first."""
+    query = united(failures)
+    columns = db.columns(query)
+    order = names(name for name in (FILE, LINE, PLACE) if name in columns)
+    return f"FROM ({query}) {order and f'ORDER BY {order}'} LIMIT {limit}"
 
 
 def split_faults(db: Database, records: Handle, columns: Collection[str] | None = None) -> Split:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 from etl_defs.database import Database
-from etl_defs.sql import ROW, names, visible
+from etl_defs.sql import ROW, Columns, aliased, names, quote, visible
 
 
 @dataclass(frozen=True)
@@ -22,6 +22,8 @@ class Handle:
     """Whether the records are still as their source gave them."""
     starved: bool = False
     """Whether it is empty because records failed."""
+    shuffled: bool = False
+    """Whether its records may come in another order each time, as from a join."""
     depth: int = 0
     """How many nodes' SQL it would run again."""
     first_line: int | None = None
@@ -48,12 +50,26 @@ class Handle:
         """A query over other handles, which copies nothing."""
         watched = {path: fingerprint for handle in over for path, fingerprint in handle.fingerprints.items()}
         depth = 1 + max(handle.depth for handle in over)
+        facts.setdefault("shuffled", any(handle.shuffled for handle in over))
         return cls.of(db, query, count, depth=depth, fingerprints=watched, **facts)
 
     @property
     def records(self) -> str:
         """The query without its hidden columns."""
         return f"SELECT {names(self.columns) or 'NULL AS empty'} FROM ({self.query})"
+
+    @property
+    def is_blank(self) -> bool:
+        """Whether it has no records, and so may lack columns that they would have had."""
+        return not self.count and (self.loose or not self.columns)
+
+    def cast(self, types: Columns) -> Self:
+        """Gives those of its columns that `types` has another type."""
+        types = {name: type_ for name, type_ in types.items() if name in self.columns}
+        if not types:
+            return self
+        casts = aliased({name: f"{quote(name)}::{type_}" for name, type_ in types.items()})
+        return replace(self, query=f"SELECT * REPLACE ({casts}) FROM ({self.query})", columns=self.columns | types)
 
     def without(self, *hidden: str) -> Self:
         kept = tuple(name for name in self.hidden if name not in hidden)

@@ -25,7 +25,7 @@ class Outcome(BaseModel):
     own_report: Any = None
     aborted: bool = False
     output: Handle | None = None
-    envelopes: Handle | None = None
+    envelopes: list[Handle] = []
     """For the nearest guard."""
 
 

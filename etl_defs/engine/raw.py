@@ -2,9 +2,11 @@
 
 from etl_defs.database import Database
 from etl_defs.engine.handle import Handle
-from etl_defs.sql import FAULTS, FAULTS_TYPE, HIDDEN, Columns, aliased, literal, names, quote, retyped
+from etl_defs.sql import FAULTS, FAULTS_TYPE, HIDDEN, LINE, Columns, aliased, literal, names, quote, retyped
 
 RAW = f"{HIDDEN}raw"
+PLACE = f"{HIDDEN}place"
+"""A record's position among those that entered the node, where no line tells which failed first."""
 UNPARSED = "_unparsed"
 """The key for the whole text of a file's row whose fields cannot be told apart."""
 
@@ -25,10 +27,11 @@ def raw_of(records: Handle) -> str:
 
 
 def with_raw(db: Database, records: Handle) -> Handle:
-    """Lets each record remember what it was, through a step that rebuilds it."""
+    """Lets each record remember what and where it was, through a step that rebuilds it."""
     if RAW in records.hidden:
         return records
-    query = f"SELECT *, {as_json(records.columns)} AS {RAW} FROM ({records.query})"
+    place = {} if LINE in records.hidden else {PLACE: "row_number() OVER ()"}
+    query = f"SELECT *, {aliased({RAW: as_json(records.columns), **place})} FROM ({records.query})"
     return Handle.view(db, query, records.count, records, loose=records.loose, proven=records.proven)
 
 
@@ -36,16 +39,18 @@ def restored(db: Database, envelopes: Handle, types: Columns | None) -> Handle:
     """The records of the envelopes that have one, in `types` or else as text. They remember `raw` as it was."""
     source = f"(FROM ({envelopes.query}) WHERE raw IS NOT NULL)"
     if types is None:
-        keys = db.rows(
-            f"SELECT key FROM (SELECT unnest(json_keys(raw)) AS key, generate_subscripts(json_keys(raw), 1) AS place "
-            f"FROM {source}) WHERE key <> '{UNPARSED}' GROUP BY key ORDER BY min(place), key"
-        )
-        types = {key: "VARCHAR" for (key,) in keys}
+        types = dict.fromkeys(keys_in(db, envelopes), "VARCHAR")
     values = aliased({**{name: _decoded(name, type_) for name, type_ in types.items()}, RAW: "raw"})
     if db.rows(f"SELECT 1 FROM {source} WHERE {_UNPARSED_TEXT} IS NOT NULL LIMIT 1"):
         fault = f"(NULL, 'unparsed', {_UNPARSED_TEXT}, 'The row is still malformed: {UNPARSED} is not empty')"
         values += f", CASE WHEN {_UNPARSED_TEXT} IS NOT NULL THEN [{fault}]::{FAULTS_TYPE} END AS {FAULTS}"
     return Handle.staged(db, f"SELECT {values}, {names(envelopes.hidden)} FROM {source}", loose=True)
+
+
+def keys_in(db: Database, envelopes: Handle) -> list[str]:
+    """The columns of the envelopes' records."""
+    shapes = db.rows(f"SELECT DISTINCT json_keys(raw) FROM ({envelopes.query}) WHERE raw IS NOT NULL ORDER BY ALL")
+    return list(dict.fromkeys(key for (keys,) in shapes for key in keys if key != UNPARSED))
 
 
 def _encoded(column: str, type_: str) -> str:

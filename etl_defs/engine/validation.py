@@ -10,7 +10,7 @@ from etl_defs.engine.failures import Split, error_sql, failures_of, split_faults
 from etl_defs.engine.functions import through_python
 from etl_defs.engine.handle import Handle
 from etl_defs.engine.raw import RAW, as_json, with_raw
-from etl_defs.errors import ValidationError
+from etl_defs.errors import EtlError, ValidationError
 from etl_defs.graph.fit import sources_of
 from etl_defs.sql import HIDDEN, literal, names, quote
 
@@ -28,7 +28,7 @@ def split_valid(db: Database, records: Handle, contract: Schema) -> Split:
             # Only now is it worth the cost of remembering what each record was.
             passed, failures = _split_rows(db, with_raw(db, records), contract)
         for key in repeated:
-            passed, repeats = _split_repeats(db, passed, key)
+            passed, repeats = split_repeats(db, passed, key, ValidationError)
             failures += repeats
     return Split(passed, faults + failures)
 
@@ -36,6 +36,16 @@ def split_valid(db: Database, records: Handle, contract: Schema) -> Split:
 def has_repeats(db: Database, records: Handle, key: Sequence[str]) -> bool:
     groups = f"SELECT 1 FROM ({records.query}) WHERE {complete(key)} GROUP BY {names(key)} HAVING count(*) > 1"
     return bool(db.rows(f"{groups} LIMIT 1"))
+
+
+def split_repeats(db: Database, records: Handle, key: Sequence[str], kind: type[EtlError]) -> Split:
+    counted = with_occurrences(db, records, key)
+    summary = f"An earlier record has the same {' and '.join(map(quote, key))}"
+    message = f"{literal(summary + ': ')} || {as_json({name: records.columns[name] for name in key})}"
+    error = error_sql(kind, literal(f"{'+'.join(key)}:unique"), message, literal(summary))
+    firsts = f"SELECT * EXCLUDE ({OCCURRENCE}) FROM ({counted}) WHERE {OCCURRENCE} = 1"
+    passed = replace(Handle.of(db, firsts, db.count(firsts)), proven=records.proven)
+    return Split(passed, [failures_of(records, error, f"({counted}) WHERE {OCCURRENCE} > 1")])
 
 
 def with_occurrences(db: Database, records: Handle, key: Sequence[str]) -> str:
@@ -55,7 +65,7 @@ def complete(key: Sequence[str]) -> str:
 
 def _split_rows(db: Database, records: Handle, contract: Schema) -> Split:
     summary = f"A validator of {contract.name} refused the record"
-    failures = []
+    failures: list[str] = []
     if contract.prepare:
         records, failures = through_python(db, records, contract.prepare, ValidationError, summary)
     records, broken = split_checked(db, with_raw(db, records) if contract.refine else records, contract)
@@ -65,13 +75,3 @@ def _split_rows(db: Database, records: Handle, contract: Schema) -> Split:
     records, refused = through_python(db, records, contract.refine, ValidationError, summary)
     records, mistyped = split_checked(db, records, Schema(contract.name, types))
     return Split(records, failures + broken + refused + mistyped)
-
-
-def _split_repeats(db: Database, records: Handle, key: Sequence[str]) -> Split:
-    counted = with_occurrences(db, records, key)
-    summary = f"An earlier record has the same {' and '.join(map(quote, key))}"
-    message = f"{literal(summary + ': ')} || {as_json({name: records.columns[name] for name in key})}"
-    error = error_sql(ValidationError, literal(f"{'+'.join(key)}:unique"), message, literal(summary))
-    firsts = f"SELECT * EXCLUDE ({OCCURRENCE}) FROM ({counted}) WHERE {OCCURRENCE} = 1"
-    passed = replace(Handle.of(db, firsts, db.count(firsts)), proven=records.proven)
-    return Split(passed, [failures_of(records, error, f"({counted}) WHERE {OCCURRENCE} > 1")])

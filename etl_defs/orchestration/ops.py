@@ -5,12 +5,11 @@ from typing import Any, NoReturn
 
 import dagster as dg
 
-from etl_defs.engine.execute import execute
+from etl_defs.engine.execute import collect, execute
 from etl_defs.engine.handle import Handle
 from etl_defs.engine.outcome import Abort, Outcome
 from etl_defs.engine.reporting import metrics_of
 from etl_defs.engine.run import Run
-from etl_defs.engine.runners.guard import caught_by
 from etl_defs.errors import KINDS
 from etl_defs.graph.plan import Node, Outlet
 from etl_defs.orchestration.layout import Layout
@@ -58,7 +57,7 @@ def node_op(layout: Layout, node: Node, name: str, position: int) -> dg.OpDefini
 
 def collector_op(guard: str, name: str) -> dg.OpDefinition:
     def compute(context: dg.OpExecutionContext, _: Mapping[str, Any]) -> Iterator[Any]:
-        envelopes = caught_by(context.resources.run, guard)
+        envelopes = collect(context.resources.run, guard, context.log)
         yield dg.Output(envelopes, RECORDS, {"caught": envelopes.count})
 
     return dg.OpDefinition(

@@ -6,6 +6,7 @@ from typing import Any
 from etl_defs.engine.handle import Handle
 from etl_defs.engine.runners import expressions, guard, join, lookup, python, sink, source, tables, validate
 from etl_defs.engine.work import Work
+from etl_defs.errors import ConfigError
 from etl_defs.graph import steps
 from etl_defs.sql import nothing
 
@@ -30,18 +31,20 @@ _RUNNERS: dict[type[steps.Step], Callable[..., Handle]] = {
 
 
 def run_step(work: Work, inputs: Sequence[Handle | None]) -> Handle | None:
-    """A step of a type of its own brings its runner, as `run(work, inputs)`. By returning None it skips what is below."""
+    """A step of a type of its own brings its runner, as `run(work, inputs)`. Returning None skips what is below."""
     step: Any = work.node.step
     if type(step) not in _RUNNERS:
         output: Handle | None = step.run(work, inputs)
         return output
-    if _has_nothing_to_bind(step, inputs):
+    try:
+        return _RUNNERS[type(step)](work, step, *inputs)
+    except ConfigError:
+        if not _has_nothing_to_bind(step, inputs):
+            raise
         return Handle.of(work.db, nothing(work.node.columns or {}), 0, loose=True)
-    return _RUNNERS[type(step)](work, step, *inputs)
 
 
 def _has_nothing_to_bind(step: steps.Step, inputs: Sequence[Handle | None]) -> bool:
-    """Python that gave no records gave no columns either."""
+    """Python that gave no records gave no columns either, so SQL cannot find those that it names."""
     followed = inputs[:1] if isinstance(step, steps.Join) else inputs
-    has_sql = isinstance(step, steps.Map | steps.Filter | steps.Lookup | steps.Join | steps.GroupBy | steps.Query)
-    return has_sql and not any(handle and (handle.columns or handle.count) for handle in followed)
+    return step.kind not in ("source", "sink") and all(handle and handle.is_blank for handle in followed)

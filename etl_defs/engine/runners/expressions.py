@@ -1,5 +1,6 @@
 """Map and filter in SQL."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 
 from etl_defs.engine.evaluation import split_evaluated, value_column
@@ -10,30 +11,25 @@ from etl_defs.sql import FAULTS, aliased, quote
 
 
 def map_columns(work: Work, step: Map, records: Handle) -> Handle:
-    types = step.shape(work.db, [records.columns])
-    evaluated = work.keep(split_evaluated(work.db, records, step.expressions))
-    computed = {name: f"{value_column(position)}::{types[name]}" for position, name in enumerate(step.expressions)}
-    outputs = {name: computed.get(name, quote(name)) for name in types}
+    types = dict(step.shape(work.db, [records.columns]))
+    typed = {name: replace(sql, code=f"({sql.code}::{types[name]})") for name, sql in step.expressions.items()}
+    evaluated = work.keep(split_evaluated(work.db, records, typed))
+    computed = {name: value_column(position) for position, name in enumerate(typed)}
     proven = {name: facts for name, facts in records.proven.items() if name in types and name not in computed}
-    query = f"SELECT {aliased(outputs | _hidden(records))} FROM ({evaluated.query})"
-    return replace(
-        evaluated, query=query, columns=dict(types), hidden=records.hidden, loose=records.loose, proven=proven
-    )
+    return _selected(evaluated, replace(records, columns=types, proven=proven), computed)
 
 
 def filter_records(work: Work, step: Filter, records: Handle) -> Handle:
     step.shape(work.db, [records.columns])
     evaluated = work.keep(split_evaluated(work.db, records, {"filter": step.predicate}))
     keep = value_column(0) + (f" OR {FAULTS} IS NOT NULL" if FAULTS in records.hidden else "")
-    kept, work.outcome.filtered = work.db.row(
-        f"SELECT count(*) FILTER ({keep}), count(*) FILTER (({keep}) IS NOT TRUE) FROM ({evaluated.query})"
-    )
-    outputs = {name: quote(name) for name in records.columns}
-    query = f"SELECT {aliased(outputs | _hidden(records))} FROM ({evaluated.query}) WHERE {keep}"
+    return _selected(work.keep_where(evaluated, keep), records, {})
+
+
+def _selected(evaluated: Handle, like: Handle, computed: Mapping[str, str]) -> Handle:
+    """The evaluated records, with the columns of `like` and all that is known of them."""
+    outputs = {name: computed.get(name, quote(name)) for name in (*like.columns, *like.hidden)}
+    query = f"SELECT {aliased(outputs)} FROM ({evaluated.query})"
     return replace(
-        evaluated, query=query, count=kept, hidden=records.hidden, loose=records.loose, proven=records.proven
+        evaluated, query=query, columns=like.columns, hidden=like.hidden, loose=like.loose, proven=like.proven
     )
-
-
-def _hidden(records: Handle) -> dict[str, str]:
-    return {name: quote(name) for name in records.hidden}

@@ -1,16 +1,17 @@
 """Guards, and the steps of their catch branches."""
 
-from dataclasses import replace
-
+from etl_defs.contracts.values import NULL_TYPE
 from etl_defs.engine.envelopes import no_envelopes
+from etl_defs.engine.failures import united
 from etl_defs.engine.handle import Handle
 from etl_defs.engine.lineage import via
-from etl_defs.engine.raw import RAW, restored
+from etl_defs.engine.raw import keys_in, restored
 from etl_defs.engine.run import Run
 from etl_defs.engine.runners.validate import validate
 from etl_defs.engine.work import Work
-from etl_defs.graph.steps import BornIn, Guard, Log, Restore, Union
-from etl_defs.sql import literal, quote
+from etl_defs.graph.plan import Node
+from etl_defs.graph.steps import ApplyBatch, BornIn, Guard, Log, Restore
+from etl_defs.sql import Columns, literal, quote
 
 
 def guard(work: Work, step: Guard, records: Handle) -> Handle:
@@ -23,10 +24,11 @@ def guard(work: Work, step: Guard, records: Handle) -> Handle:
 def caught_by(run: Run, guard_id: str) -> Handle:
     """All envelopes of a guard's scope, once that has finished."""
     outcomes = (run.staging.outcome(node.id) for node in run.plan.scopes[guard_id])
-    parts = [outcome.envelopes for outcome in outcomes if outcome and outcome.envelopes]
+    parts = [part for outcome in outcomes if outcome for part in outcome.envelopes]
     if not parts:
         return no_envelopes()
-    return Handle.of(run.db, Union().query([part.query for part in parts]), sum(part.count for part in parts))
+    run.staging.fetch(*parts)
+    return Handle.of(run.db, united([part.query for part in parts]), sum(part.count for part in parts))
 
 
 def log(work: Work, step: Log, envelopes: Handle) -> Handle:
@@ -43,14 +45,28 @@ def log(work: Work, step: Log, envelopes: Handle) -> Handle:
 
 
 def born_in(work: Work, step: BornIn, envelopes: Handle) -> Handle:
-    keep = f"error.nodeId IN [{', '.join(map(literal, step.nodes))}]"
-    kept, work.outcome.filtered = work.db.row(
-        f"SELECT count(*) FILTER ({keep}), count(*) FILTER (NOT {keep}) FROM ({envelopes.query})"
-    )
-    return replace(envelopes, query=f"FROM ({envelopes.query}) WHERE {keep}", count=kept)
+    return work.keep_where(envelopes, f"error.nodeId IN [{', '.join(map(literal, step.nodes))}]")
 
 
 def restore(work: Work, step: Restore, envelopes: Handle) -> Handle:
-    work.outcome.filtered = work.db.count(f"FROM ({envelopes.query}) WHERE raw IS NULL")
-    records = restored(work.db, envelopes, step.entered)
-    return validate(work, step, records.without(RAW))
+    envelopes = work.keep_where(envelopes, "raw IS NOT NULL")
+    return validate(work, step, restored(work.db, envelopes, _types_in(work, envelopes)))
+
+
+def _types_in(work: Work, envelopes: Handle) -> Columns:
+    """Each column has the type that it had where its records failed. If that is unknown or differs, it is text."""
+    origins = work.db.rows(f"SELECT DISTINCT error.nodeId FROM ({envelopes.query})")
+    entered = [_entering(work, work.run.plan.nodes[origin]) for (origin,) in origins]
+
+    def type_of(key: str) -> str:
+        types = {columns.get(key, "VARCHAR") for columns in entered} - {NULL_TYPE}
+        return types.pop() if len(types) == 1 else "VARCHAR"
+
+    return {key: type_of(key) for key in keys_in(work.db, envelopes)}
+
+
+def _entering(work: Work, node: Node) -> Columns:
+    """The `raw` of a restoring node, and of a batch function's contract, is not what entered it."""
+    if not node.inputs or node.inputs[0].catch or isinstance(node.step, Restore | ApplyBatch):
+        return {}
+    return work.output_of(node.inputs[0].node).columns

@@ -2,24 +2,29 @@
 
 from dataclasses import replace
 
+from etl_defs.contracts.values import NULL_TYPE
+from etl_defs.engine.accounting import check_counts
 from etl_defs.engine.checks import REQUIRED
 from etl_defs.engine.handle import Handle
-from etl_defs.engine.raw import as_json
-from etl_defs.engine.validation import OCCURRENCE, has_repeats, with_occurrences
+from etl_defs.engine.routing import halt
+from etl_defs.engine.validation import has_repeats, split_repeats
 from etl_defs.engine.work import Work
-from etl_defs.errors import TransformError, Unisolated
+from etl_defs.errors import TransformError
+from etl_defs.graph.fit import require
 from etl_defs.graph.steps import Join
-from etl_defs.sql import LINE, aliased, names, nothing, quote
+from etl_defs.sql import aliased, names, nothing, quote
 
 
 def join(work: Work, step: Join, left: Handle, right: Handle) -> Handle:
     db, key = work.db, list(step.on.values())
-    if not right.columns:
-        columns = dict.fromkeys([*step.taken({}).values(), *key], '"NULL"')
+    if right.is_blank:
+        columns = dict.fromkeys([*step.taken({}).values(), *key], NULL_TYPE) | right.columns
         right = replace(right, query=nothing(columns), columns=columns)
-    step.shape(db, [left.columns, right.columns])
+    require(key, right.columns, " on the right")
     if not step.many and has_repeats(db, right, key):
-        raise _repeated_key(work, right, key)
+        repeats = split_repeats(db, right, key, TransformError).failures
+        halt(work, repeats, "Make the right input's key unique, or declare the join with many=True.", consuming=True)
+    step.shape(db, [left.columns, right.columns])
 
     condition = " AND ".join(f"l.{quote(ours)} = r.{quote(theirs)}" for ours, theirs in step.on.items())
     matches, unmatched = db.row(
@@ -29,11 +34,11 @@ def join(work: Work, step: Join, left: Handle, right: Handle) -> Handle:
     work.outcome.unmatched = unmatched
     work.outcome.filtered = unmatched if step.how == "inner" else 0
 
-    taken, build_side = step.taken(right.columns), right.query
-    if not step.many and right.count * 10 < left.count:
-        # Seeing that the keys are unique, DuckDB skips the join in each query that needs no column of it.
-        others = {name: f"any_value({quote(name)})" for name in taken.values() if name not in key}
-        build_side = f"SELECT {names(dict.fromkeys(key))}, {aliased(others)} FROM ({right.query}) GROUP BY {names(key)}"
+    count = matches if step.how == "inner" else matches + unmatched
+    if not step.many:
+        check_counts(work, left.count, count)
+
+    taken, build_side = step.taken(right.columns), _build_side(step, left, right)
     outputs = {
         **{name: f"l.{quote(name)}" for name in left.columns},
         **{name: f"r.{quote(old)}" for name, old in taken.items()},
@@ -41,19 +46,14 @@ def join(work: Work, step: Join, left: Handle, right: Handle) -> Handle:
     }
     query = f"SELECT {aliased(outputs)} FROM ({left.query}) l {step.how} JOIN ({build_side}) r ON {condition}"
     proven = {name: [f for f in right.proven.get(old, []) if not f.startswith(REQUIRED)] for name, old in taken.items()}
-    count = matches if step.how == "inner" else matches + unmatched
-    return Handle.view(db, query, count, left, right, proven=left.proven | proven, loose=left.loose or right.loose)
+    loose = left.loose or right.loose
+    return Handle.view(db, query, count, left, right, proven=left.proven | proven, loose=loose, shuffled=True)
 
 
-def _repeated_key(work: Work, right: Handle, key: list[str]) -> Unisolated:
-    record, line = work.db.row(
-        f"SELECT {as_json(right.columns)}, {LINE if LINE in right.hidden else 'NULL'} "
-        f"FROM ({with_occurrences(work.db, right, key)}) WHERE {OCCURRENCE} > 1 LIMIT 1"
-    )
-    error = TransformError(
-        f"The right input repeats the key {', '.join(key)}{f', on line {line}' if line else ''}. "
-        "Make it unique, or declare the join with many=True",
-        reason="duplicate-key",
-        detail=f"Record: {record}",
-    )
-    return Unisolated(error, record)
+def _build_side(step: Join, left: Handle, right: Handle) -> str:
+    """Seeing that the keys are unique, DuckDB skips the join in each query that needs no column of it."""
+    if step.many or right.count * 10 >= left.count:
+        return right.query
+    key = dict.fromkeys(step.on.values())
+    others = {name: f"any_value({quote(name)})" for name in step.taken(right.columns).values() if name not in key}
+    return f"SELECT {names(key)}, {aliased(others)} FROM ({right.query}) GROUP BY {names(key)}"

@@ -11,17 +11,16 @@ from etl_defs.connectors.narrowing import narrow
 from etl_defs.connectors.patience import with_retries, with_timeout
 from etl_defs.contracts import Column, Schema, convert
 from etl_defs.engine.accounting import check_files
-from etl_defs.engine.failures import ERROR, Split, error_array, error_sql, failures_of
-from etl_defs.engine.functions import beside
+from etl_defs.engine.failures import ERROR, ERROR_TYPE, Split, error_sql, failures_of, united
+from etl_defs.engine.functions import results_beside
 from etl_defs.engine.handle import Handle
 from etl_defs.engine.raw import as_json
 from etl_defs.engine.validation import complete, has_repeats, split_valid
 from etl_defs.engine.work import Work
-from etl_defs.errors import EtlError, ExtractError, TransformError
+from etl_defs.errors import ConfigError, EtlError, ExtractError, TransformError
 from etl_defs.graph.fit import sources_of
 from etl_defs.graph.steps import Lookup
-from etl_defs.spool import Spool, as_record, table_of
-from etl_defs.sql import FAULTS, HIDDEN, aliased, literal, names, quote
+from etl_defs.sql import FAULTS, HIDDEN, ROW, Columns, aliased, literal, names, nothing, quote
 
 _FOUND = f"{HIDDEN}found"
 
@@ -34,24 +33,13 @@ def look_up(work: Work, step: Lookup, records: Handle) -> Handle:
     keys = Handle.staged(
         db, f"SELECT DISTINCT {distinct} FROM ({records.query}) WHERE {complete(list(slots))} ORDER BY ALL"
     )
-    if isinstance(step.using, Source):
-        given, refused = _from_table(work, step, step.using, keys)
-    else:
-        given, refused = _from_function(work, step, work.ctx.given_to(step.using), keys)
-    answers, invalid = split_valid(db, given, replace(step.returns, unique_keys=(), closed=False))
-
-    by_key = " UNION ALL BY NAME ".join(
-        [
-            f"(SELECT {names([*keys.hidden, *answers.columns])}, true AS {_FOUND} FROM ({answers.query}))",
-            f"(SELECT {_miss(step, {})} AS {ERROR} WHERE false)",
-            *(f"(SELECT {names(keys.hidden)}, {ERROR} FROM ({failures}))" for failures in refused + invalid),
-        ]
-    )
-    condition = " AND ".join(f"l.{quote(name)} = r.{slot}" for name, slot in slots.items())
-    miss = _miss(step, {name: records.columns[name] for name in step.on}) if step.miss == "fail" else "NULL"
+    miss = _miss({name: records.columns[name] for name in step.on}) if step.miss == "fail" else "NULL"
     joined = db.stage(
-        f"SELECT l.*, {names(answers.columns)}, {_FOUND}, coalesce({ERROR}, if({_FOUND}, NULL, {miss})) AS {ERROR} "
-        f"FROM ({records.query}) l LEFT JOIN ({by_key}) r ON {condition}"
+        f"SELECT * EXCLUDE ({names([ROW, ERROR, *slots.values()])}), "
+        f"coalesce({ERROR}, if({_FOUND}, NULL, {miss})) AS {ERROR} "
+        f"FROM (SELECT *, row_number() OVER () AS {ROW} FROM ({records.query})) "
+        f"LEFT JOIN ({_answers(work, step, keys)}) "
+        f"ON {' AND '.join(f'{quote(name)} = {slot}' for name, slot in slots.items())} ORDER BY {ROW}"
     ).query
     work.failures.append(failures_of(records, ERROR, f"({joined}) WHERE {ERROR} IS NOT NULL"))
     count, found = db.row(f"SELECT count(*), count({_FOUND}) FROM ({joined}) WHERE {ERROR} IS NULL")
@@ -60,33 +48,49 @@ def look_up(work: Work, step: Lookup, records: Handle) -> Handle:
     return Handle.of(db, passing, count, proven=records.proven, loose=records.loose)
 
 
-def _from_function(work: Work, step: Lookup, function: Callable[..., Mapping[Any, Any]], keys: Handle) -> Split:
-    answered, refused = Spool(work.db), Spool(work.db)
+def _answers(work: Work, step: Lookup, keys: Handle) -> str:
+    """One row for each key that is no miss: with its columns and `_FOUND`, or with an `ERROR`."""
+    if isinstance(step.using, Source):
+        given, refused = _from_table(work, step, step.using, keys), list[str]()
+    else:
+        given, refused = _from_function(work, step, work.ctx.given_to(step.using), keys)
+    found, invalid = split_valid(work.db, given, replace(step.returns, unique_keys=(), closed=False))
+    return united(
+        [
+            f"SELECT {names([*keys.hidden, *found.columns])}, true AS {_FOUND} FROM ({found.query})",
+            nothing({ERROR: ERROR_TYPE}),
+            *(f"SELECT {names(keys.hidden)}, {ERROR} FROM ({failures})" for failures in refused + invalid),
+        ]
+    )
 
-    def ask(batch: pa.Table) -> None:
-        rows = zip(*(column.to_pylist() for column in batch.columns), strict=True)
-        asked = [key if len(key) > 1 else key[0] for key in rows]
-        results: dict[int, Any] = {}
+
+def _from_function(work: Work, step: Lookup, function: Callable[..., Mapping[Any, Any]], keys: Handle) -> Split:
+    def ask(batch: pa.RecordBatch) -> list[Any]:
+        asked = [tuple(key.values()) if len(key) > 1 else next(iter(key.values())) for key in batch.to_pylist()]
+        replies: list[tuple[range, object]] = []
 
         def attempt(part: range) -> None:
-            some = asked[part.start : part.stop]
-            given = with_retries(lambda: with_timeout(lambda: function(list(some)), step.timeout), step.retries)
-            results.update((row, given.get(asked[row])) for row in part)
+            replies.append((part, _patiently(step, lambda: function(asked[part.start : part.stop]))))
 
-        results.update(list(narrow(range(len(asked)), attempt, EtlError)))
-        if errors := {row: result for row, result in results.items() if isinstance(result, EtlError)}:
-            column = error_array(list(errors.values()), TransformError, "The lookup refused the key")
-            refused.add(batch.take(list(errors)).append_column(ERROR, column))
-        if found := {row: as_record(r) for row, r in results.items() if r is not None and row not in errors}:
-            answered.add(beside(table_of(list(found.values())), batch.take(list(found))))
+        results: dict[int, Any] = dict(narrow(range(len(asked)), attempt, EtlError))
+        for part, reply in replies:
+            if not isinstance(reply, Mapping):
+                raise ConfigError(f"The function must return a dict of records by key, not a {type(reply).__name__}.")
+            results.update((row, reply.get(asked[row])) for row in part)
+        return [results[row] for row in range(len(asked))]
 
-    for batch in work.db.batches(keys.query, step.batch_size):
-        ask(pa.table(batch))
-    answers = Handle.of(work.db, answered.finish(work.db.columns(keys.query)), answered.count, loose=True)
-    return Split(answers, [refused.finish()] if refused.count else [])
+    try:
+        return results_beside(work.db, keys, ask, TransformError, "The lookup refused the key", step.batch_size)
+    except TimeoutError as error:
+        limits = f"timeout={step.timeout}, retries={step.retries}"
+        raise ExtractError(f"The lookup's function timed out on every attempt ({limits}).") from error
 
 
-def _from_table(work: Work, step: Lookup, source: Source, keys: Handle) -> Split:
+def _patiently(step: Lookup, call: Callable[[], object]) -> object:
+    return with_retries(lambda: with_timeout(call, step.timeout), step.retries)
+
+
+def _from_table(work: Work, step: Lookup, source: Source, keys: Handle) -> Handle:
     db, types = work.db, work.db.columns(keys.query)
     key_columns = {slot: Column(name, types[slot]) for slot, name in zip(keys.hidden, step.on.values(), strict=True)}
     asked = f"SELECT {aliased({column.name: slot for slot, column in key_columns.items()})} FROM ({keys.query})"
@@ -110,10 +114,10 @@ def _from_table(work: Work, step: Lookup, source: Source, keys: Handle) -> Split
     check_files([table])
     if has_repeats(db, answers, keys.hidden):
         raise ExtractError(f"The lookup's table repeats a key in {', '.join(step.on.values())}.")
-    return Split(answers, [])
+    return answers
 
 
-def _miss(step: Lookup, key: dict[str, str]) -> str:
-    summary = f"The lookup has nothing for the {' and '.join(map(quote, step.on))}"
+def _miss(key: Columns) -> str:
+    summary = f"The lookup has nothing for the {' and '.join(map(quote, key))}"
     message = f"{literal(summary + ' ')} || {as_json(key)}"
-    return error_sql(TransformError, literal(f"{'+'.join(step.on)}:miss"), message, literal(summary))
+    return error_sql(TransformError, literal(f"{'+'.join(key)}:miss"), message, literal(summary))

@@ -1,29 +1,39 @@
 """Unions, and the stateful transforms, which stand or fall as a whole."""
 
-from etl_defs.database import DATA_ERRORS
-from etl_defs.engine.envelopes import first_failures, united
-from etl_defs.engine.evaluation import split_evaluated
+from collections.abc import Sequence
+
+from etl_defs.engine.evaluation import VALUE_ERRORS, first_failure
 from etl_defs.engine.handle import Handle
 from etl_defs.engine.lineage import merged
+from etl_defs.engine.routing import halt
 from etl_defs.engine.validation import split_valid
 from etl_defs.engine.work import Work
-from etl_defs.errors import TransformError, Unisolated, ValidationError, withheld
+from etl_defs.errors import TransformError, Unisolated, withheld
 from etl_defs.graph.fragments import aggregated_in
 from etl_defs.graph.steps import GroupBy, Query, Step, Union
 
 
 def union(work: Work, step: Union, *inputs: Handle) -> Handle:
-    step.shape(work.db, [records.columns for records in inputs])
-    query = step.query([records.query for records in inputs])
-    return Handle.view(work.db, query, work.db.count(query), *inputs, loose=any(records.loose for records in inputs))
+    types = step.shape(work.db, [records.columns for records in inputs])
+    # A decimal type that has given up whole digits for decimal places may not hold every value.
+    tight = {name: type_ for name, type_ in types.items() if _is_tight(name, type_, inputs)}
+    query, loose = step.query([records.cast(tight).query for records in inputs]), any(each.loose for each in inputs)
+    if not tight:
+        return Handle.view(work.db, query, work.db.count(query), *inputs, loose=loose)
+    try:
+        return Handle.staged(work.db, query, loose=loose)
+    except VALUE_ERRORS as error:
+        raise _whole(error, f"No decimal type holds all values of {', '.join(tight)}") from error
 
 
 def group_by(work: Work, step: GroupBy, records: Handle) -> Handle:
     step.shape(work.db, [records.columns])
     try:
         groups = Handle.staged(work.db, step.query(records.query, merged(records)))
-    except DATA_ERRORS as error:
-        raise _blamed(work, step, records) or _whole(error, "An aggregate failed") from error
+    except VALUE_ERRORS as error:
+        if failures := _first_to_blame(work, step, records):
+            halt(work, failures, "A group_by cannot leave a record out: filter or validate above it.", consuming=True)
+        raise _whole(error, "An aggregate failed") from error
     return _emitted(work, step, groups)
 
 
@@ -31,30 +41,31 @@ def query(work: Work, step: Query, *inputs: Handle) -> Handle:
     step.shape(work.db, [records.columns for records in inputs])
     try:
         result = Handle.staged(work.db, step.query([records.records for records in inputs]))
-    except DATA_ERRORS as error:
+    except VALUE_ERRORS as error:
         raise _whole(error, "The query failed") from error
     return _emitted(work, step, result)
 
 
-def _blamed(work: Work, step: GroupBy, records: Handle) -> Unisolated | None:
-    """Looks for the first record whose key, or argument to an aggregate, fails."""
+def _is_tight(name: str, type_: str, inputs: Sequence[Handle]) -> bool:
+    return type_.startswith("DECIMAL(38,") and any(records.columns.get(name, type_) != type_ for records in inputs)
+
+
+def _first_to_blame(work: Work, step: GroupBy, records: Handle) -> list[str]:
+    """The first record whose key, or argument to an aggregate, fails."""
     expressions = dict(step.by)
     for name, aggregate in step.aggregates.items():
         for argument in aggregated_in(aggregate, work.db):
             expressions[name if name not in expressions else f"{name} ({argument.text})"] = argument
-    failures = split_evaluated(work.db, records, expressions, first_only=True).failures
-    for first in first_failures(work, united(failures), 1) if failures else []:
-        return Unisolated(TransformError(first.told.message, reason=first.reason, detail=first.message), first.raw)
-    return None
+    return first_failure(work.db, records, expressions)
 
 
 def _emitted(work: Work, step: Step, result: Handle) -> Handle:
     if not step.contract:
         return result
     passed, failures = split_valid(work.db, result, step.contract)
-    for first in first_failures(work, united(failures), 1) if failures else []:
-        message = f"The result breaks the contract {step.contract.name}: {first.told.message}"
-        raise Unisolated(ValidationError(message, reason=first.reason, detail=first.message))
+    if passed.count < result.count:
+        why = f"Its whole result must meet {step.contract.name}. A node below it could fail single records."
+        halt(work, failures, why, consuming=False)
     return passed
 
 

@@ -8,7 +8,7 @@ from etl_defs.database import Database, storable
 from etl_defs.errors import ConfigError
 from etl_defs.graph.fragments import Sql, explained, type_of
 from etl_defs.graph.steps.base import Step
-from etl_defs.sql import Columns, aliased, distinct_names, nothing, quote
+from etl_defs.sql import Columns, aliased, decimal_digits, distinct_names, nothing, quote
 
 _INTEGERS = ("TINYINT", "SMALLINT", "INTEGER", "BIGINT")
 
@@ -30,7 +30,13 @@ class Union(Step):
             if family != first_family:
                 raise ConfigError(f'The column "{name}" is {first_type} in one input and {type_} in another.')
         distinct_names(dict.fromkeys(families, ""))
-        return db.columns(self.query([nothing(columns) for columns in inputs]))
+        united = db.columns(self.query([nothing(columns) for columns in inputs]))
+        # Past 38 digits DuckDB would give up decimal places, and round.
+        for name, type_ in (column for columns in inputs for column in columns.items()):
+            ours, theirs = decimal_digits(type_), decimal_digits(united.get(name, ""))
+            if ours and theirs and ours[1] > theirs[1]:
+                united[name] = f"DECIMAL(38,{ours[1]})"
+        return united
 
     def query(self, inputs: Sequence[str]) -> str:
         return " UNION ALL BY NAME ".join(f"({query})" for query in inputs)
