@@ -1,0 +1,29 @@
+"""Runs a plan's tasks one after another, as the ops of its job do. It is quick, since it leaves Dagster out."""
+
+import logging
+from datetime import UTC, datetime
+from uuid import uuid4
+
+from etl_defs.engine.execute import collect, execute
+from etl_defs.engine.reporting import build_report
+from etl_defs.engine.run import open_run
+from etl_defs.graph.order import order_of
+from etl_defs.graph.plan import Outlet
+
+LOG = logging.getLogger("etl")
+
+
+def run_plan(plan, tasks=None):
+    """Returns the report, whatever its status."""
+    started_at, handles = datetime.now(UTC), {}
+    with open_run(plan, str(uuid4()), {}) as run:
+        for task in tasks or order_of(plan).tasks:
+            node = plan.nodes[task.node]
+            if task.catch:
+                handles[task] = handles[Outlet(node.id)] and collect(run, node.id, LOG)
+            else:
+                outcome = execute(run, node, [handles[outlet] for outlet in node.inputs], LOG)
+                handles[task] = outcome and outcome.output
+        abort = run.staging.aborted()
+        outcomes = {id: outcome for id in plan.nodes if (outcome := run.staging.outcome(id))}
+        return build_report(run, outcomes, started_at, abort and abort.error)

@@ -1,0 +1,157 @@
+"""A random graph as a real pipeline, through the public API."""
+
+from typing import NamedTuple
+
+from pydantic import create_model
+
+from etl_defs import (
+    CustomSink,
+    DeadLetterSink,
+    FileSource,
+    Flow,
+    MemorySink,
+    MemorySource,
+    pipeline,
+    sub_pipeline,
+)
+from tests.model import vocabulary
+from tests.model.graphs import MALFORMED
+from tests.model.interpreter import column_of
+
+OLD = [{"content": "of an earlier run"}]
+
+
+class WholeSink(CustomSink):
+    batch_size = 4
+
+    def __init__(self, mode):
+        self.mode, self.records, self._loaded = mode, [], []
+
+    def load(self, records, ctx):
+        for record in records:
+            vocabulary.refuse_in_sink(record)
+        self._loaded += records
+
+    def commit(self, ctx):
+        self.records = self._loaded if self.mode == "replace" else self.records + self._loaded
+
+
+class NarrowingSink(WholeSink):
+    def load_one(self, record, ctx):
+        self.load([record], ctx)
+
+
+class Declared:
+    def __init__(self, graph, folder):
+        self._graph, self._folder = graph, folder
+        self._sinks, self._flows = {}, {}
+        self.pipeline = pipeline("random", record_ids=graph.record_ids)(lambda g: self._declare(g, ""))
+
+    def committed(self):
+        """What each sink has written, if it has committed at all."""
+        written = {id: (sink, sink.records) for id, sink in self._sinks.items() if sink.records is not OLD}
+        return {
+            id: records[len(OLD) :] if sink.mode == "append" else records for id, (sink, records) in written.items()
+        }
+
+    def _members(self, instance):
+        return [node for node in self._graph.nodes if node.id.rpartition("/")[0] == instance]
+
+    def _declare(self, g, instance):
+        for node in self._members(instance):
+            if node.kind != "port":
+                self._flows[node.id] = self._add(g, node)
+
+    def _add(self, g, node):
+        id, given = column_of(node), node.options
+        inputs = [self._flows[above] for above in node.inputs]
+        flow, contract, options = next(iter(inputs), None), given.get("contract"), {}
+        if "dead_letter" in given:
+            rejects = self._kept(f"{node.id}-rejects", MemorySink(mode="replace"))
+            options["dead_letter"] = DeadLetterSink(f"{id}-rejects", rejects, **given["dead_letter"])
+        match node.kind:
+            case "source":
+                return g.source(id, self._source(node), **options)
+            case "validate":
+                return flow.validate(id, contract, **options)
+            case "sift":
+                return flow.filter(id, "tag NOT LIKE '%2'")
+            case "map":
+                return flow.map(id, {name: value.sql for name, value in given["columns"].items()}, **options)
+            case "filter":
+                return flow.filter(id, given["condition"].sql, **options)
+            case "apply":
+                return flow.apply(id, vocabulary.reshape, contract, **options)
+            case "batch":
+                return flow.apply_batch(id, _check_batch, batch_size=given["size"], **options)
+            case "lookup":
+                returns = create_model("Answer", **{id: (int, ...)})
+                using = _answerer(id, given["table"])
+                return flow.lookup(id, using, on="k", returns=returns, miss=given["miss"], batch_size=3, **options)
+            case "join":
+                return flow.join(id, inputs[1], on="k", how=given["how"], take={id: "n"}, many=given["many"])
+            case "union":
+                return g.union(id, *inputs)
+            case "group":
+                aggregates = {"tag": "min(tag)", "n": f"sum({given['argument'].sql})::BIGINT"}
+                return flow.group_by(id, contract, by="k", aggregates=aggregates)
+            case "query":
+                return g.query(id, f"SELECT * REPLACE ({given['value'].sql} AS n) FROM records", {"records": flow})
+            case "guard":
+                limits = {name: value for name, value in given.items() if name != "unordered"}
+                guarded, self._flows[f"{node.id}!"] = flow.guard(id, **limits)
+                return guarded
+            case "log":
+                return flow.log(id)
+            case "born_in":
+                return flow.born_in(id, given["origin"].rpartition("/")[2])
+            case "restore":
+                return flow.restore(id, contract, **options)
+            case "sink":
+                return flow.sink(id, self._kept(node.id, _sink(given["refuses"], given["mode"])), **options)
+            case "instance":
+                return self._instance(node, flow, options)
+
+    def _instance(self, node, flow, options):
+        ports = [member for member in self._members(node.id) if member.kind == "port"]
+        Ports = NamedTuple("Ports", [(column_of(port), Flow[port.options["contract"]]) for port in ports])
+
+        contract = node.options["contract"]
+
+        def body(entered: Flow[contract]) -> Ports:
+            self._flows[node.id] = entered
+            self._declare(entered.graph, node.id)
+            return Ports(*(self._flows[port.inputs[0]] for port in ports))
+
+        flows = sub_pipeline(column_of(node))(body).instance(column_of(node), **options)(flow)
+        self._flows.update(zip((port.id for port in ports), flows, strict=True))
+
+    def _source(self, node):
+        records = node.options["records"]
+        if node.options["form"] != "csv":
+            return MemorySource(records)
+        path = self._folder / f"{node.id}.csv"
+        rows = [record if record == MALFORMED else ",".join(record.values()) for record in records]
+        path.write_text("".join(f"{row}\n" for row in ["tag,k,n", *rows]))
+        return FileSource(path, dialect={"delimiter": ","})
+
+    def _kept(self, id, sink):
+        sink.records, self._sinks[id] = OLD, sink
+        return sink
+
+
+def _check_batch(batch):
+    vocabulary.refuse_in_batch(batch.to_pylist())
+    return batch
+
+
+def _answerer(column, from_table):
+    if from_table:
+        return MemorySource({"k": key, column: answer} for key, answer in vocabulary.look_up([1, 2, 4]).items())
+    return lambda keys: {key: {column: answer} for key, answer in vocabulary.look_up(keys).items()}
+
+
+def _sink(refuses, mode):
+    if refuses in (None, "each"):
+        return MemorySink(refuses and vocabulary.refuse_in_sink, mode=mode)
+    return WholeSink(mode) if refuses == "all" else NarrowingSink(mode)
