@@ -25,8 +25,8 @@ ui: .venv/core  ## Serve the Dagster UI on port 3000, with its runs in .dagster
 demo: .venv/portal  ## Serve the portal with sample deliveries
 	$(BIN)/etl serve --demo
 
-bench: .venv/bench  ## Measure, and rewrite the tables in docs/benchmarks.md
-	$(BIN)/python -m benchmarks
+bench: .venv/dev .venv/peers/installed  ## Measure, and rewrite the tables in docs/benchmarks.md
+	$(BIN)/python -m benchmarks $(ONLY)
 
 .venv/pyvenv.cfg:
 	@$(PYTHON) -m venv .venv
@@ -34,9 +34,13 @@ bench: .venv/bench  ## Measure, and rewrite the tables in docs/benchmarks.md
 .venv/core: EXTRAS :=
 .venv/portal: EXTRAS := [portal]
 .venv/dev: EXTRAS := [all,dev]
-.venv/bench: EXTRAS := [all,dev,bench]
-.venv/core .venv/portal .venv/dev .venv/bench: pyproject.toml constraints.txt | .venv/pyvenv.cfg
+.venv/core .venv/portal .venv/dev: pyproject.toml constraints.txt | .venv/pyvenv.cfg
 	@echo "Installing into .venv" >&2
 	@$(INSTALL) ".$(EXTRAS)" >&2
 	@$(BIN)/python -m compileall -q etl_defs
+	@touch $@
+
+.venv/peers/installed: benchmarks/peers/requirements.txt | .venv/pyvenv.cfg
+	$(PYTHON) -m venv .venv/peers
+	.venv/peers/bin/python -m pip install --quiet --disable-pip-version-check --requirement $<
 	@touch $@
