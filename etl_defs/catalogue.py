@@ -56,7 +56,9 @@ class Catalogue:
     @property
     def alerts(self) -> list[Alert]:
         modules = (entry for entry in self.entries if not entry.endswith(_CONTRACT_SUFFIXES))
-        return list(dict.fromkeys(found for entry in modules for found in self._load(entry) if isinstance(found, Alert)))
+        return list(
+            dict.fromkeys(found for entry in modules for found in self._load(entry) if isinstance(found, Alert))
+        )
 
     def pipeline(self, name: str) -> Pipeline:
         """Loads no more than it must, so that one broken entry does not stop the others from running."""

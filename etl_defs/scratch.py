@@ -17,8 +17,8 @@ def scratch_path(parent: Path, name: str) -> Path:
 @contextmanager
 def scratch_folder(parent: Path, name: str) -> Iterator[Path]:
     """Makes a folder in `parent`, and first removes those whose process has died and so let go of its lock."""
-    for abandoned in parent.glob(f".*{_SUFFIX}"):
-        with suppress(Timeout, PermissionError), _removing(abandoned, wait=0):
+    for lock in parent.glob(f".*{_SUFFIX}.lock"):  # It is made before its folder, and removed after it.
+        with suppress(Timeout, PermissionError), _removing(lock.with_suffix(""), wait=0):
             pass
     folder = scratch_path(parent, name)
     with _removing(folder, wait=10):

@@ -18,8 +18,6 @@ from etl_defs.scratch import scratch_folder, scratch_path
 ALIVE = "alive"
 """The key that is there for as long as the run lasts."""
 
-_ENDED = Abort(error=RunError(type="CancelledError", message="The run's staging was removed while it was at work."))
-
 
 class Staging:
     def __init__(self, folder: Path) -> None:
@@ -62,7 +60,11 @@ class Staging:
         """A step that outlives its run finds it cancelled, and so commits nothing."""
         if (text := self.read("abort")) is not None:
             return Abort.model_validate_json(text)
-        return _ENDED if self.read(ALIVE) is None else None
+        return cancellation("The run's staging was removed while it was at work.") if self.read(ALIVE) is None else None
+
+
+def cancellation(message: str = "The run was cancelled.") -> Abort:
+    return Abort(error=RunError(type="CancelledError", message=message))
 
 
 def file_name(key: str) -> str:

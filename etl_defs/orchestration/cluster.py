@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import dagster as dg
+from celery.exceptions import TaskRevokedError
 from dagster._core.execution.context.system import PlanOrchestrationContext
 from dagster._core.execution.plan.plan import ExecutionPlan
 from dagster._core.execution.retries import RetryMode
@@ -62,9 +63,10 @@ class _Task:
         self._timeout = timeout
         self._failure = failure
         self._last_seen = time.monotonic()
+        self._withdrawn = False
 
     def ready(self) -> bool:
-        if self._result.ready():
+        if self._withdrawn or self._result.ready():
             return True
         if self._seconds_unseen() > self._timeout / 4 and self._is_in_hand():
             self._last_seen = time.monotonic()
@@ -72,19 +74,20 @@ class _Task:
 
     def get(self) -> list[str]:
         """The step's events."""
+        if self._withdrawn:
+            raise TaskRevokedError
         try:
             return self._events()
         except EtlError:
             return [serialize_value(self._failure())]
 
     def revoke(self) -> None:
-        """A step that is at work stops by itself, when it finds the run cancelled."""
-        self._result.revoke()
+        """A step that is at work stops by itself, when it finds the run cancelled. One in the queue is not awaited."""
+        self._withdrawn = self._result.state == "PENDING"
 
     def _events(self) -> list[str]:
         if not self._result.ready():
             worker = f"The Celery worker {self._result.info['hostname']} has not" if self._result.info else None
-            self._result.revoke()
             raise EtlError(f"{worker or 'No Celery worker has'} answered for this step in {self._timeout} seconds.")
         if self._result.failed():
             error = self._result.result

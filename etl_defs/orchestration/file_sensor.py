@@ -6,6 +6,7 @@ import json
 import time
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 from stat import S_ISREG
 from typing import NamedTuple
@@ -20,6 +21,8 @@ from etl_defs.orchestration.resources import params_config
 MOST_WATCHED = 200
 """How many files wait at a time. The oldest go first."""
 _LONGEST_INTERVAL = 30
+_TAG = "etl/file"
+_TEMPORARY = (".", "~$")
 
 
 class _File(NamedTuple):
@@ -27,24 +30,24 @@ class _File(NamedTuple):
     path: str
     size: int
 
-    @property
-    def key(self) -> str:
-        return hashlib.sha256(json.dumps(self).encode()).hexdigest()[:24]
-
 
 def file_sensor_of(files: NewFiles, job: dg.JobDefinition) -> dg.SensorDefinition:
     """The runs themselves say which files have had one. The cursor has only those that wait, each with since when."""
-    tag = f"etl/file/{hashlib.sha256(job.name.encode()).hexdigest()[:8]}"
+
+    def key_of(file: _File) -> str:
+        return hashlib.sha256(json.dumps([job.name, *file]).encode()).hexdigest()[:24]
 
     def tick(context: dg.SensorEvaluationContext) -> dg.SensorResult:
-        done = {key for _, keys in context.instance.get_run_tags([tag]) for key in keys}
-        new = sorted(file for file in _matching(resolve(files.pattern, {})) if file.key not in done)[:MOST_WATCHED]
+        pattern = resolve(files.pattern, {})
+        done = {key for _, keys in context.instance.get_run_tags([_TAG]) for key in keys}
+        found = (file for file in _matching(pattern) if not Path(file.path).name.startswith(_TEMPORARY))
+        new = dict(islice(((key, file) for file in sorted(found) if (key := key_of(file)) not in done), MOST_WATCHED))
         now, seen = time.time(), json.loads(context.cursor or "{}")
-        waiting = {file.key: seen.get(file.key, now) for file in new}
+        waiting = {key: seen.get(key, now) for key in new}
         requests = [
-            dg.RunRequest(file.key, {"resources": params_config({files.param: file.path})}, {tag: file.key})
-            for file in new
-            if now - waiting[file.key] >= files.quiet_seconds
+            dg.RunRequest(key, {"resources": params_config({files.param: file.path})}, {_TAG: key})
+            for key, file in new.items()
+            if now - waiting[key] >= files.quiet_seconds
         ]
         skip = None if requests else f"Waiting for {len(new)} to stop growing." if new else "There is no new file."
         return dg.SensorResult(requests, skip, json.dumps(waiting))

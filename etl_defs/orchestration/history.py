@@ -10,8 +10,8 @@ from dagster._core.events import EngineEventData
 from dagster._core.execution.context.system import PlanOrchestrationContext
 
 from etl_defs.connectors.secrets import scrub
-from etl_defs.engine.diagnosis import abort_of
 from etl_defs.engine.run import Run
+from etl_defs.engine.staging import cancellation
 from etl_defs.engine.timers import every
 from etl_defs.errors import CancelledError, ConfigError
 from etl_defs.report.failure import build_failed_report
@@ -59,7 +59,7 @@ def signs_of_life(instance: dg.DagsterInstance, run: Run) -> AbstractContextMana
     def sign() -> None:
         recorded = instance.get_run_by_id(run.id)
         if recorded and recorded.is_finished:  # Another run may have taken its place by now.
-            run.staging.mark_aborted(abort_of(CancelledError("Dagster has ended the run."), None))
+            run.staging.mark_aborted(cancellation("Dagster has ended the run."))
         else:
             instance.add_run_tags(run.id, {_LAST_ALIVE: datetime.now(UTC).isoformat(timespec="seconds")})
 

@@ -27,6 +27,8 @@ def node_op(layout: Layout, node: Node, name: str, position: int) -> dg.OpDefini
     quiet, inputs = Outlet(node.id) in layout.quiet, input_names(node)
 
     def compute(context: dg.OpExecutionContext, handles: Mapping[str, Handle | None]) -> Iterator[Any]:
+        if context.run.is_finished:  # The step has waited for a worker for longer than its run did.
+            raise dg.DagsterExecutionInterruptedError
         run: Run = context.resources.run
         outcome = execute(run, node, [handles[name] for name in inputs], context.log)
         abort = run.staging.aborted() if outcome and not outcome.finished_at else None

@@ -12,6 +12,7 @@ from etl_defs.engine.diagnosis import abort_of
 from etl_defs.engine.outcome import Abort, Outcome
 from etl_defs.engine.reporting import node_report, own_report
 from etl_defs.engine.run import Run
+from etl_defs.engine.staging import cancellation
 from etl_defs.errors import KINDS, EtlError
 from etl_defs.orchestration.layout import Layout
 from etl_defs.orchestration.reporter import attempt
@@ -19,7 +20,6 @@ from etl_defs.report.model import RunError
 from etl_defs.report.progress import ProgressReporter
 
 _KINDS = {"source": "ExtractError", "sink": "LoadError"}
-_CANCELLED = abort_of(KeyboardInterrupt(), None)
 
 
 def tell(reporters: Sequence[ProgressReporter], log: logging.Logger, event: str, *arguments: object) -> None:
@@ -51,7 +51,7 @@ class Watch:
         elif notice and notice.error and event.step_key:  # The step's process has died. Its failure will not say how.
             self.stop(self._abort_at(id, event.message or ""))
         elif notice and not notice.error and "steps_interrupted" in notice.metadata:
-            self.stop(_CANCELLED)
+            self.stop(cancellation())
 
         # A Celery worker's events come only when its step is over, so the step starts when it is sent.
         if id and id not in self._running and (event.is_step_start or (notice and notice.marker_start)):
@@ -91,7 +91,7 @@ class Watch:
         if not info:
             return self._abort_at(id, event.message or "")
         if info.cls_name in ("DagsterExecutionInterruptedError", "KeyboardInterrupt"):
-            return _CANCELLED
+            return cancellation()
         return self._abort_at(id, info.message.partition(": ")[2] if info.cls_name in ours else info.message)
 
     def _abort_at(self, id: str | None, cause: str) -> Abort:

@@ -1,0 +1,139 @@
+import os
+import stat
+from datetime import timedelta
+from pathlib import Path
+
+import pytest
+
+from etl_defs import (
+    ConfigError,
+    EtlError,
+    MemorySink,
+    MemorySource,
+    pipeline,
+    report_of,
+    run,
+)
+from etl_defs.connectors import s3 as objects
+from etl_defs.engine import s3_staging
+from etl_defs.engine.diagnosis import abort_of
+from etl_defs.engine.handle import Handle
+from etl_defs.engine.run import open_run
+from tests.operations.support import until
+from tests.servers import S3, running
+
+
+@pipeline("tiny")
+def tiny(g):
+    g.source("a", MemorySource([{"n": 1}])).sink("b", MemorySink())
+
+
+@pytest.fixture
+def bucket(s3_bucket, monkeypatch):
+    monkeypatch.setenv("ETL_STAGING", f"{s3_bucket}/runs")
+    return s3_bucket
+
+
+@pytest.fixture(params=["folder", "bucket"])
+def anywhere(request, tmp_path, monkeypatch):
+    monkeypatch.setenv("ETL_STAGING", str(tmp_path))
+    if request.param == "bucket":
+        request.getfixturevalue("bucket")
+
+
+def process_of_a_run():
+    return open_run(tiny.plan(), "run-id", {})
+
+
+def test_the_folder_is_private(tmp_path, monkeypatch):
+    monkeypatch.setenv("ETL_STAGING", str(tmp_path))
+    with process_of_a_run() as opened:
+        assert stat.S_IMODE(opened.staging.folder.stat().st_mode) == 0o700
+    (tmp_path / f"etl-staging-{os.getuid()}").chmod(0o755)
+    with pytest.raises(ConfigError, match="not private"):
+        run(tiny)
+
+
+def test_the_first_abort_stands_for_every_process(anywhere):
+    with process_of_a_run() as first, process_of_a_run() as second:
+        assert first.staging.aborted() is None
+        second.staging.mark_aborted(abort_of(EtlError("first"), None))
+        first.staging.mark_aborted(abort_of(EtlError("second"), None))
+        assert first.staging.aborted().error.message == "first"
+
+
+def test_a_step_that_outlives_its_run_finds_it_cancelled(anywhere):
+    with process_of_a_run(), process_of_a_run() as step:
+        pass
+    assert step.staging.aborted().is_cancellation
+
+
+def test_a_users_file_and_attached_queries_reach_a_process_without_that_disk(bucket, tmp_path):
+    (file := tmp_path / "n.csv").write_text("n\n1\n2\n")
+    with process_of_a_run() as here, process_of_a_run() as there:
+        extra = here.db.stage("SELECT 42").query
+        handle = Handle.of(here.db, f"FROM '{file}'", 2, fingerprints={str(file): []}, attached={"extra": extra})
+        shared = here.staging.share(here.db, handle)
+        file.unlink()
+
+        there.staging.fetch(shared)
+        assert there.staging.folder != here.staging.folder
+        assert there.db.rows(shared.query) == [(1,), (2,)]
+        assert there.db.rows(shared.attached["extra"]) == [(42,)]
+    assert objects.filesystem().find(bucket) == []
+
+
+def test_a_later_run_removes_only_what_a_dead_run_left_in_the_bucket(bucket, project, monkeypatch):
+    objects.filesystem().pipe_file(others := f"{bucket}/runs/not-ours.csv", b"")
+    command = project.run("to-file", gate=(gate := project.folder / "gate"))
+    until(gate.exists, command)
+    command.kill()
+    left = objects.filesystem().find(bucket)
+    assert len(left) > 1
+
+    run(tiny)
+    assert objects.filesystem().find(bucket) == left
+    monkeypatch.setattr(s3_staging, "ABANDONED_AFTER", timedelta(0))
+    until(lambda: run(tiny) and objects.filesystem().find(bucket) == [others.removeprefix("s3://")])
+
+
+@pytest.fixture
+def own_s3():
+    yield from running(S3())
+
+
+def test_a_bucket_that_goes_away_gives_a_report_with_the_counts_so_far(own_s3, monkeypatch):
+    for name, value in {**own_s3.environment(), "ETL_STAGING": own_s3.new_bucket()}.items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.setattr(objects.filesystem(), "retries", 1)
+    sink = MemorySink()
+
+    @pipeline("cut-off")
+    def cut_off(g):
+        g.source("a", MemorySource([{"n": 1}])).apply("b", lambda record: own_s3.stop() or record).sink("c", sink)
+
+    with pytest.raises(EtlError, match="Cannot stage in s3://") as raised:
+        run(cut_off)
+    report = report_of(raised.value)
+    assert (report.error.node_id, report.extracted, sink.records) == ("b", 1, [])
+
+
+@pytest.mark.parametrize(("place", "message"), [("gs://b", "folder or an s3:// URL"), ("s3://none", "no such bucket")])
+def test_a_wrong_place_is_refused_before_the_graph_starts(s3_bucket, monkeypatch, place, message):
+    monkeypatch.setenv("ETL_STAGING", place)
+    with pytest.raises(ConfigError, match=message) as raised:
+        run(tiny)
+    assert report_of(raised.value).nodes == []
+
+
+def test_reports_are_kept_in_a_folder_or_a_bucket(s3_bucket, tmp_path, monkeypatch):
+    for place, read in {tmp_path: lambda path: Path(path).read_bytes(), s3_bucket: objects.filesystem().cat}.items():
+        monkeypatch.setenv("ETL_REPORTS", str(place))
+        report = run(tiny)
+        assert read(f"{place}/tiny/{report.run_id}.json").decode() == report.to_json()
+
+
+def test_a_report_that_cannot_be_kept_does_not_fail_the_run(s3_bucket, monkeypatch, capfd):
+    monkeypatch.setenv("ETL_REPORTS", "s3://none")
+    assert run(tiny).ok
+    assert "Saving the report as s3://none/tiny/" in capfd.readouterr().err
