@@ -24,6 +24,7 @@ from typing import Any, TypeAlias
 from etl_defs.connectors.secrets import is_secret
 
 Namespace: TypeAlias = Mapping[str, Any]
+Definition: TypeAlias = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda | ast.ClassDef
 
 _LIBRARIES = (sysconfig.get_path("stdlib"), *site.getsitepackages(), str(Path(__file__).parents[1]))
 _WORDING = ("description", "title", "examples")
@@ -61,20 +62,21 @@ class _Walk:
             self.thing(type(thing))
         elif thing not in self._seen:
             self._seen.add(thing)
-            self._function(thing) if isinstance(thing, FunctionType) else self._class(thing)
+            if isinstance(thing, type):
+                self._class(thing)
+            else:
+                self._function(thing)
 
     def _function(self, function: FunctionType) -> None:
         code = function.__code__
-        for node in _nodes(function.__globals__, ast.FunctionDef, ast.Lambda):
-            if _compiles_to(node, code):
-                self._source(function.__name__, node, function.__globals__, code.co_freevars)
-                self._bound(inspect.getclosurevars(function).nonlocals)
-                return
+        if node := _definition(code, function.__globals__):
+            self._source(code.co_name, node, function.__globals__, code.co_freevars)
+            self._bound(inspect.getclosurevars(function).nonlocals)
 
     def _class(self, cls: type) -> None:
         namespace = getattr(sys.modules.get(cls.__module__), "__dict__", {})
-        for node in _nodes(namespace, ast.ClassDef):
-            if node.name == cls.__name__:
+        for node in _definitions(_own_source(namespace)).get(cls.__name__, []):
+            if isinstance(node, ast.ClassDef):
                 self._source(node.name, node, namespace)
 
     def _bound(self, values: Namespace) -> None:
@@ -127,8 +129,28 @@ def _own_source(namespace: Namespace) -> str:
 _tree = cache(ast.parse)
 
 
-def _nodes(namespace: Namespace, *kinds: type) -> Iterator[Any]:
-    return (node for node in ast.walk(_tree(_own_source(namespace))) if isinstance(node, kinds))
+@cache
+def _definitions(source: str) -> Mapping[str, list[Definition]]:
+    named = defaultdict(list)
+    for node in ast.walk(_tree(source)):
+        if isinstance(node, Definition):
+            named[getattr(node, "name", "<lambda>")].append(node)
+    return named
+
+
+def _definition(code: CodeType, namespace: Namespace) -> Definition | None:
+    on_its_line = [
+        node
+        for node in _definitions(_own_source(namespace)).get(code.co_name, [])
+        if [*getattr(node, "decorator_list", []), node][0].lineno == code.co_firstlineno
+    ]
+    # Several lambdas can share a line.
+    starts = {(line, column) for line, _, column, _ in code.co_positions()}
+
+    def is_run(node: Definition) -> bool:
+        return any((part.lineno, part.col_offset) in starts for part in _parts(node.body) if isinstance(part, ast.expr))
+
+    return max(on_its_line, key=is_run, default=None)
 
 
 def _module(expression: ast.expr, namespace: Namespace) -> ModuleType | None:
@@ -139,16 +161,6 @@ def _module(expression: ast.expr, namespace: Namespace) -> ModuleType | None:
     elif isinstance(expression, ast.Attribute) and (package := _module(expression.value, namespace)):
         value = vars(package).get(expression.attr)
     return value if isinstance(value, ModuleType) else None
-
-
-def _compiles_to(node: ast.FunctionDef | ast.Lambda, code: CodeType) -> bool:
-    if isinstance(node, ast.FunctionDef):
-        return node.name == code.co_name and (node.decorator_list or [node])[0].lineno == code.co_firstlineno
-    # Several lambdas can share a line.
-    starts = {(line, column) for line, _, column, _ in code.co_positions()}
-    return (code.co_name, code.co_firstlineno) == ("<lambda>", node.lineno) and any(
-        (part.lineno, part.col_offset) in starts for part in ast.walk(node.body) if isinstance(part, ast.expr)
-    )
 
 
 def _fields(node: ast.AST) -> Iterator[tuple[str, Any]]:

@@ -40,11 +40,20 @@ class Page:
     def instances(self) -> dict[str, Json]:
         return {instance["id"]: instance for instance in self.subject.document["instances"]}
 
+    @cached_property
+    def inputs(self) -> dict[str, list[str]]:
+        inputs: dict[str, list[str]] = {id: [] for id in self.nodes}
+        for edge in self.subject.document["edges"]:
+            inputs[edge["to"]].append(edge["from"])
+        return inputs
+
     @property
     def starts(self) -> list[str]:
-        """Where a record can set out."""
-        fed = {edge["to"] for edge in self.subject.document["edges"]}
-        return [id for id, node in self.nodes.items() if id not in fed or node["stepType"] == "source"]
+        """Where a record can set out. In a sub-pipeline, that is its input boundary."""
+        sources = [
+            id for id, node in self.nodes.items() if node["stepType"] == "source" and node["operation"] != "catalogue"
+        ]
+        return sources or [self.subject.name]
 
     @cached_property
     def fates(self) -> dict[str, Fate]:
@@ -103,14 +112,14 @@ class Page:
     def graph(self) -> Json:
         """For the page's script."""
         document = self.subject.document
-        owners = {edge["to"]: edge["from"] for edge in document["edges"] if edge["kind"] == "dead-letter"}
         nodes = [
             {
                 "id": id,
                 "purpose": node.get("purpose", ""),
                 "instance": node.get("instance"),
                 "fate": self.fates[id]._asdict() if id in self.fates else None,
-                "rejectsOf": owners.get(id),
+                "rejectsOf": self.inputs[id][0] if node["stepType"] == "dead-letter" else None,
+                "onlyChecks": node["operation"] in ("gate", "constraints", "rule"),
                 "keeps": node["settings"]["nodes"] if node["operation"] == "born_in" else None,
             }
             for id, node in self.nodes.items()
@@ -118,8 +127,18 @@ class Page:
         return {
             "pipeline": self.subject.name,
             "nodes": nodes,
-            "edges": document["edges"],
+            "edges": _without_shortcuts(document["edges"]) if self.delivery else document["edges"],
             "instances": document["instances"],
-            "compact": len(nodes) > _MOST_WITH_PURPOSES,
+            "compact": len(nodes) > _MOST_WITH_PURPOSES or bool(self.delivery),
             "opened": [self.subject.name] if self.subject.kind == "sub-pipeline" else [],
         }
+
+
+def _without_shortcuts(edges: list[Json]) -> list[Json]:
+    """Leaves out each edge that a longer path implies. Drawn in full, a contract's would hide its stages."""
+    ancestors: defaultdict[str, set[str]] = defaultdict(set)
+    implied: defaultdict[str, set[str]] = defaultdict(set)
+    for edge in edges:
+        implied[edge["to"]] |= ancestors[edge["from"]]
+        ancestors[edge["to"]] |= {edge["from"], *ancestors[edge["from"]]}
+    return [edge for edge in edges if edge["from"] not in implied[edge["to"]]]

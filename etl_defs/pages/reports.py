@@ -16,16 +16,20 @@ from etl_defs.errors import ConfigError
 from etl_defs.report.model import GraphRunReport
 
 _STATUS_STYLES = {"success": "bold green", "partial": "bold yellow", "failed": "bold red"}
+_COUNTERS = ("caught", "filtered", "unmatched")
 _UNLIMITED = 10_000
 
 
 def read_report(path: Path) -> GraphRunReport:
-    """`-` is standard input."""
+    """From what `etl run` or `etl delivery check` printed. `-` is standard input."""
     try:
         # From bytes, json also reads the UTF-16 that a redirection in PowerShell writes.
         content = json.loads(sys.stdin.buffer.read() if str(path) == "-" else path.read_bytes())
-        if isinstance(content, dict) and "runningNodes" in content:
-            raise ConfigError(f"{path} is the progress of a run that has not ended.")
+        match content:
+            case {"runningNodes": _}:
+                raise ConfigError(f"{path} is the progress of a run that has not ended.")
+            case {"report": dict() as report}:
+                content = report
         return GraphRunReport.model_validate(content)
     except OSError as error:
         raise ConfigError(f"Cannot read {path}: {error.strerror}.") from None
@@ -46,7 +50,9 @@ def print_report(report: GraphRunReport) -> None:
     for name, value in report.params.items():
         console.print(f"{name} = {json.dumps(value, ensure_ascii=False)}", style="dim")
     if report.nodes:
+        console.print()
         console.print(_table(report))
+        console.print()
     for line in _outcome(report):
         console.print(line, soft_wrap=True)
 
@@ -56,13 +62,10 @@ def _table(report: GraphRunReport) -> Table:
         "in": [node.extracted for node in report.nodes],
         "out": [node.written for node in report.nodes],
         "rejected": [node.rejected for node in report.nodes],
-        **{
-            name: [int(report.metrics.get(f"{node.id}:{name}", 0)) for node in report.nodes]
-            for name in ("caught", "filtered", "unmatched")
-        },
+        **{name: [int(report.metrics.get(f"{node.id}:{name}", 0)) for node in report.nodes] for name in _COUNTERS},
     }
     shown = {name: numbers for name, numbers in counts.items() if name in ("in", "out") or any(numbers)}
-    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, padding=(0, 1, 0, 0))
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
     table.add_column("node", overflow="fold")
     for name in (*shown, "time"):
         table.add_column(name, justify="right", no_wrap=True)
@@ -96,6 +99,9 @@ def _outcome(report: GraphRunReport) -> Iterator[str]:
             yield f"  {node.id} caught {count:,} from {origin}: {message}"
         if unlisted := node.caught - len(node.caught_errors):
             yield f"  {node.id} caught {unlisted:,} more, which the report does not list"
+    for name, value in report.metrics.items():
+        if name.rpartition(":")[2] not in ("extracted", "written", *_COUNTERS):
+            yield f"  {name} = {value}"
     if error := report.error:
         yield f"{error.type}{f' in {error.node_id}' if error.node_id else ''}: {error.message}"
 

@@ -15,7 +15,6 @@ from jinja2 import Environment, PackageLoader
 from markdown_it import MarkdownIt
 from markupsafe import Markup
 
-from etl_defs.contracts import schema_of
 from etl_defs.errors import ConfigError
 from etl_defs.pages import wording
 from etl_defs.pages.page import Page
@@ -89,7 +88,6 @@ def _templates(pages: Mapping[str, Page]) -> Environment:
         pages=pages,
         wording=wording,
         facts_of=facts_of,
-        schema_of=schema_of,
         style=_assets(*_STYLES),
         script=_assets(*_SCRIPTS),
         layout_library=Markup("/*\n{}*/\n{}").format(_assets("dagre/LICENSE"), _assets(_LAYOUT_LIBRARY)),

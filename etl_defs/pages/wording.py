@@ -1,12 +1,12 @@
 """What a plan implies, in words for someone who did not write the pipeline."""
 
+import re
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 from etl_defs.contracts import Column, Schema
 from etl_defs.deliveries.contract import Transformer
 from etl_defs.graph.document import Json
-from etl_defs.graph.pipeline import Pipeline
 from etl_defs.graph.plan import Node, Outlet, Plan
 from etl_defs.graph.steps import Validate
 
@@ -17,6 +17,12 @@ _TYPES = {
     "DECIMAL": "number",
     "BOOLEAN": "true or false",
     "TIMESTAMP WITH TIME ZONE": "date and time",
+}
+_SYMBOLS = {
+    **dict.fromkeys(("validate", "rule", "constraints"), "validate"),
+    **dict.fromkeys(("filter", "born_in", "gate"), "filter"),
+    **dict.fromkeys(("union", "entity"), "union"),
+    "group_by": "group_by",
 }
 
 
@@ -35,9 +41,9 @@ def fate_of(node: Node, in_sub_pipeline: bool) -> Fate:
         return Fate("catch", node.guard, "It is caught, and the other records go on.")
     if node.guard:
         return Fate("catch", node.guard, "The error is caught, but the node cannot go on without it: the run fails.")
-    if in_sub_pipeline:
+    if in_sub_pipeline and node.step.isolates:
         return Fate("fatal", None, "It goes to the guard above the instance. Without one, the run fails.")
-    return Fate("fatal", None, "Nothing takes it, so the run fails.")
+    return Fate("fatal", None, "The run fails.")
 
 
 def budget_of(node: Json) -> str:
@@ -72,7 +78,7 @@ def reading_of(node: Json) -> str:
         return "Looked up by key"
     if watermark := node["connector"].get("watermark"):
         return f"Incremental, by {watermark['column']}"
-    return "Full, on each run"
+    return "Full"
 
 
 def key_of(plan: Plan, source: Json) -> str:
@@ -84,10 +90,6 @@ def key_of(plan: Plan, source: Json) -> str:
     return "; ".join(dict.fromkeys(map(", ".join, keys)))
 
 
-def triggers_of(pipeline: Pipeline) -> Iterator[tuple[str, str]]:
-    yield from ()
-
-
 def kind_of(node: Json) -> str:
     if node["stepType"] == "dead-letter":
         return "dead-letter sink"
@@ -97,10 +99,12 @@ def kind_of(node: Json) -> str:
 
 def symbol_of(node: Json) -> str:
     """The name of its icon."""
-    return str(node["operation" if node["operation"] in ("validate", "filter", "group_by") else "stepType"])
+    return str(_SYMBOLS.get(node["operation"], node["stepType"]))
 
 
 def type_of(sql_type: str) -> str:
+    if sql_type.startswith("DECIMAL(38,") and sql_type.endswith(")"):
+        return f"number, {sql_type[:-1].partition(',')[2]} decimals"
     # A struct's field names keep their letter case.
     return _TYPES.get(sql_type, sql_type if "STRUCT" in sql_type else sql_type.lower())
 
@@ -124,6 +128,11 @@ def table_rules_of(schema: Schema) -> Iterator[str]:
         yield f"{', '.join(key.columns)} must occur as {', '.join(key.references)} in {key.resource or 'this table'}."
     if schema.prepare or schema.refine:
         yield "It also has validators in Python."
+
+
+def placeholders_in(message: str) -> list[str]:
+    """A rule's message, as its text and its placeholders' names in turn."""
+    return re.split(r"\{([^{}]+)\}", message)
 
 
 def parts_of(transformer: Transformer) -> Iterator[tuple[str, str]]:

@@ -78,7 +78,7 @@ def difference(old: Json, new: Json) -> Difference:
 
 def facts_of(settings: Mapping[str, object], prefix: str = "") -> dict[str, str]:
     """Nested settings as flat names, such as `sql total`, with their values in words."""
-    facts = {}
+    facts: dict[str, str] = {}
     for key, value in settings.items():
         if isinstance(value, Mapping):
             facts |= facts_of(value, f"{prefix}{key} ")

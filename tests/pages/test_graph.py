@@ -136,6 +136,24 @@ def test_a_graph_of_100_nodes_fits_and_no_cards_overlap(tab, reference):
         assert a["right"] < b["left"] or b["right"] < a["left"] or a["bottom"] < b["top"] or b["bottom"] < a["top"]
 
 
+def test_zooming_and_dragging_keep_the_selection(page):
+    guard = page.locator('[data-node="guard"]')
+    guard.click()
+    fitted = guard.bounding_box()
+    page.get_by_label("Zoom in").click(click_count=3)
+    zoomed = guard.bounding_box()
+    assert zoomed["width"] > 1.9 * fitted["width"]
+
+    page.mouse.move(zoomed["x"] - 20, zoomed["y"])
+    page.mouse.down()
+    page.mouse.move(zoomed["x"] - 20, zoomed["y"] - 100, steps=4)
+    page.mouse.up()
+    assert guard.bounding_box()["y"] == pytest.approx(zoomed["y"] - 100, abs=2)
+    expect(page.locator(".panel h3").first).to_have_text("guard")
+    page.get_by_label("Fit the whole graph").click()
+    assert guard.bounding_box() == fitted
+
+
 def test_a_phone_needs_no_sideways_scrolling(page):
     page.set_viewport_size({"width": 390, "height": 800})
     page.wait_for_function("() => document.documentElement.scrollWidth <= innerWidth")

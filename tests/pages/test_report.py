@@ -27,7 +27,7 @@ def test_the_table_has_each_node_and_marks_the_slowest(reference, report):
 
 
 def test_a_failed_run_tells_its_error(reference):
-    failed = reference.etl("run", "orders-from-files", *"-p orders=[red] -p customers=c.csv -p out=o".split(), code=1)
+    failed = reference.etl("run", "orders-from-files", "-porders=[red]", "-pcustomers=c.csv", "-pout=o", code=1)
     text = reference.etl("report", "-", input=json.dumps(json.JSONDecoder().raw_decode(failed)[0]))
     assert "failed" in " ".join(rows(text)["orders"])
     assert rows(text)["enrich"][-2:] == ["not", "completed"]

@@ -8,7 +8,7 @@ import click
 def command(report: Path) -> None:
     """Print a saved report as a table, with the slowest node marked.
 
-    REPORT is what `etl run` printed, or - for standard input.
+    REPORT is what `etl run` or `etl delivery check` printed, or - for standard input.
     """
     from etl_defs.pages.reports import print_report, read_report
 

@@ -1,20 +1,24 @@
 // Zooming and panning. The viewport scrolls as any element does, so keys, touch and focus need no help.
 
 const ZOOM = { least: 0.1, leastFitted: 0.5, most: 2, step: 1.25 };
+/** The pixels that a mouse may move during a click. */
+const SLIP = 5;
 
 class Camera {
   #size = { width: 0, height: 0 };
   #scale = 1;
   #fitted = true;
+  #dragged = 0;
 
   constructor(viewport, world) {
     this.viewport = viewport;
     this.world = world;
     addEventListener("resize", () => this.#fitted && this.fit());
     viewport.addEventListener("wheel", (event) => this.#wheel(event), { passive: false });
-    viewport.addEventListener("pointermove", (event) => {
-      if (event.pointerType === "mouse" && event.buttons === 1) viewport.scrollBy(-event.movementX, -event.movementY);
-    });
+    viewport.addEventListener("pointerdown", () => (this.#dragged = 0));
+    viewport.addEventListener("pointermove", (event) => this.#drag(event));
+    // A drag ends in a click, which should select nothing.
+    viewport.addEventListener("click", (event) => event.detail && this.#dragged > SLIP && event.stopPropagation());
   }
 
   /** The scale at which all of a drawing shows. */
@@ -59,6 +63,12 @@ class Camera {
     this.#scale = scale;
     Object.assign(this.world.style, { width: `${width}px`, height: `${height}px`, scale });
     Object.assign(this.world.parentElement.style, { width: `${width * scale}px`, height: `${height * scale}px` });
+  }
+
+  #drag({ pointerType, buttons, movementX, movementY }) {
+    if (pointerType !== "mouse" || buttons !== 1) return;
+    this.#dragged += Math.hypot(movementX, movementY);
+    this.viewport.scrollBy(-movementX, -movementY);
   }
 
   /** Browsers tell a pinch on a touchpad as the wheel with Ctrl. */

@@ -104,7 +104,7 @@ class Player {
     const { boxes, edges, caption, failed } = this.#steps[at];
     for (const id of boxes) diagram.card(id).dataset.record = failed ? "failed" : "good";
     for (const edge of edges) glide(edge.path, failed);
-    diagram.camera.centre(diagram.card(boxes[0]));
+    diagram.card(boxes[0]).scrollIntoView({ block: "nearest", inline: "nearest" });
     $("#caption").append(html("b", `${at + 1} of ${this.#steps.length}`), " ", caption);
   }
 }

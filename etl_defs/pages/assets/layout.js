@@ -8,7 +8,7 @@ function layOut(graph, view, sizeOf, direction) {
   // Prefixed, since an instance's frame and its input boundary share an id.
   const [box, frame] = [(id) => `box ${id}`, (id) => `frame ${id}`];
   const model = new dagre.graphlib.Graph({ compound: true, multigraph: true });
-  const [nodesep, ranksep] = direction === "LR" ? [graph.compact ? 12 : 20, 60] : [28, 32];
+  const [nodesep, ranksep] = direction === "LR" ? [graph.compact ? 12 : 20, 60] : [28, graph.compact ? 44 : 32];
   model.setGraph({ rankdir: direction, nodesep, ranksep, edgesep: 14, marginx: 24, marginy: 24 });
 
   for (const id of view.frames) {

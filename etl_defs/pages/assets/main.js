@@ -13,13 +13,18 @@ let runData = null;
 
 function redraw() {
   diagram.draw();
-  const [outcome, id] = $("#journey").value.split(" ");
-  const fails = outcome === "failing" && graph.boxOf(id) === id && !graph.isClosed(id);
-  if (outcome === "failing" && !fails) $("#journey").selectedIndex = 0;
-  const [, start] = $("#journey").value.split(" ");
-  player.load(fails ? failingSteps(graph, diagram, id) : onwardSteps(graph, diagram, graph.boxOf(start)));
+  player.load(chosenJourney());
   paintRun();
   select(selected && graph.boxOf(selected));
+}
+
+function chosenJourney() {
+  const [outcome, id] = $("#journey").value.split(" ");
+  if (outcome === "good") return onwardSteps(graph, diagram, graph.boxOf(id));
+  if (!graph.isClosed(graph.boxOf(id))) return failingSteps(graph, diagram, id);
+  // The instance that holds the failing node has been closed.
+  $("#journey").selectedIndex = 0;
+  return chosenJourney();
 }
 
 function select(id) {
@@ -78,7 +83,7 @@ function tell(problem) {
 }
 
 const actions = {
-  select: (id) => select(id),
+  select,
   deselect: () => select(null),
   go: goTo,
   open: (id) => setOpen(id, true),
@@ -125,7 +130,9 @@ $("#find").addEventListener("change", ({ target }) => {
 
 $("#file")?.addEventListener("change", async ({ target }) => {
   const [file] = target.files;
-  showRun(await new Response(file).json().catch(() => null));
+  const data = await new Response(file).json().catch(() => null);
+  // The result of a delivery's check holds its run's report.
+  showRun(data?.report ?? data);
   target.value = "";
 });
 
@@ -133,8 +140,14 @@ for (const id of query.getAll("instance")) {
   if (graph.instances.has(id)) graph.reveal(id);
   else tell(`There is no instance ${id} in this version.`);
 }
-if (plan.run) showRun(plan.run);
-else redraw();
+try {
+  if (plan.run) showRun(plan.run);
+  else redraw();
+} catch (error) {
+  // dagre recurses along each path, and runs out of stack on one of well over a thousand nodes.
+  $(".stage").replaceChildren(html("p.problem.toolbar", `The graph cannot be drawn: ${error.message}.`));
+  throw error;
+}
 
 if (plan.follow) followScript(plan.follow, (data) => data.pipeline === plan.pipeline && showRun(data));
 if (query.has("run") && location.protocol === "file:") {

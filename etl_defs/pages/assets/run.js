@@ -1,11 +1,14 @@
 // A run, from its report or its progress file, as it shows on the cards, above the graph and in the panel.
 
+const TONES = { success: "good", partial: "warn", ok: "good", warning: "warn" };
+
 class Run {
   constructor(data, graph) {
     this.data = data;
     this.graph = graph;
     this.ended = !data.runningNodes;
     this.running = new Set(data.runningNodes);
+    this.metrics = data.metrics ?? {};
     this.nodes = new Map(data.nodes.map((node) => [node.id, node]));
     this.members = Map.groupBy(graph.nodes.keys(), (id) => graph.boxOf(id));
     this.slowest = data.nodes.filter((node) => node.durationMs).sort((a, b) => b.durationMs - a.durationMs)[0]?.id;
@@ -15,13 +18,12 @@ class Run {
   figures(box) {
     const ids = this.members.get(box);
     const nodes = ids.map((id) => this.nodes.get(id)).filter(Boolean);
-    const metric = (name) => sum(ids.map((id) => this.data.metrics?.[`${id}:${name}`] ?? 0));
+    const metric = (name) => sum(ids.map((id) => this.metrics[`${id}:${name}`] ?? 0));
     return {
       state: this.#state(ids, nodes),
       rejected: sum(nodes.map((node) => node.rejected)),
       caught: this.nodes.get(box)?.caught || metric("caught"),
-      filtered: metric("filtered"),
-      unmatched: metric("unmatched"),
+      violations: metric("violations"),
       milliseconds: sum(nodes.map((node) => node.durationMs)),
       slowest: ids.includes(this.slowest),
     };
@@ -29,14 +31,14 @@ class Run {
 
   decorate(card, box) {
     const { rejectsOf } = this.graph.nodes.get(box);
-    const { state, rejected, caught, milliseconds, slowest } = this.figures(rejectsOf ?? box);
+    const { state, rejected, caught, violations, milliseconds, slowest } = this.figures(rejectsOf ?? box);
     const counts = card.querySelector(".counts");
     if (rejectsOf) {
       card.dataset.state = state === "running" ? "waiting" : this.nodes.has(rejectsOf) ? "done" : state;
       counts.replaceChildren(html("span", this.nodes.has(rejectsOf) ? `${shortCount(rejected)} rejected` : ""));
       return;
     }
-    const troubles = Object.entries({ rejected, caught }).filter(([, number]) => number);
+    const troubles = Object.entries({ rejected, caught, violations }).filter(([, number]) => number);
     const measured = state === "done" || state === "failed";
     card.dataset.state = state;
     counts.replaceChildren(
@@ -47,7 +49,7 @@ class Run {
   }
 
   summary() {
-    const { status, nodes, error, startedAt, durationMs } = this.data;
+    const { status, nodes, error, durationMs } = this.data;
     const total = (field, kind) => sum(nodes.filter((node) => !kind || node.kind === kind).map((node) => node[field]));
     const totals = {
       read: total("extracted", "source"),
@@ -56,13 +58,14 @@ class Run {
       caught: total("caught"),
     };
     const strangers = nodes.filter((node) => !this.graph.nodes.has(node.id)).map((node) => node.id);
-    const tone = this.ended ? ({ success: "good", partial: "warn" }[status] ?? "bad") : "busy";
+    const health = this.metrics["result:health"];
     return [
-      html(`span.badge.${tone}`, this.ended ? status : "running"),
+      this.ended ? html(`span.badge.${TONES[status] ?? "bad"}`, status) : html("span.badge.busy", "running"),
+      health && html(`span.badge.${TONES[health] ?? "bad"}`, `delivery: ${health}`),
       ...Object.entries(totals).map(([word, number]) => html("span", html("b", count(number)), ` ${word}`)),
       this.ended && html("span", html("b", duration(durationMs))),
       this.ended && this.slowest && html("span", "slowest: ", html("b", this.slowest)),
-      html("span.quiet.last", this.ended ? this.#origin(startedAt) : `${[...this.running].join(", ")}`),
+      html("span.quiet.last", this.ended ? this.#origin() : [...this.running].join(", ")),
       error && html("p.problem", html("b", `${error.type}${error.nodeId ? ` in ${error.nodeId}` : ""}: `), error.message),
       strangers.length && html("p.problem", `This run is of another version, which had ${strangers.join(", ")}.`),
     ].filter(Boolean);
@@ -71,18 +74,22 @@ class Run {
   details(box) {
     const node = this.nodes.get(box);
     if (!node) return [];
-    const { state, rejected, caught, filtered, unmatched, milliseconds, slowest } = this.figures(box);
-    const numbers = Object.entries({ Rejected: rejected, Caught: caught, Filtered: filtered, Unmatched: unmatched });
+    const { state, rejected, caught, milliseconds, slowest } = this.figures(box);
+    const metrics = Object.entries(this.metrics)
+      .filter(([key]) => key.startsWith(`${box}:`) && !/:(caught|extracted)$/.test(key))
+      .map(([key, value]) => [key.slice(box.length + 1), value.toLocaleString("en")]);
     const { name, success, ...told } = this.data.nodeReports?.[box] ?? {};
     return [
       html("h4", "In this run"),
       facts([
-        ["State", state !== "done" && state],
-        ["In", count(node.extracted)],
-        ["Out", !this.graph.isClosed(box) && count(node.written)],
-        ...numbers.map(([term, number]) => [term, number && count(number)]),
+        ["state", state !== "done" && state],
+        ["in", count(node.extracted)],
+        ["out", !this.graph.isClosed(box) && count(node.written)],
+        ["caught", caught && count(caught)],
+        ["rejected", rejected && count(rejected)],
         ...Object.entries(node.rejectedReasons).map(([reason, number]) => [reason, count(number)]),
-        ["Time", duration(milliseconds) + (slowest ? ", the slowest" : "")],
+        ...metrics,
+        ["time", duration(milliseconds) + (slowest ? ", the slowest" : "")],
         ...Object.entries(told).map(([key, value]) => [key, JSON.stringify(value)]),
       ]),
       ...(node.kind === "try-catch" ? caughtErrors(node.caughtErrors, caught) : []),
@@ -103,13 +110,16 @@ class Run {
   #flow(box) {
     const { kind, extracted, written } = this.nodes.get(box);
     if (this.graph.isClosed(box)) return `${shortCount(extracted)} in`;
+    if (this.graph.nodes.get(box).onlyChecks) return `${shortCount(extracted)} checked`;
     if (kind === "source") return `${shortCount(extracted)} read`;
     return kind === "sink" ? `${shortCount(written)} written` : `${shortCount(extracted)} → ${shortCount(written)}`;
   }
 
-  #origin(startedAt) {
-    const params = Object.entries(this.data.params).map(([name, value]) => `${name}=${JSON.stringify(value)}`);
-    return [`${startedAt.slice(0, 16).replace("T", " ")} UTC`, this.data.env, ...params].join(" · ");
+  #origin() {
+    const { startedAt, env, params } = this.data;
+    const given = Object.entries(params).filter(([, value]) => value !== null);
+    const spelt = given.map(([name, value]) => `${name}=${JSON.stringify(value)}`);
+    return [`${startedAt.slice(0, 16).replace("T", " ")} UTC`, env, ...spelt].join(" · ");
   }
 }
 
@@ -122,7 +132,7 @@ function caughtErrors(errors, caught) {
       "li",
       html("div", html("b", type), " in ", html("code", nodeId)),
       html("div", message),
-      context && facts([["Record", context.recordId], ["From", context.derivedFrom?.join(", ")]]),
+      context && facts([["record", context.recordId], ["from", context.derivedFrom?.join(", ")]]),
       raw && html("pre", spaced(raw)),
     ),
   );
