@@ -113,6 +113,8 @@ def _array(values: list[Any]) -> pa.Array:
     if len(types) <= 1 or types == {int, float}:
         with suppress(pa.ArrowException, OverflowError, TypeError):  # Arrow has no type that holds them all.
             array = pa.array(values)
+            if pa.types.is_decimal128(array.type) and array.type.precision == array.type.scale < 38:
+                return array.cast(pa.decimal128(array.type.scale + 1, array.type.scale))  # Or 0.5 would print as .5
             if not re.search("decimal256|struct<>", str(array.type)):  # Nor has DuckDB.
                 return array
     return pa.array([_text(value) for value in values], pa.string())

@@ -54,9 +54,12 @@ def keys_in(db: Database, envelopes: Handle) -> list[str]:
 
 
 def _encoded(column: str, type_: str) -> str:
-    if type_ in ("DOUBLE", "FLOAT"):
-        return f"CASE WHEN isfinite({column}) THEN to_json({column}) ELSE to_json({column}::VARCHAR) END"
-    return f"{column}::{retyped(type_, _AS_TEXT, 'VARCHAR')}"
+    exact, spelt_out = retyped(type_, _AS_TEXT, "VARCHAR"), retyped(type_, f"{_AS_TEXT}|DOUBLE|FLOAT", "VARCHAR")
+    if exact == spelt_out:
+        return f"{column}::{exact}"
+    # JSON has no number for NaN or infinity.
+    finite = f"isfinite({column})" if spelt_out == "VARCHAR" else f"NOT regexp_matches({column}::VARCHAR, 'nan|inf')"
+    return f"CASE WHEN {finite} THEN to_json({column}::{exact}) ELSE to_json({column}::{spelt_out}) END"
 
 
 def _decoded(name: str, type_: str) -> str:

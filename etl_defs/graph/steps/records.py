@@ -63,7 +63,7 @@ class Filter(Step):
         return True
 
     def shape(self, db: Database, inputs: Sequence[Columns]) -> Columns:
-        if (type_ := type_of(db, self.predicate, inputs[0])) != "BOOLEAN":
+        if (type_ := type_of(db, self.predicate, inputs[0])) not in ("BOOLEAN", '"NULL"'):
             raise ConfigError(f"A filter must be true or false, but `{self.predicate.text}` is {type_}.")
         return inputs[0]
 

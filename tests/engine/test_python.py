@@ -1,0 +1,146 @@
+"""A pipeline's own functions: over a record, over a batch, and in a contract."""
+
+from decimal import Decimal
+
+import pyarrow.compute as pc
+import pytest
+from pydantic import field_validator
+
+from etl_defs import CancelledError, Contract, TransformError
+from tests.engine.support import Number, guarded, numbers, refusing, through
+
+
+def test_a_function_changes_drops_or_fails_each_record():
+    def halve(record):
+        if record["n"] % 2:
+            raise TransformError(f"{record['n']} is odd", reason="odd")
+        return {"half": record["n"] // 2} if record["n"] else None
+
+    result = through(numbers(4, 3, 0, 8), lambda f, s: f.apply("halve", halve, dead_letter=s["rejects"]))
+
+    assert result["out"] == [{"half": 2}, {"half": 4}]
+    assert result.raws("rejects") == numbers(3)
+    assert result.errors("rejects", "message") == ["3 is odd"]
+    assert result.counts("halve") == (4, 2, 1, 0, 1)
+    assert (result.report.status, result.report.rejected_reasons) == ("partial", {"odd": 1})
+
+
+def test_raw_is_the_record_as_it_entered_whatever_the_function_did_to_it():
+    def spoil(record):
+        record["n"] = "x" if record["n"] == 2 else record["n"]
+        return record
+
+    result = guarded(numbers(1, 2), lambda f, s: f.apply("spoil", spoil, Number))
+
+    assert (result["out"], result.raws("caught")) == (numbers(1), numbers(2))
+    assert result.errors("caught", "reason") == ["n:type"]
+
+
+@pytest.mark.parametrize("error", [KeyError, ValueError, ConnectionError, MemoryError, SystemExit])
+def test_an_exception_that_is_no_etl_error_is_fatal_under_any_guard(error):
+    result = guarded(numbers(1, 2), lambda f, s: f.apply("bug", refusing(2, error=error), dead_letter=s["rejects"]))
+
+    assert result.error == ("TransformError", "bug")
+    assert result["out"] == result["caught"] == result["rejects"] == []
+
+
+def test_cancellation_is_never_a_records_error():
+    result = guarded(numbers(1, 2), lambda f, s: f.apply("stop", refusing(2, error=CancelledError)))
+
+    assert (result.error, result["caught"]) == (("CancelledError", "stop"), [])
+
+
+@pytest.mark.parametrize(
+    ("returned", "words"),
+    [(7, "not a int"), ({1: 2}, "keys name its columns"), ({"a": 1, "A": 2}, "differ only in letter case")],
+)
+def test_a_result_that_is_no_record_is_named(returned, words):
+    result = guarded(numbers(1), lambda f, s: f.apply("wrong", lambda record: returned))
+
+    assert result.error == ("ConfigError", "wrong")
+    assert words in result.report.error.message
+
+
+def test_a_decimal_and_a_column_of_nulls_keep_their_types():
+    class Priced(Contract):
+        price: Decimal
+        count: int | None
+
+    def nodes(flow, sinks):
+        same = flow.validate("check", Priced).apply("same", lambda record: record)
+        return same.map("types", {"price": "typeof(price)", "count": "typeof(count)"})
+
+    [types] = through([{"price": "1.50", "count": None}], nodes)["out"]
+
+    assert (types["price"][:10], types["count"]) == ("DECIMAL(38", "BIGINT")
+
+
+def test_a_batch_function_may_change_the_number_of_records():
+    sizes = []
+
+    def evens(batch):
+        sizes.append(batch.num_rows)
+        return batch.filter(pc.equal(pc.bit_wise_and(batch["n"], 1), 0))
+
+    result = through(numbers(*range(5)), lambda f, s: f.apply_batch("evens", evens, batch_size=2))
+
+    assert (result.column("out"), sizes) == ([0, 2, 4], [2, 2, 1])
+    assert result.counts("evens") == (5, 3, 0, 0, 2)
+
+
+def test_halving_finds_the_records_that_a_batch_function_refuses():
+    calls = []
+
+    def check(batch):
+        calls.append(batch.num_rows)
+        for record in batch.to_pylist():
+            refusing(17, 900)(record)
+        return batch
+
+    result = guarded(numbers(*range(1024)), lambda f, s: f.apply_batch("check", check))
+
+    assert result.raws("caught") == numbers(17, 900)
+    assert result.column("out") == [n for n in range(1024) if n not in (17, 900)]
+    assert len(calls) <= 2 * 2 * 10
+
+
+def test_a_batch_function_must_return_a_batch():
+    result = guarded(numbers(1), lambda f, s: f.apply_batch("wrong", lambda batch: batch.to_pylist()))
+
+    assert (result.error, result["caught"]) == (("ConfigError", "wrong"), [])
+    assert "not a list" in result.report.error.message
+
+
+class Code(Contract):
+    n: int
+
+    @field_validator("n", mode="before")
+    @classmethod
+    def without_prefix(cls, text):
+        if not text.startswith("#"):
+            raise ValueError("no prefix")
+        return text[1:]
+
+    @field_validator("n")
+    @classmethod
+    def doubled(cls, n):
+        if n == 13:
+            raise ValueError("unlucky")
+        return 2 * n
+
+
+def test_validators_that_cannot_compile_run_in_python_around_the_checks_in_sql():
+    result = guarded(numbers("#13", "#x", "7", "#4"), lambda f, s: f.validate("check", Code))
+
+    assert result["out"] == numbers(8)
+    assert dict(zip((raw["n"] for raw in result.raws("caught")), result.errors("caught", "reason"), strict=True)) == {
+        "#13": "n:value_error",
+        "#x": "n:type",
+        "7": "n:value_error",
+    }
+
+
+def test_the_first_failure_is_the_earliest_record_whichever_part_of_the_contract_it_breaks():
+    result = guarded(numbers("#1", "#13", "#x", "7"), lambda f, s: f.validate("check", Code), mode="circuit-breaker")
+
+    assert result.raws("caught") == numbers("#13")

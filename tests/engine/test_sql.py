@@ -1,0 +1,153 @@
+"""An author's SQL, and the single records on which it fails."""
+
+import json
+from decimal import Decimal
+
+import pytest
+
+from etl_defs import Contract, MemorySource
+from tests.engine.support import Number, guarded, numbers, run_graph, through
+
+
+@pytest.mark.parametrize(
+    ("sql", "good", "bad", "words"),
+    [
+        ("n::INTEGER", "1", "one", "Could not convert string 'one'"),
+        ("10 // n", 5, 0, "Division by zero"),
+        ("n * 4611686018427387904", 1, 2, "Overflow"),
+        ("strptime(n, '%d.%m.%Y')", "01.02.2026", "2026", "Could not parse"),
+        ("CASE WHEN n < 0 THEN error('negative: ' || n) ELSE n END", 1, -3, "negative: -3"),
+        ("if(n < 0, ERROR ('below zero'), 'error(')", 1, -3, "below zero"),
+        ("n::INTEGER + random()", "1", "one", "Could not convert string 'one'"),
+        ("(SELECT n::INTEGER + max(i) FROM range(3) t(i))", "1", "one", "Could not convert string 'one'"),
+        ("timezone(n, TIMESTAMP '2026-01-01')", "UTC", "Mars/Olympus", "Unknown TimeZone"),
+    ],
+)
+def test_an_expression_fails_only_the_records_to_blame_and_says_why(sql, good, bad, words):
+    result = guarded(numbers(good, bad, None, good), lambda f, s: f.map("compute", {"value": sql}))
+
+    assert result.column("out") == [good, None, good]
+    assert result.raws("caught") == numbers(bad)
+    [message] = result.errors("caught", "message")
+    assert sql in message and json.dumps(bad) in message and words in message
+    assert result.errors("caught", "reason") == ["value:sql"]
+
+
+def test_a_record_fails_once_under_its_first_failing_column():
+    columns = {"a": "10 // (n - 1)", "b": "10 // (n - 2) // (n - 1)"}
+    result = guarded(numbers(2, 1, 3), lambda f, s: f.map("compute", columns))
+
+    assert (result.raws("caught"), result.errors("caught", "reason")) == (numbers(2, 1), ["b:sql", "a:sql"])
+
+
+def test_each_of_many_failures_has_its_own_values():
+    result = guarded(numbers(*(f"x{n}" for n in range(1100))), lambda f, s: f.map("compute", {"n": "n::INTEGER"}))
+
+    messages = result.errors("caught", "message")
+    assert all(f'"x{n}"' in message for n, message in enumerate(messages)) and len(messages) == 1100
+    assert all("Could not convert" in message for message in messages[:1000])
+    assert (result.report.node("guard").caught, len(result.report.node("guard").caught_errors)) == (1100, 100)
+
+
+def test_a_filter_keeps_drops_or_fails():
+    result = guarded(numbers(1, 0, 20, None), lambda f, s: f.filter("keep", "10 // n > 1"))
+
+    assert (result["out"], result.raws("caught")) == (numbers(1), numbers(0))
+    assert result.counts("keep") == (4, 1, 0, 1, 2)
+
+
+def test_an_error_lands_on_its_node_even_if_nothing_reads_the_column():
+    result = guarded(numbers(1, 0), lambda f, s: f.map("divide", {"x": "1 // n"}).map("drop", {}, drop="x"))
+
+    assert (result["out"], result.errors("caught", "nodeId")) == (numbers(1), ["divide"])
+
+
+def test_an_expression_never_sees_a_record_that_was_filtered_out():
+    def nodes(flow, sinks):
+        digits = flow.filter("digits", "regexp_full_match(n, '[0-9]+')")
+        large = digits.map("convert", {"n": "n::INTEGER"}).filter("large", "n > 1")
+        return large.graph.query("query", "FROM t WHERE 10 // (n - 1) > 0", {"t": large})
+
+    result = through(numbers("1", "x", "2"), nodes)
+
+    assert (result.report.status, result["out"]) == ("success", numbers(2))
+
+
+@pytest.mark.parametrize("sql", ["random()", "uuid()::VARCHAR", "now()::VARCHAR"])
+def test_a_volatile_value_is_the_same_on_every_branch(sql):
+    def nodes(flow, sinks):
+        stamped = flow.map("stamp", {"value": sql})
+        stamped.sink("other", sinks["other"])
+        return stamped
+
+    result = through(numbers(1, 2), nodes)
+
+    assert result["out"] == result["other"] != []
+
+
+def test_a_query_reads_whole_flows_by_name():
+    def declare(g, sinks):
+        tables = {"a": g.source("a", MemorySource(numbers(1, 2, 3))), "b": g.source("b", MemorySource(numbers(2)))}
+        g.query("rest", "FROM a EXCEPT FROM b ORDER BY n DESC;", tables, Number).sink("out", sinks["out"])
+
+    result = run_graph(declare)
+
+    assert (result["out"], result.counts("rest")[:2]) == (numbers(3, 1), (4, 2))
+
+
+def test_a_union_matches_columns_by_name():
+    def declare(g, sinks):
+        first, second = MemorySource([{"a": 1, "b": 2}]), MemorySource([{"c": "x", "a": 3}])
+        g.union("all", g.source("first", first), g.source("second", second)).sink("out", sinks["out"])
+
+    assert run_graph(declare)["out"] == [{"a": 1, "b": 2, "c": None}, {"a": 3, "b": None, "c": "x"}]
+
+
+class Amount(Contract):
+    n: Decimal
+
+
+def united(*values):
+    def declare(g, sinks):
+        flows = [
+            g.source(f"in{i}", MemorySource(numbers(n))).validate(f"check{i}", Amount) for i, n in enumerate(values)
+        ]
+        g.union("all", *flows).sink("out", sinks["out"])
+
+    return run_graph(declare)
+
+
+def test_a_union_never_rounds():
+    assert united("1.25", "1.125").column("out") == [Decimal("1.25"), Decimal("1.125")]
+    assert united("9" * 37, "1.125").error == ("TransformError", "all")
+
+
+def joined(left, right, **options):
+    def nodes(flow, sinks):
+        return flow.join("join", flow.graph.source("right", MemorySource(right)), on="n", **options)
+
+    return guarded(left, nodes)
+
+
+NAMES = [{"n": 1, "name": "one"}, {"n": None, "name": "none"}, {"n": None, "name": "nil"}]
+
+
+def test_a_join_accounts_for_its_left_input_and_null_keys_match_nothing():
+    left, inner = joined(numbers(1, 2, None), NAMES), joined(numbers(1, 2, None), NAMES, how="inner")
+
+    assert {record["n"]: record["name"] for record in left["out"]} == {1: "one", 2: None, None: None}
+    assert (left.counts("join"), left.report.metrics["join:unmatched"]) == ((6, 3, 0, 0, 0), 2)
+    assert (inner["out"], inner.counts("join")) == ([NAMES[0]], (6, 1, 0, 0, 2))
+
+
+def test_a_repeated_right_key_is_fatal_unless_the_join_is_one_to_many():
+    right = [*NAMES, {"n": 1, "name": "uno"}]
+    refused = joined(numbers(1), right)
+
+    assert refused.error == ("TransformError", "join")
+    assert [(e["raw"], json.loads(e["lastConsumed"])) for e in refused["caught"]] == [(None, right[-1])]
+    assert sorted(joined(numbers(1), right, many=True).column("out", "name")) == ["one", "uno"]
+
+
+def test_keys_of_different_types_do_not_join():
+    assert "BIGINT on the left" in joined(numbers(1), [{"n": "1"}]).report.error.message

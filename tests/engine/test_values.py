@@ -1,0 +1,215 @@
+"""Every value comes out as it went in: from Python, through staging, and back from an envelope."""
+
+import json
+from datetime import UTC, date, datetime
+from decimal import Decimal
+from enum import Enum
+
+import pyarrow as pa
+import pytest
+from pydantic import create_model
+
+from etl_defs import Contract, MemorySink, MemorySource
+from etl_defs.contracts import Column, Schema
+from etl_defs.database import Database, storable
+from tests.engine.support import Number, catching, guarded, numbers, refusing, run_graph, through
+
+VALUES = [
+    "true",
+    "(-9223372036854775808)::BIGINT",
+    "18446744073709551615::UBIGINT",
+    "99999999999999999999999999999999999999::HUGEINT",
+    "'12345678901234567890.123456789012345678'::DECIMAL(38,18)",
+    "0.1::DOUBLE + 0.2",
+    "5e-324::DOUBLE",
+    "0.1::FLOAT",
+    "'nan'::DOUBLE",
+    "'-inf'::DOUBLE",
+    "''",
+    "' \"null\" \\ ' || chr(0) || chr(10) || '😀'",
+    "NULL::VARCHAR",
+    "'\\x00\\xFF\\x5C'::BLOB",
+    "DATE '0001-01-01'",
+    "'infinity'::DATE",
+    "TIME '23:59:59.999999'",
+    "TIMETZ '12:00:00+02'",
+    "TIMESTAMP '2026-03-02 09:15:00.000001'",
+    "'2026-03-02 09:15:00.123456789'::TIMESTAMP_NS",
+    "TIMESTAMPTZ '2026-03-02 09:15:00.5+01'",
+    "-INTERVAL '1 month 2 days 3.000001 seconds'",
+    "'8c1b6e2e-6a0f-4a53-9c1b-0e6f0e1b7d11'::UUID",
+    """'{"a":1.10,"b":[null]}'::JSON""",
+    "[1.10, NULL]",
+    "['nan'::DOUBLE, 0.1]",
+    "[['a, b', 'NULL'], [], NULL]",
+    "{'amount': 0.1234567890123456789, 'at': DATE '2026-01-01', 'b\"lob': '\\xAA'::BLOB}",
+    "MAP {1: 1.50, 2: NULL}",
+]
+
+
+@pytest.mark.parametrize("sql", VALUES)
+def test_raw_restores_a_value_of_any_type_without_loss(sql):
+    with Database() as db:
+        [type_] = storable(db.columns(f"SELECT {sql} AS v")).values()
+    contract = Schema("Same", (Column("v", type_, trim=False, missing_values=()),))
+
+    def nodes(flow, sinks):
+        flow, caught = flow.map("make", {"v": sql}).guard("guard")
+        flow.filter("fail", "1 // n = 1").discard()
+        caught.sink("errors", sinks["caught"])
+        comparison = {"same": f"v IS NOT DISTINCT FROM {sql} AND v::VARCHAR IS NOT DISTINCT FROM ({sql})::VARCHAR"}
+        return caught.restore("restore", contract).map("compare", comparison, drop="v")
+
+    result = through(numbers(0), nodes)
+
+    assert (result.report.error, result["out"]) == (None, [{"same": True}])
+    json.loads(result["caught"][0]["raw"], parse_constant=lambda word: pytest.fail(f"{word} is not JSON"))
+
+
+def test_a_decimal_is_restored_with_all_the_places_that_the_data_had():
+    class Rate(Contract):
+        n: Decimal
+
+    def nodes(flow, sinks):
+        flow, caught = flow.validate("check", Rate).guard("guard")
+        saved = flow.sink("table", MemorySink(refusing(Decimal("0.123456789012"))))
+        caught.sink("errors", sinks["caught"])
+        return caught.born_in("refused", saved).restore("restore", Rate)
+
+    assert through(numbers("0.123456789012"), nodes).column("out") == [Decimal("0.123456789012")]
+
+
+def test_records_from_nodes_with_different_types_are_restored_together():
+    def nodes(flow, sinks):
+        flow, caught = flow.guard("guard")
+        flow.apply("as-text", refusing("1")).validate("check", Number).apply("as-number", refusing(2)).discard()
+        return caught.restore("restore", Number)
+
+    assert through(numbers("1", "2", "3"), nodes)["out"] == numbers(1, 2)
+
+
+class Tier(Enum):
+    GOLD = "gold"
+
+
+@pytest.mark.parametrize("in_batches", [False, True])
+@pytest.mark.parametrize(
+    ("values", "expected"),
+    [
+        ([1, 2.5], [1.0, 2.5]),
+        ([1, Decimal("2.50")], [Decimal(1), Decimal("2.5")]),
+        ([None, date(2026, 1, 1)], None),
+        ([{"a": 1}, {"b": [2]}], [{"a": 1, "b": None}, {"a": None, "b": [2]}]),
+        ([[], [1]], None),
+        ([Tier.GOLD, "silver"], ["gold", "silver"]),
+        ([datetime(2026, 1, 1), datetime(2026, 1, 1, tzinfo=UTC)], [datetime(2026, 1, 1, tzinfo=UTC)] * 2),
+        # No type holds both exactly, so a contract gets their text.
+        ([2**53 + 1, 0.5], [str(2**53 + 1), "0.5"]),
+        ([2**70, 1], [str(2**70), "1"]),
+        ([Decimal("0.1"), 0.2], ["0.1", "0.2"]),
+        ([Decimal(10**30), Decimal("0.123456789")], [str(10**30), "0.123456789"]),
+        ([["a"], "b"], ['["a"]', "b"]),
+    ],
+)
+def test_pythons_values_are_never_rounded_to_fit_one_column(values, expected, in_batches):
+    first, second = numbers(*values)
+    records = [first, pa.table({"n": pa.nulls(0)}), second] if in_batches else [first, second]
+
+    column = through(records, lambda f, s: f).column("out")
+
+    assert column == (expected or values)
+    assert list(map(type, column)) == list(map(type, expected or values))
+
+
+def test_a_whole_number_among_floats_is_still_an_integer_to_a_contract():
+    result = guarded(numbers(1, 2.5), lambda f, s: f.validate("check", Number))
+
+    assert (result["out"], result.raws("caught")) == (numbers(1), numbers(2.5))
+
+
+def test_a_column_of_nulls_fits_any_sql_also_once_it_is_staged():
+    def nodes(flow, sinks):
+        return flow.map("add", {"sum": "n + 1", "same": "n"}).filter("keep", "same").map("negate", {"n": "-same"})
+
+    assert through(numbers(None), nodes, record_ids=True).counts("keep") == (1, 0, 0, 0, 1)
+
+
+AWKWARD = ["select", 'a "b"', "it's", "a.b/c~d", "größe €", "l", "r", "f", "raw", "position", "file_row_number", "*"]
+
+
+@pytest.mark.parametrize("name", AWKWARD)
+def test_any_column_name_gets_through_every_kind_of_node(name):
+    sql = '"' + name.replace('"', '""') + '"'
+    contract = {"fields": [{"name": name, "type": "integer", "constraints": {"unique": True}}], "fieldsMatch": "subset"}
+
+    def halt_at_three(record):
+        refusing(3)({"n": record[name]})
+
+    def declare(g, sinks):
+        source = g.source("in", MemorySource({name: text} for text in ("1", "x", "0", "3", "1")))
+        flow, caught = source.guard("guard", guard_snapshots=True)
+        flow = flow.validate("check", contract).map("map", {name: f"{sql} * {sql} // {sql}"})
+        flow = flow.filter("filter", f"{sql} > 0").apply("apply", lambda record: record)
+        flow = flow.lookup("lookup", lambda keys: {}, on=name, returns=Number)
+        totals = flow.group_by("group", by=name, aggregates={"count": "count(*)"})
+        sinks["out"] = MemorySink(halt_at_three)
+        table = flow.join("join", totals, on=name).sink("out", sinks["out"])
+        caught.sink("errors", sinks["caught"])
+        caught.born_in("refused", table).restore("restore", contract).sink("fallback", sinks["fallback"])
+
+    result = run_graph(declare, record_ids=True)
+
+    assert result.report.error is None
+    assert (result["out"], result["fallback"]) == ([{name: 1, "n": None, "count": 1}], [{name: 3}])
+    assert [json.loads(e["guardSnapshots"][0])[name] for e in result["caught"]] == ["x", "1", "0", "3"]
+
+
+Extra = create_model("Extra", extra=(str, ...))
+NODES = {
+    "validate": lambda f: f.validate("node", Number),
+    "map": lambda f: f.map("constant", {"one": "1"}).map("node", {"n": "n + one"}),
+    "filter": lambda f: f.filter("node", "n > 0"),
+    "apply": lambda f: f.apply("apply", refusing()).map("node", {"n": "n + 1"}),
+    "batch": lambda f: f.apply_batch("batch", lambda batch: batch).validate("node", Number),
+    "lookup": lambda f: f.lookup("node", lambda keys: 1 / 0, on="n", returns=Extra),
+    "join": lambda f: f.join("node", f, on="n", take={"m": "n"}),
+    "union": lambda f: f.graph.union("node", f, f),
+    "group_by": lambda f: f.group_by("node", by={}, aggregates={"n": "sum(n)"}),
+    "query": lambda f: f.graph.query("node", "SELECT n FROM t", {"t": f}),
+}
+
+
+@pytest.mark.parametrize("typed", [False, True])
+@pytest.mark.parametrize("kind", NODES)
+def test_no_records_are_no_error(kind, typed):
+    def nodes(flow, sinks):
+        sinks["out"] = MemorySink(refusing())
+        return NODES[kind](flow.validate("check", Number) if typed else flow)
+
+    result = guarded([], nodes)
+
+    assert (result.report.error, result["out"], result["caught"]) == (None, [], [])
+    assert result.report.node("node").started_at is None
+    assert all(node.finished_at for node in result.report.nodes)
+
+
+def test_an_empty_input_beside_a_full_one():
+    def declare(g, sinks):
+        full, empty = g.source("full", MemorySource(numbers(1))), g.source("empty", MemorySource([]))
+        sinks["united"] = MemorySink(refusing(0))
+        g.union("union", empty, full).sink("united", sinks["united"])
+        full.join("join", empty, on="n", take="name").sink("joined", sinks["joined"])
+        g.query("count", "SELECT count(*) AS n FROM t", {"t": empty}).sink("counted", sinks["counted"])
+
+    result = run_graph(declare)
+
+    assert (result["united"], result["joined"], result["counted"]) == (numbers(1), [{"n": 1, "name": None}], numbers(0))
+
+
+def test_a_record_without_any_key_is_still_a_record():
+    def nodes(flow, sinks):
+        return catching(flow, "guard", sinks["caught"]).apply("same", lambda record: record).validate("check", Number)
+
+    result = through([{}, {}], nodes)
+
+    assert (result.raws("caught"), result.errors("caught", "reason")) == ([{}, {}], ["n:required"] * 2)
