@@ -18,6 +18,7 @@ from etl_defs.files.regular import Grammar
 from etl_defs.files.staging import RowWriter
 from etl_defs.files.table import Body, path_in_sql
 from etl_defs.files.text import UTF_8, lines_of, open_text
+from etl_defs.files.totals import may_end_in_total
 
 
 def read_delimited(db: Database, path: Path, layout: Layout, encoding: str) -> Body:
@@ -30,7 +31,7 @@ def read_delimited(db: Database, path: Path, layout: Layout, encoding: str) -> B
     head = file.sep_line + "".join(row.text for row in header.rows)
     line = 1 + len(io.StringIO(head, newline="").readlines())
     grammar = _grammar(reading)
-    if grammar and encoding == UTF_8:
+    if grammar and encoding == UTF_8 and not may_end_in_total(path):
         with path.open("rb") as stream:
             mark = len(codecs.BOM_UTF8) if stream.read(3) == codecs.BOM_UTF8 else 0
         if rows := grammar.count_file(path, mark + len(head.encode())):

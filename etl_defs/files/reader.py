@@ -18,6 +18,7 @@ from etl_defs.files.parquet import read_parquet
 from etl_defs.files.refusal import FileRefused, listed
 from etl_defs.files.table import Body, FileTable, PreambleCell, ensure_unchanged, fingerprint_of, position_name
 from etl_defs.files.text import codec_name
+from etl_defs.files.totals import mark_total
 from etl_defs.files.workbook import read_workbook
 
 
@@ -80,13 +81,13 @@ def reading(path: Path, name: str) -> Iterator[list[int]]:
 def read_body(db: Database, path: Path, name: str, layout: Layout, encoding: str) -> Body:
     match format_of(path, name, encoding):
         case "delimited":
-            return read_delimited(db, path, layout, encoding)
+            return mark_total(db, read_delimited(db, path, layout, encoding), layout)
         case "json_lines":
             return read_json_lines(db, path, layout, encoding)
         case "parquet":
             return read_parquet(db, path, layout)
         case "workbook":
-            return read_workbook(db, path, layout)
+            return mark_total(db, read_workbook(db, path, layout), layout)
 
 
 def _select(db: Database, body: Body, layout: Layout) -> dict[str, str]:

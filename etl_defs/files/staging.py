@@ -67,7 +67,8 @@ class RowWriter:
         self._flush()
         count = self._spool.count
         gapless = self._first_line is not None and self._last_line - self._first_line == count - 1
-        return Body(header, self._spool.finish(), count, self._faulty, self._first_line if gapless else None)
+        first_line = self._first_line if gapless else None
+        return Body(header, self._spool.finish(), count, self._faulty, first_line, self._last_line)
 
     def _flush(self, up_to: int | None = None) -> None:
         due = pc.sum(pc.less(self._waiting[sql.LINE], up_to), min_count=0).as_py() if up_to else len(self._waiting)

@@ -39,6 +39,8 @@ class Body(NamedTuple):
     rows: int
     faulty: bool = False
     first_line: int | None = None
+    last_line: int | None = None
+    """Set for staged rows, whose columns are all text and end with `sql.LINE` and `sql.FAULTS`."""
 
 
 def position_name(position: int) -> str:

@@ -88,6 +88,13 @@ def test_records_above_the_header_do_not_pass_for_titles(read):
     assert read(f"{records}\na,b,c\n", "a", "b", "c").rows == []
 
 
+def test_a_total_beneath_the_table_is_no_record(read):
+    text = "no;a;b\n1;x;1.000,50\n2;y;0,25\n;Total:;1.000,75\n\n"
+    assert read(text, "a", "b").faults == [(4, None, "total_row", "\tTotal:\t1.000,75")]
+    assert read(text.replace("75", "76"), "a", "b").faults == []
+    assert read(text, Column("a", "VARCHAR", enum=("x", "y", "Total:")), "b").faults == []
+
+
 def test_a_repeated_header_is_no_record(read):
     assert read("a,b\n1,x\na,b\n2,y\n", "a", "b").faults == [(3, None, "repeated_header", "a,b")]
 

@@ -104,8 +104,9 @@ def test_a_value_beside_the_table_is_its_rows_error(read):
     assert read(workbook(["a"], [1, None, "x"]), "a").faults == [(2, None, "too_many_fields", "1\tx")]
 
 
-def test_a_repeated_header_is_no_record(read):
-    assert read(workbook(["a", "b"], ["a", "b"]), "a").faults == [(2, None, "repeated_header", "a\tb")]
+def test_a_repeated_header_and_a_total_are_no_records(read):
+    result = read(workbook(["a", "b"], ["x", 0.1], ["a", "b"], ["y", 0.2], ["Summe", 0.3]), "a", "b")
+    assert result.faults == [(3, None, "repeated_header", "a\tb"), (5, None, "total_row", "Summe\t0.3")]
 
 
 def test_merged_cells_fill_what_they_cover(read):
