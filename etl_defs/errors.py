@@ -51,13 +51,12 @@ KINDS: dict[str, type[EtlError]] = {
 class Unisolated(Exception):
     """Records are to blame for `error`, but the node cannot go on without them.
 
-    A guard sees the error before the run fails. `last_consumed` is the record to blame, as JSON.
+    A guard sees the error before the run fails.
     """
 
-    def __init__(self, error: EtlError, last_consumed: str | None = None) -> None:
+    def __init__(self, error: EtlError) -> None:
         super().__init__(error.message)
         self.error = error
-        self.last_consumed = last_consumed
 
 
 def kind_of(error: BaseException, default: type[EtlError]) -> type[EtlError]:

@@ -9,11 +9,11 @@ from typing import Any, TypeVar, Unpack, overload
 from etl_defs.connectors.base import Connector, Sink, Source
 from etl_defs.connectors.secrets import is_secret
 from etl_defs.connectors.settings import Param
-from etl_defs.contracts import ContractLike, schema_of
+from etl_defs.contracts import ContractLike
 from etl_defs.database import Database
 from etl_defs.errors import ConfigError, nearest
 from etl_defs.graph import fragments
-from etl_defs.graph.fit import check_fit
+from etl_defs.graph.fit import check_fit, contract_of
 from etl_defs.graph.flow import Flow, Labels, Options
 from etl_defs.graph.params import PARAM_TYPES, checked_value, set_variable
 from etl_defs.graph.plan import Instance, Node, Outlet, Plan, Variable
@@ -39,11 +39,6 @@ class Draft:
     params: dict[str, Param[Any]] = field(default_factory=dict)
     variables: dict[str, Variable] = field(default_factory=dict)
     discarded: set[Outlet] = field(default_factory=set)
-
-    def entering(self, id: str) -> Columns | None:
-        """The columns of the records that enter a node, if they are known."""
-        inputs = self.nodes[id].inputs if id in self.nodes else ()
-        return self.nodes[inputs[0].node].columns if inputs and not inputs[0].catch else None
 
     def plan(self, name: str, record_ids: bool) -> Plan:
         plan = Plan(name, self.nodes, self.instances, self.params, self.variables, record_ids)
@@ -108,7 +103,7 @@ class Graph:
             if not tables:
                 raise ConfigError("A query needs a flow to read.")
             statement = fragments.statement(sql, self.variables, self.draft.db)
-            return Query(statement, tuple(tables), contract=None if returns is None else schema_of(returns))
+            return Query(statement, tuple(tables), contract=None if returns is None else contract_of(returns))
 
         return self.add(id, step, list(tables.values()), **labels)
 

@@ -2,9 +2,18 @@
 
 from collections.abc import Iterable
 
-from etl_defs.contracts import Schema, name_key
+from etl_defs.contracts import ContractLike, Schema, name_key, schema_of
 from etl_defs.errors import ConfigError, nearest
 from etl_defs.sql import Columns
+
+
+def contract_of(declared: ContractLike) -> Schema:
+    contract = schema_of(declared)
+    if contract.ordered:
+        raise ConfigError(
+            f"A pipeline matches columns by name, so the contract {contract.name} cannot fix their order."
+        )
+    return contract
 
 
 def sources_of(contract: Schema, columns: Columns, *, loose: bool = False) -> dict[str, str]:

@@ -5,12 +5,13 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Generic, Literal, TypeAlias, TypedDict, TypeVar, Unpack, get_args, overload
 
 from etl_defs.connectors.base import Sink, Source
-from etl_defs.contracts import ContractLike, Schema, TableSchema, schema_of
+from etl_defs.contracts import ContractLike, Schema, TableSchema
 from etl_defs.contracts.schemas import PanderaSchema
 from etl_defs.database import BATCH_ROWS
 from etl_defs.errors import ConfigError, nearest
 from etl_defs.graph import steps
 from etl_defs.graph.envelope import DeadLetter
+from etl_defs.graph.fit import contract_of
 from etl_defs.graph.fragments import Sql, expression
 from etl_defs.graph.plan import Node, Outlet
 from etl_defs.sql import Columns, quote
@@ -61,7 +62,7 @@ class Flow(Generic[T]):
     def validate(self, id: str, contract: Classless, **options: Unpack[Options]) -> "Flow[Any]": ...
     def validate(self, id: str, contract: Any, **options: Unpack[Options]) -> "Flow[Any]":
         """Converts each record to the contract's columns, and fails those that break it."""
-        return self._then(id, lambda: steps.Validate(contract=schema_of(contract)), options)
+        return self._then(id, lambda: steps.Validate(contract=contract_of(contract)), options)
 
     def map(self, id: str, columns: Mapping[str, str], *, drop: Names = (), **options: Unpack[Options]) -> "Flow[Any]":
         """Adds or replaces columns, each by a SQL expression over the incoming record."""
@@ -107,7 +108,7 @@ class Flow(Generic[T]):
         def step() -> steps.Lookup:
             _choose(miss, Miss)
             answerer = self.graph.connector(id, using, Source) if isinstance(using, Source) else using
-            return steps.Lookup(answerer, _keys(on), schema_of(returns), miss, batch_size, timeout, retries)
+            return steps.Lookup(answerer, _keys(on), contract_of(returns), miss, batch_size, timeout, retries)
 
         return self._then(id, step, options)
 
@@ -203,8 +204,6 @@ class Flow(Generic[T]):
 class CatchFlow(Flow[DeadLetter]):
     """The envelopes that a guard has caught."""
 
-    origins: tuple[str, ...] = ()
-
     def log(self, id: str, *, cap: int = 100, **labels: Unpack[Labels]) -> "CatchFlow":
         """Logs where and why each error arose, without values: up to `cap` of them, then a count."""
         return replace(self, outlet=self.graph.add(id, lambda: steps.Log(cap), [self], **labels).outlet)
@@ -212,8 +211,7 @@ class CatchFlow(Flow[DeadLetter]):
     def born_in(self, id: str, *nodes: Node | Flow[Any] | str, **labels: Unpack[Labels]) -> "CatchFlow":
         """Keeps the errors that arose in these nodes."""
         origins = tuple(self.graph.id_of(node) if isinstance(node, str) else node.id for node in nodes)
-        kept = self.graph.add(id, lambda: steps.BornIn(origins), [self], **labels)
-        return replace(self, outlet=kept.outlet, origins=origins)
+        return replace(self, outlet=self.graph.add(id, lambda: steps.BornIn(origins), [self], **labels).outlet)
 
     @overload
     def restore(self, id: str, contract: type[R], **options: Unpack[Options]) -> Flow[R]: ...
@@ -221,13 +219,11 @@ class CatchFlow(Flow[DeadLetter]):
     def restore(self, id: str, contract: Classless, **options: Unpack[Options]) -> Flow[Any]: ...
     def restore(self, id: str, contract: Any, **options: Unpack[Options]) -> Flow[Any]:
         """Turns each envelope back into the record that failed, and holds that to the contract."""
-        entered = [self.graph.draft.entering(origin) for origin in self.origins]
-        columns = entered[0] if entered and all(other == entered[0] for other in entered) else None
-        return self._then(id, lambda: steps.Restore(columns, contract=schema_of(contract)), options)
+        return self._then(id, lambda: steps.Restore(contract=contract_of(contract)), options)
 
 
 def _schema(contract: ContractLike | None) -> Schema | None:
-    return None if contract is None else schema_of(contract)
+    return None if contract is None else contract_of(contract)
 
 
 def _pairs(names: Names) -> dict[str, str]:

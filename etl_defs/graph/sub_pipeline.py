@@ -22,9 +22,10 @@ from typing import (
 )
 
 from etl_defs.connectors.settings import Param
-from etl_defs.contracts import Schema, schema_of
+from etl_defs.contracts import Schema
 from etl_defs.errors import ConfigError, nearest
 from etl_defs.graph.builder import Graph
+from etl_defs.graph.fit import contract_of
 from etl_defs.graph.flow import Flow, Options
 from etl_defs.graph.params import PARAM_TYPES, checked_value
 from etl_defs.graph.pipeline import About, AboutOptions, check_name
@@ -128,7 +129,7 @@ class SubPipeline(Generic[In, P, Ports]):
         arguments = get_args(hint)
         if get_origin(hint) not in (Flow, Annotated) or arguments[-1] is Any:
             raise ConfigError(f'In the sub-pipeline "{self.name}", annotate "{name}" as Flow[SomeContract].')
-        return schema_of(arguments[-1])
+        return contract_of(arguments[-1])
 
     def _param(self, parameter: inspect.Parameter, hint: object) -> Param[Any]:
         choices = get_args(hint) if get_origin(hint) in (Union, UnionType) else (hint,)

@@ -83,6 +83,7 @@ def snapshots_through_a_query(g):
         (filtered_catch_branch, "some caught records could be lost"),
         (misspelt_origin, 'Did you mean "saved"'),
         (snapshots_through_a_query, 'Node "q": guard_snapshots cannot follow'),
+        (lambda g: orders(g).validate("v", {"fields": [{"name": "id"}], "fieldsMatch": "exact"}), "fix their order"),
         (cycle, "has a cycle"),
         (lambda g: 1 / 0, r"ZeroDivisionError: division by zero \(.*test_building.py, line \d+\)"),
     ],

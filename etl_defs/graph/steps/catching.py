@@ -93,9 +93,6 @@ class BornIn(Step):
 class Restore(Step):
     operation = "restore"
 
-    entered: Columns | None
-    """The records' columns where they failed, if those are known. Otherwise the contract reads text."""
-
     @property
     def purpose(self) -> str:
         return "Turns each envelope back into its record"
