@@ -75,25 +75,25 @@ def create(person: "Person", provider: str, contract: str, period: str, context:
 @click.argument("files", nargs=-1, required=True, metavar="[ROLE=]FILE...")
 def upload(person: "Person", delivery: "Delivery", files: tuple[str, ...]) -> None:
     """Add or replace files, and wait for the check. Exits with 1 if the delivery is blocked."""
+    from etl_defs.deliveries import DeliveredFile
     from etl_defs.portal.filing import stored_copy
 
     _workflow().require(person, "upload", delivery)
     arrivals = []
-    for given in files:
-        role, _, path = ("", "", given) if Path(given).exists() or "=" not in given else given.partition("=")
-        if not Path(path).is_file():
-            raise ConfigError(f"There is no file {path}.")
-        arrivals.append(stored_copy(Path(path), role or None))
+    for file in map(DeliveredFile.parse, files):
+        if not file.path.is_file():
+            raise ConfigError(f"There is no file {file.path}.")
+        arrivals.append(stored_copy(file.path, file.role))
     _workflow().add_files(person, delivery, arrivals)
 
 
 @click.command("assign-file")
 @_changing
 @click.argument("name")
-@click.argument("role")
-def assign_file(person: "Person", delivery: "Delivery", name: str, role: str) -> None:
-    """Give a role to an uploaded file whose name fits none."""
-    _workflow().assign_file(person, delivery, name, role)
+@click.argument("roles", nargs=-1, required=True)
+def assign_file(person: "Person", delivery: "Delivery", name: str, roles: tuple[str, ...]) -> None:
+    """Give a role to an uploaded file whose name fits none. A workbook can have several."""
+    _workflow().assign_file(person, delivery, name, roles)
 
 
 @click.command("remove-file")

@@ -52,25 +52,30 @@ def with_arrivals(contract: DeliveryContract, files: Sequence[File], arrivals: S
     for arrival in arrivals:
         if arrival.role is not None and arrival.role not in multiple:
             raise Refused(f'The contract has no role "{arrival.role}". {nearest(arrival.role, multiple)}')
-    if twice := [
-        name for (_, name), count in Counter((file.role, file.name) for file in arrivals).items() if count > 1
-    ]:
+    names = Counter((file.role, file.name) for file in arrivals)
+    if twice := [name for (_, name), count in names.items() if count > 1]:
         raise Refused(f'Two of the files are called "{twice[0]}". Rename one of them.')
 
-    def role_of(file: File) -> str | None:
-        fitting = contract.roles_of(file.name) or [old.role for old in files if old.role and old.name == file.name]
-        return file.role or (fitting[0] if len(fitting) == 1 else None)
-
-    claims = Counter(map(role_of, arrivals))
+    placed = [replace(arrival, role=role) for arrival in arrivals for role in _roles(contract, files, arrival)]
+    claims = Counter(arrival.role for arrival in placed)
     result = list(files)
-    for arrival in arrivals:
-        role = role_of(arrival)
-        if role and claims[role] > 1 and not multiple[role]:
-            role = None
-        takes_one = role is not None and not multiple[role]
-        result = [old for old in result if old.role != role or not (takes_one or old.name == arrival.name)]
-        result.append(replace(arrival, role=role))
+    for arrival in placed:
+        takes_one = arrival.role is not None and not multiple[arrival.role]
+        if takes_one and claims[arrival.role] > 1:
+            arrival, takes_one = replace(arrival, role=None), False
+        result = [old for old in result if old.role != arrival.role or not (takes_one or old.name == arrival.name)]
+        result.append(arrival)
     return result
+
+
+def _roles(contract: DeliveryContract, files: Sequence[File], arrival: File) -> Sequence[str | None]:
+    """A file takes over from those of its name. There are several where one workbook has a sheet for each role."""
+    if arrival.role:
+        return [arrival.role]
+    if taken_over := [old.role for old in files if old.role and old.name == arrival.name]:
+        return taken_over
+    fitting = contract.roles_of(arrival.name)
+    return fitting if len(fitting) == 1 else [None]
 
 
 def under_contract(contract: DeliveryContract, files: Sequence[File]) -> list[File]:

@@ -23,7 +23,8 @@ class CurrentContracts:
 
     def named(self, name: str) -> DeliveryContract:
         if name not in self.contracts:
-            raise Refused(f'The project has no usable contract "{name}". {nearest(name, self.contracts)}')
+            hint = " ".join(self.problems) or nearest(name, self.contracts)
+            raise Refused(f'The project has no usable contract "{name}". {hint}')
         return self.contracts[name]
 
     def title(self, name: str) -> str:
@@ -32,18 +33,21 @@ class CurrentContracts:
 
 def current_contracts() -> CurrentContracts:
     """Reads the catalogue afresh, so that a changed contract needs no restart."""
-    current = CurrentContracts({}, {}, [])
     try:
         paths = Catalogue.find().contracts
     except ConfigError as error:
         return CurrentContracts({}, {}, [error.message])
+    current = CurrentContracts({}, {}, [])
     for path in paths:
         try:
             contract = _loaded(path, path.read_bytes())
         except (ConfigError, OSError) as error:
             current.problems.append(str(error))
+            continue
+        if current.paths.setdefault(contract.name, path) == path:
+            current.contracts[contract.name] = contract
         else:
-            current.contracts[contract.name], current.paths[contract.name] = contract, path
+            current.problems.append(f'{path} has the name "{contract.name}", which an earlier contract has taken.')
     return current
 
 

@@ -35,8 +35,8 @@ ERROR_CLASSES = {
     "not_applicable": ErrorWords(
         "Not applicable",
         "Nobody needs to act",
-        "A rule needs an optional file, so nobody must act on it",
-        "",
+        "A rule needs an optional file",
+        "Nobody needs to act on that.",
     ),
 }
 

@@ -133,12 +133,14 @@ def add_files(person: Person, delivery: Delivery, arrivals: Sequence[File]) -> N
         _revise(person, delivery, files, f"Uploaded {', '.join(file.name for file in arrivals)}.")
 
 
-def assign_file(person: Person, delivery: Delivery, name: str, role: str) -> None:
-    """Gives a role to a file that has none."""
+def assign_file(person: Person, delivery: Delivery, name: str, roles: Sequence[str]) -> None:
+    """Gives a role to a file that has none. A workbook can have several, with a sheet for each."""
     with _changing(person, "upload", delivery):
+        if not roles:
+            raise Refused(f'First choose what "{name}" is.')
         file, others = _pick(delivery, name, None)
-        files = with_arrivals(_contract(delivery), others, [replace(file, role=role)])
-        _revise(person, delivery, files, f"Assigned {name} to {role}.")
+        files = with_arrivals(_contract(delivery), others, [replace(file, role=role) for role in roles])
+        _revise(person, delivery, files, f"Assigned {name} to {', '.join(roles)}.")
 
 
 def remove_file(person: Person, delivery: Delivery, name: str, role: str | None) -> None:

@@ -1,12 +1,14 @@
+import io
 import json
 import zipfile
 from pathlib import Path
 
+import openpyxl
 import pytest
 
 from etl_defs.deliveries import verify_package
 from etl_defs.portal import jobs, stored, work, workflow
-from etl_defs.portal.filing import shown_name
+from etl_defs.portal.filing import shown_name, stored_copy
 from etl_defs.portal.models import Entry, Job, SignOff
 from etl_defs.portal.refusal import Forbidden, Refused
 from etl_defs.portal.storage import Storage
@@ -21,6 +23,7 @@ from tests.portal.team import (
     file,
     on_every_backend,
     run_jobs,
+    signed_in,
 )
 
 
@@ -208,12 +211,32 @@ def test_a_file_whose_name_fits_no_role_is_assigned_by_hand(team):
     with pytest.raises(Refused, match="First give"):
         workflow.confirm(team.provider, delivery, 1)
     with pytest.raises(Refused, match='Did you mean "journal"'):
-        workflow.assign_file(team.provider, delivery, "March (final).csv", "journals")
+        workflow.assign_file(team.provider, delivery, "March (final).csv", ["journals"])
 
-    workflow.assign_file(team.provider, delivery, "March (final).csv", "journal")
+    workflow.assign_file(team.provider, delivery, "March (final).csv", ["journal"])
     workflow.add_files(team.provider, delivery, [file("March (final).csv", JOURNAL)])
     assert roles(delivery) == [("March (final).csv", "journal"), ("rent_roll.csv", "rent_roll")]
     assert state(run_jobs(delivery)) == ("VALIDATED", "ok", "not_applicable", 3)
+
+
+def test_a_filled_in_template_is_one_workbook_for_several_roles(team, tmp_path):
+    delivery, path = team.created(), tmp_path / "March.xlsx"
+    template = signed_in(team.provider).get(f"/deliveries/{delivery.pk}/template.xlsx").getvalue()
+
+    def upload(journal):
+        book = openpyxl.load_workbook(io.BytesIO(template))
+        for role, text in {"journal": journal, "rent_roll": RENT_ROLL}.items():
+            for line in text.splitlines()[1:]:
+                book[role].append(line.split(","))
+        book.save(path)
+        workflow.add_files(team.provider, delivery, [stored_copy(path)])
+
+    upload(UNKNOWN_ACCOUNT)
+    workflow.assign_file(team.provider, delivery, "March.xlsx", ["journal", "rent_roll"])
+    assert run_jobs(delivery).error_class == "content"
+    upload(JOURNAL)
+    assert roles(delivery) == [("March.xlsx", "journal"), ("March.xlsx", "rent_roll")]
+    assert (run_jobs(delivery).health, delivery.revision.number) == ("ok", 2)
 
 
 def test_two_files_for_one_role_are_kept_but_neither_is_chosen(team):

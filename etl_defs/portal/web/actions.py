@@ -76,7 +76,7 @@ def upload(request: HttpRequest, delivery: Delivery) -> None:
 
 @_button
 def assign_file(request: HttpRequest, delivery: Delivery) -> None:
-    workflow.assign_file(request.user, delivery, request.POST.get("name", ""), request.POST.get("role", ""))
+    workflow.assign_file(request.user, delivery, request.POST.get("name", ""), request.POST.getlist("role"))
 
 
 @_button
