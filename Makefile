@@ -14,7 +14,7 @@ lint: .venv/dev  ## Check style, types, layers and the plans' versions
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
-	$(BIN)/lint-imports
+	$(BIN)/lint-imports --no-logo
 	$(BIN)/etl check
 
 ui: .venv/core  ## Serve the Dagster UI on port 3000, with its runs in .dagster

@@ -16,8 +16,10 @@ NAMES = {
 
 _DIGEST = """
 COPY (SELECT count(*), sum(amount), count(tier), bit_xor(hash(order_id, customer_name, epoch(created_at))),
-             (SELECT count(*) FROM '{0}/orders_dead_letter.parquet'), (SELECT count(*) FROM '{0}/caught_errors.parquet'),
-             (SELECT list((tier, order_count::BIGINT, total_amount::DECIMAL(38, 2)) ORDER BY tier) FROM '{0}/tier_summary.parquet')
+             (SELECT count(*) FROM '{0}/orders_dead_letter.parquet'),
+             (SELECT count(*) FROM '{0}/caught_errors.parquet'),
+             (SELECT list((tier, order_count::BIGINT, total_amount::DECIMAL(38, 2)) ORDER BY tier)
+              FROM '{0}/tier_summary.parquet')
       FROM '{0}/enriched_orders.parquet') TO '{0}/digest.csv'
 """
 

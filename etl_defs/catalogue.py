@@ -62,7 +62,7 @@ class Catalogue:
 
     def pipeline(self, name: str) -> Pipeline:
         """Loads no more than it must, so that one broken entry does not stop the others from running."""
-        names, broken = [], []
+        names, broken = list[str](), list[str]()
         for entry in self.entries:
             try:
                 pipelines = {found.name: found for found in self._load(entry) if isinstance(found, Pipeline)}

@@ -11,7 +11,7 @@ def contract_of(declared: ContractLike) -> Schema:
     contract = schema_of(declared)
     if contract.ordered:
         raise ConfigError(
-            f"A pipeline matches columns by name, so the contract {contract.name} cannot fix their order."
+            f"A pipeline matches columns by name, so {contract.name} cannot fix their order."
         )
     return contract
 

@@ -49,8 +49,8 @@ def _sheet(db: Database, rejects: Rejects, node: str) -> Sheet:
 
     def rows() -> Iterator[list[object]]:
         pointers = ", ".join(literal("/" + key.replace("~", "~0").replace("/", "~1")) for key in keys)
-        query = f"SELECT json_extract_string(raw, [{pointers}]), message, source, line, node, pipeline FROM ({rejects.at(node)})"
-        for batch in db.batches(query):
+        selected = f"json_extract_string(raw, [{pointers}]), message, source, line, node, pipeline"
+        for batch in db.batches(f"SELECT {selected} FROM ({rejects.at(node)})"):
             for cells, *about in zip(*(column.to_pylist() for column in batch.columns), strict=True):
                 empty = [key for key, cell in zip(keys, cells, strict=True) if cell == ""]
                 yield [*cells, *about, json.dumps(empty) if empty else None]
@@ -68,16 +68,16 @@ def _query(db: Database, path: Path, sheet: str) -> str | None:
             return None
         raise
     # Without declared columns, the reader minds an error in any cell.
-    whole = read_file(db, path.absolute(), dialect=Dialect(sheet_name=sheet, header_rows=[table.header_line]))
+    whole = read_file(db, path.absolute(), dialect=Dialect(sheet_name=sheet, header_rows=(table.header_line or 1,)))
     columns = db.columns(whole.query)
     for missing in (column.name for column in _ABOUT if column.name not in columns):
         raise ExtractError(f'{path}, sheet "{sheet}": the column {missing} has been removed.')
     fault = f"{FAULTS}[1].message" if FAULTS in columns else "NULL"
-    problems = f"SELECT {LINE}, coalesce({fault}, if({_NODE} IS NULL, '{_NODE} is empty', NULL)) AS problem FROM ({whole.query})"
-    for line, problem in db.rows(f"FROM ({problems}) WHERE problem IS NOT NULL LIMIT 1"):
+    problems = f"coalesce({fault}, if({_NODE} IS NULL, '{_NODE} is empty', NULL))"
+    for line, problem in db.rows(f"SELECT {LINE}, {problems} FROM ({whole.query}) WHERE {problems} NOTNULL LIMIT 1"):
         raise ExtractError(f'{path}, sheet "{sheet}", row {line}: {problem}.')
     cells = ", ".join(
-        f"{literal(key)}, coalesce({quote(key)}, if(list_contains({_EMPTY}::JSON::VARCHAR[], {literal(key)}), '', NULL))"
+        f"{literal(key)}, coalesce({quote(key)}, if({literal(key)} IN {_EMPTY}::JSON::VARCHAR[], '', NULL))"
         for key in visible(columns)
         if key not in [column.name for column in _ABOUT]
     )

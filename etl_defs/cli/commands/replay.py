@@ -25,7 +25,8 @@ def command(
     """Send failed records back in at the node that refused them, and print the report.
 
     FILE holds envelopes, or is a workbook from `etl rejects --workbook`. Joins read their other input again.
-    A replay never feeds a replacing sink, or anything below a group_by or a query. It names the sinks that it leaves out.
+    A replay never feeds a replacing sink, or anything below a group_by or a query. It names the sinks that it
+    leaves out.
     """
 
     def launch() -> "GraphRunReport":
