@@ -1,7 +1,9 @@
+from .binding import context_names as context_names
 from .check import check_delivery as check_delivery
 from .contract import DeliveryContract as DeliveryContract
 from .contract import contract_json_schema as contract_json_schema
 from .delivery import DeliveredFile as DeliveredFile
+from .infer import infer_contract as infer_contract
 from .loader import load_contract as load_contract
 from .package import SignOff as SignOff
 from .package import write_package as write_package

@@ -6,9 +6,9 @@ from dataclasses import replace
 from etl_defs.contracts import ForeignKey, Schema, convert
 from etl_defs.contracts.text import shown
 from etl_defs.database import Database
-from etl_defs.deliveries.violations import AT_ROW, Says, Test, select_violations, texts
+from etl_defs.deliveries.violations import ROW_ORDER, Says, Test, select_violations, texts
 from etl_defs.engine.handle import Handle
-from etl_defs.engine.validation import OCCURRENCE, complete, has_repeats, with_occurrences
+from etl_defs.engine.validation import complete
 from etl_defs.files.refusal import listed
 from etl_defs.sql import literal, names, quote
 
@@ -30,13 +30,16 @@ def repeated_keys(
     db: Database, schema: Schema, rows: Handle, key: Sequence[str], place: Place, common: Says
 ) -> str | None:
     """Each row after the first with its key."""
-    if not has_repeats(db, rows, key):
+    repeated = db.stage(
+        f"SELECT {names(key)} FROM ({rows.query}) WHERE {complete(key)} GROUP BY ALL HAVING count(*) > 1"
+    )
+    if not repeated.count:
         return None
-    kept = names(dict.fromkeys([*key, *AT_ROW.values(), *rows.hidden]))
-    counted = with_occurrences(db, replace(rows, query=f"SELECT {kept} FROM ({rows.query})"), key)
+    later = f"row_number() OVER (PARTITION BY {names(key)} ORDER BY {ROW_ORDER}) > 1"
+    source = f"(FROM ({rows.query}) SEMI JOIN ({repeated.query}) USING ({names(key)}) QUALIFY {later})"
     rule = "primaryKey" if tuple(key) == schema.primary_key else "unique"
     says = _about(key, place, "also occurs in an earlier row", "also occur in an earlier row")
-    return select_violations({**common, **says, **texts(rule=rule)}, f"({counted}) WHERE {OCCURRENCE} > 1")
+    return select_violations({**common, **says, **texts(rule=rule)}, f"{source} ORDER BY {ROW_ORDER}")
 
 
 def unknown_references(
@@ -49,7 +52,7 @@ def unknown_references(
         f"(FROM ({rows.query}) WHERE {complete(key.columns)}) AS __own ANTI JOIN ({other.query}) AS __other ON {same}"
     )
     says = _about(key.columns, place, f'is not in "{other_name}"', f'are not in "{other_name}"')
-    return select_violations({**common, **says, **texts(rule="foreignKey")}, f"{unknown} ORDER BY _file, _line")
+    return select_violations({**common, **says, **texts(rule="foreignKey")}, f"{unknown} ORDER BY {ROW_ORDER}")
 
 
 def _about(key: Sequence[str], place: Place, one: str, several: str) -> Says:

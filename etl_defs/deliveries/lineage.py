@@ -29,7 +29,7 @@ def origins(query: str, tables: Mapping[str, Iterable[str]]) -> dict[str, set[Or
 
 
 def the_one(candidates: Iterable[Origin], name: str) -> Origin | None:
-    """The only candidate, or else the only one called `name`: an amount that takes its sign from a side is the amount."""
+    """The only candidate, or else the only one called `name`: an amount signed by its side is still the amount."""
     found = set(candidates)
     if len(found) > 1:
         found = {origin for origin in found if origin.column.lower() == name.lower()}

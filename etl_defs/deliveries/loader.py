@@ -22,7 +22,7 @@ _PROBLEMS = {
     "list_type": "{key} must be a list.",
     "too_short": "{key} must not be empty.",
     "string_type": "{key} must be text. Put a number, or text that starts with {{ or [, in quotation marks.",
-    "string_pattern_mismatch": "{key} must start with a letter or digit, and go on with those, hyphens and underscores.",
+    "string_pattern_mismatch": "{key} must start with a letter or digit, and hold only those, - and _.",
 }
 
 

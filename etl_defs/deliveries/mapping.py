@@ -1,6 +1,6 @@
 """Compiles a transformer to SQL, and knows the delivered cell behind each field."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -40,6 +40,10 @@ class Mapping:
     @property
     def roles(self) -> list[str]:
         return [name for name in self.tables if isinstance(self.contract.inputs[name], Source)]
+
+    def is_skipped(self, omitted: Collection[str]) -> bool:
+        """Whether all that it reads of the delivery is optional and was not delivered."""
+        return bool(self.roles) and all(role in omitted for role in self.roles)
 
     @property
     def is_grouped(self) -> bool:
@@ -91,7 +95,8 @@ class Mapping:
 
     def cell(self, name: str) -> Origin | None:
         """The one delivered column behind a field, if a row of the result can point at its cell."""
-        origin = the_one(self.delivered(name), name)
+        preambles = {(source.role, each.name) for source in self.contract.sources for each in source.preamble}
+        origin = the_one(self.delivered(name) - preambles, name)
         return origin if origin and list(self._named.values()).count(origin.table) == 1 else None
 
     def place(self, name: str) -> Says:
@@ -119,9 +124,8 @@ class Mapping:
         columns = self.contract.inputs[table].compiled.types
         for name in self.schema.types:
             if name not in mapped and name.lower() not in map(str.lower, columns):
-                raise ConfigError(
-                    f'The field "{name}" has no mapping, and "{table}" has no column of that name. {nearest(name, columns)}'
-                )
+                problem = f'The field "{name}" has no mapping, and "{table}" has no column of that name.'
+                raise ConfigError(f"{problem} {nearest(name, columns)}")
         return {
             name: Statement.expression(f'{SUBJECT} of "{name}"', mapped.get(name, f"{quote(table)}.{quote(name)}"))
             for name in self.schema.types
@@ -188,6 +192,10 @@ class Mapping:
             start, end = literal(f'Column "{origin.column}": value '), literal(f' cannot be converted to "{name}"')
             message = f"coalesce({start} || {value} || {end}, {message})"
         return case({failed or "false": f"({literal(name)}, 'type', NULL, {message})"})
+
+
+def mappings_of(contract: DeliveryContract, entity: str) -> list[Mapping]:
+    return [Mapping(contract, transformer) for transformer in contract.transformers if transformer.entity == entity]
 
 
 def _select(columns: dict[str, str], rows: str) -> str:

@@ -17,6 +17,7 @@ from etl_defs.contracts import Column, table_schema_of
 from etl_defs.database import Database
 from etl_defs.deliveries.contract import DeliveryContract, Entity, Source
 from etl_defs.deliveries.exports import WRITERS
+from etl_defs.deliveries.mapping import mappings_of
 from etl_defs.deliveries.period import Period
 from etl_defs.deliveries.references import PROVENANCE
 from etl_defs.deliveries.result import Model, Omission
@@ -89,10 +90,10 @@ def ensure_replaceable(target: Path) -> None:
 def _resources(
     db: Database, contract: DeliveryContract, results: Path, draft: Path, omitted: set[str]
 ) -> Iterator[dict[str, Any]]:
-    stored = {table.name: results / "entities" / f"{table.name}.parquet" for table in contract.targets}
-    if not omitted and (lost := [path.name for path in stored.values() if not path.is_file()]):
+    tables = [table for table in contract.targets if not _is_omitted(contract, table, omitted)]
+    stored = {table.name: results / "entities" / f"{table.name}.parquet" for table in tables}
+    if lost := [path.name for path in stored.values() if not path.is_file()]:
         raise LoadError(f"The results lack entities/{lost[0]}, so the package would be incomplete.")
-    tables = [table for table in contract.targets if stored[table.name].is_file()]
     if not tables:
         raise LoadError("Nothing was delivered, so there is nothing to export.")
     slugs: dict[str, str] = {}
@@ -116,6 +117,12 @@ def _resources(
                 "hash": f"sha256:{digest}",
                 "schema": _schema(table, slugs),
             }
+
+
+def _is_omitted(contract: DeliveryContract, table: Source | Entity, omitted: set[str]) -> bool:
+    if isinstance(table, Source):
+        return table.role in omitted
+    return all(mapping.is_skipped(omitted) for mapping in mappings_of(contract, table.name))
 
 
 def _schema(table: Source | Entity, slugs: Mapping[str, str]) -> dict[str, Any]:

@@ -39,8 +39,9 @@ class Parsing:
         for position, file in enumerate(files):
             before = len(self.violations)
             rows = self._read(file, files[:position])
-            status = "ERROR" if self.violations[before:] else "PARSED"
-            self.files.append(FileResult(role=self.table.name, name=file.shown, status=status, rows=rows))
+            result = FileResult(role=self.table.name, name=file.shown, rows=rows)
+            result.status = "ERROR" if self.violations[before:] else "PARSED"
+            self.files.append(result)
         empty = Handle.of(self.db, nothing(self.table.compiled.types | PROVENANCE), 0)
         return united(self.db, self._parts) if self._parts else empty
 
@@ -59,6 +60,7 @@ class Parsing:
                 name=file.shown,
                 closed=table.compiled.closed,
                 ordered=table.compiled.ordered,
+                prefer_sheet=table.name,
             )
         except FileRefused as refusal:
             self._refuse(file, refusal)

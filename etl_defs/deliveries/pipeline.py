@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from functools import partial
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from etl_defs.deliveries.binding import check_sql
 from etl_defs.deliveries.contract import Catalogue, DeliveryContract, Entity, Source
 from etl_defs.deliveries.loader import load_contract
-from etl_defs.deliveries.mapping import Mapping
 from etl_defs.deliveries.steps.base import ContractStep, Gate, Setup, node_of
 from etl_defs.deliveries.steps.parse import LoadCatalogue, ParseFiles
 from etl_defs.deliveries.steps.result import PARSED, RESULT, TRANSFORMED, Conclude
@@ -21,8 +21,15 @@ from etl_defs.graph.pipeline import About, Pipeline
 
 
 def contract_pipeline(path: Path) -> Pipeline:
+    """Like any pipeline in a catalogue, it refuses to build if its SQL does not bind."""
     contract = load_contract(path)
-    return pipeline_of(Setup(contract, catalogue_paths(contract, path)), path)
+    pipeline = pipeline_of(Setup(contract, catalogue_paths(contract, path)), path)
+
+    def declare(graph: Graph) -> None:
+        check_sql(contract)
+        pipeline.declare(graph)
+
+    return replace(pipeline, declare=declare)
 
 
 def catalogue_paths(contract: DeliveryContract, path: Path) -> dict[str, Path]:
@@ -31,7 +38,7 @@ def catalogue_paths(contract: DeliveryContract, path: Path) -> dict[str, Path]:
 
 def pipeline_of(setup: Setup, path: Path) -> Pipeline:
     contract = setup.contract
-    cadence = contract.due and f"Every {contract.due.every}, due {contract.due.after_days} days after its end"
+    cadence = f"Every {due.every}, due {due.after_days} days after its end" if (due := contract.due) else None
     about = About(
         contract.title or "Checks a delivery against its contract", code=str(path.absolute()), cadence=cadence
     )
@@ -72,16 +79,15 @@ class _Nodes:
     def _transform(self) -> None:
         contract, made = self._contract, {}
         for transformer in contract.transformers:
-            mapping, id = Mapping(contract, transformer), f"transformer.{transformer.name}"
-            tables = _read_by(partial(lambda each: [contract.inputs[name] for name in each.tables], mapping))
-            step = Transform(self._setup, transformer, contract=mapping.schema)
-            self._add(id, step, [*tables, PARSED], f"Maps {transformer.table} to {transformer.entity}")
+            id, schema = f"transformer.{transformer.name}", contract.tables[transformer.entity].compiled
+            step = Transform(self._setup, transformer, contract=schema)
+            self._add(id, step, [*_read_by(step.tables), PARSED], f"Maps {transformer.table} to {transformer.entity}")
             made[id] = transformer.entity
         self._add(TRANSFORMED, Gate(self._setup), made or [PARSED], "Goes on if every value fits its field")
         for entity in contract.entities:
             parts = [*(id for id, name in made.items() if name == entity.name), TRANSFORMED]
-            step_ = Unite(self._setup, entity, contract=entity.compiled)
-            self._add(node_of(entity), step_, parts, f"Gathers the rows of {entity.name}")
+            unite = Unite(self._setup, entity, contract=entity.compiled)
+            self._add(node_of(entity), unite, parts, f"Gathers the rows of {entity.name}")
 
     def _validate(self) -> None:
         tables: list[Source | Entity] = [*self._contract.sources, *self._contract.entities]

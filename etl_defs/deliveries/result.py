@@ -17,7 +17,9 @@ another name. Several violations of one check can agree too, so compare them as 
 
 
 class Model(BaseModel):
-    model_config = ConfigDict(alias_generator=to_camel, validate_by_name=True, serialize_by_alias=True)
+    model_config = ConfigDict(
+        alias_generator=lambda name: to_camel(name.rstrip("_")), validate_by_name=True, serialize_by_alias=True
+    )
 
 
 class FileResult(Model):
@@ -46,7 +48,7 @@ class RuleResult(Model):
 class Violation(Model):
     """Also a row of `violations.parquet`, where `line` is a BIGINT and the rest is text."""
 
-    class_: ErrorClass = Field(alias="class")
+    class_: ErrorClass
     severity: Severity = "error"
     rule: str | None = None
     transformer: str | None = None

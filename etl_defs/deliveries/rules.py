@@ -4,12 +4,12 @@ import re
 from collections.abc import Collection, Iterable, Sequence
 
 from etl_defs.contracts.text import case
-from etl_defs.deliveries.contract import DeliveryContract, Entity, QueryRule, RowRule, Rule, Source
+from etl_defs.deliveries.contract import Catalogue, DeliveryContract, Entity, QueryRule, RowRule, Rule, Source
 from etl_defs.deliveries.lineage import Origin, origins, the_one
-from etl_defs.deliveries.mapping import Mapping
+from etl_defs.deliveries.mapping import Mapping, mappings_of
 from etl_defs.deliveries.references import PROVENANCE
 from etl_defs.deliveries.statements import Statement, Values
-from etl_defs.deliveries.violations import AT_ROW, IN_CELL, Says, select_violations, texts
+from etl_defs.deliveries.violations import AT_ROW, IN_CELL, ROW_ORDER, Says, select_violations, texts
 from etl_defs.errors import ConfigError, nearest
 from etl_defs.sql import HIDDEN, literal, quote
 
@@ -28,8 +28,9 @@ def statement_of(rule: Rule) -> Statement:
     return Statement.query(SUBJECT, rule.violations)
 
 
-def mappings_of(contract: DeliveryContract, entity: Entity) -> list[Mapping]:
-    return [Mapping(contract, each) for each in contract.transformers if each.entity == entity.name]
+def columns_seen(table: Source | Catalogue | Entity) -> dict[str, str]:
+    """A catalogue has no `_line`, so that a query which joins one need not say whose it means."""
+    return table.compiled.types | ({} if isinstance(table, Catalogue) else PROVENANCE)
 
 
 def entity_place(mappings: Sequence[Mapping], name: str) -> Says:
@@ -41,21 +42,21 @@ def entity_place(mappings: Sequence[Mapping], name: str) -> Says:
 def row_violations(entity: Entity, mappings: Sequence[Mapping], rule: RowRule, rows: str, values: Values) -> str:
     """`rows` are the entity's, with their hidden columns."""
     statement, fields = statement_of(rule), list(entity.compiled.types)
-    says = {**_says(rule, [*fields, *PROVENANCE]), **AT_ROW, "transformer": TRANSFORMER}
+    says = {**says_of(rule, [*fields, *PROVENANCE]), **AT_ROW, "transformer": TRANSFORMER}
     if name := rule.column or _only_cell(entity, mappings, statement):
         if name not in fields and not any(mapping.cell(name) for mapping in mappings):
             raise _unknown_column(name, fields)
         says |= {"value": f"{quote(name)}::VARCHAR" if name in fields else "NULL", **entity_place(mappings, name)}
     # In the select list, a predicate may hold a window.
     tested = f"SELECT *, {statement.sql(values)} AS {_HOLDS} FROM ({rows}) AS {quote(entity.name)}"
-    return select_violations(says, f"({tested}) WHERE NOT {_HOLDS} ORDER BY _source, _file, _line")
+    return select_violations(says, f"({tested}) WHERE NOT {_HOLDS} ORDER BY {ROW_ORDER}")
 
 
 def query_violations(
     contract: DeliveryContract, rule: QueryRule, query: str, columns: Collection[str], only_files: dict[str, str]
 ) -> str:
     """`query` is the rule's own, and `only_files` names the file of each role that has just one."""
-    says, has = _says(rule, columns), {name.lower() for name in columns}
+    says, has = says_of(rule, columns), {name.lower() for name in columns}
     if "_source" in has:
         only_file = case({f"_source = {literal(role)}": literal(name) for role, name in only_files.items()})
         says |= {"role": "_source", "file": "_file" if "_file" in has else only_file}
@@ -71,7 +72,8 @@ def query_violations(
     return f"FROM ({select_violations(says, query)}) ORDER BY role, file, line, message"
 
 
-def _says(rule: Rule, columns: Collection[str]) -> dict[str, str]:
+def says_of(rule: Rule, columns: Collection[str]) -> dict[str, str]:
+    """What each violation of a rule says, for rows with these columns."""
     parts, end = [], 0
     for match in _PLACEHOLDER.finditer(rule.message):
         name = match[1] and match[1].strip()
@@ -107,7 +109,7 @@ def _cells_by_role(contract: DeliveryContract, query: Statement, name: str) -> d
 def _delivered(contract: DeliveryContract, origin: Origin) -> Iterable[Origin]:
     table = contract.tables[origin.table]
     if isinstance(table, Entity):
-        return (cell for mapping in mappings_of(contract, table) for cell in mapping.delivered(origin.column))
+        return (cell for mapping in mappings_of(contract, table.name) for cell in mapping.delivered(origin.column))
     return [origin] if isinstance(table, Source) and origin.column in table.compiled.types else []
 
 

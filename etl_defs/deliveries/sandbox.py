@@ -9,6 +9,7 @@ from pathlib import Path
 import duckdb
 
 from etl_defs.database import DATA_ERRORS, Database
+from etl_defs.deliveries.statements import ONLY_TABLES
 from etl_defs.errors import ConfigError, EtlError, TransformError, nearest
 from etl_defs.sql import HIDDEN, literal, quote
 
@@ -29,7 +30,7 @@ _FAULTS = {
     r"No function matches|Could not choose a best candidate|Cannot (?:compare|mix) values": "combines values whose "
     "types do not go together, such as text and a number",
     r"^Parser Error": "is not valid SQL",
-    r"^Permission Error": "may only read the delivery's tables and the catalogues",
+    r"^Permission Error": ONLY_TABLES,
     r"^Conversion Error|Could not parse string": "cannot convert a value to the type that it needs",
     r"^Out of Range Error": "computes a number that is too large",
     r"Division by zero": "divides by zero",
@@ -54,6 +55,7 @@ class Sandbox(Database):
             SET max_temp_directory_size = '{_SPILL_LIMIT}';
             SET max_execution_time = {_seconds(rows) * 1000};
             SET ieee_floating_point_ops = false;  -- 1 / 0 is an error, not infinity
+            SET disabled_optimizers = 'type_pushdown';  -- an author's joins come in any order
             SET enable_external_access = false;
             SET lock_configuration = true;
         """)

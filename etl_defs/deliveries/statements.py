@@ -11,16 +11,16 @@ from itertools import pairwise
 from typing import Self, TypeAlias
 
 import sqlglot
-from sqlglot import exp
+from sqlglot import Token, TokenType, exp
 from sqlglot.errors import ParseError, SqlglotError
 from sqlglot.optimizer.normalize_identifiers import normalize_identifiers
 from sqlglot.optimizer.scope import traverse_scope
-from sqlglot.tokens import Token, TokenType
 
 from etl_defs.errors import ConfigError, nearest
 from etl_defs.sql import literal
 
 DIALECT = "duckdb"
+ONLY_TABLES = "may only read the delivery's tables and the catalogues"
 
 Values: TypeAlias = Mapping[str, str | date | None]
 """What each `$name` stands for."""
@@ -116,16 +116,14 @@ class Statement:
     def _refuse_outside_access(self) -> None:
         for node in self.tree.walk():
             if isinstance(node, _WRITING):
-                raise ConfigError(f"{self.subject} may only select from the delivery's tables and the catalogues.")
+                raise ConfigError(f"{self.subject} {ONLY_TABLES}.")
             if isinstance(node, exp.Table | exp.Lateral) and not isinstance(node.this, _HARMLESS_TABLES):
                 function = node.this.sql(DIALECT).partition("(")[0]
             elif isinstance(node, exp.Anonymous) and node.name.lower() in _OUTSIDE_FUNCTIONS:
                 function = node.name
             else:
                 continue
-            raise ConfigError(
-                f'{self.subject} calls "{function.lower()}", but may only read the delivery\'s tables and the catalogues.'
-            )
+            raise ConfigError(f'{self.subject} calls "{function.lower()}", but {ONLY_TABLES}.')
 
     def _placeholders(self) -> Iterator[tuple[Token, Token]]:
         tokens = sqlglot.tokenize(self.text, DIALECT)

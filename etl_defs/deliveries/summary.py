@@ -41,7 +41,7 @@ def _lines(result: CheckResult) -> Iterator[str]:
 def _told(violation: Violation) -> str:
     part = violation.rule or violation.transformer if violation.class_ == "system" or not violation.file else None
     place = ", ".join(
-        filter(None, [violation.file or violation.role or part, violation.line and f"line {violation.line}"])
+        filter(None, [violation.file or violation.role or part, f"line {violation.line}" if violation.line else None])
     )
     kind = "warning" if violation.severity == "warning" else f"{violation.class_} error"
     return ": ".join(filter(None, [kind, place, violation.message]))

@@ -1,11 +1,12 @@
 """An empty workbook for providers to fill in."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from etl_defs.contracts import Column, numbers
 from etl_defs.contracts.model import OPEN_DECIMAL, TIMESTAMP
 from etl_defs.deliveries.contract import DeliveryContract, Source
-from etl_defs.files import Sheet, SheetColumn, write_workbook
+from etl_defs.files import Dialect, Sheet, SheetColumn, write_workbook
 
 _CELLS = {
     "BIGINT": ("A whole number", "0"),
@@ -23,8 +24,17 @@ def write_template(contract: DeliveryContract, path: Path) -> None:
 
 
 def _sheet(source: Source) -> Sheet:
+    dialect = source.dialect or Dialect()
     columns = list(map(_sheet_column, source.table_schema.compile().columns))
-    return Sheet((source.dialect and source.dialect.sheet_name) or source.role, columns)
+    above = {(field.row, field.column_number): _nameless(_sheet_column(field.column())) for field in source.preamble}
+    header_row = min(dialect.header_rows or [1 + max((row for row, _ in above), default=0)])
+    columns = columns if dialect.header else list(map(_nameless, columns))
+    return Sheet(dialect.sheet_name or source.role, columns, header_row=header_row, above=above)
+
+
+def _nameless(column: SheetColumn) -> SheetColumn:
+    """For a cell that is read as data."""
+    return replace(column, name="", note=f"{column.name}\n{column.note}")
 
 
 def _sheet_column(column: Column) -> SheetColumn:

@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
+from io import FileIO
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 from zipfile import BadZipFile, ZipFile
@@ -91,8 +92,7 @@ def _members(package: Path) -> Iterator[list[_Member]]:
     if folder.is_dir():
         files = sorted(path for path in folder.rglob("*") if path.is_file())
         yield [
-            _Member(path.relative_to(folder).as_posix(), path.stat().st_size, partial(path.open, "rb"))
-            for path in files
+            _Member(path.relative_to(folder).as_posix(), path.stat().st_size, partial(FileIO, path)) for path in files
         ]
         return
     with ZipFile(package) as archive:

@@ -22,6 +22,7 @@ Says: TypeAlias = Mapping[str, str]
 """Some columns of a violation, as SQL."""
 
 AT_ROW: Says = {"role": "_source", "file": "_file", "line": "_line"}
+ROW_ORDER = "_source, _file, _line"
 
 _TEST = f"{HIDDEN}test"
 

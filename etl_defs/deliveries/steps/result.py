@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from etl_defs.deliveries.contract import Entity, Rule, Source, Transformer
 from etl_defs.deliveries.exports import scan
@@ -34,13 +34,21 @@ class Conclude(ContractStep):
     kind: ClassVar[Kind] = "sink"
     final = True
 
+    def behaviour(self) -> dict[str, Any]:
+        return self.setup.contract.model_dump(mode="json", include={"approval", "created_by", "due", "export"})
+
     def perform(self, visit: Visit) -> Handle:
         db, ctx, summary = visit.db, visit.work.ctx, _Summary(visit)
         cells = {source.role: query for source in self.setup.contract.sources if (query := summary.cells(source))}
         first = f"FROM ({summary.violations}) LIMIT {LISTED_VIOLATIONS}"
         if out := ctx.params["out"]:
             try:
-                write_out(db, Path(out), dict(summary.tables()), with_cells(db, summary.violations, cells))
+                write_out(
+                    db,
+                    Path(out),
+                    {name: rows for name, rows in summary.tables() if rows},
+                    with_cells(db, summary.violations, cells),
+                )
             except OSError as error:
                 raise LoadError(f"Cannot write to {out}: {error.strerror}.") from None
             first = f"{scan(db, Path(out, VIOLATIONS))} LIMIT {LISTED_VIOLATIONS}"
@@ -81,7 +89,7 @@ class _Summary:
         for table in self._contract.targets:
             yield (
                 f"entities/{table.name}.parquet",
-                self._produced(node_of(table)) if TRANSFORMED in self._done else None,
+                self._entity(table) if TRANSFORMED in self._done else None,
             )
 
     def result(self, listed: list[Violation]) -> CheckResult:
@@ -131,6 +139,14 @@ class _Summary:
     def _produced(self, id: str) -> str | None:
         complete = id in self._done and not self._found[id].absent and not self._found[id].blocks
         return self._done[id].records if complete else None
+
+    def _entity(self, table: Entity | Source) -> str | None:
+        """An entity with one transformer has its very query, so that its file is a copy."""
+        parts = (self._produced(f"transformer.{t.name}") for t in self._contract.transformers if t.entity == table.name)
+        match [part for part in parts if part]:
+            case [only]:
+                return only
+        return self._produced(node_of(table))
 
     def _files(self) -> Iterator[FileResult]:
         delivery = self._visit.delivery

@@ -7,7 +7,7 @@ from typing import Any
 import duckdb
 
 from etl_defs.database import DATA_ERRORS
-from etl_defs.deliveries.contract import Entity, Source, Transformer
+from etl_defs.deliveries.contract import Catalogue, Entity, Source, Transformer
 from etl_defs.deliveries.conversion import Converted, convert_rows, types_only, united
 from etl_defs.deliveries.mapping import SUBJECT, Mapping
 from etl_defs.deliveries.references import PROVENANCE
@@ -41,11 +41,14 @@ class Transform(ContractStep):
         }
         return {"from": given.table, "join": joins, "sql": {name: text for name, text in sql.items() if text}}
 
+    def tables(self) -> list[Source | Catalogue]:
+        return [self.setup.contract.inputs[name] for name in Mapping(self.setup.contract, self.transformer).tables]
+
     def perform(self, visit: Visit) -> Handle:
         tables = self.setup.contract.inputs
         mapping = Mapping(self.setup.contract, self.transformer, visit.values)
         outcome, empty = visit.work.outcome, Handle.of(visit.db, nothing(mapping.schema.types | PROVENANCE), 0)
-        if mapping.roles and all(visit.is_absent(tables[role]) for role in mapping.roles):
+        if mapping.is_skipped([role for role in mapping.roles if visit.is_absent(tables[role])]):
             visit.findings.absent, outcome.extracted = True, 0
             return empty
         outcome.extracted = visit.rows_of(tables[self.transformer.table]).count
@@ -70,7 +73,7 @@ class Transform(ContractStep):
             if sandbox.value(might_multiply) and (staged := sandbox.stage(violations)).count:
                 if isinstance(self.setup.contract.inputs[table], Source):
                     return visit.violations(staged.query, staged.count)
-                file, line = sandbox.row(f"SELECT file, line {staged.query} LIMIT 1")
+                file, line = sandbox.row(f"SELECT file, line FROM {staged.scan} LIMIT 1")
                 raise TransformError(
                     f'The join with "{table}" multiplies rows: line {line} of {file} matches several of its rows. '
                     'Remove the duplicates from the catalogue, or say "many: true".'

@@ -8,7 +8,7 @@ from typing import Any
 from etl_defs.database import Database
 from etl_defs.deliveries import constraints, rules
 from etl_defs.deliveries.contract import Catalogue, Entity, QueryRule, RowRule, Rule, Source
-from etl_defs.deliveries.mapping import Mapping
+from etl_defs.deliveries.mapping import Mapping, mappings_of
 from etl_defs.deliveries.steps.base import ContractStep, Visit
 from etl_defs.deliveries.steps.parse import broken_catalogue
 from etl_defs.deliveries.violations import AT_ROW, COLUMNS, IN_CELL, Says, failed_tests, one_after_another, texts
@@ -23,7 +23,7 @@ class Checking(ContractStep):
 
     def mappings(self, visit: Visit, entity: Entity) -> list[Mapping]:
         """Those that made the entity's rows."""
-        mappings = rules.mappings_of(self.setup.contract, entity)
+        mappings = mappings_of(self.setup.contract, entity.name)
         return [each for each in mappings if not visit.found_by(f"transformer.{each.transformer.name}").absent]
 
 
@@ -100,7 +100,8 @@ class CheckRule(Checking):
         if any(map(visit.is_absent, tables)):
             visit.findings.absent = True
             return visit.violations(one_after_another([]), 0)
-        sandbox = visit.sandbox({table.name: _as_rules_see(table, visit.rows_of(table)) for table in tables})
+        seen = {t.name: f"SELECT {names(rules.columns_seen(t))} FROM ({visit.rows_of(t).query})" for t in tables}
+        sandbox = visit.sandbox(seen)
         with sandbox, sandbox.explaining(rules.SUBJECT):
             staged = sandbox.stage(self._query(visit, sandbox))
         return visit.violations(staged.query, staged.count)
@@ -113,8 +114,3 @@ class CheckRule(Checking):
         query = rules.statement_of(self.rule).sql(visit.values)
         only_files = {role: files[0].shown for role, files in visit.delivery.files.items() if len(files) == 1}
         return rules.query_violations(self.setup.contract, self.rule, query, sandbox.columns(query), only_files)
-
-
-def _as_rules_see(table: Source | Catalogue | Entity, rows: Handle) -> str:
-    """A catalogue has no `_line`, so that a query which joins one need not say whose it means."""
-    return f"SELECT {names(table.compiled.types if isinstance(table, Catalogue) else rows.columns)} FROM ({rows.query})"

@@ -1,0 +1,172 @@
+"""Transformers and rules."""
+
+from decimal import Decimal
+
+import pytest
+
+from tests.deliveries.helpers import MARCH, check, messages, money, places, rows, table, verdict
+
+SOURCES = [
+    {"role": "orders", "schema": table("id:integer", "customer", "amount")},
+    {"role": "customers", "required": False, "schema": table("customer", "credit")},
+]
+ORDERS = {"orders.csv": "id,customer,amount\n1,a,10\n2,b,2.50\n3,a,5\n"}
+CUSTOMERS = {"customers.csv": "customer,credit\nb,1\na,100\n"}
+JOIN = {"table": "customers", "condition": "customers.customer = orders.customer"}
+
+
+def mapped(*fields, rules=(), more=None, **transformer):
+    return {
+        "sources": SOURCES,
+        "entities": [{"name": "facts", "schema": table(*fields), "rules": list(rules)}],
+        "transformers": [{"name": "map", "entity": "facts", "from": "orders", **transformer}],
+        **(more or {}),
+    }
+
+
+def test_a_grouped_row_has_the_place_of_its_first_row(tmp_path):
+    fields = {"who": "upper(customer)", "total": "sum(amount::DECIMAL(18,2))", "orders": "count(*)"}
+    contract = mapped("who", money("total"), "orders:integer", groupBy=["who"], map=fields, where="id > 0 -- all")
+    assert check(tmp_path, contract, ORDERS).health == "ok"
+    assert rows(tmp_path, "entities/facts", "who", "total", "orders", "_line") == [
+        ("A", Decimal(15), 2, 2),
+        ("B", Decimal("2.5"), 1, 3),
+    ]
+    result = check(tmp_path, contract, {"orders.csv": ORDERS["orders.csv"].replace("3,a,5", "3,a,five")})
+    assert verdict(result) == ("PARSED", "blocked", "format")
+    assert places(result) == [("orders.csv", 4, "amount", "five")]
+
+
+def test_a_failing_expression_is_told_with_the_other_errors_of_its_stage(tmp_path):
+    contract = mapped("n:integer", "amount:integer", map={"n": "CAST(customer AS INTEGER)"})
+    result = check(tmp_path, contract, {"orders.csv": "id,customer,amount\n1,7,1\n2,x,1\n3,8,1.5\n"})
+    assert messages(result) == [
+        'Column "customer": value "x" cannot be converted to "n"',
+        'Column "amount": value "1.5" is not a whole number',
+    ]
+    assert places(result) == [("orders.csv", 3, "customer", "x"), ("orders.csv", 4, "amount", "1.5")]
+
+
+def test_filtered_rows_are_counted_and_a_failing_filter_loses_none(tmp_path):
+    result = check(tmp_path, mapped("id:integer", where="amount::DECIMAL(9,2) > 3"), ORDERS)
+    assert (result.transformers[0].rows, result.report["metrics"]["transformer.map:filtered"]) == (2, 1)
+    result = check(tmp_path, mapped("id:integer", where="id = 2 AND customer::INTEGER > 3"), ORDERS)
+    assert ("orders.csv", 3, None, None) in places(result)
+
+
+def test_a_field_from_a_joined_file_points_at_that_file(tmp_path):
+    rule = {"id": "enough", "assert": "coalesce(limit_, 0) > 5", "message": "{{{id}}} has {limit_}"}
+    contract = mapped("id:integer", "limit_:integer", join=[JOIN], map={"limit_": "credit"}, rules=[rule])
+    result = check(tmp_path, contract, ORDERS | {"customers.csv": "customer,credit\nb,01\n"})
+    unmatched = [("orders.csv", line, "limit_", None) for line in (2, 4)]
+    assert places(result) == [unmatched[0], ("customers.csv", 2, "credit", "01"), unmatched[1]]
+    assert messages(result)[:2] == ["{1} has (empty)", "{2} has 1"]
+    result = check(tmp_path, contract, ORDERS | {"customers.csv": "customer,credit\nb,much\n"})
+    assert places(result) == [("customers.csv", 2, "credit", "much")]
+
+
+def test_an_absent_source_is_an_empty_table_to_a_join(tmp_path):
+    contract = mapped("id:integer", "credit", join=[JOIN], map={"credit": "credit"})
+    assert verdict(check(tmp_path, contract, ORDERS)) == ("VALIDATED", "ok", None)
+    assert rows(tmp_path, "entities/facts", "credit") == [(None,)] * 3
+
+
+def test_a_join_may_multiply_rows_only_if_it_says_so(tmp_path):
+    files = ORDERS | {"customers.csv": "customer,credit\nb,1\nb,2\nz,1\nz,2\n"}
+    result = check(tmp_path, mapped("id:integer", join=[JOIN]), files)
+    assert verdict(result) == ("PARSED", "blocked", "content")
+    assert [(v.line, v.message) for v in result.violations] == [(3, 'The row matches 2 rows of "customers", not one')]
+    assert check(tmp_path, mapped("id:integer", join=[JOIN], where="credit = '2'"), files).transformers[0].rows == 1
+    assert check(tmp_path, mapped("id:integer", join=[{**JOIN, "many": True}]), files).transformers[0].rows == 4
+
+
+CATALOGUE = {
+    "sources": SOURCES[:1],
+    "catalogues": [{"name": "customers", "path": "customers.csv", "schema": SOURCES[1]["schema"]}],
+}
+
+
+def test_a_catalogue_is_the_organisations_to_mend(tmp_path):
+    contract = mapped("credit:integer", join=[JOIN], map={"credit": "credit"}, more=CATALOGUE)
+    result = check(tmp_path, contract, ORDERS | {"customers.csv": "customer,credit\nb,1\nb,2\n"})
+    assert (result.error_class, "multiplies rows: line 3 of orders.csv" in messages(result)[0]) == ("system", True)
+    [violation] = check(tmp_path, contract, ORDERS | {"customers.csv": "customer,credit\nb,S3CRET\n"}).violations
+    assert (violation.class_, "S3CRET" in violation.message, "S3CRET" in violation.detail) == ("system", False, True)
+
+
+def test_a_table_can_be_joined_twice(tmp_path):
+    joins = [JOIN, {"table": "customers", "as": "best", "condition": "best.customer = 'a'", "how": "inner"}]
+    fields = {"own": "customers.credit", "best": "best.credit", "zero": 0, "nothing": None}
+    contract = mapped("own", "best", "zero:integer", "nothing:date", join=joins, map=fields, more=CATALOGUE)
+    assert check(tmp_path, contract, ORDERS | CUSTOMERS).health == "ok"
+    assert rows(tmp_path, "entities/facts", "own", "best", "zero", "nothing")[1] == ("1", "100", 0, None)
+
+
+def test_an_entitys_constraints_hold_across_its_transformers(tmp_path):
+    contract = mapped({"name": "who", "constraints": {"enum": ["a", "b"], "unique": True}}, "amount:number",
+                      map={"who": "customer"}, where="id < 3")  # fmt: skip
+    second = {"name": "more", "entity": "facts", "from": "customers", "map": {"who": "customer", "amount": "credit"}}
+    contract["transformers"].append(second)
+    result = check(tmp_path, contract, ORDERS | {"customers.csv": "customer,credit\nc,0.125\nb,1\n"})
+    assert [(v.class_, v.rule, v.transformer, v.file, v.line, v.column) for v in result.violations] == [
+        ("content", "enum", "more", "customers.csv", 2, "customer"),
+        ("content", "unique", "map", "orders.csv", 3, "customer"),
+    ]
+    assert [amount for (amount,) in rows(tmp_path, "entities/facts", "amount")] == [10, 2.5, Decimal("0.125"), 1]
+    assert verdict(check(tmp_path, contract, ORDERS)) == ("VALIDATED", "ok", None)
+
+
+def test_the_delivery_reaches_sql_as_values(tmp_path):
+    rule = {"id": "limit", "assert": "amount <= $limit AND id < $most", "message": "Too much"}
+    fields = {"who": "$provider || ' $provider'", "day": "$period_end", "code": "$code"}
+    contract = mapped("id:integer", money("amount"), "who", "day:date", "code", map=fields, rules=[rule])
+    context = {"limit": "9.999", "most": "10", "code": "007"}
+    result = check(tmp_path, contract, ORDERS, period=MARCH, provider="O'Neil'); --", context=context)
+    assert [violation.line for violation in result.violations] == [2]
+    assert rows(tmp_path, "entities/facts", "who", "day", "code")[0] == ("O'Neil'); -- $provider", MARCH.end, "007")
+    result = check(tmp_path, contract, ORDERS, period=MARCH, provider="P", context={"code": "1", "most": "1"})
+    assert messages(result) == ['The rule uses $limit, but the delivery was not given the context value "limit".']
+    assert result.error_class == "system"
+
+
+def test_null_passes_and_a_predicate_may_look_at_other_rows_and_tables(tmp_path):
+    rules = [
+        {"id": "null", "assert": "NULL", "message": "never"},
+        {"id": "once", "assert": "count(*) OVER (PARTITION BY customer) = 1", "message": "again"},
+        {"id": "known", "assert": "customer IN (SELECT customer FROM customers)", "message": "unknown"},
+    ]
+    result = check(tmp_path, mapped("customer", rules=rules), ORDERS)
+    assert [(r.status, r.violations) for r in result.rules] == [("passed", 0), ("violated", 2), ("not_applicable", 0)]
+    assert result.error_class == "content"
+
+
+def test_a_rule_across_tables_finds_the_cell_behind_its_column(tmp_path):
+    query = """WITH big AS (SELECT * FROM facts WHERE total > 5)
+               SELECT total AS sum, _source, _line FROM big UNION ALL SELECT 0, NULL, NULL;"""
+    rule = {"id": "big", "violations": query, "column": "sum", "message": "{sum}"}
+    result = check(tmp_path, mapped(money("total"), map={"total": "amount"}, more={"rules": [rule]}), ORDERS)
+    assert places(result) == [("orders.csv", 2, "amount", "10"), (None, None, "sum", "0.00")]
+
+
+@pytest.mark.parametrize(
+    ("transformer", "message"),
+    [
+        ({"map": {"total": "amuont"}}, 'The mapping references an unknown column "amuont". Did you mean "amount"?'),
+        ({"map": {"total": "1 +"}}, 'The mapping of "total" is not valid SQL'),
+        ({}, 'The field "total" has no mapping, and "orders" has no column of that name.'),
+        ({"map": {"total": "customer"}, "join": [JOIN]}, 'The mapping uses the column "customer", which several'),
+        ({"map": {"total": "id"}, "groupBy": ["customer"]}, 'The mapping uses the column "id", which is neither'),
+    ],
+)
+def test_a_broken_mapping_is_a_system_error(tmp_path, transformer, message):
+    result = check(tmp_path, mapped("total", **transformer), ORDERS, out=None)
+    assert (verdict(result), result.transformers[0].status) == (("PARSED", "blocked", "system"), "ERROR")
+    assert (result.violations[0].transformer, messages(result)[0][: len(message)]) == ("map", message)
+
+
+def test_a_rule_that_fails_on_a_value_keeps_it_out_of_the_report(tmp_path, capfd):
+    rule = {"id": "r", "violations": "FROM orders WHERE customer::INTEGER > 0", "message": "m"}
+    result = check(tmp_path, {"sources": SOURCES, "rules": [rule]}, {"orders.csv": "id,customer,amount\n1,S3CRET,1\n"})
+    assert messages(result) == ["The rule cannot convert a value to the type that it needs."]
+    assert "S3CRET" in result.violations[0].detail
+    assert "S3CRET" not in f"{result.report} {capfd.readouterr()}"
