@@ -1,17 +1,18 @@
-"""A DuckDB file. It has no savepoints, so its rows are staged in Parquet and tried in transactions of their own."""
+"""A DuckDB file. It has no savepoints, so its rows are staged in Parquet, where refused ones can be sought."""
 
 import os
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from typing import Any
 
 import duckdb
 import pyarrow as pa
 
+from etl_defs.connectors.databases.duckdb_constraints import violations
 from etl_defs.connectors.databases.session import Cause, Refused, Session, unique_names, within
 from etl_defs.connectors.databases.slots import IT, NAIVE, Slot, Slots, time_slot
-from etl_defs.connectors.databases.statement import VALUE, Statement
+from etl_defs.connectors.databases.statement import Statement
 from etl_defs.connectors.narrowing import narrow
 from etl_defs.contracts.model import OPEN_DECIMAL, TEXT
 from etl_defs.contracts.text import matches
@@ -84,7 +85,7 @@ class DuckDB(Session):
         return value
 
     def create_stage(self, table: str, columns: Sequence[str], key: Sequence[str]) -> None:
-        self._spool = Spool(self.local)
+        self._spool, self._key = Spool(self.local), key
         # Indexes and updates cannot spill, and a transaction cannot be given more memory halfway.
         has_indexes = self.rows("SELECT count(*) FROM duckdb_tables() WHERE index_count > 0")[0][0]
         if (key or has_indexes) and not os.environ.get("ETL_MEMORY_LIMIT"):
@@ -94,13 +95,11 @@ class DuckDB(Session):
             for name, slot in self.describe(Statement(f"SELECT {self.names(columns)} FROM {table}")).items()
         }
 
-    def insert(self, table: str, batch: pa.RecordBatch) -> None:
+    def insert(self, table: str, batch: pa.Table) -> None:
         self._spool.add(batch)
 
-    @contextmanager
-    def attempt(self) -> Iterator[None]:
-        """Nothing refuses a row on its way into the stage."""
-        yield
+    def savepoint(self, verb: str) -> None:
+        """Nothing refuses a row on its way into the stage, and `transfer` does without."""
 
     def finish_stage(self) -> None:
         typed = ", ".join(f"CAST({quote(name)} AS {type_}) AS {quote(name)}" for name, type_ in self._types.items())
@@ -115,51 +114,34 @@ class DuckDB(Session):
     def transfer(
         self, table: Sequence[str], statements: Callable[[str], list[str]], parts: Sequence[range], first: list[str]
     ) -> Iterator[tuple[int, Refused]]:
-        """After a refusal it finds the rows that fail alone, then those that clash with an earlier one.
-
-        It then closes, so that the sink loads the others afresh.
-        """
+        """A refusal ends the transaction. This finds them all, then closes, and the sink loads the others afresh."""
 
         def rehearse(part: range) -> None:
-            self.execute_all(["ROLLBACK", "BEGIN", *first])
             try:
-                self.execute_all(statements(within(part)))
+                self.execute_all(["BEGIN", *first, *statements(within(part))])
             except duckdb.Error as error:
                 raise self.refusal(error) from None
+            finally:
+                self.execute("ROLLBACK")
 
+        self.execute_all(first)
         try:
-            self.execute_all([*first, *statements("true")])
+            self.execute_all(statements("true"))
         except duckdb.Error as error:
             self.refusal(error)
-            refused = []
-            for row, refusal in (failure for part in parts for failure in narrow(part, rehearse, Refused)):
-                refused.append(row)
-                yield row, refusal
-            self.execute_all(["ROLLBACK", "BEGIN"])
-            self.unstage(refused)
-            clashes = self._clashes(table)
-            yield from clashes.items()
-            if not refused and not clashes:
-                raise
+            self.execute("ROLLBACK")
+            yield from self._violating(table, appends=not first and not self._key)
+            for part in parts:
+                yield from narrow(part, rehearse, Refused)
             self.close()
 
-    def _clashes(self, table: Sequence[str]) -> dict[int, Refused]:
-        where = f"lower(table_name) = lower({VALUE}) AND lower(schema_name) = lower({VALUE})"
-        names = (table[-1], table[-2] if len(table) > 1 else "main")
-        constraints = f"""SELECT constraint_column_names FROM duckdb_constraints()
-            WHERE constraint_type IN ('PRIMARY KEY', 'UNIQUE') AND {where}"""
-        indexes = f"SELECT expressions::VARCHAR[] FROM duckdb_indexes() WHERE is_unique AND {where}"
-        keys = [list(map(quote, key)) for (key,) in self.rows(constraints, *names)]
-        clashes: dict[int, Refused] = {}
-        for key in keys + [key for (key,) in self.rows(indexes, *names)]:
-            query = f"""SELECT {ROW} FROM {self.stage} WHERE {" AND ".join(f"{part} IS NOT NULL" for part in key)}
-                QUALIFY row_number() OVER (PARTITION BY {", ".join(key)} ORDER BY {ROW}) > 1"""
-            with suppress(duckdb.BinderException):  # The records lack a column of this key.
-                rows = [row for (row,) in self.rows(query)]
-                message = f"An earlier record of this run has the same {', '.join(key)}, which must be unique"
-                clashes |= dict.fromkeys(rows, Refused(message, reason="constraint"))
+    def _violating(self, table: Sequence[str], appends: bool) -> Iterator[tuple[int, Refused]]:
+        for constraint, clause in violations(self.connection, table, appends):
+            with suppress(duckdb.BinderException):  # The records lack one of its columns.
+                rows = [row for (row,) in self.rows(f"SELECT {ROW} FROM {self.stage} AS s {clause}")]
                 self.unstage(rows)
-        return clashes
+                refusal = Refused(f"The database refused the record: it breaks {constraint}", reason="constraint")
+                yield from ((row, refusal) for row in rows)
 
 
 def _slot(declared: str) -> Slot:

@@ -1,6 +1,8 @@
 """One load of one table, up to its commit."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
+from concurrent.futures import Executor, ThreadPoolExecutor
+from contextlib import closing
 from dataclasses import dataclass
 from itertools import islice
 
@@ -9,17 +11,17 @@ import pyarrow as pa
 from etl_defs.connectors.base import Refusal, Rows
 from etl_defs.connectors.context import Context
 from etl_defs.connectors.databases.screening import DUPLICATE_KEY, PROBLEM, duplicate_key_message, screened
-from etl_defs.connectors.databases.session import Cause, Refused, Session
+from etl_defs.connectors.databases.session import Cause, Session
 from etl_defs.connectors.databases.slots import Slots, column_named
-from etl_defs.connectors.narrowing import narrow
 from etl_defs.contracts.model import TEXT
 from etl_defs.errors import ConfigError, EtlError, LoadError
 from etl_defs.sql import ROW
 
+_BYTES_PER_BATCH = 4 << 20
 _ROWS_PER_TRANSFER = 1_000_000
 """Keeps each statement well within a timeout."""
 
-Failures = Iterator[tuple[int, EtlError]]
+Failures = Generator[tuple[int, EtlError]]
 
 
 @dataclass(frozen=True)
@@ -48,8 +50,9 @@ class Loading:
 
     def run(self) -> list[Refusal]:
         """Returns the records that failed. Where one is fatal, it stops at the first."""
-        failures = islice(self._load(), None if self.rows.tolerant else 1)
-        return sorted((Refusal(*failure) for failure in failures), key=lambda refusal: refusal.row)
+        with closing(self._load()) as failures:
+            refused = [Refusal(*failure) for failure in islice(failures, None if self.rows.tolerant else 1)]
+        return sorted(refused, key=lambda refusal: refusal.row)
 
     def _open(self) -> Slots:
         """Begins the transaction, and returns the table's columns."""
@@ -133,20 +136,20 @@ class Loading:
         query = screened(
             self.session, self.rows.numbered, self.rows.columns, self.placed, self.slots, self.key, self.version
         )
-        for batch in self.ctx.db.batches(query):
-            if batch[PROBLEM].null_count < batch.num_rows:
-                for record in batch.select([ROW, PROBLEM]).drop_null().to_pylist():
-                    reason, message = record[PROBLEM]
-                    yield record[ROW], LoadError(message, reason=reason)
-                batch = batch.filter(batch[PROBLEM].is_null())
-            yield from self._insert(table, batch.select(columns), batch[ROW])
+        with ThreadPoolExecutor(1) as helper:
+            for batch in _ahead(self.ctx.db.batches(query), helper):
+                if batch[PROBLEM].null_count < batch.num_rows:
+                    for record in batch.select([ROW, PROBLEM]).drop_null().to_pylist():
+                        reason, message = record[PROBLEM]
+                        yield record[ROW], LoadError(message, reason=reason)
+                    batch = batch.filter(batch[PROBLEM].is_null())
+                yield from self._insert(table, batch.select(columns), batch[ROW])
 
-    def _insert(self, table: str, batch: pa.RecordBatch, positions: pa.Array) -> Failures:
-        def attempt(part: range) -> None:
-            with self.session.attempt():
-                self.session.insert(table, batch.slice(part.start, len(part)))
+    def _insert(self, table: str, batch: pa.Table, positions: pa.ChunkedArray) -> Failures:
+        def insert(part: range) -> None:
+            self.session.insert(table, batch.slice(part.start, len(part)))
 
-        for index, error in narrow(range(batch.num_rows), attempt, Refused):
+        for index, error in self.session.sift(range(batch.num_rows), insert):
             yield positions[index].as_py(), error
 
     def _twins_by_collation(self) -> Failures:
@@ -189,3 +192,19 @@ class Loading:
         name, type_ = self.session.quote(self.version), self.slots[self.version].type
         ours, theirs = (self.session.ordered(f"{side}.{name}", type_) for side in "st")
         return f"(t.{name} IS NULL OR {ours} > {theirs})"
+
+
+def _ahead(chunks: Iterator[pa.RecordBatch], helper: Executor) -> Iterator[pa.Table]:
+    """Gathers DuckDB's small chunks into batches, the next one while the database is busy with the last."""
+
+    def gather() -> list[pa.RecordBatch]:
+        gathered, size = [], 0
+        while size < _BYTES_PER_BATCH and (chunk := next(chunks, None)) is not None:
+            gathered.append(chunk)
+            size += chunk.nbytes
+        return gathered
+
+    coming = helper.submit(gather)
+    while gathered := coming.result():
+        coming = helper.submit(gather)
+        yield pa.Table.from_batches(gathered)

@@ -92,16 +92,14 @@ class PostgreSQL(Session):
         connection = self.psycopg.connect(autocommit=True, cursor_factory=self.psycopg.ClientCursor, **options)
         self.connection = connection
         connection.wait = partial(connection.wait, timeout=self.timeout)
-        # The settings end with the transaction, so that a pooler does not hand them to another client.
-        self._settings = {**_SETTINGS, "lock_timeout": f"{round(self.timeout * 900)}ms"}
-        if connection.info.server_version >= 140000:
-            self._settings["client_connection_check_interval"] = "1s"
         if access == "read":
             self._start("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
         return connection
 
     def _start(self, begin: str) -> None:
-        self.execute(begin + "".join(f"; SET LOCAL {name} = '{value}'" for name, value in self._settings.items()))
+        """The settings end with the transaction, so that a pooler does not hand them to another client."""
+        settings = {**_SETTINGS, "lock_timeout": self.lock_milliseconds}
+        self.execute(begin + "".join(f"; SET LOCAL {name} = '{value}'" for name, value in settings.items()))
 
     def cause(self, error: Any) -> Cause:
         if state := error.sqlstate:
@@ -188,11 +186,12 @@ class PostgreSQL(Session):
             return rf"'\x' || hex({value})"
         return super().wire(value, type_, declared)
 
-    def insert(self, table: str, batch: pa.RecordBatch) -> None:
-        buffer = pa.BufferOutputStream()
-        csv.write_csv(batch, buffer, csv.WriteOptions(include_header=False, batch_size=batch.num_rows))
+    def insert(self, table: str, batch: pa.Table) -> None:
+        """The server reads each chunk while the next is being written."""
         with self.cursor().copy(f"COPY {table} ({self.names(batch.schema.names)}) FROM STDIN (FORMAT csv)") as copy:
-            copy.write(memoryview(buffer.getvalue()))
+            for chunk in batch.to_batches():
+                csv.write_csv(chunk, text := pa.BufferOutputStream(), csv.WriteOptions(include_header=False))
+                copy.write(memoryview(text.getvalue()))
 
     def finish_stage(self) -> None:
         super().finish_stage()

@@ -20,7 +20,7 @@ from etl_defs.contracts.model import TEXT, TIMESTAMP
 from etl_defs.database import BATCH_ROWS, Database
 from etl_defs.errors import ConfigError, EtlError, ExtractError, LoadError, withheld
 from etl_defs.spool import table_of
-from etl_defs.sql import ROW, quote
+from etl_defs.sql import HIDDEN, ROW, quote
 
 R = TypeVar("R")
 
@@ -47,7 +47,7 @@ class Cause(Enum):
     BUSY = "another session holds a lock"
     DISK = "the database's disk is full"
     MEMORY = "the database is out of memory"
-    OTHER = "the database reported an error"
+    OTHER = "of an error that --show-values prints"
 
 
 _PASSING = (Cause.LOST, Cause.SLOW, Cause.BUSY)
@@ -72,7 +72,7 @@ class Session(ABC):
     has_one_writer: ClassVar[bool] = False
     insert_into: ClassVar[str] = "INSERT INTO"
     update_of: ClassVar[str] = "UPDATE"
-    stage: str = "etl_stage"
+    stage: str = f"{HIDDEN}stage"
     """The temporary table through which an upsert goes."""
 
     error: type[Exception]
@@ -85,6 +85,8 @@ class Session(ABC):
     def __init__(self, address: Address, timeout: float) -> None:
         self.address = address
         self.timeout = timeout
+        # A server should give up on a lock before its client gives up on the server.
+        self.lock_milliseconds = max(1, round(timeout * 900))
 
     # Connecting and failing
 
@@ -108,9 +110,13 @@ class Session(ABC):
             once, retries, lambda error: isinstance(error, self.error) and self.cause(error) in _PASSING
         )
 
+    @property
+    def is_open(self) -> bool:
+        return self.connection is not None
+
     def close(self) -> None:
         """What is not committed is undone."""
-        if self.connection is not None:
+        if self.is_open:
             with suppress(self.error):
                 self.connection.close()
             self.connection = None
@@ -193,7 +199,10 @@ class Session(ABC):
         """The rows in batches. A column is in its slot's type, or else in a form whose text is exact."""
         cursor = self.execute(query.text, *query.values)
         while rows := cursor.fetchmany(BATCH_ROWS):
-            yield table_of([dict(zip(slots, row, strict=True)) for row in rows])
+            yield self.batch_of(rows, slots)
+
+    def batch_of(self, rows: Sequence[Sequence[Any]], slots: Slots) -> pa.Table:
+        return table_of([dict(zip(slots, row, strict=True)) for row in rows])
 
     # Writing
 
@@ -232,22 +241,26 @@ class Session(ABC):
             return value
         return plain_text(value, type_)
 
-    def insert(self, table: str, batch: pa.RecordBatch) -> None:
+    def insert(self, table: str, batch: pa.Table) -> None:
         values = ", ".join(VALUE * batch.num_columns)
         statement = Statement(f"{self.insert_into} {table} ({self.names(batch.schema.names)}) VALUES ({values})")
         self.cursor().executemany(self.spell(statement), rows_of(batch))
 
-    @contextmanager
-    def attempt(self) -> Iterator[None]:
-        """Undoes its statements and raises `Refused` if records make one fail."""
-        self.savepoint("SAVEPOINT")
-        try:
-            yield
-        except self.error as error:
-            refusal = self.refusal(error)
-            self.savepoint("ROLLBACK TO SAVEPOINT")
+    def sift(self, items: range, work: Callable[[range], None]) -> Iterator[tuple[int, Refused]]:
+        """Does the work for all items but those that the database refuses, which it yields."""
+
+        def attempt(part: range) -> None:
+            try:
+                work(part)
+            except self.error as error:
+                refusal = self.refusal(error)
+                self.savepoint("ROLLBACK TO SAVEPOINT")
+                raise refusal from None
             self.savepoint("RELEASE SAVEPOINT")
-            raise refusal from None
+            self.savepoint("SAVEPOINT")
+
+        self.savepoint("SAVEPOINT")
+        yield from narrow(items, attempt, Refused)
         self.savepoint("RELEASE SAVEPOINT")
 
     def savepoint(self, verb: str) -> None:
@@ -274,14 +287,9 @@ class Session(ABC):
         self, table: Sequence[str], statements: Callable[[str], list[str]], parts: Sequence[range], first: list[str]
     ) -> Iterator[tuple[int, Refused]]:
         """Runs `first`, then moves the stage's rows by the statements for a condition on them. Yields the refused."""
-
-        def attempt(part: range) -> None:
-            with self.attempt():
-                self.execute_all(statements(within(part)))
-
         self.execute_all(first)
         for part in parts:
-            yield from narrow(part, attempt, Refused)
+            yield from self.sift(part, lambda rows: self.execute_all(statements(within(rows))))
 
     def execute_all(self, statements: Iterable[str]) -> None:
         for statement in statements:
@@ -302,7 +310,7 @@ def plain_text(value: str, type_: str) -> str:
     return f"CAST({f'CAST({value} AS {NAIVE})' if type_ == TIMESTAMP else value} AS VARCHAR)"
 
 
-def rows_of(batch: pa.RecordBatch) -> list[tuple[Any, ...]]:
+def rows_of(batch: pa.Table) -> list[tuple[Any, ...]]:
     return list(zip(*(column.to_pylist() for column in batch.columns), strict=True))
 
 

@@ -79,8 +79,8 @@ class DatabaseSink(DatabaseConnector, Sink):
         with closing(session), _as_the_writer(session):
             refused = prepare(rows)
             yield Load(rows.count - len(refused), refused)
-            if session.connection is None and prepare(_without(ctx, rows, refused)):
-                raise Unisolated(LoadError(f"{failure}: it refused records that it had accepted a moment before."))
+            if not session.is_open and (prepare(_without(ctx, rows, refused)) or not session.is_open):
+                raise Unisolated(LoadError(f"{failure}: it refuses the records together, but none of them alone."))
             with session.telling(LoadError, failure):
                 _commit(session, failure)
 

@@ -8,11 +8,14 @@ from decimal import Decimal
 from typing import Any
 from uuid import UUID
 
+import pyarrow as pa
+
 from etl_defs.connectors.databases.session import Cause, Session, unique_names
 from etl_defs.connectors.databases.slots import ANY, IT, NAIVE, Slot, Slots, decimal_slot, significant_digits
 from etl_defs.connectors.databases.statement import STANDARD_QUOTING, VALUE, Statement
 from etl_defs.contracts import numbers
 from etl_defs.contracts.model import OPEN_DECIMAL, TEXT, TIMESTAMP
+from etl_defs.errors import ExtractError
 
 _REAL_DIGITS = 15
 _TYPES = {
@@ -81,6 +84,12 @@ class SQLite(Session):
             self.execute("DROP VIEW etl_query")
         unique_names([re.sub(r":\d+$", "", name) for name, _ in columns])
         return {name: _slot(declared) for name, declared in columns}
+
+    def batch_of(self, rows: Sequence[Sequence[Any]], slots: Slots) -> pa.Table:
+        for name, values in zip(slots, zip(*rows, strict=True), strict=True):
+            if bytes in (kinds := set(map(type, values))) and kinds & {str, int, float}:
+                raise ExtractError(f'The column "{name}" mixes binary values with others. Cast it in a query.')
+        return super().batch_of(rows, slots)
 
     def columns(self, table: Sequence[str]) -> Slots:
         """A view may report a type by its affinity alone."""

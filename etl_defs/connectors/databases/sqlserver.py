@@ -94,7 +94,7 @@ class SQLServer(Session):
 
     def close(self) -> None:
         """The driver pools its connections, so closing one does not end its transaction."""
-        if self.connection is not None:
+        if self.is_open:
             with suppress(self.error):
                 self.execute("IF @@TRANCOUNT > 0 ROLLBACK")
         super().close()
@@ -126,7 +126,7 @@ class SQLServer(Session):
         self.execute("BEGIN TRANSACTION")
 
     def lock(self, table: Sequence[str]) -> None:
-        wait = f"@LockMode = 'Exclusive', @LockTimeout = {round(self.timeout * 900)}"
+        wait = f"@LockMode = 'Exclusive', @LockTimeout = {self.lock_milliseconds}"
         call = f"DECLARE @result int; EXEC @result = sp_getapplock @Resource = {VALUE}, {wait}; SELECT @result"
         if self.rows(call, f"etl-defs {table[-1].lower()}")[0][0] < 0:
             raise self.mssql.OperationalError("Another run is writing this table", "", native_error=1222)
@@ -146,7 +146,7 @@ class SQLServer(Session):
         text = plain_text(value, type_)
         return f"replace({text}, ' ', 'T')" if type_ in (NAIVE, TIMESTAMP) else text  # No language setting misreads it.
 
-    def insert(self, table: str, batch: pa.RecordBatch) -> None:
+    def insert(self, table: str, batch: pa.Table) -> None:
         kinds = ("varbinary(max)" if field.type == pa.binary() else "nvarchar(max)" for field in batch.schema)
         fields = ", ".join(f"c{position} {kind} '$[{position}]'" for position, kind in enumerate(kinds))
         self.execute(

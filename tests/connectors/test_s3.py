@@ -1,0 +1,81 @@
+import json
+import os
+from pathlib import Path
+
+import pytest
+
+import etl_defs as etl
+from etl_defs.connectors import s3
+from tests.connectors.systems import copy, read, write, writing
+from tests.servers import HOST, free_port
+
+RECORDS = [{"id": "007", "name": "Zoë"}, {"id": "8", "name": "a,b"}]
+
+
+def visible(source):
+    return [{name: record[name] for name in RECORDS[0]} for record in read(source)]
+
+
+@pytest.mark.parametrize("name", ["a b/[1].csv", "t.jsonl", "t.parquet"])
+def test_an_object_makes_the_round_trip(s3_bucket, name):
+    write(RECORDS, etl.FileSink(f"{s3_bucket}/{name}"))
+    assert visible(etl.FileSource(f"{s3_bucket}/{name}")) == RECORDS
+
+
+def test_a_pattern_reads_in_the_order_of_names_and_failures_say_where(s3_bucket):
+    class Row(etl.Contract):
+        id: int
+
+    for name, text in {"b.csv": "id\n2\nx\n", "a.csv": "id\n1\n", "c.txt": "id\n3\n"}.items():
+        s3.filesystem().pipe(f"{s3_bucket}/in/{name}", text.encode())
+    kept = etl.MemorySink()
+
+    @etl.pipeline("objects")
+    def objects(g):
+        bucket = g.param("bucket", Path)
+        rows = g.source("in", etl.FileSource(f"{bucket}/in/*.csv"))
+        rows.validate("row", Row, dead_letter=etl.FileSink(f"{bucket}/rejects.jsonl")).sink("out", kept)
+
+    for _ in range(2):
+        etl.run(objects, {"bucket": s3_bucket})
+    assert kept.records == [{"id": 1}, {"id": 2}] * 2
+    first, _ = s3.filesystem().glob(f"{s3_bucket}/rejects-*.jsonl")
+    envelope = json.loads(s3.filesystem().cat(first))
+    assert (envelope["source"], envelope["line"]) == (f"{s3_bucket}/in/b.csv", 3)
+
+
+def test_a_write_that_is_not_committed_leaves_the_old_object(s3_bucket):
+    write(RECORDS, sink := etl.FileSink(url := f"{s3_bucket}/t.csv"))
+    with pytest.raises(KeyboardInterrupt), writing(RECORDS[:1], sink):
+        raise KeyboardInterrupt
+    assert visible(etl.FileSource(url)) == RECORDS
+    assert len(s3.filesystem().find(s3_bucket)) == 1
+
+
+def test_a_large_object_moves_in_parts(s3_bucket, tmp_path):
+    (tmp_path / "up").write_bytes(content := os.urandom(33 << 20))
+    s3.upload(tmp_path / "up", f"{s3_bucket}/big")
+    s3.download(f"{s3_bucket}/big", tmp_path / "down")
+    assert (tmp_path / "down").read_bytes() == content
+
+
+def test_what_is_missing_is_named(s3_bucket):
+    s3.filesystem().pipe(f"{s3_bucket}/in/a.csv", b"")
+    causes = {"a.csv": "no such bucket or object", "*.csv": "No object matches", "in": "folder", "in/a.csv": "empty"}
+    for name, cause in causes.items():
+        with pytest.raises(etl.ExtractError, match=cause) as failure:
+            read(etl.FileSource(f"{s3_bucket}/{name}"))
+        assert f"{s3_bucket}/{name}" in failure.value.message
+    with pytest.raises(etl.LoadError, match="no such bucket"):
+        write(RECORDS, etl.FileSink(f"{s3_bucket}-absent/t.csv"))
+
+
+def test_a_server_that_is_down_is_not_taken_for_an_empty_one(s3_bucket, monkeypatch):
+    monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://{HOST}:{free_port()}")
+    with pytest.raises(etl.ExtractError, match="Could not connect"):
+        read(etl.FileSource(f"{s3_bucket}/*.csv"))
+
+
+def test_other_urls_do_not_become_local_folders():
+    with pytest.raises(etl.ConfigError, match="no connector for gs://"):
+        copy(RECORDS, etl.FileSink(Path("gs://bucket/t.csv")))

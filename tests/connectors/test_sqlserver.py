@@ -1,0 +1,124 @@
+"""The SQL Server dialect without a server: a stand-in answers, and SQLGlot parses what it is sent."""
+
+import json
+import re
+from datetime import UTC, date, datetime
+from decimal import Decimal
+from uuid import UUID
+
+import pytest
+import sqlglot
+
+import etl_defs as etl
+from etl_defs.connectors import DatabaseSink, DatabaseSource, Watermark
+from tests.connectors.systems import context, ids_and_reasons, load, read, write
+from tests.servers import HOST
+
+mssql = pytest.importorskip("mssql_python")
+
+URL = f"sqlserver://me:p%7D%3Bw@{HOST}:1433/sales?TrustServerCertificate=yes"
+
+
+class Server:
+    """It is the connection and its cursors. It refuses every insert that holds the text "bad"."""
+
+    def __init__(self):
+        self.columns, self.data, self.statements, self.inserted = {}, [], [], []
+
+    def connect(self, text, **options):
+        self.keywords = mssql.connection_string_parser._ConnectionStringParser(validate_keywords=True)._parse(text)
+        return self
+
+    def cursor(self):
+        return self
+
+    def close(self):
+        pass
+
+    def execute(self, text, values):
+        assert text.count("?") == len(values)
+        if text != "SAVE TRANSACTION etl":  # SQLGlot does not know it.
+            sqlglot.parse(text, dialect="tsql")
+        self.statements.append(" ".join(text.split()))
+        self.answer = []
+        if text.startswith("CREATE TABLE"):
+            self.columns = dict(re.findall(r"\[(\w+)\] ([\w(,)]+?),?(?= |\)$)", text.lower()))
+        elif "describe_first_result_set" in text:
+            found = [(name, type_, "SQL_Latin1_General_CP1_CI_AS", None, None) for name, type_ in self.columns.items()]
+            self.answer = found or [(None, None, None, 11529, "No metadata"), (None, None, None, 208, "Invalid name")]
+        elif "sp_getapplock" in text or text.startswith("SELECT OBJECT_ID"):
+            self.answer = [(0 if "sp_getapplock" in text else None,)]
+        elif "OPENJSON" in text:
+            if '"bad"' in values[0]:
+                mssql.exceptions.raise_exception("23000", "It breaks a CHECK constraint", native_error=547)
+            self.inserted += json.loads(values[0])
+        elif text.startswith("SELECT"):
+            self.answer = self.data
+
+    def fetchall(self):
+        answer, self.answer = self.answer, []
+        return answer
+
+    def fetchmany(self, size):
+        return self.fetchall()
+
+
+@pytest.fixture
+def server(monkeypatch):
+    server = Server()
+    monkeypatch.setattr(mssql, "connect", server.connect)
+    return server
+
+
+def test_the_driver_reads_the_connection_string_as_it_is_meant(server):
+    server.columns = {"id": "int"}
+    read(DatabaseSource(URL, "t"))
+    expected = {"server": f"{HOST},1433", "database": "sales", "uid": "me", "pwd": "p};w"}
+    assert server.keywords == {**expected, "trustservercertificate": "yes"}
+
+
+def test_the_real_driver_refuses_an_unknown_option_before_it_connects():
+    with pytest.raises(etl.ConfigError, match="nonsense"):
+        read(DatabaseSource(f"{URL}&nonsense=1", "t"))
+
+
+def test_values_are_sent_as_exact_text(server):
+    moment = datetime(2026, 3, 1, 8, 0, 0, 1, UTC)
+    record = {"id": 2**63 - 1, "amount": Decimal("0.10"), "at": moment, "raw": b"\0\xff", "text": "😀", "no": None}
+    write([record], DatabaseSink(URL, "dbo.t", create=True))
+    assert server.inserted == [[str(2**63 - 1), "0.10", "2026-03-01T08:00:00.000001", "AP8=", "😀", None]]
+    assert "[at] datetimeoffset(6), [raw] varbinary(max), [text] nvarchar(max)" in " ".join(server.statements)
+    assert server.statements[-2:] == ["COMMIT", "IF @@TRANCOUNT > 0 ROLLBACK"]
+
+
+def test_refused_and_altered_records_fail_alone(server):
+    server.columns = {"id": "int", "name": "varchar(5)", "at": "datetime"}
+    good = {"name": "Zoë €", "at": "2026-03-01 08:00:00.003"}
+    changes = [{}, {"name": "bad"}, {"name": "Łódź"}, {"at": "2026-03-01 08:00:00.001"}]
+    envelopes = load([{"id": id, **good, **change} for id, change in enumerate(changes)], DatabaseSink(URL, "t"))
+    assert ids_and_reasons(envelopes) == [(1, "constraint"), (2, "name: does not fit"), (3, "at: does not fit")]
+    assert [row[0] for row in server.inserted] == ["0"]
+    assert "ROLLBACK TRANSACTION etl" in server.statements
+
+
+def test_an_upsert_goes_through_a_stage_under_a_lock(server):
+    server.columns = {"id": "nvarchar(9)", "a]b": "int"}
+    write([{"id": "a", "a]b": 1}], DatabaseSink(URL, "t", mode="upsert", key="id"))
+    steps = [
+        "BEGIN TRANSACTION",
+        "sp_getapplock",
+        "INTO #etl_stage FROM",
+        "OPENJSON",
+        "SET [a]]b] = s.[a]]b]",
+        "COMMIT",
+    ]
+    assert re.search(".*".join(map(re.escape, steps)), " ".join(server.statements))
+
+
+def test_a_source_binds_its_watermark_and_keeps_every_digit(server):
+    server.columns = {"day": "date", "at": "datetime2(7)", "amount": "money", "id": "uniqueidentifier"}
+    server.data = [(date(2026, 3, 2), "2026-03-01T08:00:00.1234567", Decimal("1.5000"), UUID(int=1))]
+    source = DatabaseSource(URL, "t", watermark=Watermark("day", etl.Param("since", date)))
+    with context({"since": date(2026, 3, 1)}) as ctx:
+        assert ctx.db.rows(source.read(ctx, ()).query) == server.data
+    assert "CONVERT(varchar(40), [at], 126), [amount], [id] FROM [t] WHERE [day] > ?" in server.statements[-2]
