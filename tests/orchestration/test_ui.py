@@ -1,4 +1,5 @@
 import os
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -18,12 +19,13 @@ def ui(tmp_path):
     lay_out(tmp_path)
     port = free_port()
     env = {**os.environ, "DAGSTER_HOME": str(tmp_path), "PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}"}
-    with subprocess.Popen([BIN / "dagster", "dev", "--port", str(port)], cwd=tmp_path, env=env) as server:
+    command = [BIN / "dagster", "dev", "--port", str(port)]
+    with subprocess.Popen(command, cwd=tmp_path, env=env, start_new_session=True) as server:
         try:
             Retrying(stop=stop_after_delay(240), wait=wait_fixed(1))(requests.get, f"http://127.0.0.1:{port}")
             yield f"http://127.0.0.1:{port}"
         finally:
-            server.terminate()
+            os.killpg(server.pid, signal.SIGKILL)
 
 
 def test_the_ui_shows_the_nested_graph_and_a_launched_run(browser, ui):
