@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 from pydantic.alias_generators import to_camel
 from pydantic_core import to_jsonable_python
 
+from etl_defs.connectors.secrets import without_passwords
 from etl_defs.connectors.settings import Param
 from etl_defs.contracts import Column, Schema
 from etl_defs.graph.fingerprint import fingerprints
@@ -30,20 +31,26 @@ def document_of(plan: Plan, root: Path) -> Json:
         "edges": list(_edges(plan)),
         "instances": [_instance(instance) for instance in plan.instances.values()],
     }
-    portable: Json = _relative(to_jsonable_python(document, fallback=str), root)
+    portable: Json = _relative(to_jsonable_python(document, fallback=str, inf_nan_mode="strings"), root)
     return portable
 
 
 def _param(param: Param[Any]) -> Json:
     type_ = str(param.type) if hasattr(param.type, "__args__") else param.type.__name__
-    default = {} if param.required else {"default": param.default}
+    default = {} if param.required else {"default": _value(param.default)}
     return {"type": type_, "required": param.required, **default, **_present(help=param.help)}
+
+
+def _value(value: object) -> object:
+    return without_passwords(str(value)) if isinstance(value, str | Param) else value
 
 
 def _nodes(node: Node) -> Iterator[Json]:
     step, connector = node.step, node.step.connector
     functions = [value for part in (step, connector) if part for value in vars(part).values() if callable(value)]
-    validators = step.contract.python if step.contract else ()
+    # Besides a step's contract, that is a lookup's `returns`.
+    schemas = [value for value in vars(step).values() if isinstance(value, Schema)]
+    validators = [validator for schema in schemas for validator in schema.python]
     yield _present(
         id=node.id,
         stepType=step.kind,
@@ -57,7 +64,7 @@ def _nodes(node: Node) -> Iterator[Json]:
         settings=_present(**step.behaviour()),
         code=fingerprints([connector, *functions, *validators]),
         contract=step.contract and _contract(step.contract),
-        columns=_columns(node),
+        columns=_columns(node, schemas),
     )
     if node.dead_letter:
         yield _dead_letter(node.dead_letter, node)
@@ -89,8 +96,8 @@ def _contract(schema: Schema) -> Json:
     )
 
 
-def _columns(node: Node) -> list[Json]:
-    declared = {column.name: column for column in node.step.contract.columns} if node.step.contract else {}
+def _columns(node: Node, schemas: list[Schema]) -> list[Json]:
+    declared = {column.name: column for schema in schemas for column in schema.columns}
     return [
         _column(declared[name]) if name in declared else {"name": name, "type": type_}
         for name, type_ in (node.columns or {}).items()
@@ -133,7 +140,7 @@ def _instance(instance: Instance) -> Json:
         "id": instance.id,
         "subPipeline": instance.sub_pipeline,
         "purpose": instance.purpose,
-        "params": {name: str(value) if isinstance(value, Param) else value for name, value in instance.params.items()},
+        "params": {name: _value(value) for name, value in instance.params.items()},
         "ports": dict(instance.ports),
         **_present(parent=instance.parent),
     }

@@ -128,6 +128,20 @@ def test_each_change_of_behaviour_is_named(edit, change):
     assert [found[:3] for found in difference(variant(), variant(**edit)).changes] == [change]
 
 
+def test_a_rule_of_what_a_lookup_returns_is_a_change():
+    def looking_up(least):
+        rate = create_model("Rate", __base__=Contract, rate=(int, Field(ge=least)))
+
+        @pipeline("p")
+        def declared(g):
+            orders = g.source("in", MemorySource([])).validate("check", Order)
+            orders.lookup("rates", MemorySource([]), on="customer_id", returns=rate).discard()
+
+        return document(declared)
+
+    assert [change[:2] for change in difference(looking_up(0), looking_up(1)).changes] == [("rates", "column rate")]
+
+
 def test_swapping_the_sides_of_a_join_is_a_change():
     changes = difference(variant(), variant(sides=("right", "left")))
     assert list(map(str, changes.edges_added)) == ["right -> join (left)", "left -> join (right)"]

@@ -78,10 +78,12 @@ def test_an_unknown_name_gets_the_nearest(reference):
 
 def test_a_plan_holds_no_path_of_the_machine_and_no_secret(monkeypatch):
     monkeypatch.setenv("OUT", "/the/value")
+    monkeypatch.setenv("PGPASSWORD", "bucket")
 
     @pipeline("p")
     def declared(g):
         g.param("rates", Path, Path("/project/rates.csv"))
+        g.param("url", str, "postgresql://user:hunter22@db/shop")
         flow = g.source("in", FileSource("/project/data/in.csv"))
         flow.sink("out", FileSink(f"{Env('OUT')}/project/out.csv"))
         flow.sink("far", FileSink("s3://user:hunter22@bucket/project/far.csv"))
@@ -93,6 +95,7 @@ def test_a_plan_holds_no_path_of_the_machine_and_no_secret(monkeypatch):
         "s3://user:***@bucket/project/far.csv",
     ]
     assert document["params"]["rates"]["default"] == "rates.csv"
+    assert "hunter22" not in json.dumps(document)
     assert "OUT" in document["environment"]
 
 

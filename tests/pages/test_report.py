@@ -9,9 +9,8 @@ def report(reference):
 
 
 def rows(text):
-    return {
-        line.split()[0]: line.split()[1:] for line in text.splitlines() if line.startswith(" ") and line[1:2].strip()
-    }
+    _, table, _ = text.split("\n\n")
+    return {node: cells for node, *cells in map(str.split, table.splitlines())}
 
 
 def test_the_table_has_each_node_and_marks_the_slowest(reference, report):

@@ -1,9 +1,11 @@
+"""`etl check`"""
+
 import click
 
 from etl_defs.errors import EtlError
 
 
-@click.command()
+@click.command("check")
 def command() -> None:
     """Fail if a plan has changed without a new version.
 

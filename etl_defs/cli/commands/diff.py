@@ -1,7 +1,9 @@
+"""`etl diff`"""
+
 import click
 
 
-@click.command()
+@click.command("diff")
 @click.argument("names", metavar="[NAME]...", nargs=-1)
 @click.option("--from", "old", type=int, metavar="VERSION", help="By default, the one before --to, or the newest.")
 @click.option("--to", "new", type=int, metavar="VERSION", help="By default, the code as it is now.")

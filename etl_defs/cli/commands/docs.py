@@ -1,3 +1,5 @@
+"""`etl docs`"""
+
 from contextlib import suppress
 from pathlib import Path
 
@@ -6,7 +8,7 @@ import click
 FILE = click.Path(dir_okay=False, path_type=Path)
 
 
-@click.command()
+@click.command("docs")
 @click.option("--out", required=True, type=click.Path(file_okay=False, path_type=Path), help="The pages' folder.")
 @click.option("--report", "reports", type=FILE, multiple=True, help="Show this run on its pipeline's page. Repeatable.")
 @click.option("--follow", type=FILE, help="Until Ctrl+C, keep the pages up with this file of `etl run --progress`.")

@@ -1,9 +1,11 @@
+"""`etl plan`"""
+
 import json
 
 import click
 
 
-@click.command()
+@click.command("plan")
 @click.argument("name")
 @click.option(
     "--format",
@@ -19,8 +21,10 @@ def command(name: str, format_: str) -> None:
     NAME is a pipeline, a sub-pipeline or a contract. It needs no data and no credentials.
     """
     from etl_defs.graph.mermaid import mermaid_of
+    from etl_defs.stdout import stdout_to_stderr
     from etl_defs.versions.subject import subjects
 
-    (subject,) = subjects([name])
-    document = subject.document
+    with stdout_to_stderr():
+        (subject,) = subjects([name])
+        document = subject.document
     click.echo(mermaid_of(document) if format_ == "mermaid" else json.dumps(document, indent=2, ensure_ascii=False))

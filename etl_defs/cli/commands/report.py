@@ -1,9 +1,11 @@
+"""`etl report`"""
+
 from pathlib import Path
 
 import click
 
 
-@click.command()
+@click.command("report")
 @click.argument("report", type=click.Path(dir_okay=False, allow_dash=True, path_type=Path))
 def command(report: Path) -> None:
     """Print a saved report as a table, with the slowest node marked.

@@ -1,9 +1,11 @@
+"""`etl version`"""
+
 import os
 
 import click
 
 
-@click.command()
+@click.command("version")
 @click.argument("names", metavar="[NAME]...", nargs=-1)
 @click.option("-m", "--message", "entries", multiple=True, required=True, help="An entry of the changelog. Repeatable.")
 @click.option("-t", "--ticket", "tickets", multiple=True, help="A ticket's reference or address. Repeatable.")

@@ -41,12 +41,16 @@ class Diagram {
 
   /** Marks a box, and fades what neither feeds it nor is fed by it. Without a box, clears that. */
   highlight(id) {
-    const edges = id ? [...pathsFrom(id, this.edges, "from", "to"), ...pathsFrom(id, this.edges, "to", "from")] : this.edges;
+    const edges = id
+      ? [...pathsFrom(id, this.edges, "from", "to"), ...pathsFrom(id, this.edges, "to", "from")]
+      : this.edges;
     const related = new Set([id, ...edges, ...edges.flatMap((edge) => [edge.from, edge.to])]);
     for (const edge of this.edges) this.line(edge).classList.toggle("faded", !related.has(edge));
     for (const box of this.boxes) {
       this.card(box).classList.toggle("faded", Boolean(id) && !related.has(box));
-      this.card(box).querySelector(".title").setAttribute("aria-pressed", box === id);
+      this.card(box)
+        .querySelector(".title")
+        .setAttribute("aria-pressed", box === id);
     }
   }
 

@@ -22,7 +22,7 @@ function onwardSteps(graph, { boxes, edges }, start, takes = (edge) => edge.kind
 /** From a source to the node where the record fails, and on to where its envelope ends up. */
 function failingSteps(graph, view, id) {
   const steps = [];
-  for (let at = id; at; ) {
+  for (let at = id; at;) {
     const edge = view.edges.find((each) => each.to === at);
     steps.unshift({ boxes: [at], edges: edge ? [edge] : [], caption: captionOf(graph, [at]) });
     at = edge?.from;

@@ -107,7 +107,7 @@ $(".world").addEventListener("dblclick", ({ target }) => {
 });
 
 document.addEventListener("keydown", (event) => {
-  const act = { ArrowRight: () => player.forward(), ArrowLeft: () => player.back(), Escape: () => select(null) }[event.key];
+  const act = { ArrowRight: actions.step, ArrowLeft: () => player.back(), Escape: actions.deselect }[event.key];
   const modified = event.altKey || event.ctrlKey || event.metaKey || event.shiftKey;
   if (!act || modified || event.target.matches("input, .scrolls")) return;
   event.preventDefault();
@@ -124,7 +124,8 @@ $("#journey").addEventListener("change", ({ target }) => {
 $("#find").addEventListener("change", ({ target }) => {
   const wanted = target.value.trim().toLowerCase();
   const ids = [...graph.nodes.keys()];
-  const id = ids.find((each) => each.toLowerCase() === wanted) ?? ids.find((each) => each.toLowerCase().includes(wanted));
+  const id =
+    ids.find((each) => each.toLowerCase() === wanted) ?? ids.find((each) => each.toLowerCase().includes(wanted));
   if (wanted && id) goTo(id);
 });
 

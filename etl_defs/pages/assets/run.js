@@ -66,7 +66,8 @@ class Run {
       this.ended && html("span", html("b", duration(durationMs))),
       this.ended && this.slowest && html("span", "slowest: ", html("b", this.slowest)),
       html("span.quiet.last", this.ended ? this.#origin() : [...this.running].join(", ")),
-      error && html("p.problem", html("b", `${error.type}${error.nodeId ? ` in ${error.nodeId}` : ""}: `), error.message),
+      error &&
+        html("p.problem", html("b", `${error.type}${error.nodeId ? ` in ${error.nodeId}` : ""}: `), error.message),
       strangers.length && html("p.problem", `This run is of another version, which had ${strangers.join(", ")}.`),
     ].filter(Boolean);
   }
@@ -132,7 +133,11 @@ function caughtErrors(errors, caught) {
       "li",
       html("div", html("b", type), " in ", html("code", nodeId)),
       html("div", message),
-      context && facts([["record", context.recordId], ["from", context.derivedFrom?.join(", ")]]),
+      context &&
+        facts([
+          ["record", context.recordId],
+          ["from", context.derivedFrom?.join(", ")],
+        ]),
       raw && html("pre", spaced(raw)),
     ),
   );
