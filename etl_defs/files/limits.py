@@ -21,4 +21,4 @@ SHEET_CELLS = 100_000_000
 """The rows that hold something, times the header's columns. A small file can describe a vast, sparse sheet."""
 
 MERGED_CELLS = 5_000_000
-"""The cells that the merged ranges of a sheet cover."""
+"""The cells that the merged ranges of the sheets cover."""

@@ -38,7 +38,10 @@ class Merge(NamedTuple):
 class Workbook:
     def __init__(self, archive: ZipFile) -> None:
         self._archive = archive
+        self._merged_cells = 0
         self._parts = {info.filename.replace("\\", "/").lower(): info for info in archive.infolist()}
+        if any(info.header_offset < 0 for info in archive.infolist()):
+            raise ValueError("A part lies before the start of the file.")
         main = self._main_part()
         if sum(info.file_size for info in archive.infolist()) > limits.WORKBOOK_BYTES:
             raise too_large(f"is larger than {limits.WORKBOOK_BYTES // 1024**3} GB when unpacked")
@@ -49,6 +52,9 @@ class Workbook:
             kind, part = related[next((value for key, value in sheet.items() if key.endswith("}id")), "")]
             visible = sheet.get("state", "visible") == "visible"
             self.sheets.append(SheetPart(sheet.attrib["name"], visible, part if kind == "worksheet" else None))
+        worksheets = [sheet.part for sheet in self.sheets if sheet.part]
+        if len(set(worksheets)) < len(worksheets):
+            raise ValueError("Two sheets share their cells.")
         parts = dict(related.values())
         self._reader = CellReader(
             self._shared_texts(parts.get("sharedStrings")),
@@ -68,15 +74,15 @@ class Workbook:
 
     def merges(self, part: str) -> list[Merge]:
         """They come after the rows, so they take a pass of their own. It parses no XML, and is quick."""
-        merges, covered, rest = [], 0, b""
+        merges, rest = [], b""
         for chunk in self._chunks(part):
             data, opening, rest = (rest[:1024] + chunk).rpartition(b"<")
             rest = opening + rest
             for left, top, right, bottom in _MERGED.findall(data) if b"mergeCell" in data else ():
                 positions = range(column_index(left.decode()), column_index(right.decode()) + 1)
                 merges.append(Merge(range(int(top), min(int(bottom), LAST_ROW) + 1), positions))
-                covered += max(1, len(merges[-1].lines)) * max(1, len(positions))
-                if covered > limits.MERGED_CELLS:
+                self._merged_cells += max(1, len(merges[-1].lines)) * max(1, len(positions))
+                if self._merged_cells > limits.MERGED_CELLS:
                     raise too_large(f"has more than {limits.MERGED_CELLS:,} merged cells")
         return [merge for merge in merges if merge.lines and merge.positions]
 
