@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 from etl_defs.contracts import Column, Schema, convert, numbers, settle
 from etl_defs.contracts.values import NULL_TYPE
 from etl_defs.database import Database
-from etl_defs.deliveries.violations import Says, Test, any_broken, failed_tests, texts
+from etl_defs.deliveries.violations import Says, Test, any_broken, broken_somewhere, failed_tests, texts
 from etl_defs.engine.handle import Handle
 from etl_defs.sql import FAULTS, HIDDEN, aliased, literal, quote
 
-_BROKEN, _CELLS = f"{HIDDEN}broken", f"{HIDDEN}cells"
+_BROKEN, _CELLS, _ROW_FAULT = f"{HIDDEN}broken", f"{HIDDEN}cells", f"{HIDDEN}row_fault"
 
 
 @dataclass(frozen=True)
@@ -51,22 +51,27 @@ def convert_rows(
     `place` may say where a field came from, and `labels` what messages call it.
     """
     types = db.columns(query)
+    faulty = _faulty_columns(db, query) if FAULTS in types else set()
+    if None in faulty:
+        query = f"SELECT *, {_fault(None)}.rule AS {_ROW_FAULT} FROM ({query})"
+        types[_ROW_FAULT] = "VARCHAR"
     schema = settle(schema, db, query)
     typed = {column.name: f"{HIDDEN}typed_{position}" for position, column in enumerate(schema.columns)}
     values: dict[str, str] = {}
-    cells = [_read_faults(None, {})] if FAULTS in types else []
+    cells = [[_read_fault(None, {})]] if None in faulty else []
     for column in schema.columns:
         name, source = column.name, quote(column.name) if column.name in types else "NULL"
         labelled = replace(column, name=(labels or {}).get(name, name))
         values[typed[name]], checks = convert(labelled, source, types.get(name, NULL_TYPE), typed[name])
         says = {**texts(column=name), "value": f"{source}::VARCHAR", **place(name)}
         tests = [Test.of(check, says) for check in checks if not check.content]
-        if FAULTS in types:
-            sound = f"{_fault(None)} IS NULL"
-            tests = [Test(f"{sound} AND ({test.broken})", test.says) for test in (*_read_faults(name, says), *tests)]
+        if name in faulty:
+            tests.insert(0, _read_fault(name, says))
+        if None in faulty:
+            tests = [Test(f"({test.broken}) AND {_ROW_FAULT} IS NULL", test.says) for test in tests]
         cells.append(tests)
 
-    raw = [name for name in (*typed, FAULTS) if name in types]
+    raw = [name for name in (*typed, FAULTS, _ROW_FAULT) if name in types]
     kept = {name: quote(name) for name in stored}
     packed = ", ".join(f"c{position} := {quote(name)}" for position, name in enumerate(raw)) or "c := 0"
     staged = db.stage(
@@ -80,7 +85,8 @@ def convert_rows(
         failed
     )
     failing = f"SELECT {aliased(unpacked | kept | dict(added))} FROM {staged.scan} WHERE {_BROKEN}"
-    return Converted(Handle.of(db, passing, staged.count - failed), staged.count, failing, cells)
+    broken = broken_somewhere(db, failing, cells) if failed else []
+    return Converted(Handle.of(db, passing, staged.count - failed), staged.count, failing, broken)
 
 
 def types_only(column: Column) -> Column:
@@ -103,6 +109,12 @@ def _fault(column: str | None) -> str:
     return f'list_filter({FAULTS}, lambda __fault: __fault."column" IS NOT DISTINCT FROM {literal(column)})[1]'
 
 
-def _read_faults(column: str | None, says: Says) -> list[Test]:
+def _faulty_columns(db: Database, query: str) -> set[str | None]:
+    """None stands for a whole row."""
+    faults = f"SELECT unnest({FAULTS}) AS fault FROM ({query})"
+    return {column for (column,) in db.rows(f'SELECT DISTINCT fault."column" FROM ({faults})')}
+
+
+def _read_fault(column: str | None, says: Says) -> Test:
     fault = _fault(column)
-    return [Test(f"{fault} IS NOT NULL", {**says, **{key: f'{fault}."{key}"' for key in ("rule", "value", "message")}})]
+    return Test(f"{fault} IS NOT NULL", {**says, **{key: f'{fault}."{key}"' for key in ("rule", "value", "message")}})

@@ -52,11 +52,14 @@ class Mapping:
     def query(self) -> str:
         """The fields before they get their types, then `PROVENANCE` and what `place` needs."""
         fields = {name: self._sql(statement) for name, statement in self._fields.items()}
-        keys = ", ".join(map(self._sql, self._keys))
-        rows = self._rows(*map(self._sql, self._where)) + f" GROUP BY {keys}" * bool(keys)
-        if not self.is_grouped:
-            return _select(fields | self._whereabouts(), rows)
-        return _select(fields | self._first_whereabouts(), rows) + " ORDER BY _file, _line"
+        # By its alias, since GROUP BY would take a field's constant number for a position.
+        aliases = {name: f"{HIDDEN}{position}" for position, name in enumerate(fields)}
+        keys = [
+            aliases.get(name) or self._sql(key) for name, key in zip(self.transformer.group_by, self._keys, strict=True)
+        ]
+        rows = self._rows(*map(self._sql, self._where)) + f" GROUP BY {', '.join(keys)}" * bool(keys)
+        whereabouts = self._first_whereabouts() if self.is_grouped else self._whereabouts()
+        return _select(fields | whereabouts, rows) + self._order
 
     def careful_query(self) -> str:
         """Ungrouped, and with a fault in `FAULTS` wherever an expression fails on a row."""
@@ -68,7 +71,7 @@ class Mapping:
             name: f"TRY({self._sql(each)})" if each.is_row_part else "NULL" for name, each in self._fields.items()
         }
         found = f"list_filter([{', '.join(faults)}]::{FAULTS_TYPE}, lambda __fault: __fault IS NOT NULL)"
-        return _select(fields | self._whereabouts() | {FAULTS: found}, self._rows(*kept))
+        return _select(fields | self._whereabouts() | {FAULTS: found}, self._rows(*kept)) + self._order
 
     def multiplying_joins(self) -> Iterator[tuple[str, str, str]]:
         """For each join that may not multiply rows: its table, a quick test whether it might, and the violations."""
@@ -153,6 +156,18 @@ class Mapping:
         found = origins(f"SELECT {aliased(fields)} FROM {source}", tables)
         return {name: found.get(alias, set()) for name, alias in zip(self._fields, fields, strict=True)}
 
+    @property
+    def _several_files(self) -> bool:
+        table = self.contract.inputs[self.transformer.table]
+        return isinstance(table, Source) and table.multiple
+
+    @property
+    def _order(self) -> str:
+        """Joins and groups shuffle the rows, which people expect in the order of the file."""
+        if not (self.is_grouped or self.tables[1:] or self.transformer.join):
+            return ""
+        return " ORDER BY _file, _line" if self._several_files else " ORDER BY _line"
+
     def _sql(self, statement: Statement) -> str:
         return statement.sql(self.values)
 
@@ -180,8 +195,8 @@ class Mapping:
         }
 
     def _first_whereabouts(self) -> dict[str, str]:
-        start, table = quote(self.transformer.table), self.contract.inputs[self.transformer.table]
-        order = _position(start) if isinstance(table, Source) and table.multiple else f"{start}._line"
+        start = quote(self.transformer.table)
+        order = _position(start) if self._several_files else f"{start}._line"
         return {name: f"arg_min({value}, {order})" for name, value in self._whereabouts().items()}
 
     def _fault(self, name: str | None, statement: Statement) -> str:

@@ -53,6 +53,13 @@ def any_broken(cells: Sequence[Sequence[Test]]) -> str:
     return f"({' OR '.join(f'({test.broken})' for tests in cells for test in tests) or 'false'}) IS TRUE"
 
 
+def broken_somewhere(db: Database, rows: str, cells: Sequence[Sequence[Test]]) -> list[list[Test]]:
+    """The tests that a row breaks. DuckDB would take long to plan the messages of all the others."""
+    flags = ", ".join(f"bool_or({test.broken})" for tests in cells for test in tests)
+    broken = iter(db.row(f"SELECT {flags} FROM ({rows})") if flags else ())
+    return [[test for test in tests if next(broken)] for tests in cells]
+
+
 def failed_tests(rows: str, cells: Sequence[Sequence[Test]], common: Says) -> str:
     """For each row, in order, a violation for the first broken test of each cell."""
     tests: list[Test] = []

@@ -25,8 +25,9 @@ def mapped(*fields, rules=(), more=None, **transformer):
 
 
 def test_a_grouped_row_has_the_place_of_its_first_row(tmp_path):
-    fields = {"who": "upper(customer)", "total": "sum(amount::DECIMAL(18,2))", "orders": "count(*)"}
-    contract = mapped("who", money("total"), "orders:integer", groupBy=["who"], map=fields, where="id > 0 -- all")
+    fields = {"who": "upper(customer)", "total": "sum(amount::DECIMAL(18,2))", "orders": "count(*)", "kind": 2}
+    schema = "who", money("total"), "orders:integer", "kind"
+    contract = mapped(*schema, groupBy=["who", "kind"], map=fields, where="id > 0 -- all")
     assert check(tmp_path, contract, ORDERS).health == "ok"
     assert rows(tmp_path, "entities/facts", "who", "total", "orders", "_line") == [
         ("A", Decimal(15), 2, 2),

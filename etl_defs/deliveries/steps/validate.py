@@ -11,7 +11,16 @@ from etl_defs.deliveries.contract import Catalogue, Entity, QueryRule, RowRule, 
 from etl_defs.deliveries.mapping import Mapping, mappings_of
 from etl_defs.deliveries.steps.base import ContractStep, Visit
 from etl_defs.deliveries.steps.parse import broken_catalogue
-from etl_defs.deliveries.violations import AT_ROW, COLUMNS, IN_CELL, Says, failed_tests, one_after_another, texts
+from etl_defs.deliveries.violations import (
+    AT_ROW,
+    COLUMNS,
+    IN_CELL,
+    Says,
+    broken_somewhere,
+    failed_tests,
+    one_after_another,
+    texts,
+)
 from etl_defs.engine.handle import Handle
 from etl_defs.sql import Columns, names
 
@@ -56,8 +65,8 @@ class CheckConstraints(Checking):
         if isinstance(table, Entity):
             place, common["transformer"] = partial(rules.entity_place, self.mappings(visit, table)), rules.TRANSFORMER
         cells = constraints.cell_tests(schema, rows.columns, place, only_ranges=not isinstance(table, Entity))
-        if any(cells):
-            yield failed_tests(rows.query, cells, common)
+        if any(broken := broken_somewhere(visit.db, rows.query, cells)):
+            yield failed_tests(rows.query, broken, common)
         for key in schema.unique_keys:
             if repeats := constraints.repeated_keys(visit.db, schema, rows, key, place, common):
                 yield repeats
