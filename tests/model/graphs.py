@@ -60,7 +60,7 @@ class _Maker:
     nodes: list = field(default_factory=list)
     snapshots: set = field(default_factory=set)
     open_guards: list = field(default_factory=list)
-    """The flows into the guards whose catch branch is still to be made, by the guards' ids."""
+    """The id of each guard whose catch branch is still to be made, with the flow into it."""
 
     def add(self, prefix, kind, flows, **options):
         id = f"{prefix}{kind}{len(self.nodes)}"
@@ -172,14 +172,15 @@ class _Maker:
     def group(self, prefix, flow, flows):
         argument = self.random.choice(NUMBERS) if self.chance(0.3) else NUMBERS[0]
         contract = self.contract(flow) if self.chance(0.2) else None
-        return [replace(self.add(prefix, "group", [flow], argument=argument, contract=contract), ordered=True)]
+        groups = replace(self.add(prefix, "group", [flow], argument=argument, contract=contract), ordered=True)
+        return self.validate(prefix, groups, flows) if self.chance(0.4) else [groups]
 
     def query(self, prefix, flow, flows):
         return [replace(self.add(prefix, "query", [flow], value=self.random.choice(NUMBERS[:2])), ordered=False)]
 
     def guard(self, prefix, flow, flows):
         limits = {"mode": "circuit-breaker"} if self.chance(0.1) else self.budget()
-        guard = self.add(prefix, "guard", [flow], guard_snapshots=self.chance(0.4), **limits)
+        guard = self.add(prefix, "guard", [flow], guard_snapshots=self.chance(0.5), **limits)
         if self.nodes[-1].options["guard_snapshots"]:
             self.snapshots.add(guard.id)
         self.open_guards.append((guard.id, flow))
@@ -206,6 +207,9 @@ class _Maker:
             return []
         entry = self.add(prefix, "instance", [flow], contract=self.contract(flow), **self.dead_letter(flow))
         inside, inner = f"{entry.id}/", [replace(entry, typed=True)]
+        if self.chance(0.4):
+            inner += self.guard(inside, inner[0], inner)
+            inner += self.random.choice([self.map, self.apply, self.validate])(inside, inner[-1], inner)
         self.grow(inside, inner, self.random.randint(1, 3))
         leaving = [inner[-1], *([self.random.choice(inner)] if self.chance(0.3) else [])]
         self.drain(inside, [each for each in inner if each not in leaving])
