@@ -217,6 +217,13 @@ def test_old_rows_that_cannot_be_deleted_are_no_records_fault(db):
 
 
 @on("postgresql")
+def test_a_view_can_be_written(db):
+    db.execute(TABLE, "CREATE VIEW small AS SELECT * FROM t WHERE amount < 100 WITH CHECK OPTION")
+    assert ids_and_reasons(load(records((1, 10), (2, 200)), db.sink("small"))) == [(2, "constraint")]
+    assert content(db) == [(1, 10)]
+
+
+@on("postgresql")
 def test_deferred_constraints_and_triggers_refuse_single_records(db):
     db.execute(
         "CREATE TABLE t (id int UNIQUE DEFERRABLE INITIALLY DEFERRED, amount int)",

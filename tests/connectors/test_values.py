@@ -222,3 +222,35 @@ def test_a_column_of_both_bytes_and_text_is_refused(db):
     db.execute("CREATE TABLE t (v BLOB)", "INSERT INTO t VALUES (x'ff'), ('text')")
     with pytest.raises(etl.ExtractError, match='"v" mixes binary'):
         read(db.source("t"))
+
+
+@on("postgresql")
+@pytest.mark.parametrize("other", ["int", "inet"], ids=["binary", "csv"])
+def test_both_formats_of_copy_carry_every_value(db, other):
+    sizes = [(18, scale) for scale in range(19)] + [(1, 0), (4, 4), (5, 1)]
+    # Every number of digits, both signs, zero and null.
+    digits = "(CASE WHEN n % 7 > 0 THEN (n % 3 - 1) * left(repeat('9081726354', 2), 1 + n % {p})::numeric END)"
+    columns = [f"({digits.format(p=p)} * 1e-{s})::numeric({p},{s})" for p, s in sizes]
+    ends = {
+        "date": ["infinity", "-infinity", "1999-12-31"],
+        "timestamp": ["infinity", "-infinity", "1999-12-31 23:59:59.999999"],
+        "timestamptz": ["-infinity", "0001-01-01 00:00+00", "2026-03-01 08:00+05:30"],
+        "time": ["00:00", "23:59:59.999999", "12:00"],
+        "smallint": ["-32768", "32767", "0"],
+        "real": ["NaN", "-0", "1.2345678"],
+        "float8": ["-Infinity", "5e-324", "0.1"],
+        "bool": ["t", "f", "t"],
+        "uuid": ["00000000-0000-0000-0000-000000000001", "ffffffff-0000-4ef8-bb6d-6bb9bd380a11", "8" * 32],
+        "jsonb": ['{"a": [1.10]}', "null", '"é"'],
+        "json": ['{"b":1, "a":2}', "[]", "1e400"],
+        "bytea": ["", r"\x00ff", "a"],
+        "char(3)": ["", "é", "abc"],
+    }
+    columns += [f"(ARRAY{values}::text[])[n % 4]::{type_}".replace("\\\\", "\\") for type_, values in ends.items()]
+    select = ", ".join(f"{column} AS c{position}" for position, column in enumerate(columns))
+    db.execute(
+        f"CREATE TABLE a AS SELECT n, {select}, NULL::{other} AS other FROM generate_series(1, 500) AS n",
+        "CREATE TABLE b (LIKE a, CHECK (n % 100 > 0))",
+    )
+    assert len(load(db.source("a"), db.sink("b"))) == 5
+    assert db.rows("SELECT b::text FROM b ORDER BY n") == db.rows("SELECT a::text FROM a WHERE n % 100 > 0 ORDER BY n")

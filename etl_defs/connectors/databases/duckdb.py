@@ -9,8 +9,9 @@ from typing import Any
 import duckdb
 import pyarrow as pa
 
+from etl_defs.connectors.databases.causes import Cause, Refused
 from etl_defs.connectors.databases.duckdb_constraints import violations
-from etl_defs.connectors.databases.session import Cause, Refused, Session, unique_names, within
+from etl_defs.connectors.databases.session import Session, unique_names, within
 from etl_defs.connectors.databases.slots import IT, NAIVE, Slot, Slots, time_slot
 from etl_defs.connectors.databases.statement import Statement
 from etl_defs.connectors.narrowing import narrow
@@ -26,7 +27,6 @@ _LOCKED = "Could not set lock"
 
 
 class DuckDB(Session):
-    has_savepoints = False
     has_one_writer = True
     error = duckdb.Error
 
@@ -84,19 +84,23 @@ class DuckDB(Session):
     def wire(self, value: str, type_: str, declared: str) -> str:
         return value
 
+    def needs_stage(self, table: Sequence[str]) -> bool:
+        return True
+
     def create_stage(self, table: str, columns: Sequence[str], key: Sequence[str]) -> None:
         self._spool, self._key = Spool(self.local), key
         # Indexes and updates cannot spill, and a transaction cannot be given more memory halfway.
         has_indexes = self.rows("SELECT count(*) FROM duckdb_tables() WHERE index_count > 0")[0][0]
         if (key or has_indexes) and not os.environ.get("ETL_MEMORY_LIMIT"):
             self.execute("RESET memory_limit")
-        self._types = {ROW: "BIGINT"} | {
-            name: slot.declared
-            for name, slot in self.describe(Statement(f"SELECT {self.names(columns)} FROM {table}")).items()
-        }
+        slots = self.describe(Statement(f"SELECT {self.names(columns)} FROM {table}"))
+        self._types = {ROW: "BIGINT", **{name: slot.declared for name, slot in slots.items()}}
 
-    def insert(self, table: str, batch: pa.Table) -> None:
-        self._spool.add(batch)
+    def pack(self, batch: pa.Table) -> Any:
+        return batch
+
+    def insert(self, table: str, columns: Sequence[str], rows: Any) -> None:
+        self._spool.add(rows)
 
     def savepoint(self, verb: str) -> None:
         """Nothing refuses a row on its way into the stage, and `transfer` does without."""

@@ -1,23 +1,25 @@
 """One load of one table, up to its commit."""
 
 from collections.abc import Generator, Iterator, Sequence
-from concurrent.futures import Executor, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass
 from itertools import islice
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
 from etl_defs.connectors.base import Refusal, Rows
 from etl_defs.connectors.context import Context
+from etl_defs.connectors.databases.causes import Cause
 from etl_defs.connectors.databases.screening import DUPLICATE_KEY, PROBLEM, duplicate_key_message, screened
-from etl_defs.connectors.databases.session import Cause, Session
+from etl_defs.connectors.databases.session import Session
 from etl_defs.connectors.databases.slots import Slots, column_named
 from etl_defs.contracts.model import TEXT
 from etl_defs.errors import ConfigError, EtlError, LoadError
 from etl_defs.sql import ROW
 
-_BYTES_PER_BATCH = 4 << 20
+_BYTES_PER_PARCEL = 4 << 20
 _ROWS_PER_TRANSFER = 1_000_000
 """Keeps each statement well within a timeout."""
 
@@ -35,6 +37,14 @@ class Target:
     @property
     def name(self) -> str:
         return ".".join(self.table)
+
+
+class Parcel(NamedTuple):
+    """Rows that are sent in one statement, with their positions, and the records that screening took out."""
+
+    problems: pa.Table
+    positions: pa.ChunkedArray
+    rows: Any
 
 
 class Loading:
@@ -110,7 +120,7 @@ class Loading:
     def _load(self) -> Failures:
         session, names = self.session, self.session.names(self.placed)
         clearing = [f"DELETE FROM {self.table}"] if self.target.replaces and self.slots else []
-        is_staged = self.rows.count > 0 and (bool(self.key) or not session.has_savepoints)
+        is_staged = self.rows.count > 0 and (bool(self.key) or session.needs_stage(self.target.table))
         if self.placed:
             # A missing privilege or a read-only column shows here, where the database's words can quote no record.
             session.execute(f"INSERT INTO {self.table} ({names}) SELECT {names} FROM {self.table} WHERE 1 = 0")
@@ -136,21 +146,36 @@ class Loading:
         query = screened(
             self.session, self.rows.numbered, self.rows.columns, self.placed, self.slots, self.key, self.version
         )
+        chunks = self.ctx.db.batches(query)
+        # The next parcel is made while the database is busy with the last.
         with ThreadPoolExecutor(1) as helper:
-            for batch in _ahead(self.ctx.db.batches(query), helper):
-                if batch[PROBLEM].null_count < batch.num_rows:
-                    for record in batch.select([ROW, PROBLEM]).drop_null().to_pylist():
-                        reason, message = record[PROBLEM]
-                        yield record[ROW], LoadError(message, reason=reason)
-                    batch = batch.filter(batch[PROBLEM].is_null())
-                yield from self._insert(table, batch.select(columns), batch[ROW])
+            coming = helper.submit(self._parcel, chunks, columns)
+            while parcel := coming.result():
+                coming = helper.submit(self._parcel, chunks, columns)
+                for record in parcel.problems.to_pylist():
+                    reason, message = record[PROBLEM]
+                    yield record[ROW], LoadError(message, reason=reason)
+                yield from self._insert(table, columns, parcel)
 
-    def _insert(self, table: str, batch: pa.Table, positions: pa.ChunkedArray) -> Failures:
+    def _parcel(self, chunks: Iterator[pa.RecordBatch], columns: list[str]) -> Parcel | None:
+        gathered, size = [], 0
+        while size < _BYTES_PER_PARCEL and (chunk := next(chunks, None)) is not None:
+            gathered.append(chunk)
+            size += chunk.nbytes
+        if not gathered:
+            return None
+        batch = pa.Table.from_batches(gathered)
+        problems = batch.select([ROW, PROBLEM]).drop_null()
+        if problems.num_rows:
+            batch = batch.filter(batch[PROBLEM].is_null())
+        return Parcel(problems, batch[ROW], self.session.pack(batch.select(columns)) if batch.num_rows else ())
+
+    def _insert(self, table: str, columns: list[str], parcel: Parcel) -> Failures:
         def insert(part: range) -> None:
-            self.session.insert(table, batch.slice(part.start, len(part)))
+            self.session.insert(table, columns, parcel.rows[part.start : part.stop])
 
-        for index, error in self.session.sift(range(batch.num_rows), insert):
-            yield positions[index].as_py(), error
+        for index, error in self.session.sift(range(len(parcel.positions)), insert):
+            yield parcel.positions[index].as_py(), error
 
     def _twins_by_collation(self) -> Failures:
         """Keys that differ as text, such as "a" and "A", can be one key to the table."""
@@ -192,19 +217,3 @@ class Loading:
         name, type_ = self.session.quote(self.version), self.slots[self.version].type
         ours, theirs = (self.session.ordered(f"{side}.{name}", type_) for side in "st")
         return f"(t.{name} IS NULL OR {ours} > {theirs})"
-
-
-def _ahead(chunks: Iterator[pa.RecordBatch], helper: Executor) -> Iterator[pa.Table]:
-    """Gathers DuckDB's small chunks into batches, the next one while the database is busy with the last."""
-
-    def gather() -> list[pa.RecordBatch]:
-        gathered, size = [], 0
-        while size < _BYTES_PER_BATCH and (chunk := next(chunks, None)) is not None:
-            gathered.append(chunk)
-            size += chunk.nbytes
-        return gathered
-
-    coming = helper.submit(gather)
-    while gathered := coming.result():
-        coming = helper.submit(gather)
-        yield pa.Table.from_batches(gathered)

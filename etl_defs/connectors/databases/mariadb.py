@@ -9,7 +9,8 @@ from typing import Any
 import pyarrow as pa
 
 from etl_defs.connectors.databases.address import Address
-from etl_defs.connectors.databases.session import Cause, Session, unique_names
+from etl_defs.connectors.databases.causes import Cause
+from etl_defs.connectors.databases.session import Session, unique_names
 from etl_defs.connectors.databases.slots import IT, NAIVE, NOT_FINITE, Slot, Slots, decimal_slot, text_slot, time_slot
 from etl_defs.connectors.databases.statement import VALUE, Statement
 from etl_defs.connectors.drivers import driver

@@ -1,4 +1,4 @@
-"""PostgreSQL through psycopg. Rows travel both ways as `COPY` in CSV, whose text is exact."""
+"""PostgreSQL through psycopg. Rows travel both ways by `COPY`."""
 
 import os
 import re
@@ -11,8 +11,10 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.csv as csv
 
+from etl_defs.connectors.databases import postgresql_binary as binary
 from etl_defs.connectors.databases.address import Address
-from etl_defs.connectors.databases.session import Cause, Session, plain_text, unique_names
+from etl_defs.connectors.databases.causes import Cause
+from etl_defs.connectors.databases.session import Session, plain_text, unique_names
 from etl_defs.connectors.databases.slots import IT, NAIVE, Slot, Slots, decimal_slot, text_slot, time_slot
 from etl_defs.connectors.databases.statement import VALUE, Statement
 from etl_defs.connectors.drivers import driver
@@ -165,6 +167,11 @@ class PostgreSQL(Session):
                 if result.status == self.psycopg.pq.ExecStatus.COPY_OUT:
                     yield from _chunks(link.get_copy_data, receive)
 
+    def columns(self, table: Sequence[str]) -> Slots:
+        slots = super().columns(table)
+        self._is_binary = all(map(binary.covers, slots.values()))
+        return slots
+
     def begin(self) -> None:
         self._start("BEGIN ISOLATION LEVEL READ COMMITTED; SET CONSTRAINTS ALL IMMEDIATE")
 
@@ -177,6 +184,8 @@ class PostgreSQL(Session):
         return [name for (name,) in self.rows(query, self.table(table))]
 
     def wire(self, value: str, type_: str, declared: str) -> str:
+        if self._is_binary:
+            return binary.wire(value, type_, declared)
         if type_.endswith("[]"):
             text = plain_text("item", type_[:-2])
             escaped = rewrite(text, r'["\\]', r"\\\0", "g")
@@ -186,12 +195,19 @@ class PostgreSQL(Session):
             return rf"'\x' || hex({value})"
         return super().wire(value, type_, declared)
 
-    def insert(self, table: str, batch: pa.Table) -> None:
-        """The server reads each chunk while the next is being written."""
-        with self.cursor().copy(f"COPY {table} ({self.names(batch.schema.names)}) FROM STDIN (FORMAT csv)") as copy:
-            for chunk in batch.to_batches():
-                csv.write_csv(chunk, text := pa.BufferOutputStream(), csv.WriteOptions(include_header=False))
-                copy.write(memoryview(text.getvalue()))
+    def pack(self, batch: pa.Table) -> Any:
+        return binary.packed(batch) if self._is_binary else batch
+
+    def insert(self, table: str, columns: Sequence[str], rows: Any) -> None:
+        statement = f"COPY {table} ({self.names(columns)}) FROM STDIN (FORMAT {'binary' if self._is_binary else 'csv'})"
+        with self.cursor().copy(statement) as copy:
+            for data in (binary.HEADER, binary.bytes_of(rows), binary.TRAILER) if self._is_binary else _as_csv(rows):
+                copy.write(data)
+
+    def needs_stage(self, table: Sequence[str]) -> bool:
+        """`COPY` takes no view, and no table under row-level security."""
+        query = f"SELECT relkind = 'v' OR row_security_active(oid) FROM pg_class WHERE oid = {VALUE}::regclass"
+        return bool(self.rows(query, self.table(table))[0][0])
 
     def finish_stage(self) -> None:
         super().finish_stage()
@@ -221,6 +237,12 @@ def _chunks(next_row: Any, receive: Any) -> Iterator[bytearray]:
                 chunk = bytearray(b"\n")
     if len(chunk) > 1:
         yield chunk
+
+
+def _as_csv(rows: pa.Table) -> Iterator[memoryview]:
+    for chunk in rows.to_batches():
+        csv.write_csv(chunk, text := pa.BufferOutputStream(), csv.WriteOptions(include_header=False))
+        yield memoryview(text.getvalue())
 
 
 def _bytes(values: pa.ChunkedArray) -> pa.Array:

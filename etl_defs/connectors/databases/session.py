@@ -4,13 +4,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
-from enum import Enum
 from pathlib import Path
 from typing import Any, ClassVar, TypeVar
 
 import pyarrow as pa
 
 from etl_defs.connectors.databases.address import Address
+from etl_defs.connectors.databases.causes import PASSING, REASONS, Cause, Refused
 from etl_defs.connectors.databases.slots import NAIVE, Slots, is_nested
 from etl_defs.connectors.databases.statement import STANDARD_QUOTING, VALUE, Statement
 from etl_defs.connectors.narrowing import narrow
@@ -36,28 +36,6 @@ _PORTABLE_TYPES = {
 }
 
 
-class Cause(Enum):
-    """Why a statement failed, in words that quote nothing."""
-
-    CONSTRAINT = "a constraint is broken"
-    VALUE = "a value is not valid"
-    MISSING = "a table is missing"
-    LOST = "the connection was lost"
-    SLOW = "the database did not answer in time"
-    BUSY = "another session holds a lock"
-    DISK = "the database's disk is full"
-    MEMORY = "the database is out of memory"
-    OTHER = "of an error that --show-values prints"
-
-
-_PASSING = (Cause.LOST, Cause.SLOW, Cause.BUSY)
-_REASONS = {Cause.CONSTRAINT: "constraint", Cause.VALUE: "invalid value"}
-
-
-class Refused(LoadError):
-    """The records of an attempt are to blame."""
-
-
 class Session(ABC):
     """Making one checks its configuration. It connects in `run`."""
 
@@ -68,7 +46,6 @@ class Session(ABC):
     types: ClassVar[Mapping[str, str]]
     """For new tables: each DuckDB type with the database's own. Any other becomes text."""
     key_text: ClassVar[str] = "TEXT"
-    has_savepoints: ClassVar[bool] = True
     has_one_writer: ClassVar[bool] = False
     insert_into: ClassVar[str] = "INSERT INTO"
     update_of: ClassVar[str] = "UPDATE"
@@ -106,9 +83,7 @@ class Session(ABC):
             self.connection = self.connect(access)
             return work()
 
-        return with_retries(
-            once, retries, lambda error: isinstance(error, self.error) and self.cause(error) in _PASSING
-        )
+        return with_retries(once, retries, lambda error: isinstance(error, self.error) and self.cause(error) in PASSING)
 
     @property
     def is_open(self) -> bool:
@@ -139,7 +114,7 @@ class Session(ABC):
 
     def refusal(self, error: Exception) -> Refused:
         """Raises the error again unless records are to blame."""
-        if not (reason := _REASONS.get(self.cause(error))):
+        if not (reason := REASONS.get(self.cause(error))):
             raise error
         return Refused(f"The database refused the record: {self.words(error)}", reason=reason)
 
@@ -241,10 +216,13 @@ class Session(ABC):
             return value
         return plain_text(value, type_)
 
-    def insert(self, table: str, batch: pa.Table) -> None:
-        values = ", ".join(VALUE * batch.num_columns)
-        statement = Statement(f"{self.insert_into} {table} ({self.names(batch.schema.names)}) VALUES ({values})")
-        self.cursor().executemany(self.spell(statement), rows_of(batch))
+    def pack(self, batch: pa.Table) -> Any:
+        """Rows for `insert`, in any form that can be sliced. It runs in another thread."""
+        return rows_of(batch)
+
+    def insert(self, table: str, columns: Sequence[str], rows: Any) -> None:
+        statement = f"{self.insert_into} {table} ({self.names(columns)}) VALUES ({', '.join(VALUE * len(columns))})"
+        self.cursor().executemany(self.spell(Statement(statement)), rows)
 
     def sift(self, items: range, work: Callable[[range], None]) -> Iterator[tuple[int, Refused]]:
         """Does the work for all items but those that the database refuses, which it yields."""
@@ -265,6 +243,10 @@ class Session(ABC):
 
     def savepoint(self, verb: str) -> None:
         self.execute(f"{verb} etl")
+
+    def needs_stage(self, table: Sequence[str]) -> bool:
+        """Whether even an append must go through the stage."""
+        return False
 
     def create_stage(self, table: str, columns: Sequence[str], key: Sequence[str]) -> None:
         """It has the table's types for these columns, and `ROW`."""
@@ -310,7 +292,7 @@ def plain_text(value: str, type_: str) -> str:
     return f"CAST({f'CAST({value} AS {NAIVE})' if type_ == TIMESTAMP else value} AS VARCHAR)"
 
 
-def rows_of(batch: pa.Table) -> list[tuple[Any, ...]]:
+def rows_of(batch: pa.Table | pa.RecordBatch) -> list[tuple[Any, ...]]:
     return list(zip(*(column.to_pylist() for column in batch.columns), strict=True))
 
 

@@ -10,9 +10,10 @@ import pyarrow as pa
 
 from etl_defs.connectors.base import Load, Refusal, Rows, Sink
 from etl_defs.connectors.context import Context
+from etl_defs.connectors.databases.causes import Cause
 from etl_defs.connectors.databases.connector import RETRIES, TIMEOUT, DatabaseConnector
 from etl_defs.connectors.databases.loading import Loading, Target
-from etl_defs.connectors.databases.session import Cause, Session
+from etl_defs.connectors.databases.session import Session
 from etl_defs.connectors.settings import Setting
 from etl_defs.errors import ConfigError, LoadError, Unisolated, withheld
 from etl_defs.spool import Spool

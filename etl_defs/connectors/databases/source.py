@@ -9,7 +9,7 @@ from etl_defs.connectors.base import Extract, Source
 from etl_defs.connectors.context import Context
 from etl_defs.connectors.databases.column_types import spooled
 from etl_defs.connectors.databases.connector import RETRIES, TIMEOUT, DatabaseConnector
-from etl_defs.connectors.databases.session import Session
+from etl_defs.connectors.databases.session import Session, rows_of
 from etl_defs.connectors.databases.slots import IT, NAIVE, Slots, column_named, fit
 from etl_defs.connectors.databases.statement import STANDARD_QUOTING, VALUE, Statement, bound, parameters_in
 from etl_defs.connectors.settings import Param, Setting, params_in, variables_in
@@ -126,7 +126,7 @@ def _among(ctx: Context, session: Session, slots: Slots, keys: str) -> Iterator[
         terms.append((session.ordered(session.quote(name), slot.type), session.ordered(VALUE, slot.type)))
     asked = f"SELECT DISTINCT {', '.join(values)} FROM ({keys}) WHERE {' AND '.join(possible)}"
     for batch in ctx.db.batches(asked, _VALUES_PER_FETCH // len(terms)):
-        rows = list(zip(*(column.to_pylist() for column in batch.columns), strict=True))
+        rows = rows_of(batch)
         if len(terms) == 1:
             condition = f"{terms[0][0]} IN ({', '.join([terms[0][1]] * len(rows))})"
         else:

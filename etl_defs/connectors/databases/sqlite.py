@@ -10,7 +10,8 @@ from uuid import UUID
 
 import pyarrow as pa
 
-from etl_defs.connectors.databases.session import Cause, Session, unique_names
+from etl_defs.connectors.databases.causes import Cause
+from etl_defs.connectors.databases.session import Session, unique_names
 from etl_defs.connectors.databases.slots import ANY, IT, NAIVE, Slot, Slots, decimal_slot, significant_digits
 from etl_defs.connectors.databases.statement import STANDARD_QUOTING, VALUE, Statement
 from etl_defs.contracts import numbers

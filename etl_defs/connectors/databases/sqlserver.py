@@ -17,7 +17,8 @@ from typing import Any
 import pyarrow as pa
 
 from etl_defs.connectors.databases.address import Address
-from etl_defs.connectors.databases.session import Cause, Session, plain_text, rows_of, unique_names
+from etl_defs.connectors.databases.causes import Cause
+from etl_defs.connectors.databases.session import Session, plain_text, rows_of, unique_names
 from etl_defs.connectors.databases.slots import IT, NAIVE, NOT_FINITE, Slot, Slots, decimal_slot, text_slot, time_slot
 from etl_defs.connectors.databases.statement import VALUE, Statement
 from etl_defs.connectors.drivers import driver
@@ -146,12 +147,15 @@ class SQLServer(Session):
         text = plain_text(value, type_)
         return f"replace({text}, ' ', 'T')" if type_ in (NAIVE, TIMESTAMP) else text  # No language setting misreads it.
 
-    def insert(self, table: str, batch: pa.Table) -> None:
-        kinds = ("varbinary(max)" if field.type == pa.binary() else "nvarchar(max)" for field in batch.schema)
+    def pack(self, batch: pa.Table) -> Any:
+        return batch
+
+    def insert(self, table: str, columns: Sequence[str], rows: Any) -> None:
+        kinds = ("varbinary(max)" if field.type == pa.binary() else "nvarchar(max)" for field in rows.schema)
         fields = ", ".join(f"c{position} {kind} '$[{position}]'" for position, kind in enumerate(kinds))
         self.execute(
-            f"INSERT INTO {table} ({self.names(batch.schema.names)}) SELECT * FROM OPENJSON({VALUE}) WITH ({fields})",
-            json.dumps(rows_of(batch), default=bytes.decode),
+            f"INSERT INTO {table} ({self.names(columns)}) SELECT * FROM OPENJSON({VALUE}) WITH ({fields})",
+            json.dumps(rows_of(rows), default=bytes.decode),
         )
 
     def savepoint(self, verb: str) -> None:
