@@ -16,7 +16,8 @@ from etl_defs.errors import ConfigError
 from etl_defs.portal import mail
 from etl_defs.portal.jobs import Workers
 from etl_defs.portal.models import Job
-from etl_defs.portal.storage import scratch
+from etl_defs.portal.snapshots import current_contracts
+from etl_defs.portal.storage import Storage, scratch
 
 _log = logging.getLogger(__name__)
 
@@ -31,6 +32,7 @@ class _Gateway(wsgi.Gateway_10):
 
 def serve(host: str, port: int, on_ready: Callable[[], None]) -> None:
     """Runs until SIGINT or SIGTERM. Work that is under way then is taken up at the next start."""
+    Storage().prove_writable()
     server = wsgi.Server((host, port), get_wsgi_application(), numthreads=32, request_queue_size=128, timeout=60)
     server.gateway, server.max_request_header_size, server.software = _Gateway, 65_536, "etl"
     try:
@@ -46,6 +48,7 @@ def serve(host: str, port: int, on_ready: Callable[[], None]) -> None:
         threading.Thread(target=_repeat, args=[mail.send_queued, 2, stopping], daemon=True).start()
         threading.Thread(target=_repeat, args=[mail.remind_of_overdue, 600, stopping], daemon=True).start()
         try:
+            current_contracts()  # So that the first visitor does not wait for them to load.
             on_ready()
             _repeat(workers.tend, 0.25, stopping)
         finally:

@@ -84,6 +84,7 @@ _FIXED = {
         "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "dated"}},
         "loggers": {
             "django": {"handlers": ["stderr"], "level": "ERROR", "propagate": False},
+            "django.security.DisallowedHost": {"level": "CRITICAL"},  # The page says what to do.
             "etl_defs.portal": {"handlers": ["stderr"], "level": "INFO", "propagate": False},
         },
     },

@@ -13,7 +13,7 @@ from django.conf import settings
 from fsspec import url_to_fs
 from fsspec.implementations.local import LocalFileSystem
 
-from etl_defs.errors import LoadError
+from etl_defs.errors import ConfigError, LoadError
 from etl_defs.scratch import scratch_folder
 
 _S3 = {"use_listings_cache": False, "default_cache_type": "none", "max_concurrency": 2}
@@ -24,6 +24,14 @@ class Storage:
         url = settings.PORTAL_FILES
         self._fs, self._root = url_to_fs(url, **(_S3 if url.startswith("s3://") else {}))
         self._local = isinstance(self._fs, LocalFileSystem)
+
+    def prove_writable(self) -> None:
+        try:
+            with scratch() as folder:
+                (folder / "empty").touch()
+                self.put_content(folder / "empty")
+        except Exception as error:  # S3's client has exceptions of its own.
+            raise ConfigError(f"Cannot write to {settings.PORTAL_FILES}, the portal's files: {error}") from None
 
     def path(self, key: str) -> str:
         return f"{self._root}/{key}"

@@ -119,7 +119,7 @@ def _export(job: Job, revision: Revision, folder: Path) -> None:
         "key": f"packages/{delivery.pk}/{job.token}.zip",
         "sha256": sha256_of(package),
         "bytes": package.stat().st_size,
-        "resources": [{key: file[key] for key in ("path", "bytes", "hash")} for file in descriptor["resources"]],
+        "resources": [{key: file[key] for key in ("path", "hash")} for file in descriptor["resources"]],
         "omissions": [omission.model_dump() for omission in result.omissions],
         "signOffs": [{**sign_off, "at": sign_off["at"].isoformat()} for sign_off in sign_offs],
     }

@@ -2,6 +2,8 @@ import json
 import re
 from datetime import date, timedelta
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from django.utils import timezone
 from django.utils.html import strip_tags
@@ -12,7 +14,7 @@ from etl_defs.portal.due import expected
 from etl_defs.portal.findings import Rows
 from etl_defs.portal.models import Assignment, Revision, Timing
 from etl_defs.portal.storage import Storage
-from tests.portal.team import BAD_DATE, CONTRACT, JOURNAL, MARCH, UNKNOWN_ACCOUNT, run_jobs, signed_in
+from tests.portal.team import BAD_DATE, CONTRACT, JOURNAL, MARCH, UNKNOWN_ACCOUNT, change_contract, run_jobs, signed_in
 
 
 def page(person, delivery, **query):
@@ -89,9 +91,6 @@ def test_the_grid_opens_at_the_first_violation_and_every_violation_can_be_reache
 
 
 def test_a_slice_of_rows_can_span_row_groups(store, tmp_path):
-    import pyarrow as pa
-    import pyarrow.parquet as pq
-
     pq.write_table(pa.table({"n": range(100)}), tmp_path / "rows.parquet", row_group_size=7)
     Storage().put(tmp_path / "rows.parquet", "rows.parquet")
     assert [row["n"] for row in Rows("rows.parquet", 30, offset=10)[3:99]] == list(range(13, 40))
@@ -104,6 +103,32 @@ def test_an_earlier_revision_is_kept_and_cannot_be_acted_on(team):
     assert "1 fixed" in page(team.provider, delivery)
     fixed = signed_in(team.provider).get(f"/deliveries/{delivery.pk}/violations/", {"group": "fixed"})
     assert "2026-02-30" in fixed.text
+
+
+def test_the_form_asks_for_the_context_values_that_the_contract_uses(team):
+    change_contract("category IS NOT NULL", "account <> $closed_account AND account <> $fixed")
+    team.north.assignments.update(context={"fixed": "1"})
+    provider, form = signed_in(team.provider), {"assignment": team.north.assignments.get().pk, "period": "2026-03"}
+    assert re.findall("<label[^>]*>(.*?)<", provider.get("/deliveries/new/").text)[2:] == ["Closed account"]
+    assert (
+        "needs a value for"
+        in signed_in(team.member)
+        .post(
+            "/deliveries/new/",
+            {"assignment": team.south.assignments.get().pk, "period": "2026-03", "$closed_account": "0620"},
+        )
+        .text
+    )
+    provider.post("/deliveries/new/", {**form, "$closed_account": "0620", "$fixed": "2"})
+    assert team.north.deliveries.get().context == {"closed_account": "0620", "fixed": "1"}
+
+
+def test_a_broken_contract_is_told_to_the_organisation_and_stops_no_delivery(team):
+    delivery = team.uploaded()
+    change_contract("approval: dual", "aproval: dual")
+    assert "aproval" in signed_in(team.member).get("/").text
+    assert "aproval" not in signed_in(team.provider).get("/").text
+    assert "Confirm the delivery" in page(team.provider, run_jobs(delivery))
 
 
 def test_a_refusal_is_told_on_the_page(team):

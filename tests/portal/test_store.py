@@ -18,7 +18,7 @@ from etl_defs.deliveries import verify_package
 from etl_defs.portal import jobs, stored, work, workflow
 from etl_defs.portal.models import Delivery, Entry, Job, SignOff
 from etl_defs.portal.refusal import Refused
-from tests.portal.team import JOURNAL, file, on_every_backend, run_jobs, serving, signed_in, until
+from tests.portal.team import ETL, JOURNAL, file, on_every_backend, run_jobs, serving, signed_in, until
 
 
 def together(*actions):
@@ -161,6 +161,12 @@ def test_a_check_that_keeps_dying_becomes_a_system_error(team):
     assert run_jobs(delivery).error_class == "system"
     workflow.update_contract(team.member, delivery)
     assert run_jobs(delivery).status == "to_confirm"
+
+
+def test_a_store_that_cannot_be_written_stops_the_server_at_its_start(project, s3_bucket, monkeypatch):
+    monkeypatch.setenv("ETL_PORTAL_FILES", f"{s3_bucket}-misspelt")
+    ended = subprocess.run([ETL, "serve"], capture_output=True, text=True, timeout=120)
+    assert (ended.returncode, "Cannot write to s3://" in ended.stderr) == (1, True)
 
 
 def test_the_migrations_match_the_models(store):

@@ -7,7 +7,7 @@ import openpyxl
 import pytest
 
 from etl_defs.deliveries import verify_package
-from etl_defs.portal import jobs, stored, work, workflow
+from etl_defs.portal import jobs, work, workflow
 from etl_defs.portal.filing import shown_name, stored_copy
 from etl_defs.portal.models import Entry, Job, SignOff
 from etl_defs.portal.refusal import Forbidden, Refused
@@ -175,8 +175,8 @@ def test_the_package_holds_the_stored_results_the_omissions_and_the_sign_offs(te
     Path("accounts.csv").write_text("account,category\n")
     Path("ledger.yaml").unlink()
     workflow.export(team.member, delivery, 1)
-    with stored.package(team.member, run_jobs(delivery).revision) as package:
-        (tmp_path / "package.zip").write_bytes(package.read())
+    download = signed_in(team.member).get(f"/deliveries/{run_jobs(delivery).pk}/package.zip")
+    (tmp_path / "package.zip").write_bytes(download.getvalue())
 
     assert verify_package(tmp_path / "package.zip") == []
     with zipfile.ZipFile(tmp_path / "package.zip") as package:

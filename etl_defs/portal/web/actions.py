@@ -12,7 +12,7 @@ from django.urls import reverse
 from django.utils import timezone
 from django.views.decorators.http import require_POST
 
-from etl_defs.deliveries import Period
+from etl_defs.deliveries import Period, context_names
 from etl_defs.portal import workflow
 from etl_defs.portal.filing import File
 from etl_defs.portal.models import Assignment, Delivery
@@ -21,7 +21,7 @@ from etl_defs.portal.snapshots import current_contracts
 from etl_defs.portal.storage import Storage
 from etl_defs.portal.web import forms
 from etl_defs.portal.web.lookup import delivery_for, whole_number
-from etl_defs.portal.wording import period_name
+from etl_defs.portal.wording import period_name, spoken
 
 
 def create(request: HttpRequest) -> HttpResponse:
@@ -32,17 +32,22 @@ def create(request: HttpRequest) -> HttpResponse:
         if assignment.contract in current.contracts and workflow.may_create(person, current.named(assignment.contract))
     }
 
-    def start(assignment: int, period: Period, context: dict[str, str]) -> Delivery:
-        chosen = assignments[assignment]
+    asked = {name: context_names(contract) for name, contract in current.contracts.items()}
+    wanted = {
+        key: [name for name in asked[each.contract] if name not in each.context] for key, each in assignments.items()
+    }
+
+    def start(assignment: int, period: Period, **given: str) -> Delivery:
+        chosen, context = assignments[assignment], {name: given[f"${name}"] for name in wanted[assignment]}
+        if lacking := [name for name, value in context.items() if not value]:
+            raise Refused(f'This contract needs a value for "{spoken(lacking[0])}".')
         return workflow.create(person, chosen.provider, chosen.contract, period, context)
 
     months = [Period.around(timezone.localdate(), "month")]
     for _ in range(5):
         months.append(Period.around(months[-1].start - timedelta(days=1), "month"))
-    form = forms.NewDelivery.of(request, initial={"period": months[1].label})
-    form.fields["assignment"].choices = [
-        (key, f"{assignment.provider}: {current.title(assignment.contract)}") for key, assignment in assignments.items()
-    ]
+    labels = {key: f"{each.provider}: {current.title(each.contract)}" for key, each in assignments.items()}
+    form = forms.NewDelivery.of(request, labels=labels, wanted=wanted, initial={"period": months[1].label})
     if form.attempt(start):
         return redirect("delivery", form.outcome.pk)
     periods = [(month.label, period_name(month)) for month in months]

@@ -11,7 +11,7 @@ from etl_defs.deliveries import Period
 from etl_defs.errors import ConfigError
 from etl_defs.portal.models import STAGES, Provider, Role
 from etl_defs.portal.refusal import Forbidden, Refused
-from etl_defs.portal.wording import ERROR_CLASSES
+from etl_defs.portal.wording import ERROR_CLASSES, spoken
 
 PASSWORD_HELP = "At least 10 characters. A few unrelated words are easy to remember."
 
@@ -43,10 +43,6 @@ class PeriodField(forms.CharField):
 
 
 class ContextField(forms.CharField):
-    def __init__(self, help_text: str) -> None:
-        widget = forms.Textarea({"rows": 2, "placeholder": "name = value"})
-        super().__init__(label="Context values", required=False, max_length=5000, widget=widget, help_text=help_text)
-
     def clean(self, value: Any) -> dict[str, str]:
         pairs = [line.partition("=") for line in super().clean(value).splitlines() if line.strip()]
         if not all(name.strip().isidentifier() and equals for name, equals, _ in pairs):
@@ -87,10 +83,18 @@ class Filters(Form):
 class NewDelivery(Form):
     assignment = forms.TypedChoiceField(label="Provider and contract", coerce=int)
     period = PeriodField(
-        help_text="A month (2026-03), a quarter (2026-Q1), a year (2026) or days (2026-03-01..2026-03-15).",
+        help_text="A month such as 2026-03, a quarter such as 2026-Q1, a year, or FROM..TO.",
         widget=forms.TextInput({"list": "periods", "autocomplete": "off"}),
     )
-    context = ContextField("Leave this empty unless the contract asks for values. One on each line.")
+
+    def __init__(self, data: Any, *, labels: dict[int, str], wanted: dict[int, list[str]], **options: Any) -> None:
+        """Each assignment has its label, and the context values that it wants. Each of those gets a field `$name`."""
+        super().__init__(data, **options)
+        self.fields["assignment"].choices = labels.items()
+        for name in dict.fromkeys(name for names in wanted.values() for name in names):
+            always = all(name in names for names in wanted.values())
+            hint = "" if always else "Only some contracts need this."
+            self.fields[f"${name}"] = forms.CharField(label=spoken(name), required=always, help_text=hint)
 
 
 class Account(Form):
@@ -117,7 +121,12 @@ class Named(Form):
 class ContractAssignment(Form):
     contract = forms.ChoiceField()
     since = PeriodField(label="First period", help_text="Deliveries are expected from this period on, say 2026-03.")
-    context = ContextField("Optional. Each of the provider's deliveries starts with these. One on each line.")
+    context = ContextField(
+        label="Context values",
+        required=False,
+        widget=forms.Textarea({"rows": 2, "placeholder": "name = value"}),
+        help_text="Optional. Each of the provider's deliveries gets these. One on each line.",
+    )
 
 
 class Settings(Form):

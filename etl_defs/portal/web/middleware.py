@@ -55,6 +55,8 @@ class Guard:
 class Uploads(TemporaryFileUploadHandler):
     """Streams each file to disk, under a name that owes nothing to the sender's."""
 
+    chunk_size = 1_048_576
+
     def new_file(self, field_name: str, file_name: str, *args: Any, **kwargs: Any) -> None:
         super().new_file(field_name, "upload", *args, **kwargs)
         self.file.name = shown_name(file_name)
