@@ -8,5 +8,5 @@ from etl_defs.catalogue import Catalogue
 from etl_defs.orchestration.cluster import ClusterExecutor
 
 load_dotenv(Catalogue.find().root / ".env")
-app = make_app(ClusterExecutor().app_args())
+app = make_app(ClusterExecutor().app_args())  # type: ignore[no-untyped-call]
 create_task(app)

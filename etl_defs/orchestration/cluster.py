@@ -15,8 +15,8 @@ from dagster._serdes import serialize_value
 from dagster._utils.error import serializable_error_info_from_exc_info
 from dagster_celery.core_execution_loop import core_celery_execution_loop
 from dagster_celery.executor import CeleryExecutor, _submit_task
+from kombu import Connection
 from kombu.exceptions import OperationalError
-from redis import RedisError
 
 from etl_defs.connectors.secrets import scrub
 from etl_defs.errors import ConfigError, EtlError
@@ -35,7 +35,7 @@ class ClusterExecutor(CeleryExecutor):
             raise ConfigError("The Celery executor needs CELERY_BROKER_URL, such as redis://host:6379/0.")
         if not (timeout := os.environ.get("ETL_WORKER_TIMEOUT") or "60").isdecimal():
             raise ConfigError("ETL_WORKER_TIMEOUT must be a whole number of seconds.")
-        super().__init__(RetryMode.DISABLED, broker=redis, backend=redis, config_source=_SETTINGS)
+        super().__init__(RetryMode.DISABLED, broker=redis, backend=redis, config_source=_SETTINGS)  # type: ignore[no-untyped-call]
         self._timeout = int(timeout)
 
     def execute(
@@ -49,9 +49,12 @@ class ClusterExecutor(CeleryExecutor):
             return _Task(_submit_task(app, context, step, queue, priority, known_state), queue, self._timeout, failure)
 
         try:
-            yield from core_celery_execution_loop(plan_context, execution_plan, submit)
-        except (OperationalError, RedisError) as error:
-            raise EtlError(scrub(f"Celery's broker cannot be reached: {error}")) from None
+            with Connection(self.broker) as connection:
+                connection.ensure_connection(max_retries=1)
+        except OperationalError as error:
+            raise ConfigError(f"Celery's broker cannot be reached: {error}") from None
+        events: Iterator[dg.DagsterEvent] = core_celery_execution_loop(plan_context, execution_plan, submit)
+        return events
 
 
 class _Task:
@@ -87,8 +90,8 @@ class _Task:
 
     def _events(self) -> list[str]:
         if not self._result.ready():
-            worker = f"The Celery worker {self._result.info['hostname']} has not" if self._result.info else None
-            raise EtlError(f"{worker or 'No Celery worker has'} answered for this step in {self._timeout} seconds.")
+            silent = f"The Celery worker {worker} has not" if (worker := self._worker()) else "No Celery worker has"
+            raise EtlError(f"{silent} answered for this step in {self._timeout} seconds.")
         if self._result.failed():
             error = self._result.result
             raise EtlError(scrub(f"The Celery worker could not finish the step. {type(error).__name__}: {error}"))
@@ -97,12 +100,16 @@ class _Task:
     def _seconds_unseen(self) -> float:
         return time.monotonic() - self._last_seen
 
+    def _worker(self) -> str | None:
+        started = self._result.info
+        return started.get("hostname") if isinstance(started, dict) else None
+
     def _is_in_hand(self) -> bool:
-        """Whether a worker has it, or it is still queued for workers that are busy."""
-        app = self._result.app
-        answers = app.control.inspect().query_task(self._result.id) or {}
-        if any(answers.values()):
-            return True
+        """Whether its worker still has it, or it is queued for workers that are busy."""
+        app, worker = self._result.app, self._worker()
+        workers = app.control.inspect(worker and [worker], timeout=self._timeout / 4, limit=1)
+        if worker:
+            return any((workers.query_task(self._result.id) or {}).values())
         with app.connection_for_read() as connection:
-            queued = app.amqp.queues[self._queue].bind(connection.default_channel).queue_declare().message_count
-        return bool(answers and queued and self._result.state == "PENDING")
+            queue = app.amqp.queues[self._queue].bind(connection.default_channel)
+            return bool(queue.queue_declare().message_count and workers.ping())

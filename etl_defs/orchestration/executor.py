@@ -4,7 +4,7 @@ A resource's teardown could not do that: under most executors it runs once a ste
 """
 
 from collections.abc import Generator, Iterator, Mapping, Sequence
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from datetime import UTC, datetime
 from functools import cached_property
 from typing import Any
@@ -23,6 +23,7 @@ from etl_defs.orchestration.history import report_event, signs_of_life
 from etl_defs.orchestration.layout import Layout
 from etl_defs.orchestration.reporter import ReportResource
 from etl_defs.orchestration.resources import params_of
+from etl_defs.orchestration.settling import settle_fully
 from etl_defs.orchestration.watch import Watch, tell
 from etl_defs.report.failure import build_failed_report, error_of
 from etl_defs.report.model import GraphRunReport
@@ -69,6 +70,7 @@ class ReportingExecutor(dg.Executor):
             _refuse_a_subset(plan_context.dagster_run, execution_plan)
             params = params_of(plan, given, plan_context.dagster_run, self._partitions)
             check_connectors(plan, params)
+            settle_fully(plan_context.execution_plan)
             events = self._real.execute(plan_context, execution_plan)
             with (
                 open_run(plan, run_id, params) as run,
@@ -105,14 +107,23 @@ class ReportingExecutor(dg.Executor):
                 watch.see(event)
                 yield event
         except (Exception, KeyboardInterrupt, dg.DagsterExecutionInterruptedError) as error:
-            watch.stop(abort := abort_of(error, None))
+            watch.stop(abort := abort_of(_in_full(error), None))
             if not abort.is_cancellation and not watch.a_step_failed:
-                plan_context.log.error(f"{abort.error.message}\n{frames_of(error)}")
+                with suppress(Exception):  # The event log may be what has failed.
+                    plan_context.log.error(f"{abort.error.message}\n{frames_of(error)}")
         self._a_step_failed = watch.a_step_failed
         watch.finish()
         first = watch.abort
         report = build_report(run, watch.outcomes, started_at, first.error if first else None)
         return report, first.detail if first else ""
+
+
+def _in_full(error: BaseException) -> BaseException:
+    """What the executor itself raises involves no record, since a node keeps its own errors from it."""
+    if isinstance(error, EtlError) or not isinstance(error, Exception):
+        return error
+    first_line = str(error).strip().partition("\n")[0]
+    return EtlError(f"Dagster could not go on. {type(error).__name__}: {first_line}")
 
 
 def _refuse_a_subset(run: dg.DagsterRun, execution_plan: ExecutionPlan) -> None:

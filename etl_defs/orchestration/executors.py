@@ -12,7 +12,8 @@ from etl_defs.errors import ConfigError, nearest
 
 @dg.executor(name="celery", config_schema={}, requirements=dg.multiple_process_executor_requirements())
 def celery_executor(_: dg.InitExecutorContext) -> dg.Executor:
-    driver("dagster_celery", "The Celery executor", "dagster-celery==0.29.27", "celery[redis]>=5.6")
+    for module in ("dagster_celery", "redis"):
+        driver(module, "The Celery executor", "dagster-celery==0.29.27", "celery[redis]>=5.6")
     from etl_defs.orchestration.cluster import ClusterExecutor
 
     return ClusterExecutor()

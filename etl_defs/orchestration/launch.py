@@ -2,10 +2,10 @@
 
 import os
 import signal
-import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
+from uuid import uuid4
 
 import dagster as dg
 from dagster._core.definitions.job_base import IJob, InMemoryJob
@@ -17,6 +17,7 @@ from etl_defs.connectors.base import Connector
 from etl_defs.connectors.custom import Item
 from etl_defs.connectors.memory import MemorySink
 from etl_defs.engine.reporting import shown_params
+from etl_defs.engine.staging import private_root
 from etl_defs.errors import ConfigError, EtlError
 from etl_defs.graph.alone import alone
 from etl_defs.graph.params import resolve_params
@@ -29,6 +30,7 @@ from etl_defs.orchestration.resources import params_config
 from etl_defs.report.failure import build_failed_report, error_of
 from etl_defs.report.model import GraphRunReport
 from etl_defs.report.progress import ProgressReporter
+from etl_defs.scratch import scratch_folder
 from etl_defs.sql import Record
 
 _NO_TELEMETRY = {"telemetry": {"enabled": False}, "nux": {"enabled": False}}
@@ -139,7 +141,10 @@ def _instance(shared: bool, verbose: bool) -> Iterator[dg.DagsterInstance]:
     elif shared:
         # A step's process logs its start at the instance's level, whatever the run's loggers say.
         settings = {**_NO_TELEMETRY, "python_logs": {"python_log_level": "DEBUG" if verbose else "INFO"}}
-        with tempfile.TemporaryDirectory() as home, dg.DagsterInstance.local_temp(home, settings) as instance:
+        with (
+            scratch_folder(private_root(), uuid4().hex) as home,
+            dg.DagsterInstance.local_temp(str(home), settings) as instance,
+        ):
             yield instance
     else:
         with dg.DagsterInstance.ephemeral(settings=_NO_TELEMETRY) as instance:

@@ -4,6 +4,7 @@ import logging
 import os
 import sys
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from contextvars import ContextVar
 from pathlib import Path
 
@@ -47,7 +48,8 @@ def attempt(call: Callable[[], object], what: str, log: logging.Logger) -> None:
     try:
         call()
     except Exception as error:
-        log.warning(f"{what} failed, which does not fail the run.\n{frames_of(error)}")
+        with suppress(Exception):  # The event log may have failed too.
+            log.warning(f"{what} failed, which does not fail the run.\n{frames_of(error)}")
 
 
 def _save(url: str, report: GraphRunReport) -> None:

@@ -5,6 +5,7 @@ import random
 import re
 import shlex
 import signal
+import subprocess
 from contextlib import ExitStack
 
 import dagster as dg
@@ -20,6 +21,7 @@ from tests.servers import HOST, PASSWORD, free_port
 pytest.importorskip("dagster_celery")
 pytest.importorskip("dagster_postgres")
 
+TIMEOUT = 12
 MANUAL = (CHECKOUT / "docs/deployment.md").read_text()
 DAGSTER_YAML = re.search(r'```yaml title="home/dagster.yaml"\n(.*?)```', MANUAL, re.DOTALL)[1]
 WORKER = shlex.split(re.search(r"^\$ (celery .*)", MANUAL, re.MULTILINE)[1])
@@ -121,12 +123,18 @@ def test_a_run_ends_with_a_report_whatever_becomes_of_its_worker(machine, head, 
     error = failure_after(lambda _: os.kill(int(gate.read_text()), signal.SIGKILL))
     assert (error.node_id, "SIGKILL" in error.message) == ("numbers", True)
 
-    head.environment["ETL_WORKER_TIMEOUT"] = "10"
-    error = failure_after(lambda _: worker.kill())
-    assert (error.node_id, "one@here has not answered" in error.message) == ("numbers", True)
+    def outlast_the_timeout_then_kill_the_worker(at_work):
+        queued = head.run("to-file", "--progress=progress.json", gate="gate")
+        until((head.folder / "progress.json").exists, queued)
+        with pytest.raises(subprocess.TimeoutExpired):
+            queued.process.wait(TIMEOUT + 3)
+        assert at_work.process.poll() is None
+        worker.kill()
+        assert "No Celery worker has answered" in queued.report().error.message
 
-    head.environment["ETL_WORKER_TIMEOUT"] = "1"
-    assert "No Celery worker" in head.run("to-file", gate="gate").report().error.message
+    head.environment["ETL_WORKER_TIMEOUT"] = str(TIMEOUT)
+    error = failure_after(outlast_the_timeout_then_kill_the_worker)
+    assert (error.node_id, "one@here has not answered" in error.message) == ("numbers", True)
 
     del head.environment["ETL_WORKER_TIMEOUT"]
     start_workers(two)

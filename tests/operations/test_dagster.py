@@ -7,6 +7,7 @@ from urllib.request import ProxyHandler, Request, build_opener
 import dagster as dg
 import pytest
 
+from etl_defs import GraphRunReport
 from etl_defs.orchestration.history import logged_report
 from tests.operations.support import rows_of, until
 from tests.servers import HOST, free_port
@@ -96,8 +97,13 @@ def test_the_daemon_runs_schedules_sensors_backfills_and_alerts(project):
         yesterdays = {str((scheduled.started_at - timedelta(days=1, hours=hours)).date()) for hours in (0, 1)}
         assert scheduled.params["day"] in yesterdays
 
-        until((alerted := project.folder / f"{first.run_id}.json").exists, dev)
-        assert alerted.read_text() == first.to_json()
+        def alerted(run_id):
+            until((file := project.folder / f"{run_id}.json").exists, dev)
+            return GraphRunReport.model_validate_json(file.read_text())
+
+        assert alerted(first.run_id) == first
+        [killed] = until(lambda: instance.get_run_ids(dg.RunsFilter(job_name="killed")), dev)
+        assert "SIGKILL" in alerted(killed).error.message
 
         until(lambda: len(ticks("files_files")) > seen + 2, dev)
         assert instance.get_runs_count(dg.RunsFilter(job_name="files")) == 1

@@ -3,15 +3,16 @@
 import os
 import random
 import signal
+import sqlite3
 import time
 from pathlib import Path
 
+import dagster as dg
 import pytest
 
-from etl_defs import CustomSink, EtlError, MemorySource, pipeline, report_of, run
+from etl_defs import CustomSink, EtlError, MemorySink, MemorySource, pipeline, report_of, run
 from tests.operations.sample import RECORDS, to_all
 from tests.operations.support import rows_of, until
-from tests.servers import Postgres, running
 
 psycopg = pytest.importorskip("psycopg")
 pytestmark = pytest.mark.skipif(not Path("/proc/self/status").exists(), reason="these tests read Linux's /proc")
@@ -150,11 +151,6 @@ def test_multiprocess_with_a_killed_step_or_a_cancelled_run(project, sinks, vict
     sinks.the_next_run_succeeds()
 
 
-@pytest.fixture
-def own_postgres():
-    yield from running(Postgres())
-
-
 def test_a_database_that_stops_in_mid_load(project, own_postgres, monkeypatch):
     sinks = Sinks(project, url := own_postgres.url(), monkeypatch)
     own_postgres.execute(f"""
@@ -174,6 +170,23 @@ def test_a_database_that_stops_in_mid_load(project, own_postgres, monkeypatch):
     assert sinks.editions() == {"parquet": NEW, "replaced": OLD, "upserted": OLD, "csv": OLD}
     sinks.agree_with(report)
     sinks.the_next_run_succeeds()
+
+
+def test_a_run_whose_event_log_fails_still_reports_its_counts(monkeypatch):
+    def store(*_, **__):
+        raise sqlite3.OperationalError("disk I/O error")
+
+    def break_the_log(record):
+        monkeypatch.setattr(dg.DagsterInstance, "handle_new_event", store)
+        return record
+
+    @pipeline("p")
+    def declared(g):
+        g.source("a", MemorySource([{"n": 1}])).apply("b", break_the_log).sink("c", MemorySink())
+
+    with pytest.raises(EtlError, match="disk I/O error") as raised:
+        run(declared)
+    assert (report_of(raised.value).extracted, report_of(raised.value).written) == (1, 0)
 
 
 class SmallDisk:

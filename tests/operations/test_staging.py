@@ -1,12 +1,15 @@
+import json
 import os
 import stat
 from datetime import timedelta
 from pathlib import Path
 
 import pytest
+from pydantic import Field
 
 from etl_defs import (
     ConfigError,
+    Contract,
     EtlError,
     MemorySink,
     MemorySource,
@@ -15,11 +18,13 @@ from etl_defs import (
     run,
 )
 from etl_defs.connectors import s3 as objects
+from etl_defs.deliveries import contract_pipeline
 from etl_defs.engine import s3_staging
 from etl_defs.engine.diagnosis import abort_of
 from etl_defs.engine.handle import Handle
 from etl_defs.engine.run import open_run
-from tests.operations.support import until
+from etl_defs.orchestration import ops
+from tests.operations.support import CHECKOUT, rows_of, until
 from tests.servers import S3, running
 
 
@@ -81,6 +86,61 @@ def test_a_users_file_and_attached_queries_reach_a_process_without_that_disk(buc
         assert there.db.rows(shared.query) == [(1,), (2,)]
         assert there.db.rows(shared.attached["extra"]) == [(42,)]
     assert objects.filesystem().find(bucket) == []
+
+
+@pytest.fixture
+def spread(s3_bucket, monkeypatch):
+    """From when it is called, each op starts with an empty folder, as on a machine of its own."""
+
+    def afresh(work):
+        def on_another_machine(run, *arguments):
+            for path in run.staging.folder.glob("*.*"):
+                path.unlink()
+            run.staging._in_both.clear()
+            return work(run, *arguments)
+
+        return on_another_machine
+
+    def begin():
+        monkeypatch.setenv("ETL_STAGING", s3_bucket)
+        for name in ("execute", "collect"):
+            monkeypatch.setattr(ops, name, afresh(getattr(ops, name)))
+
+    return begin
+
+
+def test_a_guards_snapshots_reach_another_machine(spread):
+    class Total(Contract):
+        total: int = Field(lt=10)
+
+    errors = MemorySink()
+
+    @pipeline("totals")
+    def totals(g):
+        records = g.source("a", MemorySource([{"k": 1, "n": 6}, {"k": 1, "n": 7}, {"k": 2, "n": 1}]))
+        guarded, caught = records.guard("guard", guard_snapshots=True)
+        sums = guarded.group_by("sums", by="k", aggregates={"total": "sum(n)::BIGINT"})
+        sums.validate("small", Total).sink("kept", MemorySink())
+        caught.sink("errors", errors)
+
+    spread()
+    assert run(totals).caught == 1
+    assert [json.loads(record)["n"] for record in errors.records[0]["guardSnapshots"]] == [6, 7]
+
+
+def test_a_delivery_is_checked_alike_across_machines(spread, tmp_path):
+    ledger = CHECKOUT / "pipelines/monthly_ledger"
+    (journal := tmp_path / "journal.csv").write_text((ledger / "journal.csv").read_text().replace("2026-", "2027-", 1))
+    files = [str(file) for file in (journal, ledger / "rent_roll.csv", ledger / "vat.csv")]
+
+    def results(out):
+        run(contract_pipeline(ledger / "contract.yaml"), {"files": files, "period": "2026-03", "out": out})
+        return {str(path.relative_to(out)): rows_of(path) for path in out.rglob("*.parquet")}
+
+    expected = results(tmp_path / "here")
+    assert expected["violations.parquet"]
+    spread()
+    assert results(tmp_path / "there") == expected
 
 
 def test_a_later_run_removes_only_what_a_dead_run_left_in_the_bucket(bucket, project, monkeypatch):

@@ -1,5 +1,6 @@
 """A catalogue with every kind of trigger."""
 
+import signal
 from datetime import date
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from etl_defs import (
     DeadLetterSink,
     FileSink,
     FileSource,
+    FunctionSource,
     MemorySink,
     MemorySource,
     NewFiles,
@@ -33,6 +35,12 @@ def files(g):
     records = g.source("file", FileSource(g.param("file", Path)))
     valid = records.validate("valid", Number, dead_letter=DeadLetterSink("rejects", MemorySink()))
     valid.sink("kept", FileSink("numbers.parquet"))
+
+
+@pipeline("killed", sensor=NewFiles("inbox/*.csv", param="file", quiet_seconds=1))
+def killed(g):
+    g.param("file", Path)
+    g.source("last-breath", FunctionSource(lambda: signal.raise_signal(signal.SIGKILL))).sink("kept", MemorySink())
 
 
 @alert
