@@ -2,8 +2,6 @@
 
 from dataclasses import dataclass, field, replace
 
-from hypothesis import strategies as st
-
 from tests.model.vocabulary import CONDITIONS, NUMBERS, RULES, Keyed, Row
 
 MALFORMED = "a,row,with,too,many,fields"
@@ -34,12 +32,6 @@ class Flow:
     ordered: bool = True
     """Whether "the first record" has a meaning, which a join and a catch branch do not promise."""
     guards: tuple[str, ...] = ()
-
-
-@st.composite
-def graphs(draw):
-    # Hypothesis's own choices lean towards tiny and repeated graphs, so it only chooses the seed.
-    return random_graph(draw(st.randoms(use_true_random=True)))
 
 
 def random_graph(random):

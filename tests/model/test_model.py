@@ -12,6 +12,7 @@ from collections import Counter
 from graphlib import TopologicalSorter
 from pathlib import Path
 from pprint import pformat
+from random import Random
 
 from hypothesis import HealthCheck, Phase, event, given, note, reject, seed, settings
 from hypothesis import strategies as st
@@ -20,7 +21,7 @@ from etl_defs import ConfigError, EtlError, ProgressReporter, report_of, run
 from etl_defs.graph.order import order_of
 from tests.engine.running import run_plan
 from tests.model.declare import Declared
-from tests.model.graphs import graphs
+from tests.model.graphs import random_graph
 from tests.model.interpreter import Interpreter
 
 GRAPHS = int(os.environ.get("ETL_MODEL_GRAPHS", "60"))
@@ -28,18 +29,23 @@ SEED = int(os.environ.get("ETL_MODEL_SEED", "0"))
 QUIETLY = settings(deadline=None, database=None, phases=[Phase.generate], suppress_health_check=list(HealthCheck))
 
 
+def randoms(name):
+    """Hypothesis's own choices lean towards tiny and repeated graphs, so it only chooses a seed for each."""
+    return st.integers(0, 2**64).map(lambda number: Random(f"{name} {SEED} {number}"))
+
+
 @seed(SEED)
 @settings(QUIETLY, max_examples=GRAPHS)
-@given(graphs(), st.randoms(use_true_random=True))
-def test_the_engine_agrees_with_the_model_in_any_order_of_branches(graph, random):
-    check(graph, lambda pipeline, plan: in_random_order(plan, random))
+@given(randoms("engine"))
+def test_the_engine_agrees_with_the_model_in_any_order_of_branches(random):
+    check(random_graph(random), lambda pipeline, plan: in_random_order(plan, random))
 
 
-@seed(-1 - SEED)
+@seed(SEED)
 @settings(QUIETLY, max_examples=max(1, GRAPHS // 10))
-@given(graphs())
-def test_the_dagster_job_agrees_with_the_model(graph):
-    check(graph, lambda pipeline, plan: as_a_job(pipeline))
+@given(randoms("job"))
+def test_the_dagster_job_agrees_with_the_model(random):
+    check(random_graph(random), lambda pipeline, plan: as_a_job(pipeline))
 
 
 def in_random_order(plan, random):
