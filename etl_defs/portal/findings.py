@@ -22,36 +22,25 @@ from etl_defs.sql import Record, literal, names, nothing, quote
 FORMAT = 1
 _GROUP = ("class", "severity", "rule", "role", "column")
 _EXAMPLES = 5
+_MOST_MARKS = 2000
 _LONGEST_TEXT = 5000
-_MARKS_PER_ROW = 20
 _TIMES = {"durationMs", "startedAt", "finishedAt"}
 
 
 def index_results(db: Database, result: CheckResult, out: Path, previous: Path | None) -> dict[str, Any]:
     """Adds the three files to `out`, and returns what a revision keeps. `previous` has the last result's violations."""
     delivered = {path.stem: path for path in out.glob("delivered/*.parquet")}
-    now = _scan(out / "violations.parquet")
-    before = _scan(previous) if previous else f"(FROM {now} WHERE false)"
-    positions = " UNION ALL ".join(
-        [nothing({"role": "VARCHAR", "file": "VARCHAR", "line": "BIGINT", "row": "BIGINT"})]
-        + [f"SELECT {literal(role)}, _file, _line, file_row_number FROM {_scan(p)}" for role, p in delivered.items()]
-    )
-    db.write_parquet(
-        f"""SELECT * EXCLUDE (position, unmatched), unmatched AS new,
-                min(position) OVER (PARTITION BY {names(_GROUP)}) AS "group"
-            FROM ({_matched(now, before)}) LEFT JOIN ({positions}) USING (role, file, line)
-            ORDER BY "group", position""",
-        out / "listed.parquet",
-    )
+    now = _numbered(out / "violations.parquet")
+    before = _numbered(previous) if previous else f"(FROM {now} WHERE false)"
+    db.write_parquet(_listing(now, before, delivered), out / "listed.parquet")
     listed = _scan(out / "listed.parquet")
     db.write_parquet(
         f"""SELECT role, "row", "column", severity, message FROM {listed} WHERE "row" IS NOT NULL
-            QUALIFY row_number() OVER (PARTITION BY role, "row" ORDER BY file_row_number) <= {_MARKS_PER_ROW}
             ORDER BY role, "row", file_row_number""",
         out / "marks.parquet",
     )
-    gone = f"SELECT * EXCLUDE (position, unmatched) FROM ({_matched(before, now)}) WHERE unmatched"
-    fixed = db.write_parquet(f"{gone} AND {_looked_for(result)} ORDER BY position", out / "fixed.parquet")
+    gone = f"FROM {before} ANTI JOIN ({_matched(before, now)}) USING (position) WHERE {_looked_for(result)}"
+    fixed = db.write_parquet(f"{gone} ORDER BY position", out / "fixed.parquet")
     groups = list(_groups(db, listed))
     new = sum(group["new"] for group in groups)
     remaining = result.violation_count - new
@@ -110,23 +99,40 @@ class Rows:
 def marks_between(folder: str, role: str, first: int, stop: int) -> list[Record]:
     wanted = [("role", "=", role), ("row", ">=", first), ("row", "<", stop)]
     with Storage().open(f"{folder}/marks.parquet") as stream:
-        return pq.read_table(stream, filters=wanted).to_pylist()
+        return pq.read_table(stream, filters=wanted).slice(0, _MOST_MARKS).to_pylist()
 
 
 def _scan(path: Path) -> str:
     return f"read_parquet({literal(str(path))}, hive_partitioning = false)"
 
 
-def _matched(these: str, those: str) -> str:
-    """Each of `these` violations, with its `position`, and whether `those` hold no counterpart for it."""
-    identity = f"md5_number(to_json([{names(VIOLATION_IDENTITY)}]))"
+def _numbered(violations: Path) -> str:
+    return f"(SELECT *, file_row_number AS position FROM {_scan(violations)})"
+
+
+def _listing(now: str, before: str, delivered: dict[str, Path]) -> str:
+    """A group is named by the position of its first violation, which keeps errors first."""
+    rows = " UNION ALL ".join(
+        [nothing({"role": "VARCHAR", "file": "VARCHAR", "line": "BIGINT", "row": "BIGINT"})]
+        + [f"SELECT {literal(role)}, _file, _line, file_row_number FROM {_scan(p)}" for role, p in delivered.items()]
+    )
+    kind = f"[{names(_GROUP)}] AS kind"
     return f"""
-        SELECT * EXCLUDE (identity, counterparts),
-            CASE WHEN counterparts IS NULL THEN true
-                ELSE row_number() OVER (PARTITION BY identity ORDER BY position) > counterparts END AS unmatched
-        FROM (SELECT *, row_number() OVER () AS position, {identity} AS identity FROM {these})
-        LEFT JOIN (SELECT {identity} AS identity, count(*) AS counterparts FROM {those} GROUP BY ALL)
-            USING (identity)"""
+        SELECT * EXCLUDE (position, kind, known), known IS NULL AS new
+        FROM (SELECT *, {kind} FROM {now})
+        JOIN (SELECT {kind}, min(position) AS "group" FROM {now} GROUP BY ALL) USING (kind)
+        LEFT JOIN (SELECT position, true AS known FROM ({_matched(now, before)})) USING (position)
+        LEFT JOIN (FROM ({rows}) SEMI JOIN {now} USING (role, file, line)) USING (role, file, line)
+        ORDER BY "group", position"""
+
+
+def _matched(these: str, those: str) -> str:
+    """The positions of `these` violations that have a counterpart among `those`. Each counterpart serves once."""
+    identity = f"md5_number(to_json([{names(VIOLATION_IDENTITY)}])) AS identity"
+    return f"""
+        SELECT position FROM (SELECT position, {identity} FROM {these})
+        JOIN (SELECT {identity}, count(*) AS counterparts FROM {those} GROUP BY ALL) USING (identity)
+        QUALIFY row_number() OVER (PARTITION BY identity ORDER BY position) <= counterparts"""
 
 
 def _looked_for(result: CheckResult) -> str:
