@@ -8,9 +8,10 @@ from etl_defs.contracts.values import NULL_TYPE
 from etl_defs.database import Database
 from etl_defs.deliveries.violations import Says, Test, any_broken, broken_somewhere, failed_tests, texts
 from etl_defs.engine.handle import Handle
+from etl_defs.engine.sifting import sift
 from etl_defs.sql import FAULTS, HIDDEN, aliased, literal, quote
 
-_BROKEN, _CELLS, _ROW_FAULT = f"{HIDDEN}broken", f"{HIDDEN}cells", f"{HIDDEN}row_fault"
+_ROW_FAULT = f"{HIDDEN}row_fault"
 
 
 @dataclass(frozen=True)
@@ -71,22 +72,17 @@ def convert_rows(
             tests = [Test(f"({test.broken}) AND {_ROW_FAULT} IS NULL", test.says) for test in tests]
         cells.append(tests)
 
-    raw = [name for name in (*typed, FAULTS, _ROW_FAULT) if name in types]
-    kept = {name: quote(name) for name in stored}
-    packed = ", ".join(f"c{position} := {quote(name)}" for position, name in enumerate(raw)) or "c := 0"
-    staged = db.stage(
-        f"SELECT {aliased({name: name for name in (*values, _BROKEN)} | kept)}, "
-        f"CASE WHEN {_BROKEN} THEN struct_pack({packed}) END AS {_CELLS} "
-        f"FROM (SELECT *, {any_broken(cells)} AS {_BROKEN} FROM (SELECT *, {aliased(values)} FROM ({query})))"
+    passed, failed, failing = sift(
+        db,
+        query,
+        conversions=values,
+        broken=any_broken(cells),
+        outputs=typed,
+        cells=[name for name in (*typed, FAULTS, _ROW_FAULT) if name in types],
+        carried=stored,
+        added=added,
     )
-    failed = db.count(f"FROM {staged.scan} WHERE {_BROKEN}")
-    unpacked = {name: f"{_CELLS}.c{position}" for position, name in enumerate(raw)} | {name: name for name in values}
-    passing = f"SELECT {aliased(typed | kept | dict(added))} FROM {staged.scan}" + f" WHERE NOT {_BROKEN}" * bool(
-        failed
-    )
-    failing = f"SELECT {aliased(unpacked | kept | dict(added))} FROM {staged.scan} WHERE {_BROKEN}"
-    broken = broken_somewhere(db, failing, cells) if failed else []
-    return Converted(Handle.of(db, passing, staged.count - failed), staged.count, failing, broken)
+    return Converted(passed, passed.count + failed, failing, broken_somewhere(db, failing, cells) if failed else [])
 
 
 def types_only(column: Column) -> Column:

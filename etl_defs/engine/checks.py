@@ -4,14 +4,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from etl_defs.contracts import Check, Column, Schema, convert, settle
-from etl_defs.database import BATCH_ROWS, Database
+from etl_defs.database import Database
 from etl_defs.engine.failures import Split, error_sql, failures_of
 from etl_defs.engine.handle import Handle
+from etl_defs.engine.sifting import sift
 from etl_defs.errors import ValidationError
 from etl_defs.graph.fit import sources_of
 from etl_defs.sql import FILE, HIDDEN, LINE, aliased, literal, names, quote
 
-_BROKEN, _ORIGINAL = f"{HIDDEN}broken", f"{HIDDEN}original"
+_FIRST = f"{HIDDEN}first_broken"
 REQUIRED = "required"
 """How a proven check starts that a left join undoes."""
 
@@ -54,8 +55,7 @@ def _split_view(db: Database, records: Handle, outputs: Mapping[str, str], check
     count = db.count(f"FROM {passing}") if checks else records.count
     failures = []
     if count < records.count:
-        error = _error(checks, _first_broken(checks))
-        failures.append(db.stage(failures_of(records, error, f"({records.query}) WHERE {broken}")).query)
+        failures.append(_failures(db, records, checks, f"FROM ({records.query}) WHERE {broken}"))
     elif list(outputs.items()) == [(name, quote(name)) for name in records.columns]:
         return Split(records, [])
     query = f"SELECT {aliased(outputs)}, {names(records.hidden)} FROM {passing if failures else f'({records.query})'}"
@@ -65,40 +65,35 @@ def _split_view(db: Database, records: Handle, outputs: Mapping[str, str], check
 def _split_staged(
     db: Database, records: Handle, outputs: Mapping[str, str], conversions: Mapping[str, str], checks: Sequence[Check]
 ) -> Split:
-    """Good and bad records go into one file, so the source is read once, and a row's position still gives its line."""
-    hidden = {name: quote(name) for name in records.hidden}
     by_position = {}
     if records.first_line is not None and records.count:
         # Numbering rows while reading would keep the scan to one thread.
         file = db.value(f"SELECT {FILE} FROM ({records.query}) LIMIT 1")
         by_position = {LINE: f"{records.first_line} + file_row_number", FILE: literal(file)}
-    slots = {name: f"{HIDDEN}{position}" for position, name in enumerate(outputs)}
-    original = ", ".join(f"{literal(name)}: {quote(name)}" for name in records.columns) or "'_': NULL"
-    stored = {
-        **{slots[name]: value for name, value in outputs.items()},
-        **{name: value for name, value in hidden.items() if name not in by_position},
-        _BROKEN: _BROKEN,
-        _ORIGINAL: f"CASE WHEN {_BROKEN} IS NOT NULL THEN {{{original}}} END",
-    }
-    converted = f"SELECT *, {aliased(conversions)} FROM ({records.without(*by_position).query})"
-    staged = db.stage(
-        f"SELECT {aliased(stored)} FROM (SELECT *, {_first_broken(checks)} AS {_BROKEN} FROM ({converted}))"
+    unnumbered = records.without(*by_position)
+    passed, failed, failing = sift(
+        db,
+        unnumbered.query,
+        conversions=conversions,
+        broken=f"{_first_broken(checks)} IS NOT NULL",
+        outputs=outputs,
+        cells=records.columns,
+        carried=unnumbered.hidden,
+        added=by_position,
     )
+    return Split(passed, [_failures(db, records, checks, failing)] if failed else [])
 
-    hidden |= by_position
-    passing = f"SELECT {aliased(slots | hidden)} FROM {staged.scan} WHERE {_BROKEN} IS NULL"
-    passed = Handle.of(db, passing, db.count(passing))
-    if passed.count == staged.count:
-        return Split(passed, [])
-    # Messages are costly SQL, so they are made in a second pass, which sees the failed records alone.
-    as_checked = {
-        **{name: f"{_ORIGINAL}[{literal(name)}]" for name in records.columns},
-        **{value: slots[name] for name, value in outputs.items() if value in conversions},
-    }
-    failing = f"(SELECT {aliased(as_checked | hidden)}, {_BROKEN} FROM {staged.scan} WHERE {_BROKEN} IS NOT NULL)"
-    if passed.count > max(BATCH_ROWS, staged.count // 2):
-        failing = db.stage(failing).scan  # DuckDB pays for an expression by the vector, so they are packed first.
-    return Split(passed, [db.stage(failures_of(records, _error(checks, _BROKEN), failing)).query])
+
+def _failures(db: Database, records: Handle, checks: Sequence[Check], failing: str) -> str:
+    reasons = ", ".join(literal(f"{check.column}:{check.rule}") for check in checks)
+    summaries = ", ".join(literal(check.summary) for check in checks)
+    messages = " ".join(f"WHEN {position} THEN {check.message}" for position, check in enumerate(checks, 1))
+    error = error_sql(
+        ValidationError, f"[{reasons}][{_FIRST}]", f"CASE {_FIRST} {messages} END", f"[{summaries}][{_FIRST}]"
+    )
+    return db.stage(
+        failures_of(records, error, f"(SELECT *, {_first_broken(checks)} AS {_FIRST} FROM ({failing}))")
+    ).query
 
 
 def _facts(column: Column) -> list[str]:
@@ -119,12 +114,3 @@ def _surplus_checks(records: Handle, contract: Schema, found: Mapping[str, str])
 def _first_broken(checks: Sequence[Check]) -> str:
     whens = " ".join(f"WHEN {check.broken} THEN {position}" for position, check in enumerate(checks, 1))
     return f"CASE {whens} END" if checks else "NULL::INTEGER"
-
-
-def _error(checks: Sequence[Check], broken: str) -> str:
-    reasons = ", ".join(literal(f"{check.column}:{check.rule}") for check in checks)
-    summaries = ", ".join(literal(check.summary) for check in checks)
-    messages = " ".join(f"WHEN {position} THEN {check.message}" for position, check in enumerate(checks, 1))
-    return error_sql(
-        ValidationError, f"[{reasons}][{broken}]", f"CASE {broken} {messages} END", f"[{summaries}][{broken}]"
-    )
