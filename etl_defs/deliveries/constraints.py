@@ -30,9 +30,12 @@ def repeated_keys(
     db: Database, schema: Schema, rows: Handle, key: Sequence[str], place: Place, common: Says
 ) -> str | None:
     """Each row after the first with its key."""
-    repeated = db.stage(
-        f"SELECT {names(key)} FROM ({rows.query}) WHERE {complete(key)} GROUP BY ALL HAVING count(*) > 1"
-    )
+    keys = f"SELECT {names(key)} FROM ({rows.query}) WHERE {complete(key)}"
+    # Running numbers prove that they are unique without a hash table, and other keys soon show that they are none.
+    descents = f"SELECT ({names(key)}) <= lag(({names(key)})) OVER () AS descends FROM ({keys})"
+    if not db.rows(f"FROM ({descents}) WHERE descends LIMIT 1"):
+        return None
+    repeated = db.stage(f"{keys} GROUP BY ALL HAVING count(*) > 1")
     if not repeated.count:
         return None
     later = f"row_number() OVER (PARTITION BY {names(key)} ORDER BY {ROW_ORDER}) > 1"

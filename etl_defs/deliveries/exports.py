@@ -1,9 +1,11 @@
 """Writes a stored entity in each format of a package. Each writer returns what a reader must know of the file."""
 
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+from uuid import uuid4
 
 from etl_defs.contracts.model import TEXT, TIMESTAMP
 from etl_defs.database import Database
@@ -11,6 +13,7 @@ from etl_defs.errors import LoadError
 from etl_defs.files import Sheet, write_workbook
 from etl_defs.files.table import path_in_sql
 from etl_defs.files.xlsx_cells import LAST_ROW
+from etl_defs.scratch import scratch_folder
 from etl_defs.sql import literal, quote
 
 _FORMULA = literal(r"^(\s*[=+@-])")
@@ -56,6 +59,17 @@ def _xlsx(db: Database, stored: Path, target: Path) -> dict[str, Any]:
 
 
 WRITERS: dict[str, Callable[[Database, Path, Path], dict[str, Any]]] = {"parquet": _parquet, "csv": _csv, "xlsx": _xlsx}
+
+
+@contextmanager
+def drafting(target: Path, folder: Path) -> Iterator[Path]:
+    """A place for drafts in `folder`, since a rename is atomic only within one file system."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        with scratch_folder(folder, uuid4().hex) as drafts:
+            yield drafts
+    except OSError as error:
+        raise LoadError(f"Cannot write {target}: {error.strerror}.") from None
 
 
 def scan(db: Database, path: Path) -> str:

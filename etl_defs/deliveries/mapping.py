@@ -49,6 +49,16 @@ class Mapping:
     def is_grouped(self) -> bool:
         return bool(self._keys) or any(statement.aggregates for statement in self._fields.values())
 
+    @property
+    def shuffles(self) -> bool:
+        """Whether its rows may come in another order than the file's."""
+        return self.is_grouped or bool(self.transformer.join or self.tables[1:])
+
+    @property
+    def several_files(self) -> bool:
+        table = self.contract.inputs[self.transformer.table]
+        return isinstance(table, Source) and table.multiple
+
     def query(self) -> str:
         """The fields before they get their types, then `PROVENANCE` and what `place` needs."""
         fields = {name: self._sql(statement) for name, statement in self._fields.items()}
@@ -59,7 +69,7 @@ class Mapping:
         ]
         rows = self._rows(*map(self._sql, self._where)) + f" GROUP BY {', '.join(keys)}" * bool(keys)
         whereabouts = self._first_whereabouts() if self.is_grouped else self._whereabouts()
-        return _select(fields | whereabouts, rows) + self._order
+        return _select(fields | whereabouts, rows)
 
     def careful_query(self) -> str:
         """Ungrouped, and with a fault in `FAULTS` wherever an expression fails on a row."""
@@ -71,7 +81,7 @@ class Mapping:
             name: f"TRY({self._sql(each)})" if each.is_row_part else "NULL" for name, each in self._fields.items()
         }
         found = f"list_filter([{', '.join(faults)}]::{FAULTS_TYPE}, lambda __fault: __fault IS NOT NULL)"
-        return _select(fields | self._whereabouts() | {FAULTS: found}, self._rows(*kept)) + self._order
+        return _select(fields | self._whereabouts() | {FAULTS: found}, self._rows(*kept))
 
     def multiplying_joins(self) -> Iterator[tuple[str, str, str]]:
         """For each join that may not multiply rows: its table, a quick test whether it might, and the violations."""
@@ -117,9 +127,8 @@ class Mapping:
     @cached_property
     def _named(self) -> dict[str, str]:
         """Each table of the `FROM` clause by its name there."""
-        return {self.transformer.table: self.transformer.table} | {
-            join.name: join.table for join in self.transformer.join
-        }
+        joined = {join.name: join.table for join in self.transformer.join}
+        return {self.transformer.table: self.transformer.table, **joined}
 
     @cached_property
     def _fields(self) -> dict[str, Statement]:
@@ -156,18 +165,6 @@ class Mapping:
         found = origins(f"SELECT {aliased(fields)} FROM {source}", tables)
         return {name: found.get(alias, set()) for name, alias in zip(self._fields, fields, strict=True)}
 
-    @property
-    def _several_files(self) -> bool:
-        table = self.contract.inputs[self.transformer.table]
-        return isinstance(table, Source) and table.multiple
-
-    @property
-    def _order(self) -> str:
-        """Joins and groups shuffle the rows, which people expect in the order of the file."""
-        if not (self.is_grouped or self.tables[1:] or self.transformer.join):
-            return ""
-        return " ORDER BY _file, _line" if self._several_files else " ORDER BY _line"
-
     def _sql(self, statement: Statement) -> str:
         return statement.sql(self.values)
 
@@ -196,7 +193,7 @@ class Mapping:
 
     def _first_whereabouts(self) -> dict[str, str]:
         start = quote(self.transformer.table)
-        order = _position(start) if self._several_files else f"{start}._line"
+        order = _position(start) if self.several_files else f"{start}._line"
         return {name: f"arg_min({value}, {order})" for name, value in self._whereabouts().items()}
 
     def _fault(self, name: str | None, statement: Statement) -> str:

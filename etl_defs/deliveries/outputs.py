@@ -5,18 +5,16 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from uuid import uuid4
 
 import pyarrow.parquet as pq
 
 from etl_defs.contracts.text import case
 from etl_defs.database import Database
-from etl_defs.deliveries.exports import scan, sheet_of
+from etl_defs.deliveries.exports import drafting, scan, sheet_of
 from etl_defs.deliveries.result import Violation
 from etl_defs.deliveries.violations import COLUMNS, IN_CELL, as_query
 from etl_defs.errors import LoadError
 from etl_defs.files import Sheet, write_workbook
-from etl_defs.scratch import scratch_folder
 from etl_defs.sql import HIDDEN, literal, names, quote
 
 VIOLATIONS, WORKBOOK = "violations.parquet", "violations.xlsx"
@@ -54,8 +52,7 @@ def write_out(db: Database, out: Path, tables: Mapping[str, str], violations: st
     for name in tables:
         if (out / name).exists() and out / name not in earlier:
             raise LoadError(f"{out / name} is not the result of a check, so it is kept. Choose another folder.")
-    out.mkdir(parents=True, exist_ok=True)
-    with scratch_folder(out, uuid4().hex) as drafts:
+    with drafting(out, out) as drafts:
         written: dict[str, Path] = {}
         for name, query in [*tables.items(), (VIOLATIONS, violations)]:
             (drafts / name).parent.mkdir(exist_ok=True)
@@ -73,7 +70,7 @@ def write_out(db: Database, out: Path, tables: Mapping[str, str], violations: st
 
 def write_failure(out: Path, violation: Violation) -> None:
     """For a check that came to no result. If `out` cannot be written, that is the failure which is being told."""
-    with suppress(OSError), TemporaryDirectory() as scratch, Database(Path(scratch)) as db:
+    with suppress(LoadError), TemporaryDirectory() as scratch, Database(Path(scratch)) as db:
         write_out(db, out, {}, with_cells(db, as_query(db, [violation]), {}))
 
 

@@ -10,20 +10,18 @@ from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
 from typing import Any, Literal
-from uuid import uuid4
 from zipfile import ZIP_DEFLATED, ZipFile, ZipInfo
 
 from etl_defs.contracts import Column, table_schema_of
 from etl_defs.database import Database
 from etl_defs.deliveries.contract import DeliveryContract, Entity, Source
-from etl_defs.deliveries.exports import WRITERS
+from etl_defs.deliveries.exports import WRITERS, drafting
 from etl_defs.deliveries.mapping import mappings_of
 from etl_defs.deliveries.period import Period
 from etl_defs.deliveries.references import PROVENANCE
 from etl_defs.deliveries.result import Model, Omission
 from etl_defs.deliveries.verify import DESCRIPTOR, FORMAT, read_descriptor, verify_package
 from etl_defs.errors import LoadError
-from etl_defs.scratch import scratch_folder
 
 _PROFILE = "https://datapackage.org/profiles/2.0/datapackage.json"
 
@@ -51,8 +49,7 @@ def write_package(
     """
     target = target.resolve()
     ensure_replaceable(target)
-    target.parent.mkdir(parents=True, exist_ok=True)
-    with scratch_folder(target.parent, uuid4().hex) as scratch, Database(scratch) as db:
+    with drafting(target, target.parent) as scratch, Database(scratch) as db:
         draft = scratch / "package"
         (draft / "data").mkdir(parents=True)
         about = {
@@ -113,7 +110,8 @@ def _resources(
                 "path": path,
                 "format": format_,
                 **reading,
-                "bytes": (draft / path).stat().st_size,
+                # frictionless cannot count the bytes of a Parquet file, and would call the package invalid.
+                **({} if format_ == "parquet" else {"bytes": (draft / path).stat().st_size}),
                 "hash": f"sha256:{digest}",
                 "schema": _schema(table, slugs),
             }

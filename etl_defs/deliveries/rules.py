@@ -47,10 +47,9 @@ def row_violations(entity: Entity, mappings: Sequence[Mapping], rule: RowRule, r
         if name not in fields and not any(mapping.cell(name) for mapping in mappings):
             raise _unknown_column(name, fields)
         says |= {"value": f"{quote(name)}::VARCHAR" if name in fields else "NULL", **entity_place(mappings, name)}
-    # In the select list, a predicate may hold a window. That, or a subquery, shuffles the rows.
+    # In the select list, a predicate may hold a window.
     tested = f"SELECT *, {statement.sql(values)} AS {_HOLDS} FROM ({rows}) AS {quote(entity.name)}"
-    order = "" if statement.is_row_part else f" ORDER BY {ROW_ORDER}"
-    return select_violations(says, f"({tested}) WHERE NOT {_HOLDS}{order}")
+    return select_violations(says, f"(FROM ({tested}) WHERE NOT {_HOLDS} ORDER BY {ROW_ORDER})")
 
 
 def query_violations(

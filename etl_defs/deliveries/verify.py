@@ -24,7 +24,6 @@ _UNREADABLE = (OSError, BadZipFile, EOFError, RuntimeError, zlib.error)
 
 class _Resource(BaseModel):
     path: str
-    bytes: int
     hash: str = Field(pattern=r"^sha256:[0-9a-f]{64}$")
 
 
@@ -34,7 +33,6 @@ class _Descriptor(BaseModel):
 
 class _Member(NamedTuple):
     path: str
-    size: int
     open: Callable[[], IO[bytes]]
 
 
@@ -46,7 +44,7 @@ def verify_package(package: Path) -> list[str]:
             return list(_problems(resources, members))
     except ValidationError as error:
         place = ".".join(map(str, error.errors()[0]["loc"]))
-        return [f"{DESCRIPTOR} does not give each file's path, size and SHA-256 hash: see {place or 'its start'}."]
+        return [f"{DESCRIPTOR} does not give each file's path and SHA-256 hash: see {place or 'its start'}."]
     except ValueError:
         return [f"{DESCRIPTOR} is not valid JSON."]
     except _UNREADABLE as error:
@@ -68,7 +66,7 @@ def _problems(resources: list[_Resource], members: list[_Member]) -> Iterator[st
     for resource in resources:
         if not (member := found.get(resource.path)):
             yield f"{resource.path} is missing."
-        elif member.size != resource.bytes or _hash(member) != resource.hash:
+        elif _hash(member) != resource.hash:
             yield f"{resource.path} has changed."
     listed = {DESCRIPTOR, *(resource.path for resource in resources)}
     for path, count in Counter(member.path for member in members).items():
@@ -91,10 +89,8 @@ def _members(package: Path) -> Iterator[list[_Member]]:
     folder = package.parent if package.name == DESCRIPTOR else package
     if folder.is_dir():
         files = sorted(path for path in folder.rglob("*") if path.is_file())
-        yield [
-            _Member(path.relative_to(folder).as_posix(), path.stat().st_size, partial(FileIO, path)) for path in files
-        ]
+        yield [_Member(path.relative_to(folder).as_posix(), partial(FileIO, path)) for path in files]
         return
     with ZipFile(package) as archive:
         entries = (entry for entry in archive.infolist() if not entry.is_dir())
-        yield [_Member(entry.filename, entry.file_size, partial(archive.open, entry)) for entry in entries]
+        yield [_Member(entry.filename, partial(archive.open, entry)) for entry in entries]

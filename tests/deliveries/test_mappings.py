@@ -70,6 +70,8 @@ def test_an_absent_source_is_an_empty_table_to_a_join(tmp_path):
     contract = mapped("id:integer", "credit", join=[JOIN], map={"credit": "credit"})
     assert verdict(check(tmp_path, contract, ORDERS)) == ("VALIDATED", "ok", None)
     assert rows(tmp_path, "entities/facts", "credit") == [(None,)] * 3
+    check(tmp_path, contract, ORDERS | {"customers.csv": "customer,credit\nb,1\n"})
+    assert rows(tmp_path, "entities/facts", "_line", "credit") == [(2, None), (3, "1"), (4, None)]
 
 
 def test_a_join_may_multiply_rows_only_if_it_says_so(tmp_path):

@@ -163,3 +163,10 @@ def test_out_never_replaces_a_file_of_the_users(tmp_path):
     (tmp_path / "out/sources/journal.parquet").write_text("mine")
     assert check_ledger(tmp_path).error_class == "system"
     assert (tmp_path / "out/sources/journal.parquet").read_text() == "mine"
+
+
+def test_staging_on_s3_gives_the_same_result(tmp_path, s3_bucket, monkeypatch):
+    edits = ("journal.csv", "0620", "620"), ("rent_roll.csv", "840,50", "1.840,50")
+    local = check_ledger(tmp_path, *edits)
+    monkeypatch.setenv("ETL_STAGING", f"{s3_bucket}/staging")
+    assert check_ledger(tmp_path, *edits).violations == local.violations != []

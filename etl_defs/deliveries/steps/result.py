@@ -20,9 +20,8 @@ from etl_defs.deliveries.result import (
     Violation,
 )
 from etl_defs.deliveries.steps.base import ContractStep, Findings, Visit, node_of
-from etl_defs.deliveries.violations import COLUMNS, as_query, one_after_another
+from etl_defs.deliveries.violations import COLUMNS, ROW_ORDER, as_query, one_after_another
 from etl_defs.engine.handle import Handle
-from etl_defs.errors import LoadError
 from etl_defs.report.model import Kind
 
 PARSED, TRANSFORMED, RESULT = "parsed", "transformed", "result"
@@ -42,15 +41,8 @@ class Conclude(ContractStep):
         cells = {source.role: query for source in self.setup.contract.sources if (query := summary.cells(source))}
         first = f"FROM ({summary.violations}) LIMIT {LISTED_VIOLATIONS}"
         if out := ctx.params["out"]:
-            try:
-                write_out(
-                    db,
-                    Path(out),
-                    {name: rows for name, rows in summary.tables() if rows},
-                    with_cells(db, summary.violations, cells),
-                )
-            except OSError as error:
-                raise LoadError(f"Cannot write to {out}: {error.strerror}.") from None
+            tables = {name: rows for name, rows in summary.tables() if rows}
+            write_out(db, Path(out), tables, with_cells(db, summary.violations, cells))
             first = f"{scan(db, Path(out, VIOLATIONS))} LIMIT {LISTED_VIOLATIONS}"
         else:
             first = with_cells(db, db.stage(first).query, cells)
@@ -137,8 +129,10 @@ class _Summary:
         return {name for (name,) in self._visit.db.rows(query)}
 
     def _produced(self, id: str) -> str | None:
-        complete = id in self._done and not self._found[id].absent and not self._found[id].blocks
-        return self._done[id].records if complete else None
+        if id not in self._done or self._found[id].absent or self._found[id].blocks:
+            return None
+        rows = self._done[id]
+        return f"{rows.records} ORDER BY {ROW_ORDER}" if rows.shuffled else rows.records
 
     def _entity(self, table: Entity | Source) -> str | None:
         """An entity with one transformer has its very query, so that its file is a copy."""

@@ -14,10 +14,10 @@ from etl_defs.deliveries.references import PROVENANCE
 from etl_defs.deliveries.rules import TRANSFORMER
 from etl_defs.deliveries.sandbox import Sandbox
 from etl_defs.deliveries.steps.base import ContractStep, Visit
-from etl_defs.deliveries.violations import AT_ROW, texts
+from etl_defs.deliveries.violations import AT_ROW, IN_CELL, texts
 from etl_defs.engine.handle import Handle
 from etl_defs.errors import TransformError
-from etl_defs.sql import FAULTS, literal, nothing
+from etl_defs.sql import FAULTS, literal, nothing, quote
 
 
 @dataclass(frozen=True)
@@ -58,14 +58,14 @@ class Transform(ContractStep):
                 return replace(empty, attached=multiplied.attached)
             converted = _converted(sandbox, mapping)
         if not mapping.is_grouped and not any(join.many for join in self.transformer.join):
-            outcome.filtered = outcome.extracted - converted.total
+            outcome.filtered = max(0, outcome.extracted - converted.total)  # unnest can add rows.
         if not converted.failed:
-            return converted.rows
+            return replace(converted.rows, shuffled=mapping.shuffles)
         violations = converted.violations({**texts(class_="format", transformer=self.transformer.name), **AT_ROW})
         _blame_the_organisation(visit, mapping, violations)
         visit.findings.error_class, visit.findings.violations = "format", visit.db.count(violations)
         outcome.rejected, outcome.rejected_reasons = converted.failed, converted.reasons(visit.db)
-        return replace(converted.rows, attached={"violations": violations})
+        return replace(converted.rows, attached={"violations": f'FROM ({violations}) ORDER BY file, line, "column"'})
 
     def _multiplied(self, visit: Visit, sandbox: Sandbox, mapping: Mapping) -> Handle | None:
         """Several matches in a delivered table are the provider's to mend, and in a catalogue the organisation's."""
@@ -93,13 +93,16 @@ def _converted(sandbox: Sandbox, mapping: Mapping) -> Converted:
 
 
 def _convert(sandbox: Sandbox, mapping: Mapping, query: str) -> Converted:
-    schema = mapping.schema
+    schema, table = mapping.schema, mapping.transformer.table
+    constants = texts(_source=table)
+    if not mapping.several_files:
+        constants |= texts(_file=sandbox.value(f"SELECT (SELECT _file FROM {quote(table)} LIMIT 1)"))
     return convert_rows(
         sandbox,
         query,
         replace(schema, columns=tuple(map(types_only, schema.columns))),
-        stored=[name for name in sandbox.columns(query) if name not in schema.types and name != FAULTS],
-        added={},
+        stored=[name for name in sandbox.columns(query) if name not in (*schema.types, *constants, FAULTS)],
+        added=constants,
         place=mapping.place,
         labels={name: origin.column for name in schema.types if (origin := mapping.cell(name))},
     )
@@ -107,14 +110,10 @@ def _convert(sandbox: Sandbox, mapping: Mapping, query: str) -> Converted:
 
 def _blame_the_organisation(visit: Visit, mapping: Mapping, violations: str) -> None:
     """No new delivery can mend a field that comes from no delivered column, and a provider may not see its value."""
-    for name in mapping.schema.types:
-        if not mapping.delivered(name):
-            for (message,) in visit.db.rows(
-                f'SELECT message FROM ({violations}) WHERE "column" = {literal(name)} LIMIT 1'
-            ):
-                raise TransformError(
-                    f'{SUBJECT} of "{name}" gives a value that does not fit the field.', detail=message
-                )
+    for name in (name for name in mapping.schema.types if not mapping.delivered(name)):
+        first = f'SELECT message FROM ({violations}) WHERE "column" = {literal(name)} AND NOT {IN_CELL} LIMIT 1'
+        for (message,) in visit.db.rows(first):
+            raise TransformError(f'{SUBJECT} of "{name}" gives a value that does not fit the field.', detail=message)
 
 
 @dataclass(frozen=True)
@@ -133,4 +132,4 @@ class Unite(ContractStep):
             replace(rows, query=f"SELECT *, {literal(ids[id])} AS {TRANSFORMER} FROM ({rows.query})")
             for id, rows in (present or made).items()
         ]
-        return united(visit.db, parts)
+        return replace(united(visit.db, parts), shuffled=any(part.shuffled for part in parts))

@@ -15,7 +15,9 @@ from etl_defs.deliveries.violations import (
     AT_ROW,
     COLUMNS,
     IN_CELL,
+    ROW_ORDER,
     Says,
+    any_broken,
     broken_somewhere,
     failed_tests,
     one_after_another,
@@ -66,7 +68,8 @@ class CheckConstraints(Checking):
             place, common["transformer"] = partial(rules.entity_place, self.mappings(visit, table)), rules.TRANSFORMER
         cells = constraints.cell_tests(schema, rows.columns, place, only_ranges=not isinstance(table, Entity))
         if any(broken := broken_somewhere(visit.db, rows.query, cells)):
-            yield failed_tests(rows.query, broken, common)
+            failing = f"FROM ({rows.query}) WHERE {any_broken(broken)} ORDER BY {ROW_ORDER}"
+            yield failed_tests(failing if rows.shuffled else rows.query, broken, common)
         for key in schema.unique_keys:
             if repeats := constraints.repeated_keys(visit.db, schema, rows, key, place, common):
                 yield repeats
