@@ -2,6 +2,7 @@
 
 import logging
 import time
+import traceback
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -40,7 +41,8 @@ def perform(job: Job) -> None:
         except Exception as error:
             told = withheld(error, EtlError, "An unexpected error occurred")
             if job.attempts < MOST_ATTEMPTS:
-                _log.warning("The %s of delivery %s failed. %s", job.kind, job.revision.delivery_id, told.message)
+                frames = "".join(traceback.format_tb(error.__traceback__))
+                _log.warning("A %s failed, and will be tried again. %s\n%s", job.kind, told.message, frames)
             else:
                 _give_up(job, told.message, told.detail)
 

@@ -188,6 +188,17 @@ def test_the_package_holds_the_stored_results_the_omissions_and_the_sign_offs(te
     assert all(f"{who}@example.org" in json.dumps(descriptor) for who in ("provider", "approver", "second"))
 
 
+def test_a_contract_of_one_source_and_nothing_else_goes_the_whole_way(team):
+    source = "{role: units, schema: {fields: [{name: unit}, {name: rent, type: number}]}}"
+    Path("ledger.yaml").write_text(f"name: {CONTRACT}\nsources: [{source}]\n")
+    delivery = team.created()
+    workflow.add_files(team.provider, delivery, [file("units.csv", RENT_ROLL)])
+    for step in (workflow.confirm, workflow.approve, workflow.export):
+        step(team.owner, run_jobs(delivery), 1)
+    assert len(run_jobs(delivery).revision.export["resources"]) == 1
+    assert "Download the package" in signed_in(team.owner).get(f"/deliveries/{delivery.pk}/").text
+
+
 def test_stored_results_that_were_altered_are_not_exported(team):
     delivery = team.approved()
     entities = Path(Storage().path(delivery.revision.result["folder"])) / "entities"
