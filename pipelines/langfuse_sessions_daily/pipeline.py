@@ -30,6 +30,7 @@ class SessionsOfADay(Contract):
     schedule=Cron("30 2 * * *"),
     partitions=Daily("day", since=date(2026, 1, 1)),
     owner="Data engineering",
+    tests="tests/operations/test_langfuse.py",
     runbook="Any day can be run again, since its rows are upserted. Backfill the days that failed or were missed.",
 )
 def langfuse_sessions_daily(g: Graph) -> None:
