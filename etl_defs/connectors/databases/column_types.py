@@ -21,6 +21,7 @@ _ARROW_TYPES = {
         for name, bits in numbers.INTEGERS.items()
         if bits <= 64
     },
+    "BOOLEAN": pa.bool_(),
     "FLOAT": pa.float32(),
     "DOUBLE": pa.float64(),
     "DATE": pa.date32(),
@@ -44,9 +45,8 @@ def spooled(db: Database, slots: Slots, batches: Iterable[pa.Table]) -> Extract:
     lossless = ", ".join(f"count({quote(name)}) = count({value})" for name, value in values.items())
     verdicts = zip(values.items(), db.row(f"SELECT {lossless} FROM ({rows})"), strict=True)
     typed = {name: value for (name, value), is_lossless in verdicts if is_lossless}
-    return Extract(
-        f"SELECT {aliased({name: typed.get(name, quote(name)) for name in slots})} FROM ({rows})", spool.count
-    )
+    select = aliased({name: typed.get(name, quote(name)) for name in slots})
+    return Extract(db.stage(f"SELECT {select} FROM ({rows})").query if typed else rows, spool.count)
 
 
 def _parsed(values: pa.ChunkedArray, type_: str) -> pa.ChunkedArray:
@@ -67,8 +67,7 @@ def _exact(db: Database, rows: str, column: str, stored: str, type_: str) -> str
         return f"TRY_CAST({column} AS UUID)"
     if type_ == OPEN_DECIMAL:
         type_ = _decimal_for(db, rows, column)
-    spelling = Column("", type_, true_values=("t", "true", "1"), false_values=("f", "false", "0"))
-    value = value_of(spelling, column, stored).sql
+    value = value_of(Column("", type_), column, stored).sql
     if stored == TEXT and type_ in ("DATE", NAIVE, TIMESTAMP):
         return case({f"{column} IN ('infinity', '-infinity')": f"TRY_CAST({column} AS {type_})"}, value)
     return value

@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.csv as csv
 
 from etl_defs.connectors.databases import postgresql_binary as binary
@@ -142,7 +143,7 @@ class PostgreSQL(Session):
             reading = csv.ReadOptions(column_names=names, block_size=len(chunk) + 1, use_threads=False, skip_rows=1)
             table = csv.read_csv(pa.py_buffer(chunk), reading, parsing, as_text)
             pairs = zip(table.columns, slots.values(), strict=True)
-            yield pa.table([_bytes(values) if slot.type == "BLOB" else values for values, slot in pairs], names)
+            yield pa.table([_decoded(values, slot.type) for values, slot in pairs], names)
 
     def _copy_out(self, copy: Statement) -> Iterator[bytearray]:
         """Whole rows in chunks, each after an empty line. Calling libpq directly is several times as fast."""
@@ -245,7 +246,10 @@ def _as_csv(rows: pa.Table) -> Iterator[memoryview]:
         yield memoryview(text.getvalue())
 
 
-def _bytes(values: pa.ChunkedArray) -> pa.Array:
+def _decoded(values: pa.ChunkedArray, type_: str) -> pa.ChunkedArray | pa.Array:
+    """Only PostgreSQL spells booleans and bytes this way."""
+    if type_ != "BLOB":
+        return pc.equal(values, "t") if type_ == "BOOLEAN" else values
     return pa.array([None if text is None else bytes.fromhex(text[2:]) for text in values.to_pylist()], pa.binary())
 
 
