@@ -20,6 +20,7 @@ from etl_defs.deliveries.result import (
     Violation,
 )
 from etl_defs.deliveries.steps.base import ContractStep, Findings, Visit, node_of
+from etl_defs.deliveries.steps.validate import Checking
 from etl_defs.deliveries.violations import COLUMNS, ROW_ORDER, as_query, one_after_another
 from etl_defs.engine.handle import Handle
 from etl_defs.report.model import Kind
@@ -79,16 +80,14 @@ class _Summary:
         for transformer in self._contract.transformers:
             yield f"transformers/{transformer.name}.parquet", self._produced(f"transformer.{transformer.name}")
         for table in self._contract.targets:
-            yield (
-                f"entities/{table.name}.parquet",
-                self._entity(table) if TRANSFORMED in self._done else None,
-            )
+            yield f"entities/{table.name}.parquet", self._entity(table) if TRANSFORMED in self._done else None
 
     def result(self, listed: list[Violation]) -> CheckResult:
         classes = {violation.class_ for violation in self._own}
         classes |= {found.error_class for found in self._violated.values() if found.blocks}
         blocked = bool(classes)
-        if any(found.absent for id, found in self._found.items() if id.startswith("rule.") or id.endswith(".check")):
+        nodes = self._visit.work.run.plan.nodes
+        if any(found.absent and isinstance(nodes[id].step, Checking) for id, found in self._found.items()):
             classes.add("not_applicable")
         ranked: tuple[ErrorClass, ...] = ("system", "format", "content", "not_applicable")
         return CheckResult(
