@@ -1,19 +1,22 @@
 """Finding the header among a file's first rows, and naming the columns."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from difflib import get_close_matches
 from itertools import islice, zip_longest
 from typing import NamedTuple
 
-from etl_defs.contracts.model import Column, name_key
+from etl_defs.contracts.model import TEXT, Column, name_key
 from etl_defs.files import limits
 from etl_defs.files.dialect import Dialect
 from etl_defs.files.refusal import Fault, FileRefused, check_column_count, empty, listed
 from etl_defs.sql import HIDDEN
 
 SPACES = " \t"
-_LIKE_RECORDS = 4
+FIGURE = re.compile(r"\s*[-+]?\d[\d.,:/T -]*")
+"""A number, date or time in any common spelling."""
+_LIKE_RECORDS = 3
 
 
 class Row(NamedTuple):
@@ -136,7 +139,7 @@ def find_header(rows: Iterable[Row], layout: Layout, within: int | None = None) 
             labels = filled(row.cells)
             found = len(layout.found(labels))
             if not layout.columns or (found and not layout.missing(labels)):
-                _check_no_records(above[preamble_rows:], len(labels), row.line)
+                _check_no_records(above[preamble_rows:], [layout.column(label) for label in labels], row.line)
                 return Header(labels, row.line, [*above, row], above)
             if best is None or found > best[0]:
                 best = found, row
@@ -147,11 +150,21 @@ def find_header(rows: Iterable[Row], layout: Layout, within: int | None = None) 
     raise layout.lacking(best[1].cells, best[1].line)
 
 
-def _check_no_records(above: Sequence[Row], width: int, line: int) -> None:
+def _check_no_records(above: Sequence[Row], columns: Sequence[Column | None], line: int) -> None:
     """Sorting a sheet with its header moves that below the records, which must not pass for titles."""
-    rows = [filled(row.cells) for row in above[-_LIKE_RECORDS:]]
-    like_records = (len(cells) <= width and len(set(cells) - {""}) > max(2, width // 2) for cells in rows)
-    if len(rows) == _LIKE_RECORDS and all(like_records):
+    width = len(columns)
+    typed = [position for position, column in enumerate(columns) if column and column.type not in (TEXT, "BOOLEAN")]
+
+    def is_like_a_record(cells: Sequence[str]) -> bool:
+        if len(cells) > width:
+            return False
+        if not typed:
+            return len(set(cells) - {""}) > max(2, width // 2)
+        values = [cells[position] for position in typed if position < len(cells) and cells[position]]
+        return len(set(cells) - {""}) > max(1, width // 2) and bool(values) and all(map(FIGURE.fullmatch, values))
+
+    rows = above[-_LIKE_RECORDS:]
+    if len(rows) == _LIKE_RECORDS and all(is_like_a_record(filled(row.cells)) for row in rows):
         problem = (
             "The rows above the header look like records. Move the header to the top or, if they are none, "
             "put an empty row above it."

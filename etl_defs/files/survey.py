@@ -1,6 +1,5 @@
 """Guessing where the table is in a file that nothing is declared about. It serves drafts, never a run."""
 
-import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
@@ -13,7 +12,7 @@ from etl_defs.database import Database
 from etl_defs.files.delimiter import DelimitedFile, Reading
 from etl_defs.files.dialect import Dialect
 from etl_defs.files.formats import Format, format_of
-from etl_defs.files.header import Header, Layout, Row, filled, is_blank
+from etl_defs.files.header import FIGURE, Header, Layout, Row, filled, is_blank
 from etl_defs.files.reader import read_body, reading
 from etl_defs.files.records import Splitter
 from etl_defs.files.refusal import FileRefused, empty
@@ -22,7 +21,6 @@ from etl_defs.files.workbook import open_workbook, sheets_of
 
 _ROWS = 200
 _TITLE_ROWS = 12
-_FIGURE = re.compile(r"\s*[-+]?\d[\d.,:/T -]*")
 
 
 class Survey(NamedTuple):
@@ -109,4 +107,4 @@ def _supersedes(around: Sequence[Row], earlier: Row) -> bool:
 
 
 def _is_wording(cells: Iterable[str]) -> bool:
-    return not any(_FIGURE.fullmatch(cell) for cell in cells)
+    return not any(FIGURE.fullmatch(cell) for cell in cells)

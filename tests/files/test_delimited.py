@@ -86,11 +86,14 @@ def test_records_above_the_header_do_not_pass_for_titles(read):
     records = "1,x,u\n2,y,v\n3,z,w\n4,z,w\n"
     assert read.refusal(f"{records}a,b,c\n", "a", "b", "c").rule == "misplaced_header"
     assert read(f"{records}\na,b,c\n", "a", "b", "c").rows == []
+    assert read.refusal("x,1\ny,2\nz,5\na,b\n", "a", Column("b", "BIGINT")).rule == "misplaced_header"
+    assert read("Client,Acme\nYear,2026\nMonth,3\na,b\n", "a", Column("b", "BIGINT")).rows == []
 
 
 def test_a_total_beneath_the_table_is_no_record(read):
     text = "no;a;b\n1;x;1.000,50\n2;y;0,25\n;Total:;1.000,75\n\n"
     assert read(text, "a", "b").faults == [(4, None, "total_row", "\tTotal:\t1.000,75")]
+    assert read("a,b\nx,1\ny,2\nTotal,3\nExported today,\n", "a", "b").faults == [(4, None, "total_row", "Total\t3")]
     assert read(text.replace("75", "76"), "a", "b").faults == []
     assert read(text, Column("a", "VARCHAR", enum=("x", "y", "Total:")), "b").faults == []
 
