@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T", Pipeline, SubPipeline[Any, ..., Any])
 
+_LISTED = "A module or contract counts once the catalogue in pyproject.toml lists it."
 _CONTRACT_SUFFIXES = (".yaml", ".yml", ".json")
 
 
@@ -72,7 +73,7 @@ class Catalogue:
             if name in pipelines:
                 return pipelines[name]
             names += pipelines
-        raise ConfigError(" ".join([f'There is no pipeline "{name}".', *(broken or [nearest(name, names)])]))
+        raise ConfigError(" ".join([f'There is no pipeline "{name}".', *(broken or [nearest(name, names), _LISTED])]))
 
     def _by_name(self, kind: type[T]) -> dict[str, T]:
         named: dict[str, T] = {}

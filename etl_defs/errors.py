@@ -73,11 +73,16 @@ def withheld(error: BaseException, default: type[EtlError], context: str) -> Etl
     return retold
 
 
-def nearest(name: str, valid: Iterable[str]) -> str:
-    """The end of a message about an unknown name."""
+def nearest(name: str, valid: Iterable[str], *, listing: bool = True) -> str:
+    """The end of a message about an unknown name.
+
+    Columns are not for `listing`: in a file that lacks its header, their names are a record's values.
+    """
     names = list(valid)
     if match := get_close_matches(name, names, n=1, cutoff=0.5):
         return f'Did you mean "{match[0]}"?'
+    if not listing:
+        return ""
     if not names:
         return "There are none."
     return f"Choose from: {', '.join(names[:20])}{', ...' if len(names) > 20 else ''}."

@@ -27,6 +27,17 @@ class Param(Generic[T]):
     def __str__(self) -> str:
         return f"${{{self.name}}}"
 
+    def __format__(self, spec: str) -> str:
+        if spec:
+            raise ConfigError(f'"{self.name}" has no value until a run starts, so it takes no format.')
+        return str(self)
+
+    def __truediv__(self, name: str) -> str:
+        return f"{self}/{name}"
+
+    def __bool__(self) -> bool:
+        raise ConfigError(f'"{self.name}" has no value until a run starts. Test it in SQL, or in ctx.params.')
+
 
 @dataclass(frozen=True)
 class Env:

@@ -67,7 +67,9 @@ def pandera_schema(contract: Any) -> Schema:
         *map(tuple, [together] if together and isinstance(together[0], str) else together),
     ]
     compiled = Schema(name, tuple(columns), tuple(keys), closed=schema.strict is True, ordered=schema.ordered)
-    return checks.added_to(compiled)
+    whole = checks.added_to(compiled)
+    # pandera wraps a model's methods in functions of its own, so the model stands for them.
+    return replace(whole, python=(*whole.python, contract)) if whole.python and schema is not contract else whole
 
 
 def _column(name: Any, declared: Any, schema: Any, place: str) -> Column:

@@ -78,7 +78,7 @@ class Graph:
     def union(self, id: str, *flows: Flow[T], **labels: Unpack[Labels]) -> Flow[T]:
         """All records of all flows. Columns are matched by name, and are null where a flow lacks them."""
         if len(flows) < 2:
-            raise ConfigError(f'Node "{self.id_of(id)}": a union needs two flows or more.')
+            raise ConfigError(f'Node "{self.id_of(id)}": a union needs two flows or more, each as an argument.')
         return self.add(id, Union, flows, **labels)
 
     @overload
@@ -156,7 +156,10 @@ class Graph:
         """The connector of a node, which a test may have replaced."""
         connector = self.draft.replacements.pop(self.id_of(id), declared)
         if not isinstance(connector, kind):
-            raise ConfigError(f"It needs a {kind.__name__.lower()}, not a {type(connector).__name__}.")
+            given = (
+                f"the class {connector.__name__}" if isinstance(connector, type) else f"a {type(connector).__name__}"
+            )
+            raise ConfigError(f"It needs a {kind.__name__.lower()}, not {given}.")
         return connector
 
     def _claim(self, id: str) -> None:

@@ -10,9 +10,7 @@ from etl_defs.sql import Columns
 def contract_of(declared: ContractLike) -> Schema:
     contract = schema_of(declared)
     if contract.ordered:
-        raise ConfigError(
-            f"A pipeline matches columns by name, so {contract.name} cannot fix their order."
-        )
+        raise ConfigError(f"A pipeline matches columns by name, so {contract.name} cannot fix their order.")
     return contract
 
 
@@ -28,9 +26,8 @@ def sources_of(contract: Schema, columns: Columns, *, loose: bool = False) -> di
             case [name]:
                 sources[column.name] = name
             case [] if not (loose or column.may_be_absent):
-                raise ConfigError(
-                    f'The contract {contract.name} needs a column "{column.name}". {nearest(column.name, columns)}'
-                )
+                hint = nearest(column.name, columns, listing=False)
+                raise ConfigError(f'The contract {contract.name} needs a column "{column.name}". {hint}'.strip())
             case [first, second, *_]:
                 raise ConfigError(f'Both "{first}" and "{second}" could be the column "{column.name}".')
     surplus = [name for name in columns if name not in sources.values()]
@@ -53,4 +50,4 @@ def check_fit(contract: Schema, columns: Columns) -> None:
 def require(names: Iterable[str], columns: Columns, where: str = "") -> None:
     for name in names:
         if name not in columns:
-            raise ConfigError(f'There is no column "{name}"{where}. {nearest(name, columns)}')
+            raise ConfigError(f'There is no column "{name}"{where}. {nearest(name, columns, listing=False)}'.strip())

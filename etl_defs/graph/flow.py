@@ -197,6 +197,8 @@ class Flow(Generic[T]):
         return self.graph.add(id, step, [self], **options)
 
     def _sql(self, expressions: Mapping[str, str]) -> dict[str, Sql]:
+        if not isinstance(expressions, Mapping):
+            raise ConfigError("It needs a dict from column names to SQL. For Python, use apply.")
         return {name: expression(text, self.graph.variables) for name, text in expressions.items()}
 
 

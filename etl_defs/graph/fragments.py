@@ -8,6 +8,7 @@ from typing import Any
 
 import duckdb
 
+from etl_defs.connectors.settings import params_in, variables_in
 from etl_defs.database import Database, storable
 from etl_defs.errors import ConfigError, nearest
 from etl_defs.sql import Columns, literal, nothing
@@ -84,13 +85,18 @@ def explained(text: str, columns: Columns) -> Iterator[None]:
     except duckdb.Error as error:
         cause = str(error).partition("\n\nLINE")[0].partition("Error: ")[2].partition("\tCandidate")[0].strip()
         if unknown := _UNKNOWN_COLUMN.search(cause):
-            cause = f'There is no column "{unknown[1]}". {nearest(unknown[1], columns)}'
+            cause = f'There is no column "{unknown[1]}". {nearest(unknown[1], columns, listing=False)}'.strip()
+        elif cause.startswith("Table with name"):
+            cause = f"{cause.splitlines()[0]} A query knows the flows that it is given, by their names."
         elif cause.startswith(("WHERE clause cannot", "UNNEST not")):
             cause = "It must work on one record: use group_by or query for aggregates, windows and unnest."
         raise ConfigError(f"Cannot use the SQL `{' '.join(text.split())}`. {cause}") from None
 
 
 def _with_variables(text: str, variables: Mapping[str, str]) -> str:
+    if not isinstance(text, str):
+        raise ConfigError(f"It needs SQL as text, not a {type(text).__name__}. For Python, use apply.")
+
     def rewrite(token: re.Match[str]) -> str:
         if token["comment"]:
             return " "
@@ -100,4 +106,8 @@ def _with_variables(text: str, variables: Mapping[str, str]) -> str:
             raise ConfigError(f'There is no parameter "{name}". {nearest(name, variables)}')
         return f"getvariable({literal(variables[name])})"
 
+    if references := params_in(text) + variables_in(text):
+        raise ConfigError(
+            f"An f-string cannot put {references[0]} into SQL. Write a parameter as $name, without quotes."
+        )
     return _TOKEN.sub(rewrite, text)

@@ -20,6 +20,7 @@ def reach_of(plan: Plan, entries: Collection[str], *, append: bool) -> Reach:
     below_state: dict[str, str] = {}
     reached: set[str] = set()
     blocked: dict[str, str] = {}
+    written_before: set[str] = set()
     for id, node in plan.nodes.items():
         inputs = [outlet.node for outlet in node.inputs if not outlet.catch]
         followed = inputs[:1] if isinstance(node.step, Join) else inputs
@@ -30,7 +31,14 @@ def reach_of(plan: Plan, entries: Collection[str], *, append: bool) -> Reach:
         fed_by = [above for above in inputs if above in reached]
         if id in entries or fed_by:
             reached.add(id)
-            if reason := below_state.get(id) or _obstacle(node, fed_by, blocked, id in entries, append):
+            rematches = (
+                isinstance(node.step, Join) and inputs[0] not in fed_by and (node.step.how == "left" or node.step.many)
+            )
+            if rematches or written_before.intersection(fed_by):
+                written_before.add(id)
+            if id in written_before and isinstance(node.step, Write) and node.step.sink.mode in ("append", "per-run"):
+                blocked[id] = "it appends, and already has the records on the left of the join"
+            elif reason := below_state.get(id) or _obstacle(node, fed_by, blocked, id in entries, append):
                 blocked[id] = reason
 
     live: set[str] = set()

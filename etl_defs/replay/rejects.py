@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+from etl_defs.connectors.databases.screening import DUPLICATE_KEY
 from etl_defs.contracts import Column
 from etl_defs.database import DATA_ERRORS, Database
 from etl_defs.engine.handle import Handle
@@ -22,7 +23,9 @@ COLUMNS = {
     "source": "VARCHAR",
     "line": "BIGINT",
     "raw": "VARCHAR",
+    "held": "BOOLEAN",
 }
+"""`held` marks a record that repeated another's key. Alone in a replay it would pass, and overwrite the other."""
 
 
 class Group(NamedTuple):
@@ -55,6 +58,10 @@ class Rejects:
         """The nodes that have records here. An error of a whole node has an envelope, but no record."""
         return [node for (node,) in db.rows(f"SELECT DISTINCT node FROM {self.table} WHERE raw NOTNULL ORDER BY 1")]
 
+    def without_held(self, db: Database) -> tuple["Rejects", int]:
+        held = db.count(f"FROM {self.table} WHERE held")
+        return Rejects.of(db, [f"FROM {self.table} WHERE held IS NOT TRUE"]) if held else self, held
+
     def at(self, node: str) -> str:
         return f"FROM {self.table} WHERE node = {literal(node)} AND raw IS NOT NULL"
 
@@ -86,5 +93,6 @@ def _query(db: Database, path: Path) -> str:
     )
     return (
         "SELECT pipeline, e.nodeId AS node, e.reason, e.message, source::VARCHAR AS source, line::BIGINT AS line, "
+        f"e.reason LIKE '%:unique' OR e.reason = {literal(DUPLICATE_KEY)} AS held, "
         f"raw::VARCHAR AS raw FROM (SELECT *, {error} AS e FROM ({table.query}))"
     )

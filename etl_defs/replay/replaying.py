@@ -19,6 +19,11 @@ from etl_defs.replay.rejects import Rejects, read_envelopes
 from etl_defs.replay.rewiring import SUFFIX, rewired
 from etl_defs.replay.workbook import read_corrected
 
+_HELD = (
+    "Held back {} that repeated another record's key, and could overwrite it. "
+    "To replay one, empty its _held cell in a workbook from `etl rejects`."
+)
+
 
 @dataclass(frozen=True)
 class Replay(Pipeline):
@@ -39,10 +44,12 @@ def replay_of(
     rejects, other_sheets = (
         read_corrected(db, path) if path.suffix.lower() == ".xlsx" else (read_envelopes(db, [path]), [])
     )
-    plan = pipeline.plan()
-    entries = _entries(db, plan, rejects, only)
+    plan, (rejects, held) = pipeline.plan(), rejects.without_held(db)
+    notes = [_HELD.format(held)] if held else []
+    if not (entries := _entries(db, plan, rejects, only)):
+        raise ConfigError(" ".join([*notes, "The file holds no records to replay."]))
     reach = reach_of(plan, entries, append=append)
-    notes = [f'Left out "{sink}": {reason}.' for sink, reason in reach.left_out.items()]
+    notes += [f'Left out "{sink}": {reason}.' for sink, reason in reach.left_out.items()]
     notes += [
         f'The records of "{node}" reach no sink, and are not replayed.' for node in entries if node not in reach.live
     ]
@@ -70,8 +77,6 @@ def _entries(db: Database, plan: Plan, rejects: Rejects, only: Collection[str]) 
     for node in entries:
         if plan.nodes[node].step.kind == "join" or len(plan.nodes[node].inputs) > 1:
             raise ConfigError(f'"{node}" has several inputs, so no single record goes back in there.')
-    if not entries:
-        raise ConfigError("The file holds no records to replay.")
     return entries
 
 

@@ -9,6 +9,7 @@ from etl_defs.connectors.base import Load, Rows, Sink, Source
 from etl_defs.connectors.context import Context
 from etl_defs.connectors.custom import FunctionSource
 from etl_defs.contracts import Column, Schema
+from etl_defs.errors import ConfigError
 from etl_defs.graph import steps
 from etl_defs.graph.plan import Node, Outlet, Plan
 from etl_defs.sql import Columns
@@ -37,10 +38,12 @@ def rewired(plan: Plan, entries: Mapping[str, Source], live: frozenset[str], kee
             elif isinstance(node.step, steps.Read):
                 node = replace(node, step=steps.Read(entries[id]))
             elif id in entries:
-                checks_itself = isinstance(node.step, steps.Validate)
-                records = helper(node, "", steps.Read(entries[id], defers_faults=checks_itself))
-                if not checks_itself and (types := _entering(plan, node)):
-                    records = helper(node, "-types", steps.Validate(contract=_as_contract(types)), records)
+                takes_text = isinstance(node.step, steps.Validate) and not inputs
+                records = helper(node, "", steps.Read(entries[id], defers_faults=takes_text))
+                if not takes_text:
+                    records = helper(
+                        node, "-types", steps.Validate(contract=_as_contract(_entering(plan, node))), records
+                    )
                 inputs = [helper(node, "-union", steps.Union(), *inputs, records) if inputs else records]
             elif isinstance(node.step, steps.Union) and node.columns:
                 empty = helper(node, "", steps.Read(FunctionSource(list)))
@@ -87,9 +90,14 @@ def _keeping_failures(node: Node, keeper: Callable[[], Sink]) -> Node:
     return node
 
 
-def _entering(plan: Plan, node: Node) -> Columns | None:
+def _entering(plan: Plan, node: Node) -> Columns:
     above = node.inputs[0]
-    return None if above.catch else plan.nodes[above.node].columns
+    if above.catch or not (columns := plan.nodes[above.node].columns):
+        raise ConfigError(
+            f'Envelopes keep values but not types, and nothing declares the columns that enter "{node.id}". '
+            f'Give "{above.node}" a contract, with validate or returns=, and replay again.'
+        )
+    return columns
 
 
 def _as_contract(types: Columns) -> Schema:

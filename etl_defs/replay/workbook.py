@@ -15,8 +15,10 @@ from etl_defs.sql import FAULTS, LINE, literal, nothing, quote, visible
 
 _TEXT = "@"
 _PROBLEM, _SOURCE, _LINE, _NODE, _PIPELINE, _EMPTY = "_problem", "_source", "_line", "_node", "_pipeline", "_empty"
+_HELD = "_held"
 _ABOUT = (
     SheetColumn(_PROBLEM, _TEXT, "Why the record failed. Correct the cells to the left, or delete the row."),
+    SheetColumn(_HELD, _TEXT, "The row repeats another's key, and could overwrite it. Empty this cell to replay it."),
     SheetColumn(_SOURCE, _TEXT),
     SheetColumn(_LINE),
     SheetColumn(_NODE, _TEXT, "Where the record goes back in."),
@@ -49,7 +51,9 @@ def _sheet(db: Database, rejects: Rejects, node: str) -> Sheet:
 
     def rows() -> Iterator[list[object]]:
         pointers = ", ".join(literal("/" + key.replace("~", "~0").replace("/", "~1")) for key in keys)
-        selected = f"json_extract_string(raw, [{pointers}]), message, source, line, node, pipeline"
+        selected = (
+            f"json_extract_string(raw, [{pointers}]), message, if(held, 'yes', NULL), source, line, node, pipeline"
+        )
         for batch in db.batches(f"SELECT {selected} FROM ({rejects.at(node)})"):
             for cells, *about in zip(*(column.to_pylist() for column in batch.columns), strict=True):
                 empty = [key for key, cell in zip(keys, cells, strict=True) if cell == ""]
@@ -83,5 +87,6 @@ def _query(db: Database, path: Path, sheet: str) -> str | None:
     )
     return (
         f"SELECT {_PIPELINE} AS pipeline, trim({_NODE}) AS node, {_PROBLEM} AS message, {_SOURCE} AS source, "
-        f"TRY_CAST({_LINE} AS BIGINT) AS line, json_object({cells})::VARCHAR AS raw FROM ({whole.query})"
+        f"{_HELD} NOTNULL AS held, TRY_CAST({_LINE} AS BIGINT) AS line, "
+        f"json_object({cells})::VARCHAR AS raw FROM ({whole.query})"
     )

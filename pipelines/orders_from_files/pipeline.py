@@ -4,7 +4,12 @@ from etl_defs import FileSink, FileSource, Graph, pipeline
 from pipelines.orders_enriched_daily.graph import Wiring, declare
 
 
-@pipeline("orders-from-files", owner="Data engineering", cadence="On demand")
+@pipeline(
+    "orders-from-files",
+    owner="Data engineering",
+    cadence="On demand",
+    tests="tests/test_reference_pipelines.py in etl-defs",
+)
 def orders_from_files(g: Graph) -> None:
     """Adds the customer to each order, and totals the orders by tier, from files to Parquet.
 

@@ -7,6 +7,7 @@ from etl_defs import (
     ConfigError,
     Env,
     FileSink,
+    FileSource,
     MemorySink,
     MemorySource,
     Pipeline,
@@ -102,3 +103,15 @@ def test_a_report_for_a_failure_of_the_caller():
         "ConfigError",
         "No licence",
     )
+
+
+def test_a_run_may_replace_the_file_that_it_reads(tmp_path):
+    (path := tmp_path / "x.csv").write_text("n\n1\n")
+
+    def declare(g):
+        doubled = g.source("in", FileSource(path)).map("twice", {"n": "n::INT * 2"})
+        doubled.sink("same", FileSink(path))
+        doubled.sink("copy", FileSink(tmp_path / "y.csv"))
+
+    assert run(Pipeline("p", declare)).status == "success"
+    assert path.read_text() == (tmp_path / "y.csv").read_text() == "n\n2\n"

@@ -1,5 +1,6 @@
 import json
 from decimal import Decimal
+from typing import Annotated
 
 import openpyxl
 import pyarrow.parquet as pq
@@ -18,6 +19,7 @@ from etl_defs import (
     MemorySource,
     NonEmpty,
     Pipeline,
+    Unique,
     run,
 )
 from etl_defs.cli.main import main
@@ -34,6 +36,15 @@ class Order(Contract):
 class Customer(Contract):
     customer: NonEmpty
     rank: int
+
+
+class Ranked(Contract):
+    id: Annotated[str, Unique]
+    rank: int
+
+
+class Positive(Ranked):
+    rank: int = Field(gt=0)
 
 
 class Shop:
@@ -133,7 +144,8 @@ def test_an_appending_sink_is_fed_when_told_to(tmp_path):
 
 def test_a_corrected_right_side_reaches_only_the_records_that_match_it(tmp_path):
     shop = Shop(tmp_path, "o1,c1,1.00\no2,c2,2.00\no3,c2,x\n", "c1,1\nc2,two\n")
-    shop.replay(shop.corrected("unknown", lambda sheet: sheet.cell(2, 2, 2)))
+    shop.replay(shop.corrected("unknown", lambda sheet: sheet.cell(2, 2, 2)), append=True)
+    assert shop.appended.records == []
     assert [(order["id"], order["rank"]) for order in shop.upserted.records] == [("o2", 2)]
     assert pq.read_table(shop.path("rejected")).num_rows == 1
 
@@ -166,13 +178,69 @@ def test_empty_text_and_null_survive_the_workbook(tmp_path):
             raise LoadError("not yet")
 
     def declare(g):
-        g.source("in", MemorySource(records)).sink("out", sink, dead_letter=FileSink(shop.path("d"), mode="replace"))
+        texts = g.source("in", MemorySource([{"id": "1", "rank": 1}])).validate("ranked", Ranked)
+        texts = texts.map("texts", {"a": "''", "b": "NULL::VARCHAR", "c": "' x '"}, drop=["id", "rank"])
+        texts.sink("out", sink, dead_letter=FileSink(shop.path("d"), mode="replace"))
 
     sink, shop.pipeline = MemorySink(write, mode="upsert"), Pipeline("p", declare)
     run(shop.pipeline)
     refusing.clear()
     shop.replay(shop.corrected("d", lambda sheet: None))
     assert sink.records == records
+
+
+def ranked(shop, *records, then=lambda flow, failed: flow):
+    def failed(name):
+        return FileSink(shop.path(name), mode="replace")
+
+    def declare(g):
+        flow = g.source("in", MemorySource(records)).validate("ranked", Ranked, dead_letter=failed("first"))
+        then(flow, failed("second")).sink("out", sink)
+
+    sink, shop.pipeline = MemorySink(mode="upsert"), Pipeline("p", declare)
+    run(shop.pipeline)
+    sink.records.clear()
+    return sink
+
+
+def test_a_repeated_key_is_held_back_until_someone_releases_it(tmp_path):
+    shop = Shop(tmp_path, "")
+    sink = ranked(shop, {"id": "a", "rank": 1}, {"id": "a", "rank": 99})
+    with pytest.raises(ConfigError, match="Held back 1"):
+        shop.replay(shop.path("first"))
+
+    def change(sheet):
+        sheet["A2"], sheet["D2"] = "b", None
+
+    shop.replay(shop.corrected("first", change))
+    assert sink.records == [{"id": "b", "rank": 99}]
+
+
+def test_records_of_two_nodes_on_one_path(tmp_path):
+    shop, book = Shop(tmp_path, ""), tmp_path / "both.xlsx"
+    records = {"id": "a", "rank": "x"}, {"id": "b", "rank": "-1"}, {"id": "c", "rank": "1"}
+    sink = ranked(shop, *records, then=lambda flow, failed: flow.validate("positive", Positive, dead_letter=failed))
+    CliRunner().invoke(main, ["rejects", str(shop.path("first")), str(shop.path("second")), "--workbook", str(book)])
+    sheets = openpyxl.load_workbook(book)
+    sheets["ranked"]["B2"], sheets["positive"]["B2"] = 2, 3
+    sheets.save(book)
+
+    shop.replay(book)
+    assert sink.records == [{"id": "a", "rank": 2}, {"id": "b", "rank": 3}]
+
+
+def test_records_of_unknown_types_are_not_replayed_as_text(tmp_path):
+    def refuse(record):
+        raise LoadError("no")
+
+    shop = Shop(tmp_path, "")
+    ranked(
+        shop,
+        {"id": "a", "rank": 21},
+        then=lambda f, failed: f.apply("same", dict).apply("no", refuse, dead_letter=failed),
+    )
+    with pytest.raises(ConfigError, match='Give "same" a contract'):
+        shop.replay(shop.path("second"))
 
 
 def test_refusals(tmp_path):

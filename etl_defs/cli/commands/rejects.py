@@ -21,7 +21,7 @@ def command(envelopes: tuple[Path, ...], workbook: Path | None) -> None:
 
     \b
     Example:
-      etl rejects out/orders_dead_letter.parquet --workbook fix.xlsx
+      etl rejects rejected-*.parquet --workbook fix.xlsx
     """
     from rich.console import Console
     from rich.table import Column, Table

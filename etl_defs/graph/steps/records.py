@@ -77,6 +77,10 @@ class Apply(Step):
 
     function: Callable[..., Any]
 
+    def __post_init__(self) -> None:
+        if not callable(self.function):
+            raise ConfigError("It needs a Python function. For SQL, use map or filter.")
+
     @property
     def purpose(self) -> str:
         return (self.function.__doc__ or f"Runs {function_name(self.function)}").strip().splitlines()[0]
