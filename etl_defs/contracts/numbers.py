@@ -13,7 +13,9 @@ FLOATS = frozenset({"FLOAT", "DOUBLE"})
 MAX_DIGITS = 38
 
 _EXPONENT = r"(?:[eE][+-]?0*\d{1,3})?"
-_NOT_IN_UNIT = r"\d+\p{Pd}−()"  # noqa: RUF001 (a minus sign)
+_CHANGES_THE_VALUE = r"(?i)(?:.*\PL)?(?:cr|dr|k|tsd|mio|mrd|mn|bn|thousand|[mb]illions?)(?:\PL.*)?"
+"""A credit or debit mark, or a multiple, which is no unit to drop."""
+_NOT_IN_UNIT = r"\d+\p{Pd}−()<>≤≥~≈"  # noqa: RUF001 (a minus sign)
 _NAMES = {".": "point", ",": "comma", " ": "space", "'": "apostrophe"}
 
 
@@ -47,7 +49,7 @@ def plain(column: Column, text: str) -> str:
         f"__parts.sign || left({digits}, {point}) || '.' || substr({digits}, {point} + 1)",
     )
     unshifted = case({"contains(__number, 'e') OR contains(__number, 'E')": shifted}, "__number")
-    return case({matches(text, _shape(column)): let("__number", _standard(column, text), unshifted)})
+    return case({_is_number(column, text): let("__number", _standard(column, text), unshifted)})
 
 
 def _usual(column: Column, text: str) -> dict[str, str]:
@@ -66,7 +68,7 @@ def _read(column: Column, text: str) -> str:
     type_ = column.sql_type
     if type_ in FLOATS:
         number = f"TRY_CAST({_standard(column, text)} AS {type_})"
-        return case({matches(text, _shape(column)): let("__float", number, case({"isfinite(__float)": "__float"}))})
+        return case({_is_number(column, text): let("__float", number, case({"isfinite(__float)": "__float"}))})
     scale = (decimal_size(type_) or (0, 0))[1]
     shortest = rewrite("__plain", r"^(?:\+|(-))?0*(\d*?)(?:(\.\d*[1-9])0*|\.0*)?$", r"\10\2\3")
     fits = matches("__plain", rf"[+-]?\d*(?:\.\d{{0,{scale}}}0*)?")
@@ -86,7 +88,7 @@ def _faults(column: Column, text: str) -> dict[str, str]:
     if type_ not in FLOATS:
         fraction = matches(plain(column, text), rf".*\.\d{{{scale}}}0*[1-9]\d*")
         faults[case({matches(text, shape): fraction})] = too_fine
-    faults[matches(text, shape)] = _too_large(type_)
+    faults[_is_number(column, text)] = _too_large(type_)
     foreign = matches(text, rf"[+-]?(?:\d*|\d{{1,3}}(?:[{escape(mark)}'{SPACE}]\d{{3}})+){escape(other)}\d+")
     if type_ not in INTEGERS:
         faults[foreign] = foreign_mark
@@ -123,6 +125,11 @@ def _shape(column: Column) -> str:
     # A unit holds nothing that could be a sign, and "Fr.95" is neither 95 nor 0.95.
     before = rf"(?:[^{_NOT_IN_UNIT}]*[^{_NOT_IN_UNIT}.,{mark}])?"
     return rf"(?:([+-]){before}|{before}([+-]?))({number}{_EXPONENT})[^{_NOT_IN_UNIT}]*"
+
+
+def _is_number(column: Column, text: str) -> str:
+    shaped = matches(text, _shape(column))
+    return shaped if column.bare_number else f"{shaped} AND NOT {matches(text, _CHANGES_THE_VALUE)}"
 
 
 def _grouped(char: str, any_space: bool = False) -> str:

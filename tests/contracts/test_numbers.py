@@ -125,6 +125,7 @@ def test_a_unit_never_hides_a_sign_or_a_digit():
     column = field("number", bareNumber=False)
     assert read(column, ["€95", "95 %", "EUR -95", "-$95", "Fr. 95"]) == [95, 95, -95, -95, 95]
     assert values(read(column, ["(95)", "95-", "\u221295", "Fr.95", "9 of 5", "--95", "EUR"])) == [None] * 7
+    assert values(read(column, ["5 CR", "5k", "1.2 Mio. €", "<5", "5 kg", "5 kr"])) == [*[None] * 4, 5, 5]
 
 
 def scale_of(cells, source="VARCHAR", **options):
