@@ -5,6 +5,7 @@ has no quote or is quoted from end to end. Every parser agrees on such text, so 
 """
 
 import os
+import struct
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -138,7 +139,7 @@ class Grammar:
 
 def _matches(data: bytes, pattern: str) -> bool:
     """With RE2, which takes linear time and lets other threads run."""
-    offsets = pa.array([0, len(data)], pa.int32()).buffers()[1]
+    offsets = pa.py_buffer(struct.pack("ii", 0, len(data)))
     array = pa.Array.from_buffers(pa.binary(), 1, [None, offsets, pa.py_buffer(data)])
     return bool(pc.match_substring_regex(array, pattern)[0].as_py())
 

@@ -48,15 +48,17 @@ def command(
         from etl_defs.cli.progress import ConsoleProgress
         from etl_defs.orchestration.launch import launch
 
-        job = build_reconstructable_job("etl_defs.catalogue", "job_named", (name,))
+        pipeline, job = Catalogue.find().pipeline(name), None
+        if executor != "in-process":
+            job = build_reconstructable_job("etl_defs.catalogue", "job_named", (name,))
         return launch(
-            Catalogue.find().pipeline(name),
+            pipeline,
             parse_params(params),
             reporters=[ConsoleProgress()],
             verbose=verbose,
             report_config={"show_values": show_values, "progress": progress and str(progress)},
             executor=executor,
-            reloadable=None if executor == "in-process" else job,
+            reloadable=job,
         )
 
     exit_with_report(name, launch, progress)
