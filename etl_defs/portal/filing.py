@@ -24,6 +24,10 @@ class File:
     size: int
     role: str | None = None
 
+    @property
+    def is_workbook(self) -> bool:
+        return self.name.lower().endswith(".xlsx")
+
     @classmethod
     def all_of(cls, stored: Sequence[dict[str, Any]]) -> list[Self]:
         return [cls(**file) for file in stored]
@@ -72,10 +76,23 @@ def _roles(contract: DeliveryContract, files: Sequence[File], arrival: File) -> 
     """A file takes over from those of its name. There are several where one workbook has a sheet for each role."""
     if arrival.role:
         return [arrival.role]
-    if taken_over := [old.role for old in files if old.role and old.name == arrival.name]:
-        return taken_over
     fitting = contract.roles_of(arrival.name)
-    return fitting if len(fitting) == 1 else [None]
+    namesakes = [old for old in files if old.role and old.name == arrival.name]
+    roles = [old.role for old in namesakes] or fitting
+    if not namesakes or not arrival.is_workbook:
+        return roles if len(roles) == 1 else [None]
+    # A sheet that was empty may have been filled in, so while a role is vacant people say again what a workbook holds.
+    vacant = {source.role for source in contract.sources} - {old.role for old in files}
+    return [None] if (vacant and roles != fitting) or len({old.sha256 for old in namesakes}) > 1 else roles
+
+
+def as_a_whole(files: Sequence[File], arrivals: Sequence[File]) -> Sequence[File]:
+    """A workbook that has several roles is replaced in all of them, also when it is uploaded for one."""
+    if len(arrivals) == 1 and arrivals[0].is_workbook:
+        held = [old.role for old in files if old.role and old.name == arrivals[0].name]
+        if len(held) > 1 and arrivals[0].role in held:
+            return [replace(arrivals[0], role=None)]
+    return arrivals
 
 
 def under_contract(contract: DeliveryContract, files: Sequence[File]) -> list[File]:

@@ -15,7 +15,7 @@ from django.utils import timezone
 from etl_defs.deliveries import DeliveryContract, Period
 from etl_defs.portal import mail
 from etl_defs.portal.due import deadline
-from etl_defs.portal.filing import File, as_stored, missing_roles, under_contract, with_arrivals
+from etl_defs.portal.filing import File, as_a_whole, as_stored, missing_roles, under_contract, with_arrivals
 from etl_defs.portal.models import (
     APPROVERS,
     CLOSED,
@@ -45,7 +45,7 @@ _RULES: dict[Action, tuple[frozenset[Any], frozenset[Any]]] = {
     # action: (who may do it, in which statuses)
     "comment": (EVERYONE, frozenset(Status)),
     "note": (ORGANISATION, frozenset(Status)),
-    "upload": (EVERYONE, _OPEN),
+    "upload": (EVERYONE, _OPEN - {Status.EXPORTING}),
     "update": (ORGANISATION, _OPEN),
     "confirm": (EVERYONE, frozenset({Status.TO_CONFIRM, Status.SENT_BACK})),
     "approve": (APPROVERS, frozenset({Status.TO_APPROVE})),
@@ -75,7 +75,7 @@ def require(person: Person, action: Action, delivery: Delivery) -> None:
     _require_own(person, delivery.provider)
     if delivery.status not in statuses:
         raise Refused(f"That cannot be done to this delivery: {_BECAUSE[delivery.status]}.")
-    if action == "confirm" and delivery.unassigned:
+    if action in ("confirm", "approve", "export") and delivery.unassigned:  # It may be a correction.
         raise Refused(f'First give "{delivery.unassigned[0]["name"]}" its role, or remove it.')
     if action == "approve" and _approvals(delivery).filter(person=person).exists():
         raise Refused("You have already approved this delivery. The second approval must be someone else's.")
@@ -129,7 +129,7 @@ def create(person: Person, provider: Provider, contract: str, period: Period, co
 def add_files(person: Person, delivery: Delivery, arrivals: Sequence[File]) -> None:
     """The files' content must be in the storage already."""
     with _changing(person, "upload", delivery):
-        files = with_arrivals(_contract(delivery), files_of(delivery), arrivals)
+        files = with_arrivals(_contract(delivery), files_of(delivery), as_a_whole(files_of(delivery), arrivals))
         _revise(person, delivery, files, f"Uploaded {', '.join(file.name for file in arrivals)}.")
 
 

@@ -230,24 +230,51 @@ def test_a_file_whose_name_fits_no_role_is_assigned_by_hand(team):
     assert state(run_jobs(delivery)) == ("VALIDATED", "ok", "not_applicable", 3)
 
 
+def test_a_correction_without_a_role_holds_up_approval_and_export(team):
+    delivery, correction = team.confirmed(), file("corrected.csv", BAD_DATE)
+    for step, person in [
+        (workflow.approve, team.approver),
+        (workflow.approve, team.second),
+        (workflow.export, team.member),
+    ]:
+        workflow.add_files(team.provider, delivery, [correction])
+        assert "Say what this file is" in signed_in(team.provider).get(f"/deliveries/{delivery.pk}/").text
+        with pytest.raises(Refused, match="First give"):
+            step(person, delivery, 1)
+        workflow.remove_file(team.provider, delivery, "corrected.csv", None)
+        step(person, delivery, 1)
+    with pytest.raises(Refused, match="being exported"):
+        workflow.add_files(team.provider, delivery, [correction])
+
+
 def test_a_filled_in_template_is_one_workbook_for_several_roles(team, tmp_path):
     delivery, path = team.created(), tmp_path / "March.xlsx"
     template = signed_in(team.provider).get(f"/deliveries/{delivery.pk}/template.xlsx").getvalue()
 
-    def upload(journal):
+    def upload(journal, for_role=None):
         book = openpyxl.load_workbook(io.BytesIO(template))
         for role, text in {"journal": journal, "rent_roll": RENT_ROLL}.items():
             for line in text.splitlines()[1:]:
                 book[role].append(line.split(","))
         book.save(path)
-        workflow.add_files(team.provider, delivery, [stored_copy(path)])
+        workflow.add_files(team.provider, delivery, [stored_copy(path, for_role)])
 
     upload(UNKNOWN_ACCOUNT)
     workflow.assign_file(team.provider, delivery, "March.xlsx", ["journal", "rent_roll"])
     assert run_jobs(delivery).error_class == "content"
-    upload(JOURNAL)
+    upload(JOURNAL, "journal")
+    assert ("March.xlsx", None) in roles(delivery)  # Its sheet for the deposits may have been filled in since.
+    assert signed_in(team.provider).get(f"/deliveries/{delivery.pk}/").text.count(" checked>") == 2
+    workflow.assign_file(team.provider, delivery, "March.xlsx", ["journal", "rent_roll"])
     assert roles(delivery) == [("March.xlsx", "journal"), ("March.xlsx", "rent_roll")]
     assert (run_jobs(delivery).health, delivery.revision.number) == ("ok", 2)
+
+
+def test_a_name_that_two_roles_share_decides_nothing(team):
+    delivery = team.created()
+    for role, text in [("journal", JOURNAL), ("rent_roll", RENT_ROLL), (None, BAD_DATE)]:
+        workflow.add_files(team.provider, delivery, [file("export.csv", text, role)])
+    assert [role for _, role in roles(delivery)] == ["journal", "rent_roll", None]
 
 
 def test_two_files_for_one_role_are_kept_but_neither_is_chosen(team):

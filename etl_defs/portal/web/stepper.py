@@ -45,7 +45,9 @@ def steps(
 def _notes(revision: Revision, contract: DeliveryContract, sign_offs: list[SignOff], reached: int) -> dict[str, str]:
     approvals = sum(sign_off.action == "approved" for sign_off in sign_offs)
     notes = {
-        "UPLOADED": _number(len(revision.files), "file") if reached else "Waiting",
+        "UPLOADED": _number(len({(file["name"], file["sha256"]) for file in revision.files}), "file")
+        if reached
+        else "Waiting",
         "APPROVED": f"{approvals} of {2 if contract.approval == 'dual' else 1}",
     }
     if result := revision.result:
