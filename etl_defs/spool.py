@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from pydantic import BaseModel
 
@@ -30,12 +31,18 @@ class Spool:
         self.count = 0
         self._db = db
         self._names: Columns = {}
+        self._durations: set[str] = set()
         self._parts: list[Path] = []
         self._writer: pq.ParquetWriter | None = None
 
     def add(self, batch: pa.Table | pa.RecordBatch) -> None:
         self._names = distinct_names({**self._names, **dict.fromkeys(batch.schema.names, "")})
         self.count += batch.num_rows
+        for position, field in enumerate(batch.schema):
+            if pa.types.is_duration(field.type):  # DuckDB would read it from Parquet as a bare number.
+                self._durations.add(field.name)
+                amounts = batch[position].cast(pa.duration("us")).cast(pa.int64()).cast(pa.string())
+                batch = batch.set_column(position, field.name, pc.binary_join_element_wise(amounts, "us", " "))
         if self._writer is None or self._writer.schema != batch.schema:
             self._close()
             self._parts.append(self._db.new_file())
@@ -47,6 +54,10 @@ class Spool:
         self._close()
         if not self._parts:
             return nothing(if_empty or {})
+        intervals = aliased({name: f"{quote(name)}::INTERVAL" for name in sorted(self._durations)})
+        return f"SELECT * REPLACE ({intervals}) FROM ({self._whole()})" if intervals else self._whole()
+
+    def _whole(self) -> str:
         parts = [Staged(path.name, 0).query for path in self._parts]
         if len(parts) == 1:
             return parts[0]
@@ -115,7 +126,10 @@ def _array(values: list[Any]) -> pa.Array:
             array = pa.array(values)
             if pa.types.is_decimal128(array.type) and array.type.precision == array.type.scale < 38:
                 return array.cast(pa.decimal128(array.type.scale + 1, array.type.scale))  # Or 0.5 would print as .5
-            if not re.search("decimal256|struct<>", str(array.type)):  # Nor has DuckDB.
+            fills_in_keys = "struct" in str(array.type) and array.to_pylist() != values
+            if not fills_in_keys and not re.search(
+                "decimal256|struct<>|<.*duration", str(array.type)
+            ):  # Nor has DuckDB.
                 return array
     return pa.array([_text(value) for value in values], pa.string())
 

@@ -1,7 +1,7 @@
 """Modes, refusals and commits, on every database."""
 
 import json
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 import pyarrow as pa
 import pytest
@@ -268,3 +268,45 @@ def test_a_table_without_transactions_is_refused(db):
 def test_options_that_make_no_sense_are_refused(options, message):
     with pytest.raises(etl.ConfigError, match=message):
         DatabaseSink("postgresql://", "t", **options)
+
+
+def test_a_number_kept_as_text_is_no_version(db):
+    sink = db.sink("t", mode="upsert", key="id", version="v", create=True)
+    assert ids_and_reasons(load([{"id": 1, "v": "9"}, {"id": 2, "v": "2026-03-01"}], sink)) == [(1, "version as text")]
+
+
+@on("postgresql", "mariadb")
+def test_an_orphan_takes_no_child_of_a_later_row_with_it(db):
+    db.execute("CREATE TABLE t (id INTEGER PRIMARY KEY, amount INTEGER, FOREIGN KEY (amount) REFERENCES t (id))")
+    family = records((1, 2), (2, 3), (3, 6), (4, 99), (5, 1), (6, None))
+    assert ids_and_reasons(load(family, db.sink("t"))) == [(4, "constraint")]
+    assert [id for id, _ in content(db)] == [1, 2, 3, 5, 6]
+
+
+@on("postgresql")
+def test_identities_durations_and_documents_arrive_as_given(db):
+    db.execute("CREATE TABLE t (id INTEGER GENERATED ALWAYS AS IDENTITY PRIMARY KEY, took INTERVAL, doc JSONB)")
+    rows = [(7, timedelta(seconds=1), {"a": 1}), (8, timedelta(days=-2, microseconds=1), {"b": "x"})]
+    write([dict(zip(("id", "took", "doc"), row, strict=True)) for row in rows], db.sink("t", mode="upsert", key="id"))
+    assert content(db) == rows
+
+
+@on("postgresql")
+def test_arrays_of_documents_are_copied_exactly(db):
+    db.execute("""CREATE TABLE s AS SELECT ARRAY['{"a": 1}', '1', '"x"', 'null', NULL]::jsonb[] AS docs""")
+    db.execute("CREATE TABLE t (LIKE s)")
+    etl.run(etl.Pipeline("p", lambda g: g.source("in", db.source("s")).sink("out", db.sink("t"))))
+    assert db.rows("SELECT docs::text FROM t") == db.rows("SELECT docs::text FROM s")
+
+
+@on("postgresql")
+def test_a_word_that_an_enum_lacks_is_a_lookups_miss(db):
+    db.execute("CREATE TYPE tier AS ENUM ('gold')", "CREATE TABLE t AS SELECT 'gold'::tier AS tier, 1 AS rank")
+    sink, returns = etl.MemorySink(), {"fields": [{"name": "rank", "type": "integer"}]}
+
+    def declare(g):
+        tiers = g.source("in", etl.MemorySource([{"tier": "gold"}, {"tier": "tin"}]))
+        tiers.lookup("rank", db.source("t"), on="tier", returns=returns).sink("out", sink)
+
+    etl.run(etl.Pipeline("p", declare))
+    assert {record["tier"]: record["rank"] for record in sink.records} == {"gold": 1, "tin": None}

@@ -123,7 +123,8 @@ class Loading:
         is_staged = self.rows.count > 0 and (bool(self.key) or session.needs_stage(self.target.table))
         if self.placed:
             # A missing privilege or a read-only column shows here, where the database's words can quote no record.
-            session.execute(f"INSERT INTO {self.table} ({names}) SELECT {names} FROM {self.table} WHERE 1 = 0")
+            select = f"SELECT {names} FROM {self.table} WHERE 1 = 0"
+            session.execute(f"INSERT INTO {self.table} ({names}) {session.keeping_given_ids} {select}")
         if is_staged:
             session.create_stage(self.table, list(self.placed), self.key)
         session.has_seen_records = True
@@ -199,7 +200,7 @@ class Loading:
         """
         session, names = self.session, self.session.names
         select = f"SELECT {names(self.placed, 's.')} FROM {session.stage} AS s"
-        insert = f"{session.insert_into} {self.table} ({names(self.placed)}) {select}"
+        insert = f"{session.insert_into} {self.table} ({names(self.placed)}) {session.keeping_given_ids} {select}"
         if not self.key:
             return [f"{insert} WHERE {chosen}"]
         absent = f"t.{session.quote(self.key[0])} IS NULL"

@@ -67,6 +67,7 @@ _CAUSES = {
 
 class PostgreSQL(Session):
     variables = ("PGHOST", "PGPORT", "PGDATABASE", "PGUSER", "PGPASSWORD")
+    keeping_given_ids = "OVERRIDING SYSTEM VALUE"  # As COPY does.
     types = {  # noqa: RUF012
         **{ours: theirs for theirs, ours in (_TYPES | _TIMES).items()},
         TEXT: "text",
@@ -118,6 +119,11 @@ class PostgreSQL(Session):
 
     def spell(self, statement: Statement) -> str:
         return statement.text.replace("%", "%%").replace(VALUE, "%s")
+
+    def as_key(self, name: str, slot: Slot) -> str:
+        """An enum refuses to be compared with a word that is not among its values."""
+        is_other = slot.type == TEXT and not slot.declared.startswith(("text", "character"))
+        return self.quote(name) + ("::text" if is_other else "")
 
     def adapt(self, value: object) -> object:
         return value
@@ -206,8 +212,10 @@ class PostgreSQL(Session):
                 copy.write(data)
 
     def needs_stage(self, table: Sequence[str]) -> bool:
-        """`COPY` takes no view, and no table under row-level security."""
-        query = f"SELECT relkind = 'v' OR row_security_active(oid) FROM pg_class WHERE oid = {VALUE}::regclass"
+        """`COPY` takes no view, and no table under row-level security. Rows that refer to each other go in together."""
+        query = f"""SELECT relkind = 'v' OR row_security_active(oid)
+                OR EXISTS (SELECT FROM pg_constraint WHERE conrelid = c.oid AND confrelid = c.oid)
+            FROM pg_class AS c WHERE oid = {VALUE}::regclass"""
         return bool(self.rows(query, self.table(table))[0][0])
 
     def finish_stage(self) -> None:
@@ -256,7 +264,7 @@ def _decoded(values: pa.ChunkedArray, type_: str) -> pa.ChunkedArray | pa.Array:
 def _slot(declared: str) -> Slot:
     if declared.endswith("[]"):
         item = _slot(declared[:-2])
-        is_plain = item.type not in (OPEN_DECIMAL, "BLOB")
+        is_plain = item.type not in (OPEN_DECIMAL, "BLOB", "JSON")
         tests = (f"len(list_filter({IT}, lambda item: {test.replace(IT, 'item')})) > 0" for test in item.alters)
         cast = f"::{declared}" if is_plain and item.type != TEXT else "::text[]"
         return Slot(declared, f"{item.type if is_plain else TEXT}[]", tuple(tests), f"to_json({IT}{cast})")

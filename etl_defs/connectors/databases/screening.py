@@ -4,7 +4,8 @@ from collections.abc import Mapping, Sequence
 
 from etl_defs.connectors.databases.session import Session
 from etl_defs.connectors.databases.slots import IT, Slots, fit
-from etl_defs.contracts.text import case, shown
+from etl_defs.contracts.model import TEXT
+from etl_defs.contracts.text import case, matches, shown
 from etl_defs.sql import HIDDEN, ROW, Columns, aliased, literal, quote
 
 PROBLEM = f"{HIDDEN}problem"
@@ -37,6 +38,9 @@ def screened(
             problems[" OR ".join(f"({test})" for test in tests)] = _problem(f"{name}: does not fit", message)
     for role, name in [*(("key", name) for name in key), *([("version", version)] if version else [])]:
         problems[f"{values[name]} IS NULL"] = _problem(f"null {role}", literal(f'The {role} "{name}" is null'))
+    if version and fits[version].type == TEXT:
+        advice = f'The version "{version}" is a number kept as text, where "10" is less than "9". Give it a type'
+        problems[matches(values[version], r"\s*[+-]?[\d.]+\s*")] = _problem("version as text", literal(advice))
     if key:
         keys = ", ".join(values[name] for name in key)
         twins = f"SELECT {keys}, true AS {_IS_TWIN} FROM ({converted}) GROUP BY {keys} HAVING count(*) > 1"

@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from etl_defs.connectors.databases.address import Address
 from etl_defs.connectors.databases.causes import PASSING, REASONS, Cause, Refused
-from etl_defs.connectors.databases.slots import NAIVE, Slots, is_nested
+from etl_defs.connectors.databases.slots import NAIVE, Slot, Slots, is_nested
 from etl_defs.connectors.databases.statement import STANDARD_QUOTING, VALUE, Statement
 from etl_defs.connectors.narrowing import narrow
 from etl_defs.connectors.patience import with_retries
@@ -48,6 +48,8 @@ class Session(ABC):
     key_text: ClassVar[str] = "TEXT"
     has_one_writer: ClassVar[bool] = False
     insert_into: ClassVar[str] = "INSERT INTO"
+    keeping_given_ids: ClassVar[str] = ""
+    """What an `INSERT` says, before its `SELECT`, to fill a column that would generate its own values."""
     update_of: ClassVar[str] = "UPDATE"
     stage: str = f"{HIDDEN}stage"
     """The temporary table through which an upsert goes."""
@@ -238,8 +240,25 @@ class Session(ABC):
             self.savepoint("SAVEPOINT")
 
         self.savepoint("SAVEPOINT")
-        yield from narrow(items, attempt, Refused)
+        orphans = {}
+        for item, refusal in narrow(items, attempt, Refused):
+            if "foreign key" in refusal.message.lower():
+                orphans[item] = refusal
+            else:
+                yield item, refusal
+        # Halving may have parted a row from a later one that it refers to.
+        waiting = len(items)
+        while 0 < len(orphans) < waiting:
+            waiting = len(orphans)
+            orphans = dict(
+                again for item in reversed(orphans) for again in narrow(range(item, item + 1), attempt, Refused)
+            )
+        yield from orphans.items()
         self.savepoint("RELEASE SAVEPOINT")
+
+    def as_key(self, name: str, slot: Slot) -> str:
+        """A column as a lookup compares it."""
+        return self.ordered(self.quote(name), slot.type)
 
     def savepoint(self, verb: str) -> None:
         self.execute(f"{verb} etl")

@@ -123,7 +123,7 @@ def _among(ctx: Context, session: Session, slots: Slots, keys: str) -> Iterator[
         values.append(fitted.value)
         unfit = " OR ".join([fitted.lost, *(f"({test.replace(IT, fitted.value)})" for test in slot.alters)])
         possible.append(f"{fitted.value} IS NOT NULL AND ({unfit}) IS NOT TRUE")
-        terms.append((session.ordered(session.quote(name), slot.type), session.ordered(VALUE, slot.type)))
+        terms.append((session.as_key(name, slot), session.ordered(VALUE, slot.type)))
     asked = f"SELECT DISTINCT {', '.join(values)} FROM ({keys}) WHERE {' AND '.join(possible)}"
     for batch in ctx.db.batches(asked, _VALUES_PER_FETCH // len(terms)):
         rows = rows_of(batch)
