@@ -15,7 +15,7 @@ from dagster._serdes import serialize_value
 from dagster._utils.error import serializable_error_info_from_exc_info
 from dagster_celery.core_execution_loop import core_celery_execution_loop
 from dagster_celery.executor import CeleryExecutor, _submit_task
-from kombu import Connection
+from kombu.connection import Connection
 from kombu.exceptions import OperationalError
 
 from etl_defs.connectors.secrets import scrub
@@ -49,7 +49,7 @@ class ClusterExecutor(CeleryExecutor):
             return _Task(_submit_task(app, context, step, queue, priority, known_state), queue, self._timeout, failure)
 
         try:
-            with Connection(self.broker) as connection:
+            with Connection(self.broker) as connection:  # type: ignore[no-untyped-call]
                 connection.ensure_connection(max_retries=1)
         except OperationalError as error:
             raise ConfigError(f"Celery's broker cannot be reached: {error}") from None
