@@ -8,7 +8,7 @@ run: .venv/core  ## Run the reference pipeline and print its report
 	@$(BIN)/etl run orders-enriched-daily
 
 test: .venv/dev  ## Run the tests; those that need a missing server or browser skip
-	$(BIN)/pytest --numprocesses auto --dist loadfile
+	$(BIN)/pytest --numprocesses auto --dist loadfile $(ARGS)
 
 lint: .venv/dev  ## Check style, types, layers and the plans' versions
 	$(BIN)/ruff check
