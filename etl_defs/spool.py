@@ -22,6 +22,8 @@ from etl_defs.sql import ROW, Columns, Record, aliased, decimal_digits, distinct
 _NULL = '"NULL"'
 _NESTED = ("LIST", "STRUCT", "MAP")
 _EXACT_IN_A_DOUBLE = 2**53
+_LOST_ON_DUCKDB = re.compile("decimal256|struct<>|<.*duration")
+_FIELD_NAME = re.compile(r'(?:STRUCT\(|, )("(?:[^"]|"")*"|\w+) ')
 
 
 class Spool:
@@ -89,7 +91,8 @@ class Spool:
         if kinds == {"DOUBLE", "INT"}:
             inexact = f"WHERE {quote(name)} NOT BETWEEN -{_EXACT_IN_A_DOUBLE} AND {_EXACT_IN_A_DOUBLE}"
             return not any(self._db.count(f"{query} {inexact}") for query in types if _kind(types[query]) == "INT")
-        return len(kinds) <= 1
+        fields = {frozenset(_FIELD_NAME.findall(type_)) for type_ in types.values() if "STRUCT" in type_}
+        return len(kinds) <= 1 and len(fields) <= 1
 
     def _close(self) -> None:
         if self._writer:
@@ -127,9 +130,7 @@ def _array(values: list[Any]) -> pa.Array:
             if pa.types.is_decimal128(array.type) and array.type.precision == array.type.scale < 38:
                 return array.cast(pa.decimal128(array.type.scale + 1, array.type.scale))  # Or 0.5 would print as .5
             fills_in_keys = "struct" in str(array.type) and array.to_pylist() != values
-            if not fills_in_keys and not re.search(
-                "decimal256|struct<>|<.*duration", str(array.type)
-            ):  # Nor has DuckDB.
+            if not fills_in_keys and not _LOST_ON_DUCKDB.search(str(array.type)):
                 return array
     return pa.array([_text(value) for value in values], pa.string())
 

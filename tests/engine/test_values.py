@@ -99,7 +99,7 @@ class Tier(Enum):
         ([1, 2.5], [1.0, 2.5]),
         ([1, Decimal("2.50")], [Decimal(1), Decimal("2.5")]),
         ([None, date(2026, 1, 1)], None),
-        ([{"a": 1}, {"b": [2]}], [{"a": 1, "b": None}, {"a": None, "b": [2]}]),
+        ([{"a": 1, "b": None}, {"a": None, "b": [2]}], None),
         ([[], [1]], None),
         ([Tier.GOLD, "silver"], ["gold", "silver"]),
         ([datetime(2026, 1, 1), datetime(2026, 1, 1, tzinfo=UTC)], [datetime(2026, 1, 1, tzinfo=UTC)] * 2),
@@ -119,6 +119,13 @@ def test_pythons_values_are_never_rounded_to_fit_one_column(values, expected, in
 
     assert column == (expected or values)
     assert list(map(type, column)) == list(map(type, expected or values))
+
+
+@pytest.mark.parametrize("between", [[], [pa.table({"n": pa.nulls(0)})]])
+def test_documents_with_different_keys_gain_none(between):
+    result = through([{"n": {"a": 1}}, *between, {"n": {"b": [2]}}], lambda f, s: f)
+
+    assert list(map(json.loads, result.column("out"))) == [{"a": 1}, {"b": [2]}]
 
 
 def test_a_whole_number_among_floats_is_still_an_integer_to_a_contract():
