@@ -53,6 +53,7 @@ class Layout:
     dialect: Dialect = field(default_factory=Dialect)
     preamble: Mapping[str, tuple[int, int]] = field(default_factory=dict)
     prefer_sheet: str | None = None
+    other_sheets: Sequence[str] = ()
 
     def __post_init__(self) -> None:
         self.preamble_columns = {column.name: column for column in self.columns if column.name in self.preamble}

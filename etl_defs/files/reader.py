@@ -34,16 +34,17 @@ def read_file(
     closed: bool = False,
     ordered: bool = False,
     prefer_sheet: str | None = None,
+    other_sheets: Sequence[str] = (),
 ) -> FileTable:
     """Reads a delimited file, JSON Lines, Parquet or a workbook, or raises `FileRefused`.
 
     A declared column that may be absent, and is, is not in the result. `preamble` gives the row and column, from 1,
     of cells above the header; one that is also among `columns` is spelt as that column expects. `name` is what the
     file is called, where its path does not say. `closed` refuses undeclared columns, and `ordered` declared ones
-    that are out of order. `prefer_sheet` decides between several sheets that hold the header.
+    that are out of order. Where `prefer_sheet` holds the header, `other_sheets`, which are other tables', give way.
     """
     name = name or path.name
-    layout = Layout(columns, dialect or Dialect(), preamble, prefer_sheet)
+    layout = Layout(columns, dialect or Dialect(), preamble, prefer_sheet, other_sheets)
     with reading(path, name) as fingerprint:
         body = read_body(db, path, name, layout, codec_name(encoding))
         cells = {field: _preamble_cell(body.header, field, *place) for field, place in preamble.items()}

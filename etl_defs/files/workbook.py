@@ -158,7 +158,9 @@ def _choose(workbook: Workbook, layout: Layout) -> tuple[SheetReader, Header]:
                 raise
             refusals.append((sheet, refusal))
     preferred = name_key(layout.prefer_sheet or "")
-    found = [(sheet, header) for sheet, header in found if name_key(sheet.name) == preferred] or found
+    if any(name_key(sheet.name) == preferred for sheet, _ in found):
+        others = set(map(name_key, layout.other_sheets)) - {preferred}
+        found = [(sheet, header) for sheet, header in found if name_key(sheet.name) not in others]
     if len(found) == 1:
         return found[0]
     if found:

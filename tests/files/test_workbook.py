@@ -139,7 +139,7 @@ def several_sheets():
         (["a", "april"], {}, "April"),
         (["a"], {"dialect": {"sheetName": "draft"}}, "Draft"),
         (["a"], {"dialect": {"sheetNumber": 4}}, "March"),
-        (["a"], {"prefer_sheet": "april"}, "April"),
+        (["a"], {"prefer_sheet": "april", "other_sheets": ["march"]}, "April"),
     ],
 )
 def test_the_sheet_is_the_named_one_or_the_one_with_the_header(read, several_sheets, columns, options, sheet):
