@@ -3,6 +3,7 @@ from .check import check_delivery as check_delivery
 from .contract import DeliveryContract as DeliveryContract
 from .contract import contract_json_schema as contract_json_schema
 from .delivery import DeliveredFile as DeliveredFile
+from .delivery import roles_by_sheet as roles_by_sheet
 from .infer import infer_contract as infer_contract
 from .loader import load_contract as load_contract
 from .package import SignOff as SignOff

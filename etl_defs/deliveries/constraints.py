@@ -10,7 +10,9 @@ from etl_defs.deliveries.violations import ROW_ORDER, Says, Test, select_violati
 from etl_defs.engine.handle import Handle
 from etl_defs.engine.validation import complete
 from etl_defs.files.refusal import listed
-from etl_defs.sql import literal, names, quote
+from etl_defs.sql import HIDDEN, literal, names, quote
+
+_FIRST = f"{HIDDEN}first"
 
 Place = Callable[[str], Says]
 """Where a violation of a field is."""
@@ -38,10 +40,14 @@ def repeated_keys(
     repeated = db.stage(f"{keys} GROUP BY ALL HAVING count(*) > 1")
     if not repeated.count:
         return None
-    later = f"row_number() OVER (PARTITION BY {names(key)} ORDER BY {ROW_ORDER}) > 1"
-    source = f"(FROM ({rows.query}) SEMI JOIN ({repeated.query}) USING ({names(key)}) QUALIFY {later})"
+    source = f"""(
+        SELECT *, first_value('line ' || _line || ' of ' || _file) OVER same AS {_FIRST}
+        FROM ({rows.query}) SEMI JOIN ({repeated.query}) USING ({names(key)})
+        WINDOW same AS (PARTITION BY {names(key)} ORDER BY {ROW_ORDER}) QUALIFY row_number() OVER same > 1
+    )"""
     rule = "primaryKey" if tuple(key) == schema.primary_key else "unique"
-    says = _about(key, place, "also occurs in an earlier row", "also occur in an earlier row")
+    says = _about(key, place, "must be unique, but is also in ", "must be unique together, but are also in ")
+    says = {**says, "message": f"{says['message']} || {_FIRST}"}
     return select_violations({**common, **says, **texts(rule=rule)}, f"{source} ORDER BY {ROW_ORDER}")
 
 
@@ -54,7 +60,8 @@ def unknown_references(
     unknown = (
         f"(FROM ({rows.query}) WHERE {complete(key.columns)}) AS __own ANTI JOIN ({other.query}) AS __other ON {same}"
     )
-    says = _about(key.columns, place, f'is not in "{other_name}"', f'are not in "{other_name}"')
+    where = f'not found as {listed(key.references)} in the table "{other_name}"'
+    says = _about(key.columns, place, f"is {where}", f"are {where}")
     return select_violations({**common, **says, **texts(rule="foreignKey")}, f"{unknown} ORDER BY {ROW_ORDER}")
 
 

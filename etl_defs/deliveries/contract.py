@@ -14,7 +14,7 @@ from etl_defs.contracts.descriptor import refuse
 from etl_defs.deliveries.period import Every
 from etl_defs.deliveries.result import Severity
 from etl_defs.errors import ConfigError, nearest
-from etl_defs.files import Dialect, codec_name
+from etl_defs.files import Dialect, codec_name, sheet_name
 
 
 def _known_encoding(name: str) -> str:
@@ -85,6 +85,11 @@ class Source(ReadTable):
     @property
     def name(self) -> str:
         return self.role
+
+    @property
+    def sheet(self) -> str:
+        """Its sheet in the template."""
+        return sheet_name((self.dialect and self.dialect.sheet_name) or self.role)
 
     @property
     def glob(self) -> str:

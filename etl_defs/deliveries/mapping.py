@@ -200,8 +200,11 @@ class Mapping:
         failed = " OR ".join(f"TRY({self._sql(part)} IS NULL) IS NULL" for part in statement.row_parts())
         message = literal(f"{statement.subject} cannot be computed from this row")
         if name and (origin := self.cell(name)):
+            problem = "cannot be converted to"
+            if statement.divides:
+                problem = "is no number, or leads to a division by zero, in"
             value = shown(f"{self._alias(origin.table)}.{quote(origin.column)}")
-            start, end = literal(f'Column "{origin.column}": value '), literal(f' cannot be converted to "{name}"')
+            start, end = literal(f'Column "{origin.column}": value '), literal(f' {problem} "{name}"')
             message = f"coalesce({start} || {value} || {end}, {message})"
         return case({failed or "false": f"({literal(name)}, 'type', NULL, {message})"})
 

@@ -25,6 +25,8 @@ _FORMAT = {**texts(class_="format"), **AT_ROW}
 class Parsing:
     db: Database
     table: Source | Catalogue
+    sheets: Sequence[str] = ()
+    """The sheets of all roles."""
     files: list[FileResult] = field(default_factory=list)
     violations: list[str] = field(default_factory=list)
     cells: list[str] = field(default_factory=list)
@@ -60,7 +62,8 @@ class Parsing:
                 name=file.shown,
                 closed=table.compiled.closed,
                 ordered=table.compiled.ordered,
-                prefer_sheet=table.name,
+                prefer_sheet=table.sheet if isinstance(table, Source) else None,
+                other_sheets=self.sheets,
             )
         except FileRefused as refusal:
             self._refuse(file, refusal)

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection, Iterable, Sequence
 
-from etl_defs.contracts.text import case
+from etl_defs.contracts.text import case, rewrite
 from etl_defs.deliveries.contract import Catalogue, DeliveryContract, Entity, QueryRule, RowRule, Rule, Source
 from etl_defs.deliveries.lineage import Origin, origins, the_one
 from etl_defs.deliveries.mapping import Mapping, mappings_of
@@ -79,11 +79,18 @@ def says_of(rule: Rule, columns: Collection[str]) -> dict[str, str]:
         name = match[1] and match[1].strip()
         if name and name.lower() not in map(str.lower, columns):
             raise _unknown_column(name, columns, f"{SUBJECT}'s message")
-        value = f"coalesce({quote(name)}::VARCHAR, '(empty)')" if name else literal(match[0][0])
+        value = _spelt(quote(name)) if name else literal(match[0][0])
         parts += [literal(rule.message[end : match.start()]), value]
         end = match.end()
     message = f"concat({', '.join([*parts, literal(rule.message[end:].rstrip())])})"
     return {**texts(class_="content", severity=rule.severity, rule=rule.id), "message": message}
+
+
+def _spelt(column: str) -> str:
+    """A quotient has 15 decimal places, of which a person wants those that say something."""
+    text = f"{column}::VARCHAR"
+    short = rewrite(text, r"(\.\d\d\d*?)0*$", r"\1")
+    return f"coalesce(CASE WHEN typeof({column}) LIKE 'DECIMAL(38,__)' THEN {short} ELSE {text} END, '(empty)')"
 
 
 def _only_cell(entity: Entity, mappings: Sequence[Mapping], predicate: Statement) -> str | None:

@@ -17,6 +17,15 @@ _BASE_SECONDS = 30
 _SECONDS_PER_MILLION_ROWS = 60
 _SPILL_LIMIT = "20GB"
 
+_EXACT_DIVISION = """
+    CREATE MACRO approximate(a, b) AS system.main."/"(a, b)::DECIMAL(38, 15);
+    CREATE MACRO "/"(a, b) AS list_transform([(a, b)], lambda __pair: list_transform(
+        [approximate(__pair[1], __pair[2])],
+        lambda __near: __near + coalesce(TRY(approximate(__pair[1] - __near * __pair[2], __pair[2])), 0)
+    )[1])[1];
+"""
+"""DuckDB divides decimals as doubles, so that 2.01 / 2 rounds to 1.00. The exact remainder corrects that quotient."""
+
 _FAULTS = {
     r'Referenced column "(.*?)" (?:was )?not found': 'references an unknown column "{0}"',
     r'does not have a column named "(.*?)"': 'references an unknown column "{0}"',
@@ -48,6 +57,7 @@ class Sandbox(Database):
         super().__init__(scratch)
         self._megabytes = None  # The memory limit does not rise.
         self._tables = tables
+        self.connection.execute(_EXACT_DIVISION)
         for name, query in tables.items():
             self.connection.execute(f"CREATE VIEW {quote(name)} AS {query}")
         self.connection.execute(f"""

@@ -1,6 +1,6 @@
 """Reads a contract's SQL with SQLGlot: what it may do, which tables it reads and which values it needs.
 
-DuckDB runs the author's own text, so that no rewriting can change what it means.
+DuckDB runs the author's own text, so that no rewriting can change what it means. Only an average is spelt anew.
 """
 
 import re
@@ -28,6 +28,7 @@ Values: TypeAlias = Mapping[str, str | date | None]
 _WRITING = (exp.DML, exp.DDL, exp.Into, exp.Command, exp.Describe, exp.Summarize)
 _HARMLESS_TABLES = (exp.Identifier, exp.GenerateSeries, exp.Unnest, exp.Subquery, exp.Values)
 _OUTSIDE_FUNCTIONS = {"current_setting", "current_query", "getenv", "getvariable", "sleep_ms", "write_log"}
+_NUMERIC = (exp.Add, exp.Sub, exp.Mul, exp.Div, exp.Mod, exp.Neg, exp.GT, exp.GTE, exp.LT, exp.LTE, exp.Between)
 _HOW_TO_GIVE = {"provider": "a provider", "period_start": "a period", "period_end": "a period"}
 
 
@@ -60,6 +61,10 @@ class Statement:
         return _is_row_part(self.tree)
 
     @property
+    def divides(self) -> bool:
+        return self.tree.find(exp.Div, exp.IntDiv) is not None
+
+    @property
     def aggregates(self) -> bool:
         """Whether it sums up the rows, as a window or a subquery does not."""
         outside = self.tree.walk(prune=lambda node: isinstance(node, exp.Window | exp.Query))
@@ -83,11 +88,13 @@ class Statement:
     def sql(self, values: Values) -> str:
         """The text in parentheses, with a constant for each `$name`."""
         text = self.text
+        numbers = {node.name for node in self.tree.find_all(exp.Placeholder) if isinstance(node.parent, _NUMERIC)}
         for sign, name in reversed(list(self._placeholders())):
             if name.text not in values:
                 wanted = _HOW_TO_GIVE.get(name.text, f'the context value "{name.text}"')
                 raise ConfigError(f"{self.subject} uses ${name.text}, but the delivery was not given {wanted}.")
-            text = f"{text[: sign.start]} {_constant(values[name.text])} {text[name.end + 1 :]}"
+            constant = _constant(values[name.text], name.text in numbers)
+            text = f"{text[: sign.start]} {constant} {text[name.end + 1 :]}"
         return f"({text})"
 
     def row_parts(self) -> Iterator["Statement"]:
@@ -111,6 +118,9 @@ class Statement:
             near = f' near "{place}"' if place else ""
             raise ConfigError(f"{subject} is not valid SQL{near}.", detail=str(error)) from None
         statement._refuse_outside_access()
+        if statement.tree.find(exp.Avg):
+            exact = _with_exact_averages(statement.tree)
+            return cls(subject, exact.sql(DIALECT), exact)
         return statement
 
     def _refuse_outside_access(self) -> None:
@@ -134,10 +144,35 @@ def _is_row_part(node: exp.Expr) -> bool:
     return isinstance(node, exp.Condition | exp.Paren) and not node.find(exp.AggFunc, exp.Window, exp.Query)
 
 
-def _constant(value: str | date | None) -> str:
+def _with_exact_averages(tree: exp.Expr) -> exp.Expr:
+    """DuckDB's average is a double, and a sandbox's quotient is not."""
+    root = exp.paren(tree)
+    for average in reversed(list(root.find_all(exp.Avg))):
+        whole: exp.Expr = average
+        while isinstance(whole.parent, exp.Filter | exp.Window) and whole.arg_key == "this":
+            whole = whole.parent
+        total, count = (_with_aggregate(whole, kind(this=average.this.copy())) for kind in (exp.Sum, exp.Count))
+        whole.replace(exp.paren(exp.Div(this=total, expression=exp.func("nullif", count, "0"))))
+    return root.unnest()
+
+
+def _with_aggregate(call: exp.Expr, aggregate: exp.Expr) -> exp.Expr:
+    """Another aggregate under the same filter and window."""
+    if isinstance(call, exp.Avg):
+        return aggregate
+    copy = call.copy()
+    copy.set("this", _with_aggregate(call.this, aggregate))
+    return copy
+
+
+def _constant(value: str | date | None, as_number: bool) -> str:
     """DuckDB reads a text constant as the type that it meets, which would round a fraction."""
     if value is None:
         return "NULL"
     if isinstance(value, date):
         return f"DATE '{value}'"
-    return f"({value})" if re.fullmatch(r"-?(0|[1-9]\d{0,17})\.\d{1,18}", value, re.ASCII) else literal(value)
+    return (
+        f"({value})"
+        if as_number and re.fullmatch(r"-?(0|[1-9]\d{0,17})\.\d{1,18}", value, re.ASCII)
+        else literal(value)
+    )

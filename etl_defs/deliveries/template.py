@@ -29,7 +29,7 @@ def _sheet(source: Source) -> Sheet:
     above = {(field.row, field.column_number): _nameless(_sheet_column(field.column())) for field in source.preamble}
     header_row = min(dialect.header_rows or [1 + max((row for row, _ in above), default=0)])
     columns = columns if dialect.header else list(map(_nameless, columns))
-    return Sheet(dialect.sheet_name or source.role, columns, header_row=header_row, above=above)
+    return Sheet(source.sheet, columns, header_row=header_row, above=above)
 
 
 def _nameless(column: SheetColumn) -> SheetColumn:

@@ -182,3 +182,21 @@ def test_a_filled_template_is_a_delivery(tmp_path):
     assert check_delivery(tmp_path / "c.yaml", files, out=tmp_path / "out").violations == []
     assert rows(tmp_path, "entities/first", "account", "day") == [("0620", date(2026, 3, 1))]
     assert rows(tmp_path, "entities/second", "account", "year", "_line") == [("1200", 2026, 4)]
+
+    book.copy_worksheet(book["first"])
+    book.save(tmp_path / "t.xlsx")
+    assert "could each be the table" in check_delivery(tmp_path / "c.yaml", files).violations[0].message
+
+
+def test_a_template_gives_each_role_its_sheet(tmp_path):
+    write_template(load_contract(LEDGER / "contract.yaml"), tmp_path / "t.xlsx")
+
+    def statuses():
+        files = [DeliveredFile(None, tmp_path / "t.xlsx")]
+        return [file.status for file in check_delivery(LEDGER / "contract.yaml", files).files]
+
+    assert statuses() == ["PARSED", "PARSED", "NOT_DELIVERED"]
+    book = openpyxl.load_workbook(tmp_path / "t.xlsx")
+    book["vat"].append(["E1", 1])
+    book.save(tmp_path / "t.xlsx")
+    assert statuses() == ["PARSED"] * 3

@@ -173,3 +173,25 @@ def test_a_rule_that_fails_on_a_value_keeps_it_out_of_the_report(tmp_path, capfd
     assert messages(result) == ["The rule cannot convert a value to the type that it needs."]
     assert "S3CRET" in result.violations[0].detail
     assert "S3CRET" not in f"{result.report} {capfd.readouterr()}"
+
+
+def test_division_is_exact(tmp_path):
+    amounts = ["2.01", "0.29", "1.10", "7.00", "-1234567890123456.33"]
+    data = {"orders.csv": "id,customer,amount\n" + "".join(f"1,1.1,{amount}\n" for amount in amounts)}
+    fields = {"v": "amount", "half": "round(amount::DECIMAL(38,2) / 2, 2)", "cent": "amount::DECIMAL(38,2) / 100"}
+    query = """SELECT avg(v) FILTER (v BETWEEN 0 AND 2) AS mean FROM facts
+               HAVING sum(v) / count(*) = avg(v)"""
+    rules = [
+        {"id": "back", "assert": "v / 100 * 100 = v AND avg(v) OVER (PARTITION BY v) = v", "message": "lost"},
+        {"id": "code", "assert": "customer <> $code", "message": "1.10 is text"},
+    ]
+    more = {"rules": [{"id": "mean", "violations": query, "message": "{mean}"}]}
+    contract = mapped(money("v"), money("half"), money("cent", **{"etl:scale": 4}), "customer", map=fields)
+    contract["entities"][0]["rules"] = rules
+    assert messages(check(tmp_path, contract | more, data, context={"code": "1.10"})) == ["0.695"]
+    halves = ["1.01", "0.15", "0.55", "3.50", "-617283945061728.17"]
+    expected = [(Decimal(half), Decimal(amount) / 100) for half, amount in zip(halves, amounts, strict=True)]
+    assert rows(tmp_path, "entities/facts", "half", "cent") == expected
+
+    result = check(tmp_path, mapped("v:number", map={"v": "1 / (id - 1)"}), ORDERS)
+    assert (places(result), "division by zero" in messages(result)[0]) == ([("orders.csv", 2, "id", "1")], True)

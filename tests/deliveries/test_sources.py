@@ -107,11 +107,14 @@ def test_keys_and_ranges_are_content(tmp_path):
     data = "id,country,name,parent\n1,NA,a,\n2,NA,a,1\n3,,b,09\n4,,b,\n05, ZZ,c,\n"
     result = check(tmp_path, contract, {"data.csv": data, "c.csv": "code\nNA\n"})
     assert verdict(result) == ("VALIDATED", "blocked", "content")
-    assert [(v.rule, v.line, v.value, v.message) for v in result.violations] == [
-        ("maximum", 6, "05", 'Column "id": value "5" is greater than 4'),
-        ("unique", 3, None, 'Columns "country" and "name": values "NA", "a" also occur in an earlier row'),
-        ("foreignKey", 6, " ZZ", 'Column "country": value "ZZ" is not in "countries"'),
-        ("foreignKey", 4, "09", 'Column "parent": value "9" is not in "data"'),
+    assert [(v.rule, v.line, v.value) for v in result.violations] == [
+        *(("maximum", 6, "05"), ("unique", 3, None), ("foreignKey", 6, " ZZ"), ("foreignKey", 4, "09"))
+    ]
+    assert messages(result) == [
+        'Column "id": value "5" is greater than 4',
+        'Columns "country" and "name": values "NA", "a" must be unique together, but are also in line 2 of data.csv',
+        'Column "country": value "ZZ" is not found as "code" in the table "countries"',
+        'Column "parent": value "9" is not found as "id" in the table "data"',
     ]
 
 

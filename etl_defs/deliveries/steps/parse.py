@@ -73,7 +73,7 @@ class ParseFiles(ContractStep):
     def perform(self, visit: Visit) -> Handle:
         source, findings, outcome = self.source, visit.findings, visit.work.outcome
         outcome.extracted = 0
-        parsing = Parsing(visit.db, source)
+        parsing = Parsing(visit.db, source, [each.sheet for each in self.setup.contract.sources])
         rows = parsing.read(visit.delivery.files[source.role])
         findings.files, findings.error_class = parsing.files, "format"
         findings.absent = not parsing.files and not source.required
