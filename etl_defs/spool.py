@@ -129,14 +129,15 @@ def _array(values: list[Any]) -> pa.Array:
             array = pa.array(values)
             if pa.types.is_decimal128(array.type) and array.type.precision == array.type.scale < 38:
                 return array.cast(pa.decimal128(array.type.scale + 1, array.type.scale))  # Or 0.5 would print as .5
-            fills_in_keys = "struct" in str(array.type) and array.to_pylist() != values
-            if not fills_in_keys and not _LOST_ON_DUCKDB.search(str(array.type)):
+            is_altered = re.search("struct|timestamp", str(array.type)) and array.to_pylist() != values
+            if not is_altered and not _LOST_ON_DUCKDB.search(str(array.type)):
                 return array
     return pa.array([_text(value) for value in values], pa.string())
 
 
 def _instant(value: datetime) -> datetime:
-    return value if value.tzinfo else value.replace(tzinfo=UTC)
+    """In UTC, since importing pandera sets PYARROW_IGNORE_TIMEZONE, with which Arrow drops an offset."""
+    return value.astimezone(UTC) if value.tzinfo else value.replace(tzinfo=UTC)
 
 
 def _text(value: object) -> str | None:

@@ -35,6 +35,10 @@ def literal(text: str | None) -> str:
     return "(" + quoted.replace("\0", "' || chr(0) || '") + ")" if "\0" in text else quoted
 
 
+def json_pointer(key: str) -> str:
+    return literal("/" + key.replace("~", "~0").replace("/", "~1"))
+
+
 def names(columns: Iterable[str]) -> str:
     return ", ".join(map(quote, columns))
 

@@ -9,7 +9,7 @@ from etl_defs.contracts import numbers, times
 from etl_defs.contracts.model import TEXT, TIMESTAMP, Column
 from etl_defs.contracts.patterns import UUID
 from etl_defs.contracts.text import Reader, case, cell, escape, let, matches, read, rewrite, values
-from etl_defs.sql import literal, quote
+from etl_defs.sql import json_pointer, literal, quote
 
 NULL_TYPE = '"NULL"'
 
@@ -144,8 +144,7 @@ def _nested_from_text(column: Column, text: str, depth: int) -> str:
     # With its numbers in quotation marks, the JSON parser keeps every digit.
     quoted = rewrite(text, r'"((?:[^"\\]|\\.)*)"|(-?\d[\d.eE+-]*)', r'"\1\2"', "g")
     if wanted := _field_types(type_):
-        pointers = {name: "/" + name.replace("~", "~0").replace("/", "~1") for name in wanted}
-        fields = {name: (f"json_extract_string({quoted}, {literal(pointers[name])})", TEXT) for name in wanted}
+        fields = {name: (f"json_extract_string({quoted}, {json_pointer(name)})", TEXT) for name in wanted}
         opening, value = "{", _struct(wanted, fields, depth)
     elif _item_type(type_):
         opening, value = "[", _list(type_, f"json_extract_string({quoted}, '$[*]')", TEXT, depth)

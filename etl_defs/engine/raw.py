@@ -2,7 +2,19 @@
 
 from etl_defs.database import Database
 from etl_defs.engine.handle import Handle
-from etl_defs.sql import FAULTS, FAULTS_TYPE, HIDDEN, LINE, Columns, aliased, literal, names, quote, retyped
+from etl_defs.sql import (
+    FAULTS,
+    FAULTS_TYPE,
+    HIDDEN,
+    LINE,
+    Columns,
+    aliased,
+    json_pointer,
+    literal,
+    names,
+    quote,
+    retyped,
+)
 
 RAW = f"{HIDDEN}raw"
 PLACE = f"{HIDDEN}place"
@@ -63,7 +75,7 @@ def _encoded(column: str, type_: str) -> str:
 
 
 def _decoded(name: str, type_: str) -> str:
-    pointer = literal("/" + name.replace("~", "~0").replace("/", "~1"))
+    pointer = json_pointer(name)
     if type_.endswith("]") or type_.startswith(("STRUCT", "MAP")):
         return f"json_extract(raw, {pointer})::{retyped(type_, _AS_TEXT, 'VARCHAR')}::{type_}"
     return f"json_extract_string(raw, {pointer})::{type_}"

@@ -11,7 +11,7 @@ from etl_defs.errors import ExtractError
 from etl_defs.files import Dialect, FileRefused, Sheet, SheetColumn, read_file, write_workbook
 from etl_defs.files.workbook import open_workbook
 from etl_defs.replay.rejects import COLUMNS, Rejects
-from etl_defs.sql import FAULTS, LINE, literal, nothing, quote, visible
+from etl_defs.sql import FAULTS, LINE, json_pointer, literal, nothing, quote, visible
 
 _TEXT = "@"
 _PROBLEM, _SOURCE, _LINE, _NODE, _PIPELINE, _EMPTY = "_problem", "_source", "_line", "_node", "_pipeline", "_empty"
@@ -50,7 +50,7 @@ def _sheet(db: Database, rejects: Rejects, node: str) -> Sheet:
         raise ExtractError(f'The records of {node} have a column "{key}", a name that the workbook needs for itself.')
 
     def rows() -> Iterator[list[object]]:
-        pointers = ", ".join(literal("/" + key.replace("~", "~0").replace("/", "~1")) for key in keys)
+        pointers = ", ".join(map(json_pointer, keys))
         selected = (
             f"json_extract_string(raw, [{pointers}]), message, if(held, 'yes', NULL), source, line, node, pipeline"
         )

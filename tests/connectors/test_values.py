@@ -42,7 +42,8 @@ def test_a_single_column_keeps_its_empty_rows(db, texts):
     assert [record["only"] for record in read(db.source("t"))] == texts
 
 
-def test_a_time_with_an_offset_is_stored_in_utc(db):
+def test_a_time_with_an_offset_is_stored_in_utc(db, monkeypatch):
+    monkeypatch.setenv("PYARROW_IGNORE_TIMEZONE", "1")  # As pandera does.
     db.execute(f"CREATE TABLE t (id INTEGER, seen {'DATETIME' if db.name == 'mariadb' else 'TIMESTAMP'})")
     write([{"id": 1, "seen": datetime.fromisoformat("2026-03-29T02:30:00+02:00")}], db.sink("t"))
     write([{"id": 2, "seen": "2026-03-29T02:30:00+02:00"}], db.sink("t"))
