@@ -19,6 +19,7 @@ DATA_ERRORS = (duckdb.ConversionException, duckdb.InvalidInputException, duckdb.
 BATCH_ROWS = 20_000
 _MEGABYTES_PER_THREAD = 256
 _CELLS_PER_ROW_GROUP = 2_000_000
+_QUICKEST = "COMPRESSION uncompressed, DICTIONARY_SIZE_LIMIT 0, PARQUET_VERSION v2"
 _CHANGED_BY_PARQUET = "INTERVAL|TIME WITH TIME ZONE"
 _SETTINGS = """
     SET TimeZone = 'UTC';
@@ -108,7 +109,7 @@ class Database:
     def stage(self, query: str) -> Staged:
         path, columns = self.new_file(), self.columns(query)
         types, stored = storable(columns), _retyped(storable(columns), _CHANGED_BY_PARQUET, "VARCHAR")
-        count = self._copy(query, columns, stored, path, "COMPRESSION uncompressed, DICTIONARY_SIZE_LIMIT 0")
+        count = self._copy(query, columns, stored, path, _QUICKEST)
         return Staged(path.name, count, {name: type_ for name, type_ in types.items() if type_ != stored[name]})
 
     def write_parquet(self, query: str, path: Path, options: str = "DICTIONARY_SIZE_LIMIT 1024") -> int:

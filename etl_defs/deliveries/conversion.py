@@ -78,7 +78,7 @@ def convert_rows(
         conversions=values,
         broken=any_broken(cells),
         outputs=typed,
-        cells=[name for name in (*typed, FAULTS, _ROW_FAULT) if name in types],
+        cells={name: types[name] for name in (*typed, FAULTS, _ROW_FAULT) if name in types},
         carried=stored,
         added=added,
     )

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from etl_defs.database import BATCH_ROWS, Database
 from etl_defs.engine.handle import Handle
-from etl_defs.sql import HIDDEN, aliased, quote
+from etl_defs.sql import HIDDEN, Columns, aliased, names, quote
 
 _BROKEN, _CELLS = f"{HIDDEN}broken", f"{HIDDEN}cells"
 
@@ -27,7 +27,7 @@ def sift(
     conversions: Mapping[str, str],
     broken: str,
     outputs: Mapping[str, str],
-    cells: Collection[str],
+    cells: Columns,
     carried: Collection[str],
     added: Mapping[str, str],
 ) -> Sifted:
@@ -37,13 +37,13 @@ def sift(
     `cells`. Every row keeps its `carried` columns, and gets `added` ones, which may read `file_row_number`.
     """
     slots = {name: f"{HIDDEN}{position}" for position, name in enumerate(outputs)}
-    packed = ", ".join(f"c{position} := {quote(name)}" for position, name in enumerate(cells)) or "c := 0"
+    bundles = _bundles(cells)
     kept = {name: quote(name) for name in carried}
     stored = {
         **{slots[name]: value for name, value in outputs.items()},
         **kept,
         _BROKEN: _BROKEN,
-        _CELLS: f"CASE WHEN {_BROKEN} THEN struct_pack({packed}) END",
+        **{bundle: f"CASE WHEN {_BROKEN} THEN [{names(members)}] END" for bundle, members in bundles.items()},
     }
     converted = f"SELECT *, {aliased(conversions)} FROM ({query})"
     staged = db.stage(f"SELECT {aliased(stored)} FROM (SELECT *, ({broken}) IS TRUE AS {_BROKEN} FROM ({converted}))")
@@ -51,10 +51,16 @@ def sift(
 
     passing = f"SELECT {aliased({**slots, **added, **kept})} FROM {staged.scan}"
     as_checked = {
-        **{name: f"{_CELLS}.c{position}" for position, name in enumerate(cells)},
+        **{name: f"{bundle}[{n}]" for bundle, members in bundles.items() for n, name in enumerate(members, 1)},
         **{value: slots[name] for name, value in outputs.items() if value in conversions},
     }
     failing = f"SELECT {aliased({**as_checked, **added, **kept})} FROM {staged.scan} WHERE {_BROKEN}"
     if failed and sound > max(BATCH_ROWS, failed):
         failing = db.stage(failing).query  # DuckDB pays for an expression by the vector, so scattered rows are packed.
     return Sifted(Handle.of(db, f"{passing} WHERE NOT {_BROKEN}" if failed else passing, sound), failed, failing)
+
+
+def _bundles(cells: Columns) -> dict[str, list[str]]:
+    """The cells of one type share a list, since Parquet takes time for each column, even one of nulls."""
+    types = dict.fromkeys(cells.values())
+    return {f"{_CELLS}_{n}": [name for name in cells if cells[name] == type_] for n, type_ in enumerate(types)}

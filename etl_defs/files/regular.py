@@ -116,7 +116,7 @@ class Grammar:
         return (
             f"read_csv({path}, columns = {{{columns}}}, delim = {sql.literal(self._delimiter)}, quote = {quote}, "
             f"escape = {quote}, skip = {skip}, header = false, auto_detect = false, "
-            "strict_mode = true, compression = 'none', hive_partitioning = false)"
+            f"buffer_size = {8 * BLOCK}, strict_mode = true, compression = 'none', hive_partitioning = false)"
         )
 
     def _end_of_rows(self, file: BinaryIO, start: int) -> int:
