@@ -1,11 +1,8 @@
 """Runs a pipeline's job from this process, for the library and for `etl run`."""
 
-import os
 import signal
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
-from uuid import uuid4
 
 import dagster as dg
 from dagster._core.definitions.job_base import IJob, InMemoryJob
@@ -17,23 +14,20 @@ from etl_defs.connectors.base import Connector
 from etl_defs.connectors.custom import Item
 from etl_defs.connectors.memory import MemorySink
 from etl_defs.engine.reporting import shown_params
-from etl_defs.engine.staging import private_root
 from etl_defs.errors import ConfigError, EtlError
 from etl_defs.graph.alone import alone
 from etl_defs.graph.params import resolve_params
 from etl_defs.graph.pipeline import Pipeline
 from etl_defs.graph.sub_pipeline import SubPipeline
 from etl_defs.orchestration.executors import execution_config
+from etl_defs.orchestration.instance import instance_for_a_run
 from etl_defs.orchestration.job import build_job
 from etl_defs.orchestration.reporter import CALLERS_REPORTERS
 from etl_defs.orchestration.resources import params_config
 from etl_defs.report.failure import build_failed_report, error_of
 from etl_defs.report.model import GraphRunReport
 from etl_defs.report.progress import ProgressReporter
-from etl_defs.scratch import scratch_folder
 from etl_defs.sql import Record
-
-_NO_TELEMETRY = {"telemetry": {"enabled": False}, "nux": {"enabled": False}}
 
 
 def run(
@@ -86,7 +80,7 @@ def launch(
         }
         job = reloadable or InMemoryJob(build_job(pipeline, plan))
         day = pipeline.partitions and values[pipeline.partitions.param]
-        with _instance(shared=reloadable is not None, verbose=verbose) as instance:
+        with instance_for_a_run(shared=reloadable is not None, verbose=verbose) as instance:
             result = _execute(job, instance, config, {PARTITION_NAME_TAG: str(day)} if day else {})
         if not ending.report:
             raise ConfigError(f"Dagster could not start the run. {_first_error(result)}")
@@ -127,25 +121,3 @@ def _execute(
 def _first_error(result: dg.JobExecutionResult) -> str:
     errors = (getattr(event.event_specific_data, "error", None) for event in result.all_events)
     return next((str(error.message).strip() for error in errors if error), "")
-
-
-@contextmanager
-def _instance(shared: bool, verbose: bool) -> Iterator[dg.DagsterInstance]:
-    if os.environ.get("DAGSTER_HOME"):
-        try:
-            instance = dg.DagsterInstance.get()
-        except dg.DagsterError as error:
-            raise ConfigError(f"Cannot use DAGSTER_HOME. {error}") from None
-        with instance:
-            yield instance
-    elif shared:
-        # A step's process logs its start at the instance's level, whatever the run's loggers say.
-        settings = {**_NO_TELEMETRY, "python_logs": {"python_log_level": "DEBUG" if verbose else "INFO"}}
-        with (
-            scratch_folder(private_root(), uuid4().hex) as home,
-            dg.DagsterInstance.local_temp(str(home), settings) as instance,
-        ):
-            yield instance
-    else:
-        with dg.DagsterInstance.ephemeral(settings=_NO_TELEMETRY) as instance:
-            yield instance
