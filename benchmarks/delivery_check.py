@@ -36,6 +36,7 @@ import duckdb, sys
 folder = sys.argv[1]
 duckdb.execute(rf'''
     SET preserve_insertion_order = false;
+    SET enable_progress_bar = false;
     CREATE TABLE journal AS SELECT
         CASE WHEN regexp_full_match(id, '-?\d+') THEN TRY_CAST(id AS BIGINT) END AS id,
         entry,
