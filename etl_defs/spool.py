@@ -17,9 +17,8 @@ from pydantic import BaseModel
 
 from etl_defs.database import Database, Staged
 from etl_defs.errors import ConfigError
-from etl_defs.sql import ROW, Columns, Record, aliased, decimal_digits, distinct_names, nothing, quote
+from etl_defs.sql import NULL_TYPE, ROW, Columns, Record, aliased, distinct_names, nothing, quote, tight_decimals
 
-_NULL = '"NULL"'
 _NESTED = ("LIST", "STRUCT", "MAP")
 _EXACT_IN_A_DOUBLE = 2**53
 _LOST_ON_DUCKDB = re.compile("decimal256|struct<>|<.*duration")
@@ -70,24 +69,23 @@ class Spool:
         as_text = {name for name in self._names if not self._share_a_type(name, parts)}
 
         def expression(name: str, type_: str) -> str:
-            if type_ == _NULL:
+            if type_ == NULL_TYPE:
                 return "NULL"
             if name not in as_text:
                 return quote(name)
             return f"to_json({quote(name)})::VARCHAR" if _kind(type_) in _NESTED else f"{quote(name)}::VARCHAR"
 
         return " UNION ALL ".join(
-            f"SELECT {aliased({name: expression(name, types.get(name, _NULL)) for name in self._names})} {query}"
+            f"SELECT {aliased({name: expression(name, types.get(name, NULL_TYPE)) for name in self._names})} {query}"
             for query, types in parts.items()
         )
 
     def _share_a_type(self, name: str, parts: Mapping[str, Columns]) -> bool:
         """Whether the type that DuckDB would give a column holds its values from all parts exactly."""
-        types = {query: types[name] for query, types in parts.items() if types.get(name, _NULL) != _NULL}
+        types = {query: types[name] for query, types in parts.items() if types.get(name, NULL_TYPE) != NULL_TYPE}
         kinds = set(map(_kind, types.values()))
         if "DECIMAL" in kinds and kinds <= {"DECIMAL", "INT"}:
-            digits = [decimal_digits(type_) or (20, 0) for type_ in types.values()]
-            return max(whole for whole, _ in digits) + max(places for _, places in digits) <= 38
+            return not tight_decimals({name: type_} for type_ in types.values())
         if kinds == {"DOUBLE", "INT"}:
             inexact = f"WHERE {quote(name)} NOT BETWEEN -{_EXACT_IN_A_DOUBLE} AND {_EXACT_IN_A_DOUBLE}"
             return not any(self._db.count(f"{query} {inexact}") for query in types if _kind(types[query]) == "INT")

@@ -1,6 +1,7 @@
 """Spelling names and values in DuckDB's SQL, and the columns that travel unseen with a record."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from typing import Any, TypeAlias
 
@@ -10,6 +11,12 @@ Columns: TypeAlias = Mapping[str, str]
 """Column names with their DuckDB types, in order."""
 
 Record: TypeAlias = dict[str, Any]
+
+NULL_TYPE = '"NULL"'
+"""The type of a column that has only ever been null."""
+
+_INTEGER_DIGITS = {"TINYINT": 3, "SMALLINT": 5, "INTEGER": 10, "BIGINT": 19, "HUGEINT": 38}
+_INTEGER_DIGITS |= {f"U{name}": digits for name, digits in _INTEGER_DIGITS.items()} | {"UBIGINT": 20}
 
 HIDDEN = "__etl_"
 """The prefix of the library's own columns. No contract, function or sink sees them."""
@@ -72,7 +79,24 @@ def distinct_names(columns: Columns) -> Columns:
     return columns
 
 
-def decimal_digits(type_: str) -> tuple[int, int] | None:
-    """How many digits a decimal type has before and after the point."""
-    match = re.fullmatch(r"DECIMAL\((\d+),(\d+)\)", type_)
-    return (int(match[1]) - int(match[2]), int(match[2])) if match else None
+def decimal_size(type_: str) -> tuple[int, int] | None:
+    """The precision and scale of a decimal type."""
+    match = re.fullmatch(r"DECIMAL\((\d+),\s*(\d+)\)", type_)
+    return (int(match[1]), int(match[2])) if match else None
+
+
+def tight_decimals(tables: Iterable[Columns]) -> dict[str, str]:
+    """The columns that a `UNION` of these tables would round, since no decimal type has digits for all of them.
+
+    Each comes with the type that keeps every decimal place. A cast to it fails on a number that is too large.
+    """
+    sizes = defaultdict(list)
+    for columns in tables:
+        for name, type_ in columns.items():
+            sizes[name].append(decimal_size(type_) or (_INTEGER_DIGITS.get(type_, 0), 0))
+    scales = {name: max(scale for _, scale in found) for name, found in sizes.items()}
+    return {
+        name: f"DECIMAL(38,{widest})"
+        for name, widest in scales.items()
+        if any(precision - scale + widest > 38 for precision, scale in sizes[name])
+    }

@@ -12,7 +12,7 @@ from etl_defs.contracts.failures import label
 from etl_defs.contracts.model import TEXT, Check, Column
 from etl_defs.contracts.text import matches, rewrite, shown
 from etl_defs.contracts.values import value_of
-from etl_defs.sql import literal
+from etl_defs.sql import decimal_size, literal
 
 _EXACT = Context(prec=MAX_PREC)
 _LISTED = 10
@@ -111,11 +111,11 @@ def _has_remainder(typed: str, type_: str, step: Decimal) -> str:
 
 
 def _scale(type_: str) -> int:
-    return (numbers.decimal_size(type_) or (0, 0))[1]
+    return (decimal_size(type_) or (0, 0))[1]
 
 
 def _fits(number: Decimal, type_: str) -> bool:
-    if size := numbers.decimal_size(type_):
+    if size := decimal_size(type_):
         return bool(number.copy_abs() < 10 ** (size[0] - size[1]))
     bits = numbers.INTEGERS[type_]
     return bool(0 <= number < 2**bits if type_.startswith("U") else -(2 ** (bits - 1)) <= number < 2 ** (bits - 1))

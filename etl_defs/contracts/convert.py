@@ -6,8 +6,8 @@ from etl_defs.contracts.constraints import constant, constraint_checks
 from etl_defs.contracts.failures import label, missing
 from etl_defs.contracts.model import Check, Column, Conversion
 from etl_defs.contracts.text import case, let, shown
-from etl_defs.contracts.values import NULL_TYPE, Value, value_of
-from etl_defs.sql import literal
+from etl_defs.contracts.values import Value, value_of
+from etl_defs.sql import NULL_TYPE, literal
 
 
 def convert(column: Column, source: str, source_type: str, typed: str) -> Conversion:

@@ -1,11 +1,10 @@
 """Reads numbers exactly. DuckDB's casts round and accept too much, so they only get text of a checked shape."""
 
-import re
 from functools import partial
 
 from etl_defs.contracts.model import Column
 from etl_defs.contracts.text import SPACE, Reader, case, escape, let, matches, rewrite
-from etl_defs.sql import literal
+from etl_defs.sql import decimal_size, literal
 
 _BITS = {"TINYINT": 8, "SMALLINT": 16, "INTEGER": 32, "BIGINT": 64, "HUGEINT": 128}
 INTEGERS = {sign + name: bits for name, bits in _BITS.items() for sign in ("", "U")}
@@ -17,12 +16,6 @@ _CHANGES_THE_VALUE = r"(?i)(?:.*\PL)?(?:cr|dr|k|tsd|mio|mrd|mn|bn|thousand|[mb]i
 """A credit or debit mark, or a multiple, which is no unit to drop."""
 _NOT_IN_UNIT = r"\d+\p{Pd}−()<>≤≥~≈"  # noqa: RUF001 (a minus sign)
 _NAMES = {".": "point", ",": "comma", " ": "space", "'": "apostrophe"}
-
-
-def decimal_size(type_: str) -> tuple[int, int] | None:
-    """The precision and scale of a decimal type."""
-    match = re.fullmatch(r"DECIMAL\((\d+),\s*(\d+)\)", type_)
-    return (int(match[1]), int(match[2])) if match else None
 
 
 def is_number(type_: str) -> bool:

@@ -9,7 +9,7 @@ from etl_defs.contracts.model import OPEN_DECIMAL, Column, Schema
 from etl_defs.contracts.text import Reader, case, escape, extract, let, matches, read
 from etl_defs.contracts.values import as_text
 from etl_defs.database import Database
-from etl_defs.sql import literal, quote
+from etl_defs.sql import decimal_size, literal, quote
 
 
 def settle(schema: Schema, db: Database, query: str) -> Schema:
@@ -32,7 +32,7 @@ def _evidence(column: Column, source_type: str | None) -> str:
     """A small number for each value, so that a column has few distinct ones."""
     if source_type is None:
         return "NULL"
-    if column.type == OPEN_DECIMAL and (size := numbers.decimal_size(source_type)):
+    if column.type == OPEN_DECIMAL and (size := decimal_size(source_type)):
         return str(size[1])
     spelling, text = as_text(column, quote(column.name), source_type)
     return read(spelling, _size(spelling) if column.type == OPEN_DECIMAL else _ORDERS, text)

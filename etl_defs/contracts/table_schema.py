@@ -14,6 +14,7 @@ from etl_defs.contracts.model import TEXT, Column, ForeignKey, Schema, name_key
 from etl_defs.contracts.patterns import FORMATS
 from etl_defs.contracts.table_field import SQL_TYPES, TableField, markers
 from etl_defs.errors import nearest
+from etl_defs.sql import decimal_size
 
 PROFILE = "https://datapackage.org/profiles/2.0/tableschema.json"
 
@@ -138,7 +139,7 @@ def _field(column: Column) -> dict[str, Any]:
             "type": type_,
             "format": None if format_ == "default" else format_,
             "description": column.description,
-            "etl:scale": (numbers.decimal_size(column.type) or (None, None))[1],
+            "etl:scale": (decimal_size(column.type) or (None, None))[1],
             "etl:trim": None if column.trim else False,
             "constraints": _given(constraints) or None,
         }

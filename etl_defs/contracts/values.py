@@ -9,9 +9,7 @@ from etl_defs.contracts import numbers, times
 from etl_defs.contracts.model import TEXT, TIMESTAMP, Column
 from etl_defs.contracts.patterns import UUID
 from etl_defs.contracts.text import Reader, case, cell, escape, let, matches, read, rewrite, values
-from etl_defs.sql import json_pointer, literal, quote
-
-NULL_TYPE = '"NULL"'
+from etl_defs.sql import NULL_TYPE, decimal_size, json_pointer, literal, quote
 
 
 @dataclass(frozen=True)
@@ -72,7 +70,7 @@ def _casts_exactly(source_type: str, type_: str) -> bool:
         return source_type in ("DATE", "TIMESTAMP", "TIMESTAMP_S", "TIMESTAMP_MS")
     if source_type in numbers.INTEGERS:
         return numbers.is_number(type_)
-    before, after = numbers.decimal_size(source_type), numbers.decimal_size(type_)
+    before, after = decimal_size(source_type), decimal_size(type_)
     return bool(before and after and before[1] <= after[1])
 
 

@@ -1,6 +1,5 @@
 """Guards, and the steps of their catch branches."""
 
-from etl_defs.contracts.values import NULL_TYPE
 from etl_defs.engine.envelopes import no_envelopes
 from etl_defs.engine.failures import united
 from etl_defs.engine.handle import Handle
@@ -11,7 +10,7 @@ from etl_defs.engine.runners.validate import validate
 from etl_defs.engine.work import Work
 from etl_defs.graph.plan import Node
 from etl_defs.graph.steps import ApplyBatch, BornIn, Guard, Log, Restore
-from etl_defs.sql import Columns, literal, quote
+from etl_defs.sql import NULL_TYPE, Columns, literal, quote
 
 
 def guard(work: Work, step: Guard, records: Handle) -> Handle:

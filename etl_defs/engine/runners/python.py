@@ -6,7 +6,6 @@ import pyarrow as pa
 
 from etl_defs.connectors.custom import function_name
 from etl_defs.connectors.narrowing import narrow
-from etl_defs.contracts.values import NULL_TYPE
 from etl_defs.engine.failures import ERROR, error_array, failures_of
 from etl_defs.engine.functions import through_python
 from etl_defs.engine.handle import Handle
@@ -15,7 +14,7 @@ from etl_defs.engine.work import Work
 from etl_defs.errors import ConfigError, EtlError, TransformError
 from etl_defs.graph.steps import Apply, ApplyBatch
 from etl_defs.spool import Spool
-from etl_defs.sql import Record, decimal_digits
+from etl_defs.sql import NULL_TYPE, Record, decimal_size
 
 
 def apply(work: Work, step: Apply, records: Handle) -> Handle:
@@ -68,5 +67,7 @@ def _refused(step: Apply) -> str:
 
 
 def _holds(wide: str, narrow: str) -> bool:
-    ours, theirs = decimal_digits(wide), decimal_digits(narrow)
-    return narrow == NULL_TYPE or bool(ours and theirs and ours[0] >= theirs[0] and ours[1] >= theirs[1])
+    ours, theirs = decimal_size(wide), decimal_size(narrow)
+    if ours and theirs:
+        return ours[0] - theirs[0] >= ours[1] - theirs[1] >= 0
+    return narrow == NULL_TYPE

@@ -1,7 +1,5 @@
 """Unions, and the stateful transforms, which stand or fall as a whole."""
 
-from collections.abc import Sequence
-
 from etl_defs.engine.evaluation import VALUE_ERRORS, first_failure
 from etl_defs.engine.handle import Handle
 from etl_defs.engine.lineage import merged
@@ -11,12 +9,12 @@ from etl_defs.engine.work import Work
 from etl_defs.errors import TransformError, Unisolated, withheld
 from etl_defs.graph.fragments import aggregated_in
 from etl_defs.graph.steps import GroupBy, Query, Step, Union
+from etl_defs.sql import tight_decimals
 
 
 def union(work: Work, step: Union, *inputs: Handle) -> Handle:
-    types = step.shape(work.db, [records.columns for records in inputs])
-    # A decimal type that has given up whole digits for decimal places may not hold every value.
-    tight = {name: type_ for name, type_ in types.items() if _is_tight(name, type_, inputs)}
+    step.shape(work.db, [records.columns for records in inputs])
+    tight = tight_decimals(records.columns for records in inputs)
     query, loose = step.query([records.cast(tight).query for records in inputs]), any(each.loose for each in inputs)
     if not tight:
         return Handle.view(work.db, query, work.db.count(query), *inputs, loose=loose)
@@ -44,10 +42,6 @@ def query(work: Work, step: Query, *inputs: Handle) -> Handle:
     except VALUE_ERRORS as error:
         raise _whole(error, "The query failed") from error
     return _emitted(work, step, result)
-
-
-def _is_tight(name: str, type_: str, inputs: Sequence[Handle]) -> bool:
-    return type_.startswith("DECIMAL(38,") and any(records.columns.get(name, type_) != type_ for records in inputs)
 
 
 def _first_to_blame(work: Work, step: GroupBy, records: Handle) -> list[str]:

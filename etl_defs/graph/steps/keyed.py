@@ -11,7 +11,7 @@ from etl_defs.database import Database
 from etl_defs.errors import ConfigError
 from etl_defs.graph.fit import require
 from etl_defs.graph.steps.base import Step
-from etl_defs.sql import Columns, distinct_names
+from etl_defs.sql import NULL_TYPE, Columns, distinct_names
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class Join(Step):
         require(self.on, left, " on the left")
         require([*self.on.values(), *self.taken(right).values()], right, " on the right")
         for ours, theirs in self.on.items():
-            if left[ours] != right[theirs] and '"NULL"' not in (left[ours], right[theirs]):
+            if left[ours] != right[theirs] and NULL_TYPE not in (left[ours], right[theirs]):
                 raise ConfigError(
                     f'The key "{ours}" is {left[ours]} on the left, but "{theirs}" is {right[theirs]} on the right.'
                 )

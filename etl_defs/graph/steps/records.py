@@ -10,7 +10,7 @@ from etl_defs.errors import ConfigError
 from etl_defs.graph.fit import require
 from etl_defs.graph.fragments import Sql, type_of
 from etl_defs.graph.steps.base import Step
-from etl_defs.sql import Columns, distinct_names
+from etl_defs.sql import NULL_TYPE, Columns, distinct_names
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ class Filter(Step):
         return True
 
     def shape(self, db: Database, inputs: Sequence[Columns]) -> Columns:
-        if (type_ := type_of(db, self.predicate, inputs[0])) not in ("BOOLEAN", '"NULL"'):
+        if (type_ := type_of(db, self.predicate, inputs[0])) not in ("BOOLEAN", NULL_TYPE):
             raise ConfigError(f"A filter must be true or false, but `{self.predicate.text}` is {type_}.")
         return inputs[0]
 

@@ -8,7 +8,7 @@ from etl_defs.database import Database, storable
 from etl_defs.errors import ConfigError
 from etl_defs.graph.fragments import Sql, explained, type_of
 from etl_defs.graph.steps.base import Step
-from etl_defs.sql import Columns, aliased, decimal_digits, distinct_names, nothing, quote
+from etl_defs.sql import NULL_TYPE, Columns, aliased, distinct_names, nothing, quote, tight_decimals
 
 _INTEGERS = ("TINYINT", "SMALLINT", "INTEGER", "BIGINT")
 
@@ -24,19 +24,13 @@ class Union(Step):
 
     def shape(self, db: Database, inputs: Sequence[Columns]) -> Columns:
         families: dict[str, tuple[str, str]] = {}
-        for name, type_ in (column for columns in inputs for column in columns.items() if column[1] != '"NULL"'):
+        for name, type_ in (column for columns in inputs for column in columns.items() if column[1] != NULL_TYPE):
             family = "exact" if type_ in _INTEGERS or type_.startswith("DECIMAL") else type_
             first_family, first_type = families.setdefault(name, (family, type_))
             if family != first_family:
                 raise ConfigError(f'The column "{name}" is {first_type} in one input and {type_} in another.')
         distinct_names(dict.fromkeys(families, ""))
-        united = db.columns(self.query([nothing(columns) for columns in inputs]))
-        # Past 38 digits DuckDB would give up decimal places, and round.
-        for name, type_ in (column for columns in inputs for column in columns.items()):
-            ours, theirs = decimal_digits(type_), decimal_digits(united.get(name, ""))
-            if ours and theirs and ours[1] > theirs[1]:
-                united[name] = f"DECIMAL(38,{ours[1]})"
-        return united
+        return db.columns(self.query([nothing(columns) for columns in inputs])) | tight_decimals(inputs)
 
     def query(self, inputs: Sequence[str]) -> str:
         return " UNION ALL BY NAME ".join(f"({query})" for query in inputs)
