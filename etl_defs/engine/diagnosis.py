@@ -13,7 +13,7 @@ from etl_defs.errors import CancelledError, EtlError, ExtractError, LoadError, T
 from etl_defs.graph.plan import Node
 from etl_defs.report.model import RunError
 
-SHOW_VALUES = "Its text may quote a record: run with --show-values, or set ETL_ERROR_DIR, to see it."
+SHOW_VALUES = "The full text may quote a record: run with --show-values, or set ETL_ERROR_DIR, to see it."
 
 _KINDS: dict[str, type[EtlError]] = {"source": ExtractError, "sink": LoadError}
 _FREE_OF_RECORDS = (duckdb.IOException, duckdb.BinderException, duckdb.CatalogException, duckdb.PermissionException)
@@ -49,7 +49,7 @@ def _retold(error: BaseException, default: type[EtlError], node: Node | None) ->
     if any(map(_is_cancellation, chain_of(error))):
         return CancelledError("The run was cancelled.")
     if isinstance(error, EtlError):
-        return error
+        return kind_of(error, default)(f"{error.message.rstrip('.')}. {SHOW_VALUES}") if error.detail else error
     if isinstance(error, duckdb.OutOfMemoryException | MemoryError):
         return default("The run is out of memory, or of disk to spill to. See ETL_MEMORY_LIMIT and ETL_STAGING.")
     # A pipeline's own code could have made a query or a path of a value.

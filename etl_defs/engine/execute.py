@@ -36,7 +36,7 @@ def execute(run: Run, node: Node, inputs: Sequence[Handle | None], log: logging.
     abort = run.staging.aborted()
     if abort and (abort.is_cancellation or not node.catching):
         return None
-    if None in inputs and not node.step.final:
+    if None in inputs and not (node.step.final or (node.final and any(inputs))):
         return None
     ctx = Context(run.id, run.plan.name, node.id, run.params, log, run.db)
     outcome = Outcome(started_at=datetime.now(UTC), extracted=sum(handle.count for handle in filter(None, inputs)))
@@ -59,10 +59,13 @@ def execute(run: Run, node: Node, inputs: Sequence[Handle | None], log: logging.
     return outcome
 
 
-def collect(run: Run, guard: str, log: logging.Logger) -> Handle:
+def collect(run: Run, guard: str, log: logging.Logger) -> Handle | None:
     """The envelopes that a guard has caught, once its scope has finished. Only then are its counts complete."""
+    outcome = run.staging.outcome(guard)
+    if not outcome or not outcome.output:
+        return None
     envelopes, node = caught_by(run, guard), run.plan.nodes[guard]
-    if node.write_report and (outcome := run.staging.outcome(guard)):
+    if node.write_report:
         ctx = Context(run.id, run.plan.name, guard, run.params, log, run.db, outcome.metrics)
         _write_own_report(Work(run, node, ctx, outcome), envelopes.count)
         run.staging.save(guard, outcome)

@@ -19,7 +19,9 @@ _TOKEN = re.compile(
       | (?<!\w)\$(?P<param>\w+)""",
     re.VERBOSE | re.DOTALL,
 )
-_UNKNOWN_COLUMN = re.compile(r'(?:Referenced column|does not have a column named) "([^"]+)"')
+_UNKNOWN_COLUMN = re.compile(
+    r'(?:Referenced column|does not have a column named|Column(?= "[^"]+" does not exist)) "([^"]+)"'
+)
 
 
 @dataclass(frozen=True)
@@ -77,6 +79,11 @@ def aggregated_in(sql: Sql, db: Database) -> list[Sql]:
     return found
 
 
+def unknown_column(error: duckdb.Error) -> str | None:
+    match = _UNKNOWN_COLUMN.search(str(error))
+    return match[1] if match else None
+
+
 @contextmanager
 def explained(text: str, columns: Columns) -> Iterator[None]:
     """Retells what DuckDB has against SQL that has seen no data."""
@@ -84,8 +91,8 @@ def explained(text: str, columns: Columns) -> Iterator[None]:
         yield
     except duckdb.Error as error:
         cause = str(error).partition("\n\nLINE")[0].partition("Error: ")[2].partition("\tCandidate")[0].strip()
-        if unknown := _UNKNOWN_COLUMN.search(cause):
-            cause = f'There is no column "{unknown[1]}". {nearest(unknown[1], columns, listing=False)}'.strip()
+        if unknown := unknown_column(error):
+            cause = f'There is no column "{unknown}". {nearest(unknown, columns, listing=False)}'.strip()
         elif cause.startswith("Table with name"):
             cause = f"{cause.splitlines()[0]} A query knows the flows that it is given, by their names."
         elif cause.startswith(("WHERE clause cannot", "UNNEST not")):

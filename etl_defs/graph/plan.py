@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from etl_defs.connectors.base import Connector
 from etl_defs.connectors.settings import Param
-from etl_defs.graph.steps import DeadLetterSink, Step
+from etl_defs.graph.steps import DeadLetterSink, Step, Union
 from etl_defs.sql import Columns
 
 
@@ -40,6 +40,11 @@ class Node:
     @property
     def guard(self) -> str | None:
         return self.guards[-1] if self.guards else None
+
+    @property
+    def final(self) -> bool:
+        """Whether it runs without the inputs that a fatal error kept from coming, as a union of catch branches must."""
+        return self.step.final or (self.catching and isinstance(self.step, Union))
 
     @property
     def is_ordinary_sink(self) -> bool:

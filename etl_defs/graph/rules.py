@@ -33,16 +33,36 @@ def _nothing_dangles(plan: Plan, discarded: Collection[Outlet]) -> None:
 
 
 def _catch_branches_reach_a_sink(plan: Plan) -> None:
-    kept: set[Outlet] = set()
-    for node in reversed(list(plan.nodes.values())):
-        if node.step.kind == "sink" or (Outlet(node.id) in kept and not node.step.filters):
-            kept.update(node.inputs[:1] if isinstance(node.step, Join) else node.inputs)
     for id, node in plan.nodes.items():
-        if isinstance(node.step, Guard) and not node.step.discard and Outlet(id, catch=True) not in kept:
+        if isinstance(node.step, Guard) and not node.step.discard and not _keeps_every_envelope(plan, node):
             raise ConfigError(
-                f'Node "{id}": some caught records could be lost. Give its catch branch a path to a sink '
-                "that filters nothing, or say discard=True."
+                f'Node "{id}": some caught records could be lost. Give its catch branch a path to a sink that filters '
+                "nothing and meets no ordinary flow, which a fatal error would stop, or say discard=True."
             )
+
+
+def _keeps_every_envelope(plan: Plan, guard: Node) -> bool:
+    pending, seen = [Outlet(guard.id, catch=True)], set()
+    while pending:
+        outlet = pending.pop()
+        for node in plan.consumers.get(outlet, []):
+            if node.step.kind == "sink":
+                return True
+            if isinstance(node.step, Join) and not (node.inputs[0] == outlet and node.inputs[1] in _above(plan, guard)):
+                continue
+            if node.catching and not node.step.filters and node.id not in seen:
+                seen.add(node.id)
+                pending.append(Outlet(node.id))
+    return False
+
+
+def _above(plan: Plan, node: Node) -> set[Outlet]:
+    """What is sure to have finished once the node has run."""
+    above = set(node.inputs)
+    for other in reversed(list(plan.nodes.values())):
+        if Outlet(other.id) in above:
+            above.update(other.inputs)
+    return above
 
 
 def _origins_are_in_scope(plan: Plan) -> None:

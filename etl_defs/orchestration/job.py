@@ -62,7 +62,7 @@ def _before_closing(layout: Layout) -> list[tuple[Path, str]]:
     plan, outputs = layout.plan, []
     for task, path in layout.paths.items():
         node = plan.nodes[task.node]
-        if task.catch or node.step.final or (node.catching and node.step.kind == "sink"):
+        if task.catch or node.final or (node.catching and node.step.kind == "sink"):
             outputs.append((path, RECORDS))
         elif task in layout.quiet and not node.guard and task not in layout.never_skipped:
             outputs.append((path, ERRORS))

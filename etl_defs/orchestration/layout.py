@@ -30,7 +30,7 @@ class Layout:
 
 def layout_of(plan: Plan) -> Layout:
     order = order_of(plan)
-    finals = [Outlet(id) for id, node in plan.nodes.items() if node.step.final]
+    finals = [Outlet(id) for id, node in plan.nodes.items() if node.final]
     never_skipped = _ancestors(order, finals)
     quiet = set(never_skipped)
     for guard in plan.scopes:

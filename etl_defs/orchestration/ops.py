@@ -60,7 +60,7 @@ def node_op(layout: Layout, node: Node, name: str, position: int) -> dg.OpDefini
 def collector_op(guard: str, name: str) -> dg.OpDefinition:
     def compute(context: dg.OpExecutionContext, _: Mapping[str, Any]) -> Iterator[Any]:
         envelopes = collect(context.resources.run, guard, context.log)
-        yield dg.Output(envelopes, RECORDS, {"caught": envelopes.count})
+        yield dg.Output(envelopes, RECORDS, {"caught": envelopes.count if envelopes else 0})
 
     return dg.OpDefinition(
         compute,

@@ -8,7 +8,6 @@ from etl_defs.engine.execute import collect, execute
 from etl_defs.engine.reporting import build_report
 from etl_defs.engine.run import open_run
 from etl_defs.graph.order import order_of
-from etl_defs.graph.plan import Outlet
 
 LOG = logging.getLogger("etl")
 
@@ -20,7 +19,7 @@ def run_plan(plan, tasks=None):
         for task in tasks or order_of(plan).tasks:
             node = plan.nodes[task.node]
             if task.catch:
-                handles[task] = handles[Outlet(node.id)] and collect(run, node.id, LOG)
+                handles[task] = collect(run, node.id, LOG)
             else:
                 outcome = execute(run, node, [handles[outlet] for outlet in node.inputs], LOG)
                 handles[task] = outcome and outcome.output

@@ -6,7 +6,18 @@ from typing import NamedTuple
 import pytest
 from pydantic import Field
 
-from etl_defs import Contract, DeadLetterSink, Flow, MemorySink, MemorySource, sub_pipeline
+from etl_defs import (
+    Contract,
+    DeadLetterSink,
+    Flow,
+    MemorySink,
+    MemorySource,
+    TransformError,
+    pipeline,
+    report_of,
+    run,
+    sub_pipeline,
+)
 from tests.engine.support import Number, catching, guarded, numbers, refusing, run_graph, through
 
 
@@ -83,6 +94,7 @@ def test_a_record_that_fails_on_one_branch_goes_on_along_the_other():
 def test_a_repaired_record_can_rejoin_its_flow():
     def nodes(flow, sinks):
         inner, caught = flow.guard("inner")
+        caught.sink("inner-errors", sinks["inner"])
         repaired = caught.restore("restore", Number).map("repair", {"n": "-n"})
         return flow.graph.union("all", inner.apply("check", refusing(2)), repaired)
 
@@ -205,3 +217,42 @@ def test_only_a_guard_that_asks_for_it_shows_raw_in_the_report():
     for asked, raw in ((True, '{"n":1}'), (False, None)):
         result = guarded(numbers(1), lambda f, s: f.apply("check", refusing(1)), include_raw_in_report=asked)
         assert [error.raw for error in result.report.node("guard").caught_errors] == [raw]
+
+
+@pytest.mark.parametrize("other", ["never starts", "fails above its guard"])
+def test_united_catch_branches_keep_their_envelopes_though_one_guard_never_ran(other):
+    errors, own = MemorySink(), MemorySink()
+
+    @pipeline("united")
+    def united(g):
+        budget = {"max_count": 0} if other == "never starts" else {}
+        first, caught = g.source("first", MemorySource(numbers(1, 2))).guard("guard", **budget)
+        first.apply("check", refusing(1)).sink("out", MemorySink())
+        second = g.source("second", MemorySource(numbers(2))).apply("bug", refusing(2, error=KeyError))
+        second, also_caught = second.guard("other")
+        second.sink("other-out", MemorySink())
+        also_caught.sink("own-errors", own)
+        g.union("all", caught, also_caught.log("log")).sink("errors", errors)
+
+    with pytest.raises(TransformError) as failure:
+        run(united)
+
+    report = report_of(failure.value)
+    assert (report.status, [envelope["raw"] for envelope in errors.records]) == ("failed", ['{"n":1}'])
+    assert report.node("own-errors").finished_at is None
+
+
+@pytest.mark.parametrize("kind", ["apply", "apply_batch"])
+def test_python_sees_no_record_after_one_that_ends_the_run(kind):
+    seen = []
+
+    def send(given):
+        batch = [given["n"]] if kind == "apply" else given["n"].to_pylist()
+        if 3 in batch:
+            raise TransformError("no")
+        seen.extend(batch)
+        return given
+
+    result = guarded(numbers(*range(30_000)), lambda f, s: getattr(f, kind)("send", send), mode="circuit-breaker")
+
+    assert (seen, result.raws("caught"), result.error) == ([0, 1, 2], numbers(3), ("TransformError", "send"))

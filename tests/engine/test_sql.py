@@ -151,3 +151,32 @@ def test_a_repeated_right_key_is_fatal_unless_the_join_is_one_to_many():
 
 def test_keys_of_different_types_do_not_join():
     assert "BIGINT on the left" in joined(numbers(1), [{"n": "1"}]).report.error.message
+
+
+@pytest.mark.parametrize(
+    ("sql", "expected"),
+    [
+        ("SELECT n, name FROM one LEFT JOIN none USING (n)", [{"n": 1, "name": None}]),
+        ("SELECT o.n, e.price * 2 AS p FROM one o LEFT JOIN none e ON e.n = o.n", [{"n": 1, "p": None}]),
+        ("FROM one WHERE n NOT IN (SELECT banned FROM none)", numbers(1)),
+        ("FROM one UNION ALL BY NAME FROM none", numbers(1)),
+        ("FROM none UNION ALL FROM one", numbers(1)),
+        ("FROM one, (SELECT n + 1 AS m FROM one) UNION ALL SELECT a, b FROM none", [{"n": 1, "m": 2}]),
+        ("SELECT count(*) AS n FROM none WHERE price > 0", numbers(0)),
+    ],
+)
+def test_a_query_finds_its_columns_in_a_python_source_that_gave_no_records(sql, expected):
+    def declare(g, sinks):
+        tables = {"one": g.source("one", MemorySource(numbers(1))), "none": g.source("none", MemorySource([]))}
+        g.query("query", sql, tables).sink("out", sinks["out"])
+
+    result = run_graph(declare)
+
+    assert (result.error, result["out"]) == (None, expected)
+
+
+def test_a_query_that_fails_on_a_value_says_how_to_see_it():
+    result = through(numbers("x"), lambda f, s: f.graph.query("query", "SELECT n::INT FROM t", {"t": f}))
+
+    assert result.report.error.message.startswith("The query failed: ConversionException. The full text")
+    assert "--show-values" in result.report.error.message

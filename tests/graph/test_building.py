@@ -33,6 +33,25 @@ def filtered_catch_branch(g):
     caught.born_in("some", guarded.sink("out", MemorySink())).sink("caught", MemorySink())
 
 
+def rejoining_catch_branch(g):
+    above = orders(g)
+    guarded, caught = above.guard("guard")
+    guarded.sink("out", MemorySink())
+    g.union("all", above, caught.restore("restore", Order)).sink("copy", MemorySink())
+
+
+def joining_catch_branch(g, right=None):
+    above = orders(g)
+    guarded, caught = above.map("same", {}).guard("guard")
+    guarded.sink("out", MemorySink())
+    right = above if right == "above" else orders(g, "later")
+    caught.restore("restore", Order).join("join", right, on="id", take=[]).sink("kept", MemorySink())
+
+
+def test_a_catch_branch_may_join_what_has_finished_before_its_guard():
+    assert Pipeline("p", lambda g: joining_catch_branch(g, "above")).plan().nodes["kept"].catching
+
+
 def misspelt_origin(g):
     guarded, caught = orders(g).guard("guard", discard=True)
     guarded.sink("saved", MemorySink())
@@ -81,6 +100,8 @@ def snapshots_through_a_query(g):
         (lambda g: orders(g).guard("guard")[0].sink("out", MemorySink()), "some caught records could be lost"),
         (lambda g: orders(g).guard("guard", max_share=5), "between 0 and 1"),
         (filtered_catch_branch, "some caught records could be lost"),
+        (rejoining_catch_branch, "meets no ordinary flow"),
+        (joining_catch_branch, "meets no ordinary flow"),
         (misspelt_origin, 'Did you mean "saved"'),
         (snapshots_through_a_query, 'Node "q": guard_snapshots cannot follow'),
         (lambda g: orders(g).validate("v", {"fields": [{"name": "id"}], "fieldsMatch": "exact"}), "fix their order"),

@@ -112,14 +112,18 @@ class Interpreter:
         if id.endswith("!"):
             if id[:-1] in self.outputs:
                 self.outputs[id] = self.caught[id[:-1]]
-        elif all(above in self.outputs for above in self._reads(id)) and (self.catching[id] or not self.error):
+        elif self._has_its_inputs(self.nodes[id]) and (self.catching[id] or not self.error):
             try:
                 self._run(self.nodes[id])
             except Fatal as fatal:
                 self.error = self.error or fatal.error
 
+    def _has_its_inputs(self, node):
+        enough = any if node.kind == "union" and self.catching[node.id] else all
+        return enough(id in self.outputs for id in node.inputs)
+
     def _run(self, node):
-        inputs, counts = [self.outputs[id] for id in node.inputs], self.counts[node.id]
+        inputs, counts = [self.outputs.get(id, []) for id in node.inputs], self.counts[node.id]
         counts["extracted"] = sum(map(len, inputs))
         output = getattr(self, "validate" if node.kind in VALIDATING else node.kind)(node, *inputs)
         counts["written"] = len(output)

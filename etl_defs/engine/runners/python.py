@@ -1,5 +1,7 @@
 """A pipeline's own functions, over one record or one Arrow batch."""
 
+from functools import partial
+from itertools import islice
 from typing import Any
 
 import pyarrow as pa
@@ -9,6 +11,7 @@ from etl_defs.connectors.narrowing import narrow
 from etl_defs.engine.failures import ERROR, error_array, failures_of
 from etl_defs.engine.functions import through_python
 from etl_defs.engine.handle import Handle
+from etl_defs.engine.routing import tolerates_failures
 from etl_defs.engine.runners.validate import validate
 from etl_defs.engine.work import Work
 from etl_defs.errors import ConfigError, EtlError, TransformError
@@ -28,8 +31,8 @@ def apply(work: Work, step: Apply, records: Handle) -> Handle:
         work.outcome.filtered += result is None
         return result
 
-    split = through_python(work.db, records, lambda batch: list(map(result_of, batch)), TransformError, _refused(step))
-    output = work.keep(split)
+    each, tolerant = partial(map, result_of), tolerates_failures(work)
+    output = work.keep(through_python(work.db, records, each, TransformError, _refused(step), tolerant=tolerant))
     # Python forgets a decimal's width, and the type of a column of nulls. Each is taken back from the input.
     types = {name: type_ for name, type_ in records.columns.items() if _holds(type_, output.columns.get(name, ""))}
     return validate(work, step, output.cast(types))
@@ -37,7 +40,7 @@ def apply(work: Work, step: Apply, records: Handle) -> Handle:
 
 def apply_batch(work: Work, step: ApplyBatch, records: Handle) -> Handle:
     function = work.ctx.given_to(step.function)
-    passed, failed = Spool(work.db), Spool(work.db)
+    passed, failed, tolerant = Spool(work.db), Spool(work.db), tolerates_failures(work)
 
     def results_of(batch: pa.RecordBatch) -> list[tuple[int, Any]]:
         """What the function made of each part of the batch that it took, with the part's size."""
@@ -46,7 +49,7 @@ def apply_batch(work: Work, step: ApplyBatch, records: Handle) -> Handle:
         def attempt(part: range) -> None:
             results.append((len(part), function(shown.slice(part.start, len(part)))))
 
-        if errors := dict(narrow(range(batch.num_rows), attempt, EtlError)):
+        if errors := dict(islice(narrow(range(batch.num_rows), attempt, EtlError), None if tolerant else 1)):
             column = error_array(list(errors.values()), TransformError, _refused(step))
             failed.add(batch.take(list(errors)).append_column(ERROR, column))
         return results
@@ -57,6 +60,8 @@ def apply_batch(work: Work, step: ApplyBatch, records: Handle) -> Handle:
                 raise ConfigError(f"The function must return an Arrow batch or table, not a {type(result).__name__}.")
             passed.add(result)
             work.outcome.filtered += max(0, size - result.num_rows)
+        if failed.count and not tolerant:
+            break
     if failed.count:
         work.failures.append(failures_of(records, ERROR, f"({failed.finish()})"))
     return validate(work, step, Handle.of(work.db, passed.finish(), passed.count, loose=not passed.count))

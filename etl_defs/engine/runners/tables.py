@@ -9,10 +9,11 @@ from etl_defs.engine.work import Work
 from etl_defs.errors import TransformError, Unisolated, withheld
 from etl_defs.graph.fragments import aggregated_in
 from etl_defs.graph.steps import GroupBy, Query, Step, Union
-from etl_defs.sql import tight_decimals
+from etl_defs.sql import nothing, tight_decimals
 
 
-def union(work: Work, step: Union, *inputs: Handle) -> Handle:
+def union(work: Work, step: Union, *given: Handle | None) -> Handle:
+    inputs = [records for records in given if records]  # On a catch branch, some may never have come.
     step.shape(work.db, [records.columns for records in inputs])
     tight = tight_decimals(records.columns for records in inputs)
     query, loose = step.query([records.cast(tight).query for records in inputs]), any(each.loose for each in inputs)
@@ -36,9 +37,11 @@ def group_by(work: Work, step: GroupBy, records: Handle) -> Handle:
 
 
 def query(work: Work, step: Query, *inputs: Handle) -> Handle:
-    step.shape(work.db, [records.columns for records in inputs])
+    blank = [position for position, records in enumerate(inputs) if records.is_blank]
+    columns = step.completed(work.db, [records.columns for records in inputs], blank)
+    tables = [nothing(known) if each.is_blank else each.records for each, known in zip(inputs, columns, strict=True)]
     try:
-        result = Handle.staged(work.db, step.query([records.records for records in inputs]))
+        result = Handle.staged(work.db, step.query(tables), loose=bool(blank))
     except VALUE_ERRORS as error:
         raise _whole(error, "The query failed") from error
     return _emitted(work, step, result)
