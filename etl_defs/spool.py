@@ -2,11 +2,13 @@
 
 import json
 import re
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from datetime import UTC, date, datetime, time
 from decimal import Decimal
 from enum import Enum
+from itertools import starmap
 from pathlib import Path
 from typing import Any
 
@@ -62,40 +64,47 @@ class Spool:
         parts = [Staged(path.name, 0).query for path in self._parts]
         if len(parts) == 1:
             return parts[0]
-        return self._db.stage(self._united(parts)).query
-
-    def _united(self, queries: list[str]) -> str:
-        parts = {query: self._db.columns(query) for query in queries}
-        as_text = {name for name in self._names if not self._share_a_type(name, parts)}
-
-        def expression(name: str, type_: str) -> str:
-            if type_ == NULL_TYPE:
-                return "NULL"
-            if name not in as_text:
-                return quote(name)
-            return f"to_json({quote(name)})::VARCHAR" if _kind(type_) in _NESTED else f"{quote(name)}::VARCHAR"
-
-        return " UNION ALL ".join(
-            f"SELECT {aliased({name: expression(name, types.get(name, NULL_TYPE)) for name in self._names})} {query}"
-            for query, types in parts.items()
-        )
-
-    def _share_a_type(self, name: str, parts: Mapping[str, Columns]) -> bool:
-        """Whether the type that DuckDB would give a column holds its values from all parts exactly."""
-        types = {query: types[name] for query, types in parts.items() if types.get(name, NULL_TYPE) != NULL_TYPE}
-        kinds = set(map(_kind, types.values()))
-        if "DECIMAL" in kinds and kinds <= {"DECIMAL", "INT"}:
-            return not tight_decimals({name: type_} for type_ in types.values())
-        if kinds == {"DOUBLE", "INT"}:
-            inexact = f"WHERE {quote(name)} NOT BETWEEN -{_EXACT_IN_A_DOUBLE} AND {_EXACT_IN_A_DOUBLE}"
-            return not any(self._db.count(f"{query} {inexact}") for query in types if _kind(types[query]) == "INT")
-        fields = {frozenset(_FIELD_NAME.findall(type_)) for type_ in types.values() if "STRUCT" in type_}
-        return len(kinds) <= 1 and len(fields) <= 1
+        return self._db.stage(united(self._db, parts)).query
 
     def _close(self) -> None:
         if self._writer:
             self._writer.close()
             self._writer = None
+
+
+def united(db: Database, queries: Sequence[str]) -> str:
+    """All rows, matched by name. A column that no one type holds exactly becomes text, for a contract to convert."""
+    parts = [(query, db.columns(query)) for query in queries]
+    found: defaultdict[str, list[tuple[str, str]]] = defaultdict(list)
+    for query, columns in parts:
+        for name, type_ in columns.items():
+            if type_ != NULL_TYPE:
+                found[name.lower()].append((query, type_))
+    as_text = {name for name, typed in found.items() if not _share_a_type(db, name, typed)}
+
+    def part(query: str, columns: Columns) -> str:
+        texts = {
+            name: f"to_json({quote(name)})::VARCHAR" if _kind(type_) in _NESTED else f"{quote(name)}::VARCHAR"
+            for name, type_ in columns.items()
+            if name.lower() in as_text
+        }
+        changed = texts | {name: "NULL" for name, type_ in columns.items() if type_ == NULL_TYPE}
+        return f"(SELECT * REPLACE ({aliased(changed)}) FROM ({query}))" if changed else f"({query})"
+
+    return " UNION ALL BY NAME ".join(starmap(part, parts))
+
+
+def _share_a_type(db: Database, name: str, typed: Sequence[tuple[str, str]]) -> bool:
+    """Whether the type that DuckDB would give a column holds its values from all queries exactly."""
+    types = {type_ for _, type_ in typed}
+    kinds = set(map(_kind, types))
+    if "DECIMAL" in kinds and kinds <= {"DECIMAL", "INT"}:
+        return not tight_decimals({name: type_} for type_ in types)
+    if kinds == {"DOUBLE", "INT"}:
+        inexact = f"{quote(name)} NOT BETWEEN -{_EXACT_IN_A_DOUBLE} AND {_EXACT_IN_A_DOUBLE}"
+        return not any(db.count(f"FROM ({query}) WHERE {inexact}") for query, type_ in typed if _kind(type_) == "INT")
+    fields = {frozenset(_FIELD_NAME.findall(type_)) for type_ in types if "STRUCT" in type_}
+    return len(kinds) <= 1 and len(fields) <= 1
 
 
 def as_record(item: object) -> Record:

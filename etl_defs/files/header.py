@@ -37,6 +37,7 @@ class Header:
     """All rows before the data."""
     above: Sequence[Row] = ()
     """The rows before the header."""
+    sheet: str | None = None
 
 
 class NoHeader(FileRefused):

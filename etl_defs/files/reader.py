@@ -58,7 +58,9 @@ def read_file(
     selected |= {field: sql.literal(cell.value) for field, cell in cells.items()}
     selected |= {column: column for column in ([sql.LINE, sql.FAULTS] if body.faulty else [sql.LINE])}
     query = f"SELECT {sql.aliased(selected)} FROM ({body.query})"
-    return FileTable(query, body.rows, fingerprint, body.header.line, body.first_line, surplus, cells)
+    return FileTable(
+        query, body.rows, fingerprint, body.header.line, body.first_line, surplus, cells, body.header.sheet
+    )
 
 
 @contextmanager

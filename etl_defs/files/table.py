@@ -29,6 +29,7 @@ class FileTable:
     """Set if row n, counted from 0, is on line `first_line + n`. The query is faster without `sql.LINE`."""
     surplus: tuple[str, ...] = ()
     preamble: Mapping[str, PreambleCell] = field(default_factory=dict)
+    sheet: str | None = None
 
 
 class Body(NamedTuple):

@@ -5,6 +5,7 @@ import zlib
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from operator import itemgetter
 from pathlib import Path
 from xml.etree.ElementTree import ParseError
@@ -60,7 +61,7 @@ def read_workbook(db: Database, path: Path, layout: Layout) -> Body:
                     f"has over {limits.SHEET_CELLS:,} cells or {limits.WORKBOOK_BYTES // 1024**3} GB of text"
                 )
             writer.add(line, texts, size, [fault for fault in faults if fault.column in checked])
-        return writer.finish(header)
+        return writer.finish(replace(header, sheet=sheet.name))
 
 
 class SheetReader:
