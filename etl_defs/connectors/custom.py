@@ -9,13 +9,13 @@ from typing import Any, TypeAlias
 import pyarrow as pa
 from pydantic import BaseModel
 
-from etl_defs.connectors.base import Extract, Load, Mode, Refusal, Rows, Sink, Source
+from etl_defs.connectors.base import Extract, Load, Mode, Rows, Sink, Source
 from etl_defs.connectors.context import Context
-from etl_defs.connectors.narrowing import narrow
-from etl_defs.connectors.patience import with_retries
+from etl_defs.connectors.custom_writing import Writing
+from etl_defs.connectors.patience import Overdue, Watchdog, check_patience, with_retries
 from etl_defs.contracts import Column
 from etl_defs.database import BATCH_ROWS
-from etl_defs.errors import CancelledError, EtlError, ExtractError, LoadError, Unisolated, withheld
+from etl_defs.errors import ConfigError, EtlError, ExtractError, withheld
 from etl_defs.spool import Spool, as_record, table_of
 from etl_defs.sql import Record
 
@@ -28,35 +28,64 @@ def function_name(function: Callable[..., object]) -> str:
 
 
 class FunctionSource(Source):
-    """Reads what a function yields: records, or Arrow batches. After a passing fault it starts over."""
+    """Reads what a function yields: records, or Arrow batches.
 
-    def __init__(self, function: Callable[..., Iterable[Item]], *, retries: int = 3) -> None:
+    `timeout` is the longest wait for the next one, in seconds. After a passing fault it starts over, `retries` times.
+    """
+
+    def __init__(
+        self, function: Callable[..., Iterable[Item]], *, timeout: float | None = None, retries: int = 3
+    ) -> None:
+        if not callable(function):
+            raise ConfigError("A FunctionSource takes the function itself, not its result: leave out the brackets.")
+        check_patience(timeout, retries)
         self.function = function
+        self.timeout = timeout
         self.retries = retries
 
     def settings(self) -> dict[str, Any]:
         return {"system": "python", "function": function_name(self.function)}
 
     def read(self, ctx: Context, wanted: Sequence[Column]) -> Extract:
-        spool = with_retries(lambda: self._spool(ctx), self.retries)
+        begun: list[Iterator[Item]] = []
+
+        def attempt() -> Spool:
+            spool = Spool(ctx.db)
+            with Watchdog(self.timeout) as watchdog:
+                batches = _batches(watchdog.hearing(self._items(ctx, begun)))
+                while (batch := watchdog.call(lambda: next(batches, None))) is not None:
+                    spool.add(batch)
+            return spool
+
+        try:
+            spool = with_retries(attempt, self.retries)
+        except Overdue:
+            limits = f"timeout={self.timeout}, retries={self.retries}"
+            raise ExtractError(f"The source's function did not answer in time ({limits}).") from None
         return Extract(spool.finish(), spool.count, loose=True)
 
-    def _spool(self, ctx: Context) -> Spool:
-        spool = Spool(ctx.db)
-        for are_batches, items in groupby(self._items(ctx), lambda item: isinstance(item, pa.RecordBatch | pa.Table)):
-            if are_batches:
-                for batch in items:
-                    spool.add(batch)
-            else:
-                while records := list(map(as_record, islice(items, BATCH_ROWS))):
-                    spool.add(table_of(records))
-        return spool
-
-    def _items(self, ctx: Context) -> Iterator[Item]:
+    def _items(self, ctx: Context, begun: list[Iterator[Item]]) -> Iterator[Item]:
+        """`begun` has the iterators of earlier attempts. What is left of one would pass for all records."""
         try:
-            yield from ctx.given_to(self.function)()
+            if (items := iter(ctx.given_to(self.function)())) not in begun:
+                begun.append(items)
+                yield from items
+                return
         except EtlError as error:
             raise withheld(error, ExtractError, "The source's function failed") from error
+        raise ExtractError(
+            "The source's function lost its connection or timed out, and cannot start over, "
+            "since it returns the same iterator each time."
+        )
+
+
+def _batches(items: Iterator[Item]) -> Iterator[pa.RecordBatch | pa.Table]:
+    for are_batches, alike in groupby(items, lambda item: isinstance(item, pa.RecordBatch | pa.Table)):
+        if are_batches:
+            yield from alike
+        else:
+            while records := list(map(as_record, islice(alike, BATCH_ROWS))):
+                yield table_of(records)
 
 
 class CustomSink(Sink):
@@ -65,6 +94,8 @@ class CustomSink(Sink):
     mode: Mode = "append"
     batch_size = BATCH_ROWS
     retries = 3
+    call_timeout: float | None = None
+    """The seconds that one call of a method may take. One that takes longer may yet succeed, so it is not repeated."""
 
     @abstractmethod
     def load(self, records: list[Record], ctx: Context) -> None:
@@ -87,53 +118,18 @@ class CustomSink(Sink):
     def settings(self) -> dict[str, Any]:
         return {"system": "python", "class": type(self).__name__, "mode": self.mode}
 
+    def check(self, params: Mapping[str, Any]) -> None:
+        super().check(params)
+        check_patience(self.call_timeout, self.retries)
+
     @contextmanager
     def write(self, ctx: Context, rows: Rows) -> Iterator[Load]:
-        try:
-            with _blaming_the_batch():
-                load = self._load_all(ctx, rows)
-            yield load
-            with _blaming_the_batch():
-                self.commit(ctx)
-        except BaseException:
-            self._roll_back(ctx)
-            raise
-
-    def _load_all(self, ctx: Context, rows: Rows) -> Load:
-        seen, refused = 0, list[Refusal]()
-        for batch in ctx.db.batches(rows.query, self.batch_size):
-            for row, error in self._load_batch(ctx, batch.to_pylist()):
-                refused.append(Refusal(seen + row, error))
-                if not rows.tolerant:
-                    return Load(0, refused)
-            seen += batch.num_rows
-        return Load(seen - len(refused), refused)
-
-    def _load_batch(self, ctx: Context, records: list[Record]) -> Iterable[tuple[int, EtlError]]:
-        def attempt(part: range) -> None:
-            if len(part) == 1 and self.isolates:
-                with_retries(lambda: self.load_one(records[part.start], ctx), self.retries)
-            else:
-                with_retries(lambda: self.load(records[part.start : part.stop], ctx), self.retries)
-
-        if self.isolates:
-            return narrow(range(len(records)), attempt, EtlError)
-        attempt(range(len(records)))
-        return ()
-
-    def _roll_back(self, ctx: Context) -> None:
-        """The error that called for it is the one that the run reports."""
-        try:
-            self.rollback(ctx)
-        except Exception as error:
-            ctx.log.warning(withheld(error, LoadError, f"{ctx.node_id}: The rollback failed too").message)
-
-
-@contextmanager
-def _blaming_the_batch() -> Iterator[None]:
-    try:
-        yield
-    except CancelledError:
-        raise
-    except EtlError as error:
-        raise Unisolated(withheld(error, LoadError, "The sink refused its records")) from error
+        with Watchdog(self.call_timeout) as watchdog:
+            writing = Writing(self, ctx, watchdog)
+            try:
+                load = writing.load_all(rows)
+                yield load
+                writing.commit()
+            except BaseException:
+                writing.roll_back()
+                raise

@@ -6,9 +6,11 @@ from typing import Any
 
 import pyarrow as pa
 
-from etl_defs.connectors.base import Load, Mode, Refusal, Rows, Sink
+from etl_defs.connectors.base import Load, Mode, Rows, Sink
 from etl_defs.connectors.context import Context
 from etl_defs.connectors.custom import FunctionSource, Item, function_name
+from etl_defs.connectors.records import records_for_a_sink
+from etl_defs.connectors.refusals import Refusals
 from etl_defs.errors import EtlError
 from etl_defs.sql import Record
 
@@ -40,13 +42,18 @@ class MemorySink(Sink):
     @contextmanager
     def write(self, ctx: Context, rows: Rows) -> Iterator[Load]:
         write = ctx.given_to(self._write or (lambda record: None))
-        kept, refused = [], []
-        for row, record in enumerate(record for batch in ctx.db.batches(rows.query) for record in batch.to_pylist()):
+        kept, refused = [], Refusals(ctx.db)
+        records = (
+            record for batch in ctx.db.batches(rows.query) for record in records_for_a_sink(batch, self.isolates)
+        )
+        for row, record in enumerate(records):
             try:
+                if isinstance(record, EtlError):
+                    raise record
                 write(record)
                 kept.append(record)
             except EtlError as error:
-                refused.append(Refusal(row, error.with_traceback(None)))
+                refused.add(row, error)
                 if not rows.tolerant:
                     break
         yield Load(len(kept), refused)

@@ -1,15 +1,22 @@
 """Timeouts, and retries of faults that may pass."""
 
 import threading
-from collections.abc import Callable, Iterator
-from concurrent.futures import Future
-from typing import TypeVar
+import time
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, wait
+from queue import SimpleQueue
+from typing import Any, Self, TypeVar
 
 from tenacity import Retrying, retry_if_exception, stop_after_attempt, wait_exponential
 
-from etl_defs.errors import EtlError
+from etl_defs.errors import ConfigError, EtlError
 
 R = TypeVar("R")
+
+
+def check_patience(timeout: float | None, retries: int) -> None:
+    if (timeout is not None and timeout <= 0) or retries < 0:
+        raise ConfigError("A timeout is a positive number of seconds, and retries are zero or more.")
 
 
 def is_passing(error: BaseException) -> bool:
@@ -38,16 +45,53 @@ def with_retries(call: Callable[[], R], retries: int, passing: Callable[[BaseExc
 
 
 def with_timeout(call: Callable[[], R], seconds: float | None) -> R:
-    """Python cannot stop a thread, so a call that takes too long is abandoned, and ends with the process."""
-    if seconds is None:
-        return call()
-    outcome: Future[R] = Future()
+    with Watchdog(seconds) as watchdog:
+        return watchdog.call(call)
 
-    def work() -> None:
-        try:
-            outcome.set_result(call())
-        except BaseException as error:
-            outcome.set_exception(error)
 
-    threading.Thread(target=work, daemon=True).start()
-    return outcome.result(seconds)
+class Overdue(TimeoutError):
+    """A call was abandoned. Python cannot stop a thread, so it may still be at work, until the process ends."""
+
+
+class Watchdog:
+    """Makes calls in turn, and abandons one that is silent for `seconds`. With None, they are plain calls.
+
+    They share a thread, so that one can use a connection that another has opened.
+    """
+
+    def __init__(self, seconds: float | None) -> None:
+        self._seconds = seconds
+        self._heard = 0.0
+        self._calls: SimpleQueue[tuple[Callable[[], Any], Future[Any]] | None] = SimpleQueue()
+
+    def __enter__(self) -> Self:
+        if self._seconds is not None:
+            threading.Thread(target=self._serve, daemon=True).start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._calls.put(None)
+
+    def call(self, function: Callable[[], R]) -> R:
+        if self._seconds is None:
+            return function()
+        outcome: Future[R] = Future()
+        self._heard = time.monotonic()
+        self._calls.put((function, outcome))
+        while not wait([outcome], self._heard + self._seconds - time.monotonic()).done:
+            if time.monotonic() - self._heard >= self._seconds:
+                raise Overdue
+        return outcome.result()
+
+    def hearing(self, items: Iterable[R]) -> Iterator[R]:
+        """Each item that a call takes from here ends its silence."""
+        for item in items:
+            self._heard = time.monotonic()
+            yield item
+
+    def _serve(self) -> None:
+        for function, outcome in iter(self._calls.get, None):
+            try:
+                outcome.set_result(function())
+            except BaseException as error:
+                outcome.set_exception(error)

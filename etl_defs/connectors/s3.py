@@ -5,7 +5,9 @@ import os
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
+from fnmatch import fnmatchcase
 from functools import lru_cache
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -37,19 +39,36 @@ def _filesystem(_process: int, _variables: frozenset[tuple[str, str]]) -> Any:
 
 def matching(pattern: str) -> list[str]:
     """The object of exactly this name, or else all that match it, in the order of their names."""
-    objects = filesystem()
     with telling(ExtractError, f"Cannot read {pattern}"):
         try:
-            if objects.info(pattern)["type"] == "file":
+            if filesystem().info(pattern)["type"] == "file":
                 return [pattern]
             raise ExtractError(f"{pattern} is a folder. Name an object in it, or a pattern such as *.csv.")
         except OSError:
             if not glob.has_magic(pattern):
                 raise
-        found = objects.glob(pattern, detail=True)
-    if urls := sorted(_SCHEME + key for key, info in found.items() if info["type"] == "file" and key[-1] != "/"):
+    if urls := sorted(listing(pattern)):
         return urls
     raise ExtractError(f"No object matches {pattern}.")
+
+
+def listing(pattern: str) -> dict[str, Any]:
+    """What S3 knows of each object that matches, by its URL. As on a disk, a wildcard passes over a leading dot."""
+    bucket, *parts = pattern.removeprefix(_SCHEME).split("/")
+    dotted = [part for part in parts if part.startswith(".")]
+
+    def is_hidden(key: str) -> bool:
+        return any(
+            name.startswith(".") and not any(fnmatchcase(name, part) for part in dotted) for name in key.split("/")
+        )
+
+    with telling(ExtractError, f"Cannot read {pattern}"):
+        if not (found := filesystem().glob(pattern, detail=True)):
+            # To `glob`, a missing bucket is an empty one. The prefix keeps within a policy that allows only a folder.
+            folder = "".join(f"{part}/" for part in takewhile(lambda part: not glob.has_magic(part), parts[:-1]))
+            filesystem().call_s3("list_objects_v2", Bucket=bucket, Prefix=folder, MaxKeys=1)
+    files = {key: info for key, info in found.items() if info["type"] == "file" and not key.endswith("/")}
+    return {_SCHEME + key: info for key, info in files.items() if not is_hidden(key)}
 
 
 def download(url: str, path: Path) -> None:

@@ -69,6 +69,11 @@ def resolve(setting: Setting, params: Mapping[str, object]) -> str:
     return _REFERENCE.sub(value_of, str(setting))
 
 
+def path_text(path: object) -> str:
+    """A URL that has been through a `Path`, as a parameter's value may have, gets back the slash that it lost."""
+    return re.sub(r"^(\w{2,}):/(?!/)", r"\1://", str(path))
+
+
 def params_in(text: str) -> list[str]:
     return [reference["param"] for reference in _REFERENCE.finditer(text) if reference["param"]]
 

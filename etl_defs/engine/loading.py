@@ -1,15 +1,10 @@
 """Hands records to a sink, and finds again those that it refuses."""
 
-from collections.abc import Sequence
-
-import pyarrow as pa
-
-from etl_defs.connectors.base import Refusal, Rows, Sink
-from etl_defs.database import BATCH_ROWS, Database
-from etl_defs.engine.failures import ERROR, error_array, failures_of
+from etl_defs.connectors.base import Rows, Sink
+from etl_defs.connectors.refusals import Refusals
+from etl_defs.database import Database
+from etl_defs.engine.failures import ERROR, failures_of
 from etl_defs.engine.handle import Handle
-from etl_defs.errors import LoadError
-from etl_defs.spool import Spool
 from etl_defs.sql import ROW, aliased, names, quote
 
 
@@ -24,12 +19,9 @@ def rows_for(db: Database, records: Handle, sink: Sink, *, tolerant: bool) -> tu
     return Rows(fixed.records, fixed.columns, fixed.count, numbered, tolerant), fixed
 
 
-def refused_among(db: Database, fixed: Handle, refusals: Sequence[Refusal]) -> str:
+def refused_among(db: Database, fixed: Handle, refusals: Refusals) -> str:
     """The failures, from the handle that `rows_for` gave."""
-    errors = Spool(db)
-    for start in range(0, len(refusals), BATCH_ROWS):
-        rows, causes = zip(*refusals[start : start + BATCH_ROWS], strict=True)
-        told = error_array(causes, LoadError, "The sink refused the record")
-        errors.add(pa.table({ROW: pa.array(rows, pa.int64()), ERROR: told}))
-    source = f"({fixed.query}) JOIN ({errors.finish()}) USING ({ROW}) ORDER BY {ROW}"
-    return db.stage(failures_of(fixed, ERROR, source)).query
+    summary = "'The sink refused the record' || coalesce(', which breaks ' || broken, ' (' || reason || ')')"
+    error = f"{{'type': type, 'reason': reason, 'message': message, 'summary': {summary}}}"
+    errors = f"SELECT {ROW}, {error} AS {ERROR} FROM ({refusals.query})"
+    return db.stage(failures_of(fixed, ERROR, f"({fixed.query}) JOIN ({errors}) USING ({ROW}) ORDER BY {ROW}")).query

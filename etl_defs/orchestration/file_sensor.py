@@ -64,9 +64,8 @@ def file_sensor_of(files: NewFiles, job: dg.JobDefinition) -> dg.SensorDefinitio
 
 def _matching(pattern: str) -> Iterator[_File]:
     if s3.is_s3(pattern):
-        for key, info in s3.filesystem().glob(pattern, detail=True).items():
-            if info["type"] == "file" and not key.endswith("/"):
-                yield _File(info["LastModified"].timestamp(), f"s3://{key}", info["size"])
+        for url, info in s3.listing(pattern).items():
+            yield _File(info["LastModified"].timestamp(), url, info["size"])
         return
     for path in glob.iglob(pattern, recursive=True):  # noqa: PTH207
         with suppress(FileNotFoundError):

@@ -1,3 +1,4 @@
+import glob
 import json
 import os
 from pathlib import Path
@@ -44,6 +45,16 @@ def test_a_pattern_reads_in_the_order_of_names_and_failures_say_where(s3_bucket)
     assert (envelope["source"], envelope["line"]) == (f"{s3_bucket}/in/b.csv", 3)
 
 
+@pytest.mark.parametrize("pattern", ["*.csv", "**/*.csv", ".*.csv", ".old/*.csv", "*/*.csv", "**/.*.csv"])
+def test_a_pattern_passes_over_hidden_names_as_on_a_disk(s3_bucket, tmp_path, pattern):
+    for name in ("a.csv", "._a.csv", ".old/b.csv", ".old/.b.csv", "new/c.csv", "new/.c.csv"):
+        s3.filesystem().pipe(f"{s3_bucket}/{name}", b"id\n")
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).touch()
+    local = glob.glob(pattern, root_dir=tmp_path, recursive=True)  # noqa: PTH207
+    assert s3.matching(f"{s3_bucket}/{pattern}") == [f"{s3_bucket}/{name}" for name in sorted(local)]
+
+
 def test_a_write_that_is_not_committed_leaves_the_old_object(s3_bucket):
     write(RECORDS, sink := etl.FileSink(url := f"{s3_bucket}/t.csv"))
     with pytest.raises(KeyboardInterrupt), writing(RECORDS[:1], sink):
@@ -66,6 +77,8 @@ def test_what_is_missing_is_named(s3_bucket):
         with pytest.raises(etl.ExtractError, match=cause) as failure:
             read(etl.FileSource(f"{s3_bucket}/{name}"))
         assert f"{s3_bucket}/{name}" in failure.value.message
+    with pytest.raises(etl.ExtractError, match="no such bucket"):
+        read(etl.FileSource(f"{s3_bucket}-absent/in/*.csv"))
     with pytest.raises(etl.LoadError, match="no such bucket"):
         write(RECORDS, etl.FileSink(f"{s3_bucket}-absent/t.csv"))
 

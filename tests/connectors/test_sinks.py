@@ -140,10 +140,26 @@ def test_exactly_the_refused_records_go_down_the_catch_branch(db, mode, monkeypa
 @pytest.mark.parametrize("mode", MODES, ids=lambda mode: mode["mode"])
 def test_a_refusal_that_nothing_catches_leaves_the_old_rows_and_quotes_no_value(db, mode):
     db.execute(TABLE, OLD)
-    with pytest.raises(etl.LoadError, match="constraint") as failure:
+    with pytest.raises(etl.LoadError, match="which breaks .*amount.*The rule is constraint") as failure:
         copy(records((3, 30), (4, -987654)), db.sink("t", **mode))
     assert "987654" not in etl.report_of(failure.value).model_dump_json()
     assert content(db) == [(1, 10), (2, 20)]
+
+
+@pytest.mark.parametrize(
+    ("record", "names"),
+    [((1, 987654), "unique|key"), ((2, None), r"NOT NULL \((t\.)?amount\)"), ((2, 987653), "foreign key|known")],
+)
+def test_the_report_names_the_constraint_and_no_value(db, record, names):
+    db.execute(
+        "CREATE TABLE parent (id INTEGER PRIMARY KEY)",
+        "INSERT INTO parent VALUES (987654)",
+        "CREATE TABLE t (id INTEGER PRIMARY KEY, amount INTEGER NOT NULL, "
+        "CONSTRAINT known FOREIGN KEY (amount) REFERENCES parent (id))",
+    )
+    with pytest.raises(etl.LoadError, match=rf"(?i)which breaks [^.]*({names})") as failure:
+        copy(records((1, 987654), record), db.sink("t"))
+    assert "98765" not in failure.value.message
 
 
 def test_a_fatal_refusal_ends_the_search_for_others(db, monkeypatch):

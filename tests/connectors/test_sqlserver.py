@@ -11,7 +11,7 @@ import sqlglot
 
 import etl_defs as etl
 from etl_defs.connectors import DatabaseSink, DatabaseSource, Watermark
-from tests.connectors.systems import context, ids_and_reasons, load, read, write
+from tests.connectors.systems import context, copy, ids_and_reasons, load, read, write
 from tests.servers import HOST
 
 mssql = pytest.importorskip("mssql_python")
@@ -50,7 +50,9 @@ class Server:
             self.answer = [(0 if "sp_getapplock" in text else None,)]
         elif "OPENJSON" in text:
             if '"bad"' in values[0]:
-                mssql.exceptions.raise_exception("23000", "It breaks a CHECK constraint", native_error=547)
+                mssql.exceptions.raise_exception(
+                    "23000", 'It conflicted with the CHECK constraint "nice".', native_error=547
+                )
             self.inserted += json.loads(values[0])
         elif text.startswith("SELECT"):
             self.answer = self.data
@@ -99,6 +101,8 @@ def test_refused_and_altered_records_fail_alone(server):
     assert ids_and_reasons(envelopes) == [(1, "constraint"), (2, "name: does not fit"), (3, "at: does not fit")]
     assert [row[0] for row in server.inserted] == ["0"]
     assert "ROLLBACK TRANSACTION etl" in server.statements
+    with pytest.raises(etl.LoadError, match="which breaks nice"):
+        copy([{"name": "bad"}], DatabaseSink(URL, "t"))
 
 
 def test_an_upsert_goes_through_a_stage_under_a_lock(server):

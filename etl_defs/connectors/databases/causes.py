@@ -2,8 +2,6 @@
 
 from enum import Enum
 
-from etl_defs.errors import LoadError
-
 
 class Cause(Enum):
     """Why a statement failed, in words that quote nothing."""
@@ -22,7 +20,3 @@ class Cause(Enum):
 PASSING = (Cause.LOST, Cause.SLOW, Cause.BUSY)
 REASONS = {Cause.CONSTRAINT: "constraint", Cause.VALUE: "invalid value"}
 """The causes for which records are to blame, each with the reason that they count under."""
-
-
-class Refused(LoadError):
-    """The records of an attempt are to blame."""

@@ -13,7 +13,7 @@ from etl_defs.contracts.text import case, extract
 from etl_defs.contracts.values import value_of
 from etl_defs.database import Database
 from etl_defs.spool import Spool
-from etl_defs.sql import aliased, quote
+from etl_defs.sql import aliased, decimal_size, quote
 
 _ARROW_TYPES = {
     **{
@@ -51,7 +51,7 @@ def spooled(db: Database, slots: Slots, batches: Iterable[pa.Table]) -> Extract:
 
 def _parsed(values: pa.ChunkedArray, type_: str) -> pa.ChunkedArray:
     """Arrow's casts from text are strict, where those between numbers would round."""
-    size = numbers.decimal_size(type_)
+    size = decimal_size(type_)
     wanted = pa.decimal128(*size) if size else _ARROW_TYPES.get(type_)
     if values.type == wanted or (wanted is None and type_ != OPEN_DECIMAL):
         return values

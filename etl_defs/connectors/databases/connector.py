@@ -11,8 +11,8 @@ from etl_defs.connectors.databases.postgresql import PostgreSQL
 from etl_defs.connectors.databases.session import Session
 from etl_defs.connectors.databases.sqlite import SQLite
 from etl_defs.connectors.databases.sqlserver import SQLServer
+from etl_defs.connectors.patience import check_patience
 from etl_defs.connectors.settings import Setting, resolve
-from etl_defs.errors import ConfigError
 
 TIMEOUT = 300
 RETRIES = 3
@@ -28,8 +28,7 @@ _SESSIONS: dict[str, type[Session]] = {
 
 class DatabaseConnector(Connector):
     def __init__(self, url: Setting, table: Setting | None, timeout: float, retries: int) -> None:
-        if timeout <= 0 or retries < 0:
-            raise ConfigError("A timeout is a positive number of seconds, and retries are zero or more.")
+        check_patience(timeout, retries)
         self.url = str(url)
         self.timeout = timeout
         self.retries = retries

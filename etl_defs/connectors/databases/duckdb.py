@@ -1,6 +1,7 @@
 """A DuckDB file. It has no savepoints, so its rows are staged in Parquet, where refused ones can be sought."""
 
 import os
+import re
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
@@ -9,17 +10,18 @@ from typing import Any
 import duckdb
 import pyarrow as pa
 
-from etl_defs.connectors.databases.causes import Cause, Refused
+from etl_defs.connectors.databases.causes import Cause
 from etl_defs.connectors.databases.duckdb_constraints import violations
 from etl_defs.connectors.databases.session import Session, unique_names, within
 from etl_defs.connectors.databases.slots import IT, NAIVE, Slot, Slots, time_slot
 from etl_defs.connectors.databases.statement import Statement
 from etl_defs.connectors.narrowing import narrow
+from etl_defs.connectors.refusals import Refused
 from etl_defs.contracts.model import OPEN_DECIMAL, TEXT
 from etl_defs.contracts.text import matches
 from etl_defs.database import BATCH_ROWS, DATA_ERRORS, Database
 from etl_defs.spool import Spool
-from etl_defs.sql import ROW, literal, quote, retyped
+from etl_defs.sql import NULL_TYPE, ROW, literal, quote, retyped
 
 _HUGE = ("HUGEINT", "UHUGEINT", "BIGNUM")
 _UNFIT_FOR_PARQUET = "|".join([*_HUGE, "INTERVAL", "BIT", "TIME WITH TIME ZONE", r"ENUM\(.*?'\)"])
@@ -56,6 +58,11 @@ class DuckDB(Session):
         causes = {"Table with name": Cause.MISSING, _LOCKED: Cause.BUSY, "No space left": Cause.DISK}
         return next((cause for words, cause in causes.items() if words in str(error)), Cause.OTHER)
 
+    def constraint(self, error: Any) -> str | None:
+        """Most are named by `violations`. Of the others, only a check is told without values."""
+        found = re.match(r"Constraint Error: CHECK constraint failed on table \S+ with expression (.*)", str(error))
+        return found and found[1]
+
     def adapt(self, value: object) -> object:
         return value
 
@@ -69,11 +76,12 @@ class DuckDB(Session):
         return {name: _slot(declared) for name, declared, *_ in columns}
 
     def stream(self, query: Statement, slots: Slots) -> Iterator[pa.Table]:
-        for batch in self.execute(query.text, *query.values).to_arrow_reader(BATCH_ROWS):
+        relation = self.connection.sql(self.spell(query), params=query.values)
+        for batch in relation.to_arrow_reader(BATCH_ROWS):
             yield pa.Table.from_batches([batch])
 
     def type_for(self, type_: str, is_key: bool) -> str:
-        return type_.replace('"NULL"', TEXT)
+        return type_.replace(NULL_TYPE, TEXT)
 
     def lock(self, table: Sequence[str]) -> None:
         pass
@@ -144,7 +152,7 @@ class DuckDB(Session):
             with suppress(duckdb.BinderException):  # The records lack one of its columns.
                 rows = [row for (row,) in self.rows(f"SELECT {ROW} FROM {self.stage} AS s {clause}")]
                 self.unstage(rows)
-                refusal = Refused(f"The database refused the record: it breaks {constraint}", reason="constraint")
+                refusal = Refused(f"The database refused the record: it breaks {constraint}", "constraint", constraint)
                 yield from ((row, refusal) for row in rows)
 
 

@@ -30,7 +30,7 @@ def violations(connection: DuckDBPyConnection, table: Sequence[str], appends: bo
         if kind == "CHECK":
             yield text, f"WHERE NOT TRY({expression})"
         elif kind == "NOT NULL":
-            yield f"{quoted[0]} NOT NULL", f"WHERE {quoted[0]} IS NULL"
+            yield f"NOT NULL ({columns[0]})", f"WHERE {quoted[0]} IS NULL"
         elif kind == "FOREIGN KEY" and parent.lower() != name.lower():
             yield text, f"WHERE {_known(quoted)} AND NOT {is_in(parent, quoted, names(parent_columns))}"
         elif kind in ("PRIMARY KEY", "UNIQUE"):

@@ -9,12 +9,14 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from etl_defs.connectors.base import Refusal, Rows
+from etl_defs.connectors.base import Rows
 from etl_defs.connectors.context import Context
 from etl_defs.connectors.databases.causes import Cause
 from etl_defs.connectors.databases.screening import DUPLICATE_KEY, PROBLEM, duplicate_key_message, screened
 from etl_defs.connectors.databases.session import Session
+from etl_defs.connectors.databases.sifting import sift
 from etl_defs.connectors.databases.slots import Slots, column_named
+from etl_defs.connectors.refusals import Refusals
 from etl_defs.contracts.model import TEXT
 from etl_defs.errors import ConfigError, EtlError, LoadError
 from etl_defs.sql import ROW
@@ -58,11 +60,13 @@ class Loading:
         self.key = [self._column(name) for name in target.key if self.placed]
         self.version = self._column(target.version) if target.version and self.placed else None
 
-    def run(self) -> list[Refusal]:
+    def run(self) -> Refusals:
         """Returns the records that failed. Where one is fatal, it stops at the first."""
+        refused = Refusals(self.ctx.db)
         with closing(self._load()) as failures:
-            refused = [Refusal(*failure) for failure in islice(failures, None if self.rows.tolerant else 1)]
-        return sorted(refused, key=lambda refusal: refusal.row)
+            for row, error in islice(failures, None if self.rows.tolerant else 1):
+                refused.add(row, error)
+        return refused
 
     def _open(self) -> Slots:
         """Begins the transaction, and returns the table's columns."""
@@ -175,7 +179,7 @@ class Loading:
         def insert(part: range) -> None:
             self.session.insert(table, columns, parcel.rows[part.start : part.stop])
 
-        for index, error in self.session.sift(range(len(parcel.positions)), insert):
+        for index, error in sift(self.session, range(len(parcel.positions)), insert):
             yield parcel.positions[index].as_py(), error
 
     def _twins_by_collation(self) -> Failures:

@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
@@ -30,6 +31,11 @@ _CAUSES = {
     **dict.fromkeys((1037, 1038, 1041), Cause.MEMORY),
     1146: Cause.MISSING,
     1969: Cause.SLOW,
+}
+_CONSTRAINTS = {
+    1048: (r"^Column '(.*)' cannot be null$", "NOT NULL ({})"),
+    1062: (r"for key '([^']*)'$", "the key {}"),
+    **dict.fromkeys((1451, 1452, 4025), (r"CONSTRAINT `([^`]*)`", "{}")),
 }
 
 # The protocol's codes for types, flags and character sets.
@@ -101,6 +107,11 @@ class MariaDB(Session):
             return Cause.LOST
         cause = _CAUSES.get(error.args[0], Cause.OTHER)
         return Cause.SLOW if cause is Cause.LOST and "timed out" in str(error) else cause
+
+    def constraint(self, error: Any) -> str | None:
+        pattern, name = _CONSTRAINTS.get(error.args[0], (None, ""))
+        found = re.search(pattern, error.args[-1]) if pattern else None
+        return found and name.format(found[1])
 
     def words(self, error: Any) -> str:
         return super().words(error.args[-1])

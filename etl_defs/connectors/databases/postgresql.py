@@ -113,6 +113,10 @@ class PostgreSQL(Session):
         is_lost = isinstance(error, self.psycopg.OperationalError) and "authentication" not in str(error)
         return Cause.LOST if is_lost else Cause.OTHER
 
+    def constraint(self, error: Any) -> str | None:
+        is_null = error.sqlstate == "23502" and error.diag.column_name
+        return f"NOT NULL ({error.diag.column_name})" if is_null else error.diag.constraint_name or None
+
     def words(self, error: Any) -> str:
         """Without the context, which counts lines of a `COPY` that the user never saw."""
         return super().words(str(error).partition("\nCONTEXT:")[0])

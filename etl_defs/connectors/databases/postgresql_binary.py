@@ -8,8 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from etl_defs.connectors.databases.slots import NAIVE, Slot
-from etl_defs.contracts import numbers
 from etl_defs.contracts.model import TEXT, TIMESTAMP
+from etl_defs.sql import decimal_size
 
 HEADER = b"PGCOPY\n\xff\r\n\0" + bytes(8)
 TRAILER = b"\xff\xff"
@@ -20,7 +20,7 @@ _NEGATIVE = 0x4000
 
 
 def covers(slot: Slot) -> bool:
-    if size := numbers.decimal_size(slot.type):
+    if size := decimal_size(slot.type):
         return size[0] <= 18 and slot.declared != "money"
     if slot.type == TEXT:
         return slot.declared == "text" or slot.declared.startswith("character")

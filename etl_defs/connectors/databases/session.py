@@ -1,28 +1,22 @@
-"""A connection to a database. Standard SQL and the DB-API are here; each system overrides where it differs."""
+"""What reading and loading ask of a database, in standard SQL. Each system overrides where it differs."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
-from datetime import UTC, datetime
-from pathlib import Path
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar
 
 import pyarrow as pa
 
-from etl_defs.connectors.databases.address import Address
-from etl_defs.connectors.databases.causes import PASSING, REASONS, Cause, Refused
-from etl_defs.connectors.databases.slots import NAIVE, Slot, Slots, is_nested
+from etl_defs.connectors.databases.link import Link
+from etl_defs.connectors.databases.sifting import sift
+from etl_defs.connectors.databases.slots import NAIVE, Slot, Slots
 from etl_defs.connectors.databases.statement import STANDARD_QUOTING, VALUE, Statement
-from etl_defs.connectors.narrowing import narrow
-from etl_defs.connectors.patience import with_retries
-from etl_defs.connectors.secrets import MASK, scrub
+from etl_defs.connectors.refusals import Refused
 from etl_defs.contracts.model import TEXT, TIMESTAMP
-from etl_defs.database import BATCH_ROWS, Database
-from etl_defs.errors import ConfigError, EtlError, ExtractError, LoadError, withheld
+from etl_defs.contracts.values import is_nested
+from etl_defs.database import BATCH_ROWS
+from etl_defs.errors import ConfigError
 from etl_defs.spool import table_of
 from etl_defs.sql import HIDDEN, ROW, quote
-
-R = TypeVar("R")
 
 _PORTABLE_TYPES = {
     "TINYINT": "SMALLINT",
@@ -36,13 +30,9 @@ _PORTABLE_TYPES = {
 }
 
 
-class Session(ABC):
-    """Making one checks its configuration. It connects in `run`."""
-
+class Session(Link):
     quoting: ClassVar[str] = STANDARD_QUOTING
     """A verbose regular expression for the parts of a query in which `$name` is no parameter."""
-    variables: ClassVar[Sequence[str]] = ()
-    """The environment variables that stand in for a URL's parts. The first names the host."""
     types: ClassVar[Mapping[str, str]]
     """For new tables: each DuckDB type with the database's own. Any other becomes text."""
     key_text: ClassVar[str] = "TEXT"
@@ -53,88 +43,6 @@ class Session(ABC):
     update_of: ClassVar[str] = "UPDATE"
     stage: str = f"{HIDDEN}stage"
     """The temporary table through which an upsert goes."""
-
-    error: type[Exception]
-    """What the driver raises."""
-    local: Database
-    connection: Any = None
-    has_seen_records = False
-    """From then on, the driver's texts may quote values."""
-
-    def __init__(self, address: Address, timeout: float) -> None:
-        self.address = address
-        self.timeout = timeout
-        # A server should give up on a lock before its client gives up on the server.
-        self.lock_milliseconds = max(1, round(timeout * 900))
-
-    # Connecting and failing
-
-    @abstractmethod
-    def connect(self, access: str) -> Any:
-        """`access` is "read", "write" or "create". Times are in UTC, and statements commit by themselves."""
-
-    @abstractmethod
-    def cause(self, error: Any) -> Cause: ...
-
-    def run(self, work: Callable[[], R], local: Database, access: str, retries: int) -> R:
-        """After a passing fault it starts over, on a new connection."""
-
-        def once() -> R:
-            self.close()
-            self.local, self.has_seen_records = local, False
-            self.connection = self.connect(access)
-            return work()
-
-        return with_retries(once, retries, lambda error: isinstance(error, self.error) and self.cause(error) in PASSING)
-
-    @property
-    def is_open(self) -> bool:
-        return self.connection is not None
-
-    def close(self) -> None:
-        """What is not committed is undone."""
-        if self.is_open:
-            with suppress(self.error):
-                self.connection.close()
-            self.connection = None
-
-    @contextmanager
-    def telling(self, kind: type[EtlError], failure: str) -> Iterator[None]:
-        """Retells the driver's errors as fatal ones."""
-        try:
-            yield
-        except self.error as error:
-            cause = self.cause(error)
-            if self.has_seen_records:
-                raise withheld(error, kind, f"{failure}, because {cause.value}") from None
-            because = f", because {cause.value}" if cause in (Cause.SLOW, Cause.BUSY) else ""
-            raise kind(f"{failure}{because}: {self.words(error)}") from None
-
-    def words(self, error: Any) -> str:
-        text = " ".join(str(error).partition("\nLINE ")[0].split())
-        return scrub(text.replace(self.address.password, MASK) if self.address.password else text)
-
-    def refusal(self, error: Exception) -> Refused:
-        """Raises the error again unless records are to blame."""
-        if not (reason := REASONS.get(self.cause(error))):
-            raise error
-        return Refused(f"The database refused the record: {self.words(error)}", reason=reason)
-
-    def host_or_fail(self, host: str | None) -> str:
-        if not host:
-            raise ConfigError(f"The database has no host: set {self.variables[0]}, or put one in its URL.")
-        return host
-
-    def file(self, access: str) -> Path:
-        """For a database in a file, which its driver would make out of any misspelt path."""
-        path = Path(self.address.database or "")
-        if access == "create":
-            path.parent.mkdir(parents=True, exist_ok=True)
-        elif not path.is_file():
-            raise (ExtractError if access == "read" else LoadError)(f"There is no database file {path}.")
-        return path
-
-    # Statements
 
     def quote(self, name: str) -> str:
         return quote(name)
@@ -149,22 +57,9 @@ class Session(ABC):
         """An expression that compares as values of this DuckDB type do."""
         return value
 
-    def spell(self, statement: Statement) -> str:
-        return statement.spelt(lambda _: "?")
-
-    def adapt(self, value: object) -> object:
-        return value.astimezone(UTC).replace(tzinfo=None) if isinstance(value, datetime) and value.tzinfo else value
-
-    def cursor(self) -> Any:
-        return self.connection.cursor()
-
-    def execute(self, text: str, *values: object) -> Any:
-        cursor = self.cursor()
-        cursor.execute(self.spell(Statement(text)), [self.adapt(value) for value in values])
-        return cursor
-
-    def rows(self, text: str, *values: object) -> list[tuple[Any, ...]]:
-        return [tuple(row) for row in self.execute(text, *values).fetchall()]
+    def as_key(self, name: str, slot: Slot) -> str:
+        """A column as a lookup compares it."""
+        return self.ordered(self.quote(name), slot.type)
 
     # Reading
 
@@ -193,9 +88,6 @@ class Session(ABC):
         if type_ != TEXT and type_ in self.types:
             return self.types[type_]
         return self.key_text if is_key else self.types[TEXT]
-
-    def begin(self) -> None:
-        self.execute("BEGIN")
 
     @abstractmethod
     def lock(self, table: Sequence[str]) -> None:
@@ -226,43 +118,6 @@ class Session(ABC):
         statement = f"{self.insert_into} {table} ({self.names(columns)}) VALUES ({', '.join(VALUE * len(columns))})"
         self.cursor().executemany(self.spell(Statement(statement)), rows)
 
-    def sift(self, items: range, work: Callable[[range], None]) -> Iterator[tuple[int, Refused]]:
-        """Does the work for all items but those that the database refuses, which it yields."""
-
-        def attempt(part: range) -> None:
-            try:
-                work(part)
-            except self.error as error:
-                refusal = self.refusal(error)
-                self.savepoint("ROLLBACK TO SAVEPOINT")
-                raise refusal from None
-            self.savepoint("RELEASE SAVEPOINT")
-            self.savepoint("SAVEPOINT")
-
-        self.savepoint("SAVEPOINT")
-        orphans = {}
-        for item, refusal in narrow(items, attempt, Refused):
-            if "foreign key" in refusal.message.lower():
-                orphans[item] = refusal
-            else:
-                yield item, refusal
-        # Halving may have parted a row from a later one that it refers to.
-        waiting = len(items)
-        while 0 < len(orphans) < waiting:
-            waiting = len(orphans)
-            orphans = dict(
-                again for item in reversed(orphans) for again in narrow(range(item, item + 1), attempt, Refused)
-            )
-        yield from orphans.items()
-        self.savepoint("RELEASE SAVEPOINT")
-
-    def as_key(self, name: str, slot: Slot) -> str:
-        """A column as a lookup compares it."""
-        return self.ordered(self.quote(name), slot.type)
-
-    def savepoint(self, verb: str) -> None:
-        self.execute(f"{verb} etl")
-
     def needs_stage(self, table: Sequence[str]) -> bool:
         """Whether even an append must go through the stage."""
         return False
@@ -290,14 +145,7 @@ class Session(ABC):
         """Runs `first`, then moves the stage's rows by the statements for a condition on them. Yields the refused."""
         self.execute_all(first)
         for part in parts:
-            yield from self.sift(part, lambda rows: self.execute_all(statements(within(rows))))
-
-    def execute_all(self, statements: Iterable[str]) -> None:
-        for statement in statements:
-            self.execute(statement)
-
-    def commit(self) -> None:
-        self.execute("COMMIT")
+            yield from sift(self, part, lambda rows: self.execute_all(statements(within(rows))))
 
 
 def within(part: range) -> str:

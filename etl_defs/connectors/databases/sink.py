@@ -6,17 +6,15 @@ from contextvars import ContextVar
 from dataclasses import replace
 from typing import Any, Literal
 
-import pyarrow as pa
-
-from etl_defs.connectors.base import Load, Refusal, Rows, Sink
+from etl_defs.connectors.base import Load, Rows, Sink
 from etl_defs.connectors.context import Context
 from etl_defs.connectors.databases.causes import Cause
 from etl_defs.connectors.databases.connector import RETRIES, TIMEOUT, DatabaseConnector
 from etl_defs.connectors.databases.loading import Loading, Target
 from etl_defs.connectors.databases.session import Session
+from etl_defs.connectors.refusals import Refusals
 from etl_defs.connectors.settings import Setting
 from etl_defs.errors import ConfigError, LoadError, Unisolated, withheld
-from etl_defs.spool import Spool
 from etl_defs.sql import ROW
 
 _WRITER: ContextVar[Session | None] = ContextVar("writer", default=None)
@@ -72,7 +70,7 @@ class DatabaseSink(DatabaseConnector, Sink):
         target = Target(self.table_parts(ctx.params), self.mode == "replace", self.key, self.version, self.create)
         failure = f"Cannot write the table {target.name} in {session.address}"
 
-        def prepare(rows: Rows) -> list[Refusal]:
+        def prepare(rows: Rows) -> Refusals:
             access = "create" if self.create else "write"
             with session.telling(LoadError, failure):
                 return session.run(lambda: Loading(session, target, rows, ctx).run(), ctx.db, access, self.retries)
@@ -80,7 +78,7 @@ class DatabaseSink(DatabaseConnector, Sink):
         with closing(session), _as_the_writer(session):
             refused = prepare(rows)
             yield Load(rows.count - len(refused), refused)
-            if not session.is_open and (prepare(_without(ctx, rows, refused)) or not session.is_open):
+            if not session.is_open and (prepare(_without(rows, refused)) or not session.is_open):
                 raise Unisolated(LoadError(f"{failure}: it refuses the records together, but none of them alone."))
             with session.telling(LoadError, failure):
                 _commit(session, failure)
@@ -98,10 +96,8 @@ def _as_the_writer(session: Session) -> Iterator[None]:
         _WRITER.reset(token)
 
 
-def _without(ctx: Context, rows: Rows, refused: Sequence[Refusal]) -> Rows:
-    spool = Spool(ctx.db)
-    spool.add(pa.table({ROW: pa.array([refusal.row for refusal in refused], pa.int64())}))
-    others = f"FROM ({rows.numbered}) ANTI JOIN ({spool.finish()}) USING ({ROW}) ORDER BY {ROW}"
+def _without(rows: Rows, refused: Refusals) -> Rows:
+    others = f"FROM ({rows.numbered}) ANTI JOIN ({refused.query}) USING ({ROW}) ORDER BY {ROW}"
     return replace(rows, numbered=others, tolerant=False)
 
 

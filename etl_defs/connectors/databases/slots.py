@@ -7,8 +7,9 @@ from typing import NamedTuple, TypeAlias
 from etl_defs.contracts import Column, name_key, numbers
 from etl_defs.contracts.model import OPEN_DECIMAL, TEXT, TIMESTAMP
 from etl_defs.contracts.text import case, cell, matches, rewrite
-from etl_defs.contracts.values import NULL_TYPE, value_of
+from etl_defs.contracts.values import is_nested, value_of
 from etl_defs.errors import ConfigError, nearest
+from etl_defs.sql import NULL_TYPE, decimal_size
 
 IT = "<value>"
 """Stands for the value in a slot's SQL."""
@@ -61,10 +62,6 @@ def column_named(name: str, columns: Iterable[str], owner: str) -> str:
     return found[0]
 
 
-def is_nested(type_: str) -> bool:
-    return type_.endswith("]") or type_.startswith(("STRUCT", "MAP", "UNION"))
-
-
 class Fit(NamedTuple):
     value: str
     type: str
@@ -100,7 +97,7 @@ def _converted(source: str, source_type: str, type_: str) -> Fit:
         losses.append(matches(source, r"\s*[+-]?0\d.*"))  # With its leading zeros, it is a code.
     if type_ == OPEN_DECIMAL:
         number = cell(column, text)
-        value = text if numbers.decimal_size(source_type) else f"coalesce({numbers.plain(column, number)}, {number})"
+        value = text if decimal_size(source_type) else f"coalesce({numbers.plain(column, number)}, {number})"
         return Fit(value, TEXT, " OR ".join(losses) or "false")
     if type_ == "BLOB" and source_type == TEXT:
         return Fit(f"encode({source})", type_, "false")

@@ -14,9 +14,9 @@ from etl_defs.connectors.databases.causes import Cause
 from etl_defs.connectors.databases.session import Session, unique_names
 from etl_defs.connectors.databases.slots import ANY, IT, NAIVE, Slot, Slots, decimal_slot, significant_digits
 from etl_defs.connectors.databases.statement import STANDARD_QUOTING, VALUE, Statement
-from etl_defs.contracts import numbers
 from etl_defs.contracts.model import OPEN_DECIMAL, TEXT, TIMESTAMP
 from etl_defs.errors import ExtractError
+from etl_defs.sql import decimal_size
 
 _REAL_DIGITS = 15
 _TYPES = {
@@ -68,6 +68,12 @@ class SQLite(Session):
             return Cause.MISSING
         return _CAUSES.get(getattr(error, "sqlite_errorcode", 0) & 0xFF, Cause.OTHER)
 
+    def constraint(self, error: Any) -> str | None:
+        if error.sqlite_errorcode == sqlite3.SQLITE_CONSTRAINT_TRIGGER:  # Its words are the trigger's own.
+            return None
+        found = re.fullmatch(r"(?s)([A-Z ]+) constraint failed(?:: (.*))?", str(error))
+        return found and (f"{found[1]} ({found[2]})" if found[2] else f"a {found[1]}")
+
     def ordered(self, value: str, type_: str) -> str:
         if type_ in (NAIVE, TIMESTAMP):
             return f"etl_moment({value})"
@@ -101,7 +107,7 @@ class SQLite(Session):
     def type_for(self, type_: str, is_key: bool) -> str:
         """A longer decimal needs the affinity of text, or it would be stored as a floating-point number."""
         declared = super().type_for(type_, is_key)
-        size = numbers.decimal_size(declared)
+        size = decimal_size(declared)
         return declared.replace("DECIMAL", "DECIMAL_TEXT") if size and size[0] > _REAL_DIGITS else declared
 
     def begin(self) -> None:

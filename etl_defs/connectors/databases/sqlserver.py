@@ -104,6 +104,13 @@ class SQLServer(Session):
         by_state = (cause for start, cause in _STATES.items() if (error.sqlstate or "").startswith(start))
         return _CAUSES.get(error.native_error) or next(by_state, Cause.OTHER)
 
+    def constraint(self, error: Any) -> str | None:
+        """Each of these messages has the name before any value."""
+        found = re.search(r"""(?:constraint|unique index|NULL into column) ['"]([^'"]*)""", str(error))
+        if not found or error.native_error not in (515, 547, 2601, 2627):
+            return None
+        return f"NOT NULL ({found[1]})" if error.native_error == 515 else found[1]
+
     def quote(self, name: str) -> str:
         return "[" + name.replace("]", "]]") + "]"
 

@@ -1,0 +1,138 @@
+"""A connection through the DB-API: how it is made, how statements run on it, and how its failures are told."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any, ClassVar, TypeVar
+
+from etl_defs.connectors.databases.address import Address
+from etl_defs.connectors.databases.causes import PASSING, REASONS, Cause
+from etl_defs.connectors.databases.statement import Statement
+from etl_defs.connectors.patience import with_retries
+from etl_defs.connectors.refusals import Refused
+from etl_defs.connectors.secrets import MASK, scrub
+from etl_defs.database import Database
+from etl_defs.errors import ConfigError, EtlError, ExtractError, LoadError, withheld
+
+R = TypeVar("R")
+
+
+class Link(ABC):
+    """Making one checks its configuration. It connects in `run`."""
+
+    variables: ClassVar[Sequence[str]] = ()
+    """The environment variables that stand in for a URL's parts. The first names the host."""
+
+    error: type[Exception]
+    """What the driver raises."""
+    local: Database
+    connection: Any = None
+    has_seen_records = False
+    """From then on, the driver's texts may quote values."""
+
+    def __init__(self, address: Address, timeout: float) -> None:
+        self.address = address
+        self.timeout = timeout
+        # A server should give up on a lock before its client gives up on the server.
+        self.lock_milliseconds = max(1, round(timeout * 900))
+
+    @abstractmethod
+    def connect(self, access: str) -> Any:
+        """`access` is "read", "write" or "create". Times are in UTC, and statements commit by themselves."""
+
+    @abstractmethod
+    def cause(self, error: Any) -> Cause: ...
+
+    def run(self, work: Callable[[], R], local: Database, access: str, retries: int) -> R:
+        """After a passing fault it starts over, on a new connection."""
+
+        def once() -> R:
+            self.close()
+            self.local, self.has_seen_records = local, False
+            self.connection = self.connect(access)
+            return work()
+
+        return with_retries(once, retries, lambda error: isinstance(error, self.error) and self.cause(error) in PASSING)
+
+    @property
+    def is_open(self) -> bool:
+        return self.connection is not None
+
+    def close(self) -> None:
+        """What is not committed is undone."""
+        if self.is_open:
+            with suppress(self.error):
+                self.connection.close()
+            self.connection = None
+
+    @contextmanager
+    def telling(self, kind: type[EtlError], failure: str) -> Iterator[None]:
+        """Retells the driver's errors as fatal ones."""
+        try:
+            yield
+        except self.error as error:
+            cause = self.cause(error)
+            if self.has_seen_records:
+                raise withheld(error, kind, f"{failure}, because {cause.value}") from None
+            because = f", because {cause.value}" if cause in (Cause.SLOW, Cause.BUSY) else ""
+            raise kind(f"{failure}{because}: {self.words(error)}") from None
+
+    def words(self, error: Any) -> str:
+        text = " ".join(str(error).partition("\nLINE ")[0].split())
+        return scrub(text.replace(self.address.password, MASK) if self.address.password else text)
+
+    def refusal(self, error: Exception) -> Refused:
+        """Raises the error again unless records are to blame."""
+        if not (reason := REASONS.get(self.cause(error))):
+            raise error
+        return Refused(f"The database refused the record: {self.words(error)}", reason, self.constraint(error))
+
+    @abstractmethod
+    def constraint(self, error: Any) -> str | None:
+        """The one that was broken, in words that come from the table's definition, since they go into the report."""
+
+    def host_or_fail(self, host: str | None) -> str:
+        if not host:
+            raise ConfigError(f"The database has no host: set {self.variables[0]}, or put one in its URL.")
+        return host
+
+    def file(self, access: str) -> Path:
+        """For a database in a file, which its driver would make out of any misspelt path."""
+        path = Path(self.address.database or "")
+        if access == "create":
+            path.parent.mkdir(parents=True, exist_ok=True)
+        elif not path.is_file():
+            raise (ExtractError if access == "read" else LoadError)(f"There is no database file {path}.")
+        return path
+
+    def spell(self, statement: Statement) -> str:
+        return statement.spelt(lambda _: "?")
+
+    def adapt(self, value: object) -> object:
+        return value.astimezone(UTC).replace(tzinfo=None) if isinstance(value, datetime) and value.tzinfo else value
+
+    def cursor(self) -> Any:
+        return self.connection.cursor()
+
+    def execute(self, text: str, *values: object) -> Any:
+        cursor = self.cursor()
+        cursor.execute(self.spell(Statement(text)), [self.adapt(value) for value in values])
+        return cursor
+
+    def rows(self, text: str, *values: object) -> list[tuple[Any, ...]]:
+        return [tuple(row) for row in self.execute(text, *values).fetchall()]
+
+    def execute_all(self, statements: Iterable[str]) -> None:
+        for statement in statements:
+            self.execute(statement)
+
+    def begin(self) -> None:
+        self.execute("BEGIN")
+
+    def savepoint(self, verb: str) -> None:
+        self.execute(f"{verb} etl")
+
+    def commit(self) -> None:
+        self.execute("COMMIT")
