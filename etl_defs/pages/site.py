@@ -45,13 +45,18 @@ def write_site(
             run = runs[name].model_dump(mode="json") if name in runs else None
             data = {**page.graph, "run": run, "follow": follow and PROGRESS_SCRIPT}
             template = templates.get_template("contract.html" if page.delivery else "pipeline.html")
-            texts[page.file] = template.render(page=page, subject=page.subject, data=data)
+            texts[page.file] = template.render(
+                page=page, subject=page.subject, data=data, signature=_signature(page.file)
+            )
         except ConfigError as error:
             raise ConfigError(f"{name}: {error.message}") from None
-    texts["index.html"] = templates.get_template("index.html").render(runs=runs)
+    texts["index.html"] = templates.get_template("index.html").render(runs=runs, signature=_signature("index.html"))
 
     try:
         out.mkdir(parents=True, exist_ok=True)
+        for path in out.glob("*.html"):
+            if path.name not in texts and _is_ours(path):
+                path.unlink()
         for file, text in texts.items():
             (out / file).write_text(text, encoding="utf-8", newline="\n")
     except OSError as error:
@@ -73,6 +78,17 @@ def relay(progress: Path, out: Path) -> None:
             time.sleep(0.2)
     finally:
         script.unlink(missing_ok=True)
+
+
+def _signature(file: str) -> Markup:
+    """With the file's name, so that a copy which someone keeps under another is theirs."""
+    return Markup('<meta name="generator" content="etl docs: {}">').format(file)
+
+
+def _is_ours(path: Path) -> bool:
+    with suppress(OSError), path.open(encoding="utf-8", errors="replace") as file:
+        return _signature(path.name) in file.read(4096)
+    return False
 
 
 def _templates(pages: Mapping[str, Page]) -> Environment:

@@ -5,6 +5,8 @@ from itertools import combinations
 import pytest
 from playwright.sync_api import expect
 
+from tests.pages.project import Project
+
 INSTANCE = '[data-closed="riepilogo-ordini"]'
 INNER = '[data-node="riepilogo-ordini/tier-summary"]'
 
@@ -159,3 +161,29 @@ def test_a_phone_needs_no_sideways_scrolling(page):
     page.wait_for_function("() => document.documentElement.scrollWidth <= innerWidth")
     page.locator('[data-node="guard"]').click()
     expect(page.locator(".panel")).to_contain_text("Protects")
+
+
+def test_a_path_too_long_for_the_layout_library_is_drawn_in_a_line(tab, tmp_path):
+    project = Project(tmp_path, "chain")
+    project.write(
+        "chain.py",
+        """
+        from etl_defs import MemorySink, MemorySource, pipeline
+
+        @pipeline("chain")
+        def chain(g):
+            flow = g.source("in", MemorySource([]))
+            for number in range(2000):
+                flow = flow.filter(f"step{number}", "true")
+            flow.sink("out", MemorySink())
+        """,
+    )
+    project.etl("docs", "--out", "site")
+
+    tab.goto(project.url("chain"), timeout=120_000)
+    tab.fill("#find", "step1999")
+    tab.keyboard.press("Enter")
+
+    expect(tab.locator('[data-node="step1999"]')).to_be_in_viewport()
+    expect(tab.locator("#details h3")).to_have_text("step1999")
+    expect(tab.locator(".edge")).to_have_count(2001)

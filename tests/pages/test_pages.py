@@ -147,3 +147,16 @@ def test_a_contract_has_versions_too(ledger):
     ledger.etl("check")
     ledger.edit("ledger/contract.yaml", "u.rent * 0.1", "u.rent * 0.2")
     assert "~ node rule.rent-as-agreed" in ledger.etl("check", code=1)
+
+
+def test_only_its_own_pages_of_pipelines_that_are_gone_are_deleted(tmp_path):
+    project = Project(tmp_path, "nightly")
+    project.write("nightly.py", NIGHTLY)
+    project.write("site/notes.html", "<p>Mine")
+    project.etl("docs", "--out", "site")
+    shutil.copy(tmp_path / "site/nightly.html", tmp_path / "site/kept.html")
+
+    project.edit("nightly.py", '"nightly", owner', '"renamed", owner')
+    project.etl("docs", "--out", "site")
+
+    assert {path.stem for path in (tmp_path / "site").iterdir()} == {"index", "renamed", "notes", "kept"}

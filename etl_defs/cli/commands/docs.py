@@ -16,6 +16,7 @@ def command(out: Path, reports: tuple[Path, ...], follow: Path | None) -> None:
     """Write a web page for each pipeline, sub-pipeline and contract.
 
     A page has the graph, the contracts, the routes of errors and the versions. It is one file, and works offline.
+    Pages that it wrote earlier, for what has since left the catalogue, are deleted.
     """
     from etl_defs.pages.reports import read_report
     from etl_defs.pages.site import relay, write_site

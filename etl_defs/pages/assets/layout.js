@@ -2,6 +2,7 @@
 
 const AXES = { TB: ["y", "height"], LR: ["x", "width"] };
 const LABEL = { letter: 6.4, padding: 12, height: 18 };
+const [GAP, LANES] = [80, 4];
 
 /** `sizeOf` measures a box. `direction` is "TB", for top to bottom, or "LR". */
 function layOut(graph, view, sizeOf, direction) {
@@ -30,7 +31,13 @@ function layOut(graph, view, sizeOf, direction) {
   for (const [index, { from, to }] of [...view.edges.entries()].reverse()) {
     model.setEdge(box(from), box(to), routes[index], `${index}`);
   }
-  dagre.layout(model);
+  try {
+    dagre.layout(model);
+  } catch (error) {
+    // dagre recurses along each path, and runs out of stack on one of well over a thousand nodes.
+    if (!/call stack|recursion/.test(error.message)) throw error;
+    lineUp(model, view.boxes.map(box), view.frames.map(frame), direction);
+  }
 
   const boxes = new Map(view.boxes.map((id) => [id, model.node(box(id))]));
   // With all boxes of a rank equally long, no edge has to pass under a neighbour.
@@ -51,6 +58,36 @@ function layOut(graph, view, sizeOf, direction) {
       labelBox: routes[index],
     })),
   };
+}
+
+/** Does dagre's job plainly: all boxes in one line, and beside it each edge that skips some. */
+function lineUp(model, boxes, frames, direction) {
+  const [[along, length], [across, breadth]] = [AXES[direction], AXES[direction === "LR" ? "TB" : "LR"]];
+  const widest = Math.max(...boxes.map((id) => model.node(id)[breadth]));
+  const middle = GAP + widest / 2;
+  let end = GAP;
+  for (const [place, id] of boxes.entries()) {
+    const box = model.node(id);
+    Object.assign(box, { place, [along]: end + box[length] / 2, [across]: middle });
+    end += box[length] + GAP;
+  }
+  // Inner frames first. An instance's boxes follow one another, so no other box falls in its frame.
+  for (const id of frames.toReversed()) {
+    const inside = model.children(id).map((child) => model.node(child));
+    const from = Math.min(...inside.map((each) => each[along] - each[length] / 2));
+    const to = Math.max(...inside.map((each) => each[along] + each[length] / 2));
+    const size = { [length]: to - from + GAP / 2, [breadth]: Math.max(...inside.map((each) => each[breadth])) + GAP };
+    Object.assign(model.node(id), { ...size, [along]: (from + to) / 2, [across]: middle });
+  }
+  for (const edge of model.edges()) {
+    const [from, to] = [model.node(edge.v), model.node(edge.w)];
+    const skipped = Math.min(to.place - from.place - 1, LANES);
+    const lane = skipped ? GAP + widest + (skipped * GAP) / LANES : middle;
+    const turn = (box, sign) => ({ [along]: box[along] + (sign * (box[length] + GAP)) / 2, [across]: lane });
+    const turns = skipped ? [turn(from, 1), turn(to, -1)] : [turn(from, 1)];
+    Object.assign(model.edge(edge), { ...turns[0], points: [from, ...turns, to] });
+  }
+  Object.assign(model.graph(), { [length]: end, [breadth]: widest + 3 * GAP });
 }
 
 /** For a box in a frame, how many ranks of the frame lie beyond it. What reads a port goes past them all. */

@@ -141,14 +141,8 @@ for (const id of query.getAll("instance")) {
   if (graph.instances.has(id)) graph.reveal(id);
   else tell(`There is no instance ${id} in this version.`);
 }
-try {
-  if (plan.run) showRun(plan.run);
-  else redraw();
-} catch (error) {
-  // dagre recurses along each path, and runs out of stack on one of well over a thousand nodes.
-  $(".stage").replaceChildren(html("p.problem.toolbar", `The graph cannot be drawn: ${error.message}.`));
-  throw error;
-}
+if (plan.run) showRun(plan.run);
+else redraw();
 
 if (plan.follow) followScript(plan.follow, (data) => data.pipeline === plan.pipeline && showRun(data));
 if (query.has("run") && location.protocol === "file:") {
