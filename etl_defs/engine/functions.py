@@ -1,10 +1,11 @@
 """Streams records through Python, and keeps each one's line and lineage beside it."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import pyarrow as pa
 
+from etl_defs.connectors.records import records_of
 from etl_defs.database import BATCH_ROWS, Database
 from etl_defs.engine.failures import ERROR, Split, error_array
 from etl_defs.engine.handle import Handle
@@ -28,27 +29,29 @@ def through_python(
     Unless `tolerant`, no result is taken after the first error.
     """
 
-    def on_batch(batch: pa.RecordBatch) -> Iterable[Any]:
-        return function(batch.select(list(records.columns)).to_pylist())
-
-    return results_beside(db, with_raw(db, records.without(ROW)), on_batch, kind, summary, tolerant=tolerant)
+    remembering, shown = with_raw(db, records.without(ROW)), {name: name for name in records.columns}
+    return results_beside(db, remembering, shown, function, kind, summary, tolerant=tolerant)
 
 
 def results_beside(
     db: Database,
     records: Handle,
-    function: Callable[[pa.RecordBatch], Iterable[Any]],
+    shown: Mapping[str, str],
+    function: Callable[[list[Record]], Iterable[Any]],
     kind: type[EtlError],
     summary: str,
     batch_size: int = BATCH_ROWS,
     *,
     tolerant: bool = True,
 ) -> Split:
-    """Puts each row's result, as in `through_python`, beside that row's hidden columns."""
+    """As `through_python`, for the columns `shown`, by new names. Each result goes beside its row's hidden columns."""
     passed, failed = Spool(db), Spool(db)
     for batch in db.batches(records.query, batch_size):
         hidden, errors, kept = batch.select(list(records.hidden)), {}, {}
-        for row, result in enumerate(function(batch)):
+        given = records_of(batch.select(list(shown)).rename_columns(list(shown.values())))
+        results = iter(function([record for record in given if not isinstance(record, EtlError)]))
+        for row, record in enumerate(given):
+            result = record if isinstance(record, EtlError) else next(results)
             if isinstance(result, EtlError):
                 errors[row] = result
                 if not tolerant:
@@ -67,5 +70,5 @@ def results_beside(
 
 
 def _beside(records: pa.Table, hidden: pa.RecordBatch) -> pa.Table:
-    shown = {name: records[name] for name in records.column_names if not name.startswith(HIDDEN)}
-    return pa.table(shown | {name: hidden[name] for name in hidden.column_names})
+    own = {name: records[name] for name in records.column_names if not name.startswith(HIDDEN)}
+    return pa.table(own | {name: hidden[name] for name in hidden.column_names})

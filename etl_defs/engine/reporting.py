@@ -1,15 +1,13 @@
 """Builds the report from the plan and the outcomes of its nodes."""
 
-import json
 from collections.abc import Iterator, Mapping
 from datetime import datetime
 from typing import Any
 
-from pydantic_core import to_json
-
 from etl_defs.connectors.secrets import scrub
 from etl_defs.engine.outcome import Outcome
 from etl_defs.engine.run import Run
+from etl_defs.graph.params import shown_value
 from etl_defs.graph.plan import Node
 from etl_defs.report.model import MOST_LISTED, Edge, GraphRunReport, NodeReport, RunError, milliseconds
 
@@ -68,5 +66,4 @@ def metrics_of(outcome: Outcome) -> Iterator[tuple[str, Any]]:
 
 
 def shown_params(params: Mapping[str, Any]) -> dict[str, Any]:
-    values: dict[str, Any] = json.loads(to_json(params, fallback=str))
-    return {name: scrub(value) if isinstance(value, str) else value for name, value in values.items()}
+    return {name: shown_value(value) for name, value in params.items()}

@@ -88,11 +88,14 @@ def pipeline(
     **about: Unpack[AboutOptions],
 ) -> Callable[[Callable[[Graph], object]], Pipeline]:
     """Declares a pipeline. With `record_ids`, errors say which source records they stem from."""
+    check_name(name)
     return lambda declare: Pipeline(name, declare, About.of(declare, about), record_ids, schedule, partitions, sensor)
 
 
 def check_name(name: str) -> None:
-    if not isinstance(name, str) or not re.fullmatch(r"\w[\w.-]*", name):
+    if not isinstance(name, str):
+        raise ConfigError('Give the decorator a name, as in @pipeline("orders").')
+    if not re.fullmatch(r"\w[\w.-]*", name):
         raise ConfigError(f"A name has letters, digits, dots, hyphens and underscores only, unlike {name!r}.")
 
 

@@ -144,3 +144,17 @@ def test_the_first_failure_is_the_earliest_record_whichever_part_of_the_contract
     result = guarded(numbers("#1", "#13", "#x", "7"), lambda f, s: f.validate("check", Code), mode="circuit-breaker")
 
     assert result.raws("caught") == numbers("#13")
+
+
+@pytest.mark.parametrize("node", ["apply", "lookup"])
+def test_a_value_that_python_cannot_hold_fails_its_record_alone(node):
+    def nodes(flow, sinks):
+        days = flow.map("days", {"day": "if(n = 1, 'infinity', '2026-03-01')::DATE"}, drop="n")
+        if node == "apply":
+            return days.apply("python", lambda record: {"n": record["day"].day})
+        return days.lookup("python", lambda keys: {key: {"n": key.day} for key in keys}, on="day", returns=Number)
+
+    result = guarded(numbers(1, 2), nodes)
+
+    assert (result.column("out"), result.raws("caught")) == ([1], [{"day": "infinity"}])
+    assert result.errors("caught", "reason") == ["day: does not fit"]

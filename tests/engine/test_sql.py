@@ -2,10 +2,11 @@
 
 import json
 from decimal import Decimal
+from pathlib import Path
 
 import pytest
 
-from etl_defs import Contract, MemorySource
+from etl_defs import Contract, MemorySink, MemorySource, pipeline, run
 from tests.engine.support import Number, guarded, numbers, run_graph, through
 
 
@@ -180,3 +181,21 @@ def test_a_query_that_fails_on_a_value_says_how_to_see_it():
 
     assert result.report.error.message.startswith("The query failed: ConversionException. The full text")
     assert "--show-values" in result.report.error.message
+
+
+def test_parameters_keep_their_urls_and_the_report_none_of_their_secrets():
+    out = MemorySink()
+
+    @pipeline("params")
+    def params(g):
+        g.param("path", Path), g.param("urls", list[str]), g.param("options", dict[str, str])
+        g.source("in", MemorySource(numbers(1))).map("map", {"n": "$path"}).sink("out", out)
+
+    given = {"path": "s3://b/k", "urls": ["postgresql://me:hunter2@db"], "options": {"password": "hunter2", "a": "b"}}
+
+    assert run(params, given).params == {
+        "path": "s3://b/k",
+        "urls": ["postgresql://me:***@db"],
+        "options": {"password": "***", "a": "b"},
+    }
+    assert out.records == numbers("s3://b/k")

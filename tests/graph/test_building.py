@@ -4,7 +4,7 @@ from decimal import Decimal
 import pytest
 from pydantic import Field
 
-from etl_defs import ConfigError, Contract, FileSink, MemorySink, MemorySource, Pipeline, run
+from etl_defs import ConfigError, Contract, FileSink, MemorySink, MemorySource, Pipeline, pipeline, run
 
 
 class Order(Contract):
@@ -78,6 +78,15 @@ def snapshots_through_a_query(g):
         (lambda g: orders(g).map("m", {"ID": "1"}), "differ only in letter case"),
         (lambda g: orders(g).map("m", {}, drop="idd"), 'Did you mean "id"'),
         (lambda g: g.source("s", MemorySource([])).map("m", {"x": "1) FROM t; --"}), 'Node "m": Cannot use the SQL'),
+        (lambda g: orders(g).map("m", {}, drop=["id", "customer", "amount"]), "would drop every column"),
+        (lambda g: orders(g).map("m", {"__etl_line": "1"}), "cannot be empty, or start with"),
+        (lambda g: orders(g).group_by("g", by="id", aggregates={"ID": "count(*)"}), "differ only in letter case"),
+        (lambda g: orders(g).group_by("g", by=[], aggregates={}), "needs a key or an aggregate"),
+        (lambda g: orders(g).apply_batch("b", len, batch_size=0), 'Node "b": batch_size must be'),
+        (lambda g: orders(g).lookup("l", {}, on="id", returns=Order), "needs a source or a function, not a dict"),
+        (lambda g: g.param("n", int, 2**63), "must be a whole number"),
+        (lambda g: g.param("n", Decimal, "0." + "1" * 39), "up to 38 digits"),
+        (lambda g: pipeline(orders), "Give the decorator a name"),
         (lambda g: orders(g).filter("f", "amount"), "must be true or false"),
         (lambda g: (g.param("least", int), orders(g).filter("f", "id > $lest")), 'Did you mean "least"'),
         (lambda g: orders(g).sink("out", FileSink("${folder}/x.csv")), 'Node "out": there is no parameter "folder"'),

@@ -4,8 +4,6 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
-import pyarrow as pa
-
 from etl_defs.connectors.base import Source
 from etl_defs.connectors.narrowing import narrow
 from etl_defs.connectors.patience import with_retries, with_timeout
@@ -20,7 +18,7 @@ from etl_defs.engine.work import Work
 from etl_defs.errors import ConfigError, EtlError, ExtractError, TransformError
 from etl_defs.graph.fit import sources_of
 from etl_defs.graph.steps import Lookup
-from etl_defs.sql import FAULTS, HIDDEN, ROW, Columns, aliased, literal, names, nothing, quote
+from etl_defs.sql import FAULTS, HIDDEN, ROW, Columns, Record, aliased, literal, names, nothing, quote
 
 _FOUND = f"{HIDDEN}found"
 
@@ -65,8 +63,8 @@ def _answers(work: Work, step: Lookup, keys: Handle) -> str:
 
 
 def _from_function(work: Work, step: Lookup, function: Callable[..., Mapping[Any, Any]], keys: Handle) -> Split:
-    def ask(batch: pa.RecordBatch) -> list[Any]:
-        asked = [tuple(key.values()) if len(key) > 1 else next(iter(key.values())) for key in batch.to_pylist()]
+    def ask(batch: list[Record]) -> list[Any]:
+        asked = [tuple(key.values()) if len(key) > 1 else next(iter(key.values())) for key in batch]
         replies: list[tuple[range, object]] = []
 
         def attempt(part: range) -> None:
@@ -80,7 +78,8 @@ def _from_function(work: Work, step: Lookup, function: Callable[..., Mapping[Any
         return [results[row] for row in range(len(asked))]
 
     try:
-        return results_beside(work.db, keys, ask, TransformError, "The lookup refused the key", step.batch_size)
+        shown = dict(zip(keys.hidden, step.on, strict=True))
+        return results_beside(work.db, keys, shown, ask, TransformError, "The lookup refused the key", step.batch_size)
     except TimeoutError as error:
         limits = f"timeout={step.timeout}, retries={step.retries}"
         raise ExtractError(f"The lookup's function timed out on every attempt ({limits}).") from error

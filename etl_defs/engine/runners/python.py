@@ -1,6 +1,6 @@
 """A pipeline's own functions, over one record or one Arrow batch."""
 
-from functools import partial
+from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 
@@ -23,16 +23,17 @@ from etl_defs.sql import NULL_TYPE, Record, decimal_size
 def apply(work: Work, step: Apply, records: Handle) -> Handle:
     function = work.ctx.given_to(step.function)
 
-    def result_of(record: Record) -> Any:
-        try:
-            result = function(record)
-        except EtlError as error:
-            return error.with_traceback(None)
-        work.outcome.filtered += result is None
-        return result
+    def results(batch: list[Record]) -> Iterator[Any]:
+        for record in batch:
+            try:
+                result = function(record)
+            except EtlError as error:
+                result = error.with_traceback(None)
+            work.outcome.filtered += result is None
+            yield result
 
-    each, tolerant = partial(map, result_of), tolerates_failures(work)
-    output = work.keep(through_python(work.db, records, each, TransformError, _refused(step), tolerant=tolerant))
+    tolerant = tolerates_failures(work)
+    output = work.keep(through_python(work.db, records, results, TransformError, _refused(step), tolerant=tolerant))
     # Python forgets a decimal's width, and the type of a column of nulls. Each is taken back from the input.
     types = {name: type_ for name, type_ in records.columns.items() if _holds(type_, output.columns.get(name, ""))}
     return validate(work, step, output.cast(types))

@@ -7,8 +7,9 @@ from typing import Any, ClassVar
 from etl_defs.connectors.base import Connector
 from etl_defs.contracts import Schema
 from etl_defs.database import Database
+from etl_defs.errors import ConfigError
 from etl_defs.report.model import Kind
-from etl_defs.sql import Columns
+from etl_defs.sql import HIDDEN, Columns, distinct_names
 
 
 @dataclass(frozen=True)
@@ -52,3 +53,16 @@ class Step:
     def behaviour(self) -> dict[str, Any]:
         """What decides its result, besides its contract and connector, as JSON for plans and their differences."""
         return {}
+
+
+def check_at_least(least: int, **options: object) -> None:
+    for name, value in options.items():
+        if not isinstance(value, int) or value < least:
+            raise ConfigError(f"{name} must be a whole number, {least} or more.")
+
+
+def check_new_columns(*names: str) -> None:
+    for name in names:
+        if not name or name.startswith(HIDDEN):
+            raise ConfigError(f'A column\'s name cannot be empty, or start with "{HIDDEN}".')
+    distinct_names(dict.fromkeys(names, ""))

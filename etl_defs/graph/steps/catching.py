@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from etl_defs.database import Database
 from etl_defs.errors import ConfigError
-from etl_defs.graph.steps.base import Step
+from etl_defs.graph.steps.base import Step, check_at_least
 from etl_defs.sql import Columns
 
 
@@ -62,6 +62,9 @@ class Log(Step):
     operation = "log"
 
     cap: int
+
+    def __post_init__(self) -> None:
+        check_at_least(0, cap=self.cap)
 
     @property
     def purpose(self) -> str:

@@ -10,7 +10,7 @@ from etl_defs.contracts import Schema
 from etl_defs.database import Database
 from etl_defs.errors import ConfigError
 from etl_defs.graph.fit import require
-from etl_defs.graph.steps.base import Step
+from etl_defs.graph.steps.base import Step, check_at_least
 from etl_defs.sql import NULL_TYPE, Columns, distinct_names
 
 
@@ -69,6 +69,11 @@ class Lookup(Step):
     batch_size: int
     timeout: float | None
     retries: int
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.using, Source) and not callable(self.using):
+            raise ConfigError(f"It needs a source or a function, not a {type(self.using).__name__}.")
+        check_at_least(1, batch_size=self.batch_size)
 
     @property
     def purpose(self) -> str:

@@ -9,7 +9,7 @@ from etl_defs.database import Database
 from etl_defs.errors import ConfigError
 from etl_defs.graph.fit import require
 from etl_defs.graph.fragments import Sql, type_of
-from etl_defs.graph.steps.base import Step
+from etl_defs.graph.steps.base import Step, check_at_least, check_new_columns
 from etl_defs.sql import NULL_TYPE, Columns, distinct_names
 
 
@@ -34,6 +34,9 @@ class Map(Step):
     expressions: Mapping[str, Sql]
     drop: tuple[str, ...]
 
+    def __post_init__(self) -> None:
+        check_new_columns(*self.expressions)
+
     @property
     def purpose(self) -> str:
         return f"Computes {', '.join(self.expressions)}" if self.expressions else f"Drops {', '.join(self.drop)}"
@@ -41,6 +44,8 @@ class Map(Step):
     def shape(self, db: Database, inputs: Sequence[Columns]) -> Columns:
         require(self.drop, inputs[0])
         kept = {name: type_ for name, type_ in inputs[0].items() if name not in self.drop}
+        if self.drop and not kept and not self.expressions:
+            raise ConfigError("It would drop every column.")
         return distinct_names(kept | {name: type_of(db, sql, inputs[0]) for name, sql in self.expressions.items()})
 
     def behaviour(self) -> dict[str, Any]:
@@ -103,3 +108,7 @@ class ApplyBatch(Apply):
     keeps_lineage = False
 
     batch_size: int
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_at_least(1, batch_size=self.batch_size)

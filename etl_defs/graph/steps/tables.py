@@ -9,7 +9,7 @@ import duckdb
 from etl_defs.database import Database, storable
 from etl_defs.errors import ConfigError
 from etl_defs.graph.fragments import Sql, explained, type_of, unknown_column
-from etl_defs.graph.steps.base import Step
+from etl_defs.graph.steps.base import Step, check_new_columns
 from etl_defs.sql import NULL_TYPE, Columns, aliased, distinct_names, nothing, quote, tight_decimals, visible
 
 _INTEGERS = ("TINYINT", "SMALLINT", "INTEGER", "BIGINT")
@@ -58,13 +58,18 @@ class GroupBy(Stateful):
     by: Mapping[str, Sql]
     aggregates: Mapping[str, Sql]
 
+    def __post_init__(self) -> None:
+        if not self.by and not self.aggregates:
+            raise ConfigError("It needs a key or an aggregate.")
+        for name in self.by.keys() & self.aggregates.keys():
+            raise ConfigError(f'"{name}" is both a key and an aggregate.')
+        check_new_columns(*self.by, *self.aggregates)
+
     @property
     def purpose(self) -> str:
         return f"Sums up by {', '.join(self.by)}" if self.by else "Sums up all records"
 
     def shape(self, db: Database, inputs: Sequence[Columns]) -> Columns:
-        for name in self.by.keys() & self.aggregates.keys():
-            raise ConfigError(f'"{name}" is both a key and an aggregate.')
         for key in self.by.values():
             type_of(db, key, inputs[0])
         with explained(", ".join(sql.text for sql in self.aggregates.values()), inputs[0]):
