@@ -7,7 +7,7 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
-from etl_defs.files.header import Header, Layout, NoHeader, Row, filled, find_header, is_blank
+from etl_defs.files.header import Header, Layout, NoHeader, Row, filled, find_header, first_rows, is_blank
 from etl_defs.files.records import Splitter
 from etl_defs.files.refusal import FileRefused
 from etl_defs.files.text import lines_of, open_text
@@ -95,7 +95,7 @@ class DelimitedFile:
             header = find_header(rows, layout, within)
         sample: list[Row] = []
         with suppress(FileRefused), self.rows(splitter) as rows:  # Reading the data will meet the same fault.
-            data = islice(rows, len(header.rows), len(header.rows) + _SAMPLE_ROWS)
+            data = first_rows(islice(rows, len(header.rows), None), _SAMPLE_ROWS)
             sample.extend(row for row in data if not is_blank(row.cells))
         return Reading(splitter, header, sample)
 

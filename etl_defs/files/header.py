@@ -1,7 +1,7 @@
 """Finding the header among a file's first rows, and naming the columns."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from difflib import get_close_matches
 from itertools import islice, zip_longest
@@ -104,7 +104,7 @@ class Layout:
         found = len(self.found(labels))
         problem = f"Columns {listed(missing)} are missing." if missing[1:] else f"Column {listed(missing)} is missing."
         if not found and line:
-            problem += " No row is a header with the agreed column names."
+            problem += " No row at the top is a header with the agreed column names."
         elif found >= len(missing):  # Only then is the row surely a header, whose cells may be quoted.
             unknown = {name_key(label): label.strip() for label in labels if not self.column(label)}
             for name in missing:
@@ -127,6 +127,15 @@ def filled(cells: Sequence[str]) -> Sequence[str]:
     return cells[:end]
 
 
+def first_rows(rows: Iterable[Row], count: int) -> Iterator[Row]:
+    """Fewer where they are long, so that they fit in memory."""
+    characters = 0
+    for row in islice(rows, count):
+        yield row
+        if (characters := characters + (len(row.text) or sum(map(len, row.cells)))) >= limits.HEADER_CHARACTERS:
+            return
+
+
 def find_header(rows: Iterable[Row], layout: Layout, within: int | None = None) -> Header:
     """Takes no row past the header, unless the file has none."""
     if not layout.dialect.header:
@@ -136,7 +145,7 @@ def find_header(rows: Iterable[Row], layout: Layout, within: int | None = None) 
     above: list[Row] = []
     best: tuple[int, Row] | None = None
     preamble_rows = max((row for row, _ in layout.preamble.values()), default=0)
-    for row in islice(rows, within or limits.HEADER_ROWS):
+    for row in first_rows(rows, within or limits.HEADER_ROWS):
         if not is_blank(row.cells) and (layout.columns or len(above) >= preamble_rows):
             labels = filled(row.cells)
             found = len(layout.found(labels))

@@ -6,7 +6,8 @@ LINE_LENGTH = 16_000_000
 COLUMNS = 4_096
 
 HEADER_ROWS = 1_000
-"""How far down the header is looked for."""
+HEADER_CHARACTERS = 1_000_000
+"""How far down the header is looked for. The rows above it stay in memory."""
 
 UPLOAD_BYTES = 5 * 1024**3
 """One file that a provider sends. The files of a pipeline have no such limit."""

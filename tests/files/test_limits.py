@@ -75,3 +75,9 @@ def test_entities_do_not_blow_up(read):
     entities = "".join(f'<!ENTITY e{n + 1} "{f"&e{n};" * 10}">' for n in range(10))
     prolog = f'<!DOCTYPE worksheet [<!ENTITY e0 "xxxxxxxxxx">{entities}]>'
     assert read.refusal(with_sheet('<row><c t="str"><v>&e10;</v></c></row>', prolog=prolog), "a").rule == "damaged"
+
+
+def test_the_search_for_the_header_ends_sooner_among_long_rows(read):
+    title = "x" * (limits.HEADER_CHARACTERS // 2) + "\n"
+    assert read(title + "a\n1\n", "a").rows == [("1",)]
+    assert read.refusal(title * 2 + "a\n1\n", "a").rule == "missing_column"
