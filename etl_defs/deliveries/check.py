@@ -3,17 +3,19 @@
 import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from etl_defs.deliveries.delivery import DeliveredFile
 from etl_defs.deliveries.loader import load_contract
 from etl_defs.deliveries.outputs import write_failure
+from etl_defs.deliveries.package import ensure_replaceable, write_package
 from etl_defs.deliveries.period import Period
 from etl_defs.deliveries.pipeline import catalogue_paths, pipeline_of
 from etl_defs.deliveries.result import CheckResult, Stage, Violation
 from etl_defs.deliveries.steps.base import Setup
 from etl_defs.deliveries.steps.result import PARSED, TRANSFORMED
-from etl_defs.errors import CancelledError, ConfigError
+from etl_defs.errors import CancelledError, ConfigError, EtlError
 from etl_defs.orchestration.launch import launch
 from etl_defs.report.failure import build_failed_report, error_of
 from etl_defs.report.model import GraphRunReport, NodeReport
@@ -40,7 +42,7 @@ def check_delivery(
     try:
         contract = load_contract(contract_path)
     except ConfigError as error:
-        return unfinished(build_failed_report(contract_path.stem, error), out)
+        return unfinished(contract_path, error, out)
     results: list[CheckResult] = []
     paths = catalogue_paths(contract, contract_path) | dict(catalogues or {})
     setup = Setup(contract, paths, [file.name for file in files], keep_delivered, results.append)
@@ -56,29 +58,37 @@ def check_delivery(
     if report.error and report.error.type == CancelledError.__name__:
         raise error_of(report)
     if not results or (report.error and results[0].error_class != "system"):
-        return unfinished(report, out)
+        return _without_result(report, out)
     if results[0].stage == "VALIDATED":
         clock.tell("VALIDATED")
     return results[0].model_copy(update={"report": report.model_dump(mode="json"), "durations": clock.durations})
 
 
-def unfinished(report: GraphRunReport, out: Path | None = None) -> CheckResult:
-    """The result of a check that failed before it could give one. No earlier check's violations stay in `out`."""
+def check_and_package(
+    package: Path, contract_path: Path, files: Sequence[DeliveredFile], *, out: Path | None = None, **about: Any
+) -> CheckResult:
+    """Also writes an unapproved package, unless the delivery is blocked. `about`: its period, provider and context."""
+    ensure_replaceable(package)
+    with TemporaryDirectory() as temporary:
+        out = out or Path(temporary)
+        result = check_delivery(contract_path, files, out=out, **about)
+        if result.health != "blocked":
+            write_package(package, load_contract(contract_path), out, omissions=result.omissions, **about)
+    return result
+
+
+def unfinished(contract_path: Path, error: EtlError, out: Path | None = None) -> CheckResult:
+    """The result of a check that could not start, or was cut off."""
+    return _without_result(build_failed_report(contract_path.stem, error), out)
+
+
+def _without_result(report: GraphRunReport, out: Path | None) -> CheckResult:
+    """No earlier check's violations stay in `out`."""
     assert report.error
     violation = Violation(class_="system", message=report.error.message)
     if out:
         write_failure(out, violation)
-    return CheckResult(
-        stage="CREATED",
-        health="blocked",
-        error_class="system",
-        files=[],
-        transformers=[],
-        rules=[],
-        violation_count=1,
-        violations=[violation],
-        report=report.model_dump(mode="json"),
-    )
+    return CheckResult.failed("CREATED", violation, report.model_dump(mode="json"))
 
 
 class _StageClock(ProgressReporter):

@@ -3,13 +3,12 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from etl_defs.contracts import Column, Schema, convert, numbers, settle
-from etl_defs.contracts.values import NULL_TYPE
+from etl_defs.contracts import Column, Schema, convert, settle
 from etl_defs.database import Database
 from etl_defs.deliveries.violations import Says, Test, any_broken, broken_somewhere, failed_tests, texts
 from etl_defs.engine.handle import Handle
 from etl_defs.engine.sifting import sift
-from etl_defs.sql import FAULTS, HIDDEN, aliased, literal, quote
+from etl_defs.sql import FAULTS, HIDDEN, NULL_TYPE, literal, quote, tight_decimals
 
 _ROW_FAULT = f"{HIDDEN}row_fault"
 
@@ -91,13 +90,8 @@ def types_only(column: Column) -> Column:
 
 
 def united(db: Database, parts: Sequence[Handle]) -> Handle:
-    """One table of several. Each number gets the widest scale, since `UNION` could round to a narrower one."""
-    types: dict[str, str] = {}
-    for part in parts:
-        for name, type_ in part.columns.items():
-            types[name] = max(types.get(name, type_), type_, key=lambda each: numbers.decimal_size(each) or (0, 0))
-    widened = aliased({name: f"CAST({quote(name)} AS {type_})" for name, type_ in types.items()})
-    query = " UNION ALL BY NAME ".join(f"SELECT * REPLACE ({widened}) FROM ({part.query})" for part in parts)
+    tight = tight_decimals(part.columns for part in parts)
+    query = " UNION ALL BY NAME ".join(f"({part.cast(tight).query})" for part in parts)
     return Handle.of(db, query if parts[1:] else parts[0].query, sum(part.count for part in parts))
 
 

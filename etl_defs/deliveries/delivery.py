@@ -4,18 +4,14 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from itertools import islice
 from pathlib import Path
 from typing import Self
 
-from etl_defs.contracts import name_key
 from etl_defs.deliveries.contract import DeliveryContract
 from etl_defs.deliveries.result import Violation
-from etl_defs.errors import ExtractError, nearest
-from etl_defs.files import Dialect
-from etl_defs.files.header import Layout
+from etl_defs.deliveries.sheets import Sheets
+from etl_defs.errors import nearest
 from etl_defs.files.refusal import listed
-from etl_defs.files.workbook import open_workbook, sheets_of
 
 
 @dataclass(frozen=True)
@@ -52,37 +48,18 @@ class Delivery:
     @classmethod
     def of(cls, contract: DeliveryContract, files: Sequence[DeliveredFile]) -> Self:
         delivery = cls({source.role: [] for source in contract.sources})
-        for file in files:
-            roles = [file.role] if file.role else contract.roles_of(file.shown)
+        named = [(file, [file.role] if file.role else contract.roles_of(file.shown)) for file in files]
+        taken = {role for _, roles in named for role in roles}
+        for file, roles in named:
             if len(roles) == 1 and roles[0] in delivery.files:
                 delivery.files[roles[0]].append(file)
-            elif not roles and (by_sheet := roles_by_sheet(contract, file.path)):
+            elif not roles and (by_sheet := Sheets.of(contract, file.path).roles(taken)):
                 for role in by_sheet:
                     delivery.files[role].append(file)
             else:
                 delivery.strays.append(Violation(class_="format", file=file.shown, message=_why_stray(contract, roles)))
         delivery.files = {role: _told_apart(files) for role, files in delivery.files.items()}
         return delivery
-
-
-def roles_by_sheet(contract: DeliveryContract, path: Path) -> list[str]:
-    """The roles that have a sheet in a workbook, such as the template. An optional one counts once it is filled in."""
-    try:
-        with open_workbook(path) as workbook:
-            filled = {
-                name_key(sheet.name): len(list(islice((line for line, cells in sheet.rows() if cells), 2)))
-                for sheet in sheets_of(workbook, Layout())
-            }
-    except (ExtractError, OSError):
-        return []
-    sources = {name_key(source.sheet): source for source in contract.sources}
-    # A further sheet may be a copy that was filled in instead, which only the reader can tell.
-    further = any(rows > 1 and name not in sources for name, rows in filled.items())
-    return [
-        source.role
-        for name, source in sources.items()
-        if name in filled and (source.required or further or filled[name] > (source.dialect or Dialect()).header)
-    ]
 
 
 def _why_stray(contract: DeliveryContract, roles: Sequence[str]) -> str:

@@ -14,6 +14,7 @@ from etl_defs.contracts import Column, name_key
 from etl_defs.contracts.model import TEXT
 from etl_defs.database import Database
 from etl_defs.deliveries.infer_types import guess_fields
+from etl_defs.deliveries.references import PROVENANCE
 from etl_defs.errors import ConfigError
 from etl_defs.files import Dialect, Survey, read_file, survey
 
@@ -22,7 +23,6 @@ _INTRODUCTION = """\
 # required fields (constraints: {required: true}), keys and rules.
 """
 _PERIOD = re.compile(r"[\W_]*(?:(?<![^\W_])[qQ])?\d[\d\W_qQ]*$")
-_LINEAGE = ("_source", "_file", "_line")
 
 
 class _Sample(NamedTuple):
@@ -61,7 +61,7 @@ def _fields(path: Path, labels: Sequence[str]) -> list[str]:
     """A contract can name only the columns whose label is theirs alone."""
     uses = Counter(name_key(label).removeprefix(sql.HIDDEN) for label in labels)
     fields = [re.sub(r"\s", " ", label.strip()) for label in labels if label.strip() and uses[name_key(label)] == 1]
-    if fields := [field for field in fields if field.casefold() not in _LINEAGE]:
+    if fields := [field for field in fields if field.casefold() not in PROVENANCE]:
         return fields
     raise ConfigError(f"{path.name} has no header with distinct column names.")
 

@@ -106,6 +106,10 @@ class Mapping:
         found = self._origins.get(name, {own} if name in self.contract.inputs[own.table].compiled.types else set())
         return {origin for origin in found if origin.table in self.roles}
 
+    def is_private(self, name: str) -> bool:
+        """Whether a field comes from catalogues alone, whose rows a provider may not see."""
+        return bool(self._origins.get(name)) and not self.delivered(name)
+
     def cell(self, name: str) -> Origin | None:
         """The one delivered column behind a field, if a row of the result can point at its cell."""
         preambles = {(source.role, each.name) for source in self.contract.sources for each in source.preamble}
@@ -200,13 +204,14 @@ class Mapping:
         failed = " OR ".join(f"TRY({self._sql(part)} IS NULL) IS NULL" for part in statement.row_parts())
         message = literal(f"{statement.subject} cannot be computed from this row")
         if name and (origin := self.cell(name)):
-            problem = "cannot be converted to"
-            if statement.divides:
-                problem = "is no number, or leads to a division by zero, in"
             value = shown(f"{self._alias(origin.table)}.{quote(origin.column)}")
-            start, end = literal(f'Column "{origin.column}": value '), literal(f' {problem} "{name}"')
+            start, end = literal(f'Column "{origin.column}": value '), literal(f' cannot be converted to "{name}"')
             message = f"coalesce({start} || {value} || {end}, {message})"
-        return case({failed or "false": f"({literal(name)}, 'type', NULL, {message})"})
+        zeros = {
+            f"TRY({self._sql(divisor)} = 0)": literal(f"{statement.subject} divides by {divisor.text}, which is zero")
+            for divisor in statement.divisors()
+        }
+        return case({failed or "false": f"({literal(name)}, 'type', NULL, {case(zeros, message)})"})
 
 
 def mappings_of(contract: DeliveryContract, entity: str) -> list[Mapping]:

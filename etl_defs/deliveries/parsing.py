@@ -40,14 +40,15 @@ class Parsing:
         """The well-formed rows of all the files, as one table."""
         for position, file in enumerate(files):
             before = len(self.violations)
-            rows = self._read(file, files[:position])
-            result = FileResult(role=self.table.name, name=file.shown, rows=rows)
+            result = FileResult(role=self.table.name, name=file.shown)
+            if read := self._read(file, files[:position]):
+                result.sheet, result.rows = read.sheet, read.count
             result.status = "ERROR" if self.violations[before:] else "PARSED"
             self.files.append(result)
         empty = Handle.of(self.db, nothing(self.table.compiled.types | PROVENANCE), 0)
         return united(self.db, self._parts) if self._parts else empty
 
-    def _read(self, file: DeliveredFile, earlier: Sequence[DeliveredFile]) -> int | None:
+    def _read(self, file: DeliveredFile, earlier: Sequence[DeliveredFile]) -> FileTable | None:
         table = self.table
         preamble = table.preamble if isinstance(table, Source) else []
         try:
@@ -80,7 +81,7 @@ class Parsing:
             f"SELECT {aliased({'_file': literal(file.shown), '_line': LINE, **shown})} FROM ({read.query})"
         )
         self._convert(file, read)
-        return read.count
+        return read
 
     def _convert(self, file: DeliveredFile, read: FileTable) -> None:
         columns, query = [], read.query
@@ -88,9 +89,8 @@ class Parsing:
             if column.name in read.preamble:
                 # Its fault is told once, at its own line, and the rows go on without it.
                 cell = read.preamble[column.name]
-                if self._checked(
-                    file, f"SELECT {literal(cell.value)} AS {quote(column.name)}", [column], cell.line
-                ).failed:
+                alone = f"SELECT {literal(cell.value)} AS {quote(column.name)}"
+                if self._checked(file, alone, [column], cell.line).failed:
                     query = f"SELECT * EXCLUDE ({quote(column.name)}) FROM ({query})"
                 column = types_only(column)
             columns.append(column)

@@ -1,6 +1,6 @@
 """What a check finds."""
 
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, Self, TypeAlias
 
 from pydantic import BaseModel, ConfigDict, Field
 from pydantic.alias_generators import to_camel
@@ -10,10 +10,6 @@ ErrorClass: TypeAlias = Literal["system", "format", "content", "not_applicable"]
 Severity: TypeAlias = Literal["error", "warning"]
 
 LISTED_VIOLATIONS = 100
-
-VIOLATION_IDENTITY = ("class", "rule", "transformer", "role", "column", "value", "message")
-"""Violations of two checks are the same one if they agree in these: a corrected file has other lines and may have
-another name. Several violations of one check can agree too, so compare them as multisets."""
 
 
 class Model(BaseModel):
@@ -27,6 +23,8 @@ class FileResult(Model):
     """Null for a file that fits no role."""
     name: str | None = None
     """Null for a role without a file."""
+    sheet: str | None = None
+    """The one that was read, if the file is a workbook."""
     status: Literal["PARSED", "ERROR", "MISSING", "NOT_DELIVERED", "PENDING"] = "PENDING"
     rows: int | None = None
 
@@ -84,6 +82,21 @@ class CheckResult(Model):
 
     durations: dict[Stage, float] = Field(default_factory=dict, exclude=True)
     """The milliseconds spent on the way to `PARSED`, `TRANSFORMED` and `VALIDATED`, for each that was attempted."""
+
+    @classmethod
+    def failed(cls, stage: Stage, violation: Violation, report: dict[str, Any]) -> Self:
+        """Of a check that a system error kept from giving any result."""
+        return cls(
+            stage=stage,
+            health="blocked",
+            error_class="system",
+            files=[],
+            transformers=[],
+            rules=[],
+            violation_count=1,
+            violations=[violation],
+            report=report,
+        )
 
     @property
     def omissions(self) -> list[Omission]:

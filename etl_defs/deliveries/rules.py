@@ -9,7 +9,7 @@ from etl_defs.deliveries.lineage import Origin, origins, the_one
 from etl_defs.deliveries.mapping import Mapping, mappings_of
 from etl_defs.deliveries.references import PROVENANCE
 from etl_defs.deliveries.statements import Statement, Values
-from etl_defs.deliveries.violations import AT_ROW, IN_CELL, ROW_ORDER, Says, select_violations, texts
+from etl_defs.deliveries.violations import AT_ROW, IN_CELL, ROW_ORDER, Says, select_violations, showing, texts
 from etl_defs.errors import ConfigError, nearest
 from etl_defs.sql import HIDDEN, literal, quote
 
@@ -46,7 +46,9 @@ def row_violations(entity: Entity, mappings: Sequence[Mapping], rule: RowRule, r
     if name := rule.column or _only_cell(entity, mappings, statement):
         if name not in fields and not any(mapping.cell(name) for mapping in mappings):
             raise _unknown_column(name, fields)
-        says |= {"value": f"{quote(name)}::VARCHAR" if name in fields else "NULL", **entity_place(mappings, name)}
+        says |= entity_place(mappings, name)
+        if name in fields:
+            says |= showing(name, private=any(mapping.is_private(name) for mapping in mappings))
     # In the select list, a predicate may hold a window.
     tested = f"SELECT *, {statement.sql(values)} AS {_HOLDS} FROM ({rows}) AS {quote(entity.name)}"
     return select_violations(says, f"(FROM ({tested}) WHERE NOT {_HOLDS} ORDER BY {ROW_ORDER})")
@@ -62,10 +64,13 @@ def query_violations(
         says |= {"role": "_source", "file": "_file" if "_file" in has else only_file}
         says["line"] = "_line" if "_line" in has else "NULL"
     if name := rule.column:
-        cells = _cells_by_role(contract, statement_of(rule), name)
+        selected, read = _origins_of(contract, statement_of(rule), name)
+        cells = _cells_by_role(contract, selected or read, name)
         if name.lower() not in has and not cells:
             raise _unknown_column(name, columns)
-        says |= {**texts(column=name), "value": f"{quote(name)}::VARCHAR" if name.lower() in has else "NULL"}
+        says |= texts(column=name)
+        if name.lower() in has:
+            says |= showing(name, private=bool(selected) and all(_is_private(contract, each) for each in selected))
         if "_source" in has:
             says["column"] = case({f"_source = {literal(r)}": literal(c) for r, c in cells.items()}, says["column"])
             says[IN_CELL] = f"list_contains([{', '.join(map(literal, cells))}], _source::VARCHAR) IS TRUE"
@@ -102,13 +107,15 @@ def _only_cell(entity: Entity, mappings: Sequence[Mapping], predicate: Statement
     return None
 
 
-def _cells_by_role(contract: DeliveryContract, query: Statement, name: str) -> dict[str, str]:
-    """The delivered column behind a column of the query or, if it selects none so named, of the tables it reads."""
-    tables = {table: contract.tables[table].compiled.types for table in query.tables(contract.tables)}
-    selected = origins(query.text, {table: [*fields, *PROVENANCE] for table, fields in tables.items()}).get(
-        name.lower()
-    )
-    found = [cell for origin in selected or (Origin(t, name) for t in tables) for cell in _delivered(contract, origin)]
+def _origins_of(contract: DeliveryContract, query: Statement, name: str) -> tuple[set[Origin], set[Origin]]:
+    """The columns behind a column of the query, and those so named in the tables that it reads."""
+    tables = {table: [*contract.tables[table].compiled.types, *PROVENANCE] for table in query.tables(contract.tables)}
+    return origins(query.text, tables).get(name.lower(), set()), {Origin(table, name) for table in tables}
+
+
+def _cells_by_role(contract: DeliveryContract, columns: Iterable[Origin], name: str) -> dict[str, str]:
+    """For each role, the one delivered column behind these."""
+    found = [cell for origin in columns for cell in _delivered(contract, origin)]
     cells = (the_one((cell for cell in found if cell.table == source.role), name) for source in contract.sources)
     return dict(filter(None, cells))
 
@@ -118,6 +125,11 @@ def _delivered(contract: DeliveryContract, origin: Origin) -> Iterable[Origin]:
     if isinstance(table, Entity):
         return (cell for mapping in mappings_of(contract, table.name) for cell in mapping.delivered(origin.column))
     return [origin] if isinstance(table, Source) and origin.column in table.compiled.types else []
+
+
+def _is_private(contract: DeliveryContract, origin: Origin) -> bool:
+    table = contract.tables[origin.table]
+    return isinstance(table, Catalogue) or any(m.is_private(origin.column) for m in mappings_of(contract, table.name))
 
 
 def _unknown_column(name: str, valid: Collection[str], subject: str = SUBJECT) -> ConfigError:

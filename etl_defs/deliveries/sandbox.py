@@ -9,6 +9,7 @@ from pathlib import Path
 import duckdb
 
 from etl_defs.database import DATA_ERRORS, Database
+from etl_defs.deliveries.culprits import BadValue
 from etl_defs.deliveries.statements import ONLY_TABLES
 from etl_defs.errors import ConfigError, EtlError, TransformError, nearest
 from etl_defs.sql import HIDDEN, literal, quote
@@ -82,7 +83,7 @@ class Sandbox(Database):
 
     def _plainly(self, subject: str, error: duckdb.Error) -> EtlError:
         about_data = isinstance(error, DATA_ERRORS)
-        kind = TransformError if about_data or isinstance(error, duckdb.OperationalError) else ConfigError
+        kind = BadValue if about_data else TransformError if isinstance(error, duckdb.OperationalError) else ConfigError
         for pattern, words in _FAULTS.items():
             # A message about data quotes a value, which could look like a message that names something.
             if (match := re.search(pattern, str(error).partition("\n")[0])) and not (about_data and match.groups()):

@@ -61,10 +61,6 @@ class Statement:
         return _is_row_part(self.tree)
 
     @property
-    def divides(self) -> bool:
-        return self.tree.find(exp.Div, exp.IntDiv) is not None
-
-    @property
     def aggregates(self) -> bool:
         """Whether it sums up the rows, as a window or a subquery does not."""
         outside = self.tree.walk(prune=lambda node: isinstance(node, exp.Window | exp.Query))
@@ -102,6 +98,12 @@ class Statement:
         for node in self.tree.walk(prune=lambda node: _is_row_part(node) or isinstance(node, exp.Query)):
             if _is_row_part(node) and node.find(exp.Column):
                 yield self if node is self.tree else Statement(self.subject, node.sql(DIALECT), node)
+
+    def divisors(self) -> Iterator["Statement"]:
+        """What its row parts divide by."""
+        for part in self.row_parts():
+            for division in part.tree.find_all(exp.Div, exp.IntDiv, exp.Mod):
+                yield Statement(self.subject, division.expression.sql(DIALECT), division.expression)
 
     @classmethod
     def _parse(cls, subject: str, text: str, into: type[exp.Expr] | None) -> Self:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from etl_defs.deliveries.result import CheckResult, Violation
+from etl_defs.deliveries.result import CheckResult, FileResult, Violation
 
 _SHOWN = 20
 _WHO_ACTS = {
@@ -14,38 +14,47 @@ _WHO_ACTS = {
 
 
 def summary_of(result: CheckResult) -> str:
-    """A delivered value could hold a terminal's escape codes, so only printable characters pass."""
-    return "\n".join("".join(c if c.isprintable() else repr(c)[1:-1] for c in line) for line in _lines(result))
+    return "\n".join(map(printable, _lines(result)))
+
+
+def printable(line: str) -> str:
+    """A delivered value could hold a terminal's escape codes."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in line)
+
+
+def counted(count: int | None, noun: str) -> str:
+    return "" if count is None else f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def _lines(result: CheckResult) -> Iterator[str]:
     parts = [
-        *(("file", file.name or file.role, file.status, _counted(file.rows, "row")) for file in result.files),
-        *(("transformer", each.name, each.status, _counted(each.rows, "row")) for each in result.transformers),
-        *(("rule", rule.id, rule.status, _counted(rule.violations or None, "violation")) for rule in result.rules),
+        *(("file", _named(file), file.status, counted(file.rows, "row")) for file in result.files),
+        *(("transformer", each.name, each.status, counted(each.rows, "row")) for each in result.transformers),
+        *(("rule", rule.id, rule.status, counted(rule.violations or None, "violation")) for rule in result.rules),
     ]
     width = max((len(name or "") for _, name, _, _ in parts), default=0)
     for kind, name, status, count in parts:
         yield f"{kind:<11}  {name:<{width}}  {status.lower().replace('_', ' ')}{count and f', {count}'}"
     if parts and result.violations:
         yield ""
-    yield from map(_told, result.violations[:_SHOWN])
+    files = {(file.role, file.name): _named(file) for file in result.files}
+    yield from (_told(each, files.get((each.role, each.file), each.file)) for each in result.violations[:_SHOWN])
     if result.violation_count > _SHOWN:
         yield f"... and {result.violation_count - _SHOWN:,} more. --out DIR writes them all."
     yield ""
-    found = _counted(result.violation_count, "violation") if result.violation_count else "no violations"
+    found = counted(result.violation_count, "violation") if result.violation_count else "no violations"
     verdict = f"{result.health.upper()} at stage {result.stage}, with {found}."
     yield f"{verdict} {_WHO_ACTS[result.error_class]}" if result.error_class else verdict
 
 
-def _told(violation: Violation) -> str:
-    part = violation.rule or violation.transformer if violation.class_ == "system" or not violation.file else None
-    place = ", ".join(
-        filter(None, [violation.file or violation.role or part, f"line {violation.line}" if violation.line else None])
-    )
+def _named(file: FileResult) -> str | None:
+    return f'{file.name}, sheet "{file.sheet}"' if file.sheet else file.name or file.role
+
+
+def _told(violation: Violation, file: str | None) -> str:
+    """A system error's message has its line, if it has one."""
+    place = violation.rule or violation.transformer or violation.role
+    if file and violation.class_ != "system":
+        place = f"{file}, line {violation.line}" if violation.line else file
     kind = "warning" if violation.severity == "warning" else f"{violation.class_} error"
     return ": ".join(filter(None, [kind, place, violation.message]))
-
-
-def _counted(count: int | None, noun: str) -> str:
-    return "" if count is None else f"{count:,} {noun}{'s' * (count != 1)}"

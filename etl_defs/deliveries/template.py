@@ -3,10 +3,11 @@
 from dataclasses import replace
 from pathlib import Path
 
-from etl_defs.contracts import Column, numbers
+from etl_defs.contracts import Column
 from etl_defs.contracts.model import OPEN_DECIMAL, TIMESTAMP
 from etl_defs.deliveries.contract import DeliveryContract, Source
 from etl_defs.files import Dialect, Sheet, SheetColumn, write_workbook
+from etl_defs.sql import decimal_size
 
 _CELLS = {
     "BIGINT": ("A whole number", "0"),
@@ -39,7 +40,7 @@ def _nameless(column: SheetColumn) -> SheetColumn:
 
 def _sheet_column(column: Column) -> SheetColumn:
     kind, format_ = _CELLS.get(column.type, ("Text", "@"))
-    if size := numbers.decimal_size(column.type):
+    if size := decimal_size(column.type):
         # "#" shows a place too many, which "0.00" would hide by rounding.
         kind, format_ = f"A number with at most {size[1]} decimal places", f"0.{'0' * size[1]}####" if size[1] else None
     choices = column.true_values[:1] + column.false_values[:1] if column.type == "BOOLEAN" else column.enum or ()

@@ -77,11 +77,8 @@ def _problems(resources: list[_Resource], members: list[_Member]) -> Iterator[st
 
 
 def _hash(member: _Member) -> str:
-    digest = hashlib.sha256()
     with member.open() as file:
-        while block := file.read(1 << 20):
-            digest.update(block)
-    return f"sha256:{digest.hexdigest()}"
+        return f"sha256:{hashlib.file_digest(file, 'sha256').hexdigest()}"  # type: ignore[call-overload]
 
 
 @contextmanager

@@ -10,7 +10,7 @@ from etl_defs.contracts.text import case
 from etl_defs.database import Database
 from etl_defs.deliveries.result import Violation
 from etl_defs.spool import Spool
-from etl_defs.sql import HIDDEN, aliased, literal
+from etl_defs.sql import HIDDEN, aliased, literal, quote
 
 COLUMNS = {
     field.alias or name: "BIGINT" if name == "line" else "VARCHAR" for name, field in Violation.model_fields.items()
@@ -39,6 +39,11 @@ class Test(NamedTuple):
 def texts(**values: str | None) -> dict[str, str]:
     """Constant columns. `class_` stands for `class`."""
     return {name.rstrip("_"): literal(value) for name, value in values.items()}
+
+
+def showing(column: str, *, private: bool) -> Says:
+    """A column as the violation's value. Providers see that, so a private one goes into the detail."""
+    return {"detail" if private else "value": f"{quote(column)}::VARCHAR"}
 
 
 def select_violations(says: Says, source: str) -> str:

@@ -191,11 +191,11 @@ def test_a_filled_template_is_a_delivery(tmp_path):
 def test_a_template_gives_each_role_its_sheet(tmp_path):
     write_template(load_contract(LEDGER / "contract.yaml"), tmp_path / "t.xlsx")
 
-    def statuses():
-        files = [DeliveredFile(None, tmp_path / "t.xlsx")]
+    def statuses(*others):
+        files = [DeliveredFile(None, path) for path in (tmp_path / "t.xlsx", *others)]
         return [file.status for file in check_delivery(LEDGER / "contract.yaml", files).files]
 
-    assert statuses() == ["PARSED", "PARSED", "NOT_DELIVERED"]
+    assert statuses() == statuses(LEDGER / "rent_roll.csv") == ["PARSED", "PARSED", "NOT_DELIVERED"]
     book = openpyxl.load_workbook(tmp_path / "t.xlsx")
     book["vat"].append(["E1", 1])
     book.save(tmp_path / "t.xlsx")

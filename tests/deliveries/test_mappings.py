@@ -170,7 +170,7 @@ def test_a_broken_mapping_is_a_system_error(tmp_path, transformer, message):
 def test_a_rule_that_fails_on_a_value_keeps_it_out_of_the_report(tmp_path, capfd):
     rule = {"id": "r", "violations": "FROM orders WHERE customer::INTEGER > 0", "message": "m"}
     result = check(tmp_path, {"sources": SOURCES, "rules": [rule]}, {"orders.csv": "id,customer,amount\n1,S3CRET,1\n"})
-    assert messages(result) == ["The rule cannot convert a value to the type that it needs."]
+    assert messages(result) == ["The rule cannot convert a value to the type that it needs, in line 2 of orders.csv."]
     assert "S3CRET" in result.violations[0].detail
     assert "S3CRET" not in f"{result.report} {capfd.readouterr()}"
 
@@ -193,5 +193,61 @@ def test_division_is_exact(tmp_path):
     expected = [(Decimal(half), Decimal(amount) / 100) for half, amount in zip(halves, amounts, strict=True)]
     assert rows(tmp_path, "entities/facts", "half", "cent") == expected
 
-    result = check(tmp_path, mapped("v:number", map={"v": "1 / (id - 1)"}), ORDERS)
-    assert (places(result), "division by zero" in messages(result)[0]) == ([("orders.csv", 2, "id", "1")], True)
+
+@pytest.mark.parametrize(
+    ("sql", "message"),
+    [
+        ("1 / (id - 2)", 'The mapping of "v" divides by (id - 2), which is zero'),
+        ("amount::DECIMAL(9,2) % (id - 2)", 'The mapping of "v" divides by (id - 2), which is zero'),
+        ("1 / replace(customer, 'a', '1')::INTEGER", 'Column "customer": value "b" cannot be converted to "v"'),
+    ],
+)
+def test_a_division_by_zero_is_told_apart_from_a_value_that_is_no_number(tmp_path, sql, message):
+    result = check(tmp_path, mapped("v:number", map={"v": sql}), ORDERS)
+    assert [(v.class_, v.line, v.message) for v in result.violations] == [("format", 3, message)]
+
+
+def across(query):
+    return mapped("id:integer", "customer", more={"rules": [{"id": "r", "violations": query, "message": "m"}]})
+
+
+@pytest.mark.parametrize(
+    ("contract", "line", "ending"),
+    [
+        (
+            mapped("id:integer", rules=[{"id": "r", "assert": "1 / (id - 3) < 0", "message": "m"}]),
+            4,
+            "divides by zero, in line 4 of orders.csv.",
+        ),
+        (
+            across("FROM facts JOIN customers USING (customer) WHERE id / (credit::INTEGER - 1) > 0"),
+            3,
+            "divides by zero, in line 3 of orders.csv and line 2 of customers.csv.",
+        ),
+        (across("SELECT 1 FROM facts HAVING 1 / (sum(id) - 6) > 0"), None, "The rule divides by zero."),
+        (
+            mapped("v:number", groupBy=["customer"], map={"v": "1 / sum(id - 2)"}, where="customer = 'b'"),
+            3,
+            "The mapping divides by zero, in line 3 of orders.csv.",
+        ),
+    ],
+)
+def test_sql_that_fails_on_a_value_names_the_lines_unless_only_a_total_fails(tmp_path, contract, line, ending):
+    [violation] = check(tmp_path, contract, ORDERS | CUSTOMERS).violations
+    assert (violation.class_, violation.line, violation.message[-len(ending) :]) == ("system", line, ending)
+
+
+def test_a_value_from_a_catalogue_is_only_in_the_detail(tmp_path):
+    credit = {"name": "credit", "constraints": {"unique": True, "maxLength": 3}}
+    row_rule = {"id": "row", "assert": "false", "column": "credit", "message": "m"}
+    rules = [
+        {"id": table, "violations": f"SELECT credit FROM {table}", "column": "credit", "message": "m"}
+        for table in ("facts", "customers")
+    ]
+    more = CATALOGUE | {"rules": rules}
+    contract = mapped(credit, join=[JOIN], map={"credit": "credit"}, rules=[row_rule], more=more)
+    found = check(tmp_path, contract, ORDERS | {"customers.csv": "customer,credit\na,S3CRET\nb,S3CRET\n"}).violations
+    assert {(v.rule, v.detail) for v in found} == {
+        (rule, "S3CRET") for rule in ("maxLength", "unique", "row", "facts", "customers")
+    }
+    assert "S3CRET" not in str([violation.model_dump(exclude={"detail"}) for violation in found])

@@ -10,6 +10,7 @@ from pydantic import BaseModel
 
 from etl_defs.database import Database
 from etl_defs.deliveries.contract import Catalogue, DeliveryContract, Entity, Source
+from etl_defs.deliveries.culprits import BadValue
 from etl_defs.deliveries.delivery import DeliveredFile, Delivery
 from etl_defs.deliveries.period import Period
 from etl_defs.deliveries.result import CheckResult, ErrorClass, FileResult, Severity, Violation
@@ -134,8 +135,9 @@ class ContractStep(Step):
         try:
             return self.perform(visit)
         except EtlError as error:
+            place = error.culprit._asdict() if isinstance(error, BadValue) and error.culprit else {}
             visit.findings.failure = Violation(
-                class_="system", message=error.message, detail=error.detail, **self.names
+                class_="system", message=error.message, detail=error.detail, **self.names | place
             )
             raise
         finally:

@@ -6,9 +6,10 @@ from typing import Any
 
 import duckdb
 
-from etl_defs.database import DATA_ERRORS
+from etl_defs.database import DATA_ERRORS, Staged
 from etl_defs.deliveries.contract import Catalogue, Entity, Source, Transformer
 from etl_defs.deliveries.conversion import Converted, convert_rows, types_only, united
+from etl_defs.deliveries.culprits import Tables, locating
 from etl_defs.deliveries.mapping import SUBJECT, Mapping
 from etl_defs.deliveries.references import PROVENANCE
 from etl_defs.deliveries.rules import TRANSFORMER
@@ -52,11 +53,14 @@ class Transform(ContractStep):
             visit.findings.absent, outcome.extracted = True, 0
             return empty
         outcome.extracted = visit.rows_of(tables[self.transformer.table]).count
-        sandbox = visit.sandbox({name: visit.rows_of(tables[name]).query for name in mapping.tables})
-        with sandbox, sandbox.explaining(SUBJECT):
-            if multiplied := self._multiplied(visit, sandbox, mapping):
-                return replace(empty, attached=multiplied.attached)
-            converted = _converted(sandbox, mapping)
+
+        def attempt(queries: Tables) -> Staged | Converted:
+            with visit.sandbox(queries) as sandbox, sandbox.explaining(SUBJECT):
+                return self._multiplied(sandbox, mapping) or _converted(sandbox, mapping)
+
+        converted = locating(visit.db, {name: visit.rows_of(tables[name]) for name in mapping.tables}, attempt)
+        if isinstance(converted, Staged):
+            return replace(empty, attached=visit.violations(converted.query, converted.count).attached)
         if not mapping.is_grouped and not any(join.many for join in self.transformer.join):
             outcome.filtered = max(0, outcome.extracted - converted.total)  # unnest can add rows.
         if not converted.failed:
@@ -67,12 +71,12 @@ class Transform(ContractStep):
         outcome.rejected, outcome.rejected_reasons = converted.failed, converted.reasons(visit.db)
         return replace(converted.rows, attached={"violations": f'FROM ({violations}) ORDER BY file, line, "column"'})
 
-    def _multiplied(self, visit: Visit, sandbox: Sandbox, mapping: Mapping) -> Handle | None:
+    def _multiplied(self, sandbox: Sandbox, mapping: Mapping) -> Staged | None:
         """Several matches in a delivered table are the provider's to mend, and in a catalogue the organisation's."""
         for table, might_multiply, violations in mapping.multiplying_joins():
             if sandbox.value(might_multiply) and (staged := sandbox.stage(violations)).count:
                 if isinstance(self.setup.contract.inputs[table], Source):
-                    return visit.violations(staged.query, staged.count)
+                    return staged
                 file, line = sandbox.row(f"SELECT file, line FROM {staged.scan} LIMIT 1")
                 raise TransformError(
                     f'The join with "{table}" multiplies rows: line {line} of {file} matches several of its rows. '

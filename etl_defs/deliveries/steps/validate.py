@@ -5,18 +5,18 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from etl_defs.database import Database
-from etl_defs.deliveries import constraints, rules
+from etl_defs.database import Database, Staged
+from etl_defs.deliveries import rules
+from etl_defs.deliveries.constraints import Constraints
 from etl_defs.deliveries.contract import Catalogue, Entity, QueryRule, RowRule, Rule, Source
+from etl_defs.deliveries.culprits import Tables, locating
 from etl_defs.deliveries.mapping import Mapping, mappings_of
 from etl_defs.deliveries.steps.base import ContractStep, Visit
 from etl_defs.deliveries.steps.parse import broken_catalogue
 from etl_defs.deliveries.violations import (
     AT_ROW,
     COLUMNS,
-    IN_CELL,
     ROW_ORDER,
-    Says,
     any_broken,
     broken_somewhere,
     failed_tests,
@@ -47,9 +47,7 @@ class CheckConstraints(Checking):
     @property
     def has_work(self) -> bool:
         schema = self.table.compiled
-        cells = constraints.cell_tests(
-            schema, schema.types, _in_own_cell, only_ranges=not isinstance(self.table, Entity)
-        )
+        cells = Constraints(schema, {}).cell_tests(schema.types, only_ranges=not isinstance(self.table, Entity))
         return bool(schema.unique_keys or schema.foreign_keys or any(cells))
 
     def perform(self, visit: Visit) -> Handle:
@@ -62,16 +60,18 @@ class CheckConstraints(Checking):
 
     def _queries(self, visit: Visit) -> Iterator[str]:
         table, schema, rows = self.table, self.table.compiled, visit.rows_of(self.table)
-        place: constraints.Place = _in_own_cell
         common = {**texts(class_="content"), **AT_ROW}
+        constraints = Constraints(schema, common)
         if isinstance(table, Entity):
-            place, common["transformer"] = partial(rules.entity_place, self.mappings(visit, table)), rules.TRANSFORMER
-        cells = constraints.cell_tests(schema, rows.columns, place, only_ranges=not isinstance(table, Entity))
+            mappings, common = self.mappings(visit, table), {**common, "transformer": rules.TRANSFORMER}
+            private = {name for name in schema.types for mapping in mappings if mapping.is_private(name)}
+            constraints = Constraints(schema, common, partial(rules.entity_place, mappings), private)
+        cells = constraints.cell_tests(rows.columns, only_ranges=not isinstance(table, Entity))
         if any(broken := broken_somewhere(visit.db, rows.query, cells)):
             failing = f"FROM ({rows.query}) WHERE {any_broken(broken)} ORDER BY {ROW_ORDER}"
             yield failed_tests(failing if rows.shuffled else rows.query, broken, common)
         for key in schema.unique_keys:
-            if repeats := constraints.repeated_keys(visit.db, schema, rows, key, place, common):
+            if repeats := constraints.repeated_keys(visit.db, rows, key):
                 yield repeats
         for foreign in schema.foreign_keys:
             other = self.setup.contract.referenced(table, foreign.resource)
@@ -79,11 +79,7 @@ class CheckConstraints(Checking):
             if visit.is_absent(other):
                 visit.findings.absent = True
             else:
-                yield constraints.unknown_references(rows, foreign, visit.rows_of(other), other.name, place, common)
-
-
-def _in_own_cell(name: str) -> Says:
-    return {**texts(column=name), IN_CELL: "true"}
+                yield constraints.unknown_references(rows, foreign, visit.rows_of(other), other.name)
 
 
 @dataclass(frozen=True)
@@ -112,15 +108,18 @@ class CheckRule(Checking):
         if any(map(visit.is_absent, tables)):
             visit.findings.absent = True
             return visit.violations(one_after_another([]), 0)
-        seen = {t.name: f"SELECT {names(rules.columns_seen(t))} FROM ({visit.rows_of(t).query})" for t in tables}
-        sandbox = visit.sandbox(seen)
-        with sandbox, sandbox.explaining(rules.SUBJECT):
-            staged = sandbox.stage(self._query(visit, sandbox))
+        staged = locating(visit.db, {table.name: visit.rows_of(table) for table in tables}, partial(self._run, visit))
         return visit.violations(staged.query, staged.count)
 
-    def _query(self, visit: Visit, sandbox: Database) -> str:
+    def _run(self, visit: Visit, tables: Tables) -> Staged:
+        known = self.setup.contract.tables
+        seen = {name: f"SELECT {names(rules.columns_seen(known[name]))} FROM ({rows})" for name, rows in tables.items()}
+        with visit.sandbox(seen) as sandbox, sandbox.explaining(rules.SUBJECT):
+            return sandbox.stage(self._query(visit, sandbox, tables))
+
+    def _query(self, visit: Visit, sandbox: Database, tables: Tables) -> str:
         if self.entity and isinstance(self.rule, RowRule):
-            rows, mappings = visit.rows_of(self.entity).query, self.mappings(visit, self.entity)
+            rows, mappings = tables[self.entity.name], self.mappings(visit, self.entity)
             return rules.row_violations(self.entity, mappings, self.rule, rows, visit.values)
         assert isinstance(self.rule, QueryRule)
         query = rules.statement_of(self.rule).sql(visit.values)
