@@ -2,16 +2,17 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
-from etl_defs.deliveries import DeliveryContract
+from etl_defs.deliveries import DeliveryContract, Sheets
 from etl_defs.errors import nearest
 from etl_defs.files import check_upload_size
+from etl_defs.portal.models import Delivery
 from etl_defs.portal.refusal import Refused
-from etl_defs.portal.storage import Storage
+from etl_defs.portal.storage import Storage, scratch
 
 _LONGEST_NAME = 200
 
@@ -33,8 +34,14 @@ class File:
         return [cls(**file) for file in stored]
 
 
+def files_of(delivery: Delivery) -> list[File]:
+    return File.all_of([*delivery.revision.files, *delivery.unassigned])
+
+
 def stored_copy(path: Path, role: str | None = None) -> File:
     """Copies a file into the storage."""
+    if not path.is_file():
+        raise Refused(f"There is no file {path}.")
     name, size = shown_name(path.name), path.stat().st_size
     check_upload_size(name, size)
     return File(name, Storage().put_copy(path), size, role)
@@ -50,8 +57,17 @@ def shown_name(name: str) -> str:
     return last[-_LONGEST_NAME:] if last.strip(".") else "unnamed"
 
 
-def with_arrivals(contract: DeliveryContract, files: Sequence[File], arrivals: Sequence[File]) -> list[File]:
-    """Gives each new file its role, where its name leaves no doubt, and drops the files that it replaces."""
+def sheets_in(contract: DeliveryContract, arrivals: Sequence[File]) -> dict[str, Sheets]:
+    """Looks into the workbooks whose names fit no role, which it tells apart by their hashes."""
+    hashes = {file.sha256 for file in arrivals if file.is_workbook and not contract.roles_of(file.name)}
+    with scratch() as folder:
+        return {each: Sheets.of(contract, Storage().fetch_content(each, folder / each)) for each in hashes}
+
+
+def with_arrivals(
+    contract: DeliveryContract, files: Sequence[File], arrivals: Sequence[File], sheets: Mapping[str, Sheets]
+) -> list[File]:
+    """Gives each new file its role, where its name or its sheets leave no doubt, and drops those that it replaces."""
     multiple = {source.role: source.multiple for source in contract.sources}
     for arrival in arrivals:
         if arrival.role is not None and arrival.role not in multiple:
@@ -60,9 +76,15 @@ def with_arrivals(contract: DeliveryContract, files: Sequence[File], arrivals: S
     if twice := [name for (_, name), count in names.items() if count > 1]:
         raise Refused(f'Two of the files are called "{twice[0]}". Rename one of them.')
 
-    placed = [replace(arrival, role=role) for arrival in arrivals for role in _roles(contract, files, arrival)]
+    arrivals, result = _as_a_whole(files, arrivals), list(files)
+    placed = []
+    for arrival in arrivals:
+        roles = _roles_by_sheet(sheets.get(arrival.sha256), files, arrivals, arrival)
+        if roles:
+            result = [old for old in result if old.name != arrival.name]
+        placed += [replace(arrival, role=role) for role in roles or _roles_by_name(contract, files, arrival)]
+
     claims = Counter(arrival.role for arrival in placed)
-    result = list(files)
     for arrival in placed:
         takes_one = arrival.role is not None and not multiple[arrival.role]
         if takes_one and claims[arrival.role] > 1:
@@ -70,29 +92,6 @@ def with_arrivals(contract: DeliveryContract, files: Sequence[File], arrivals: S
         result = [old for old in result if old.role != arrival.role or not (takes_one or old.name == arrival.name)]
         result.append(arrival)
     return result
-
-
-def _roles(contract: DeliveryContract, files: Sequence[File], arrival: File) -> Sequence[str | None]:
-    """A file takes over from those of its name. There are several where one workbook has a sheet for each role."""
-    if arrival.role:
-        return [arrival.role]
-    fitting = contract.roles_of(arrival.name)
-    namesakes = [old for old in files if old.role and old.name == arrival.name]
-    roles = [old.role for old in namesakes] or fitting
-    if not namesakes or not arrival.is_workbook:
-        return roles if len(roles) == 1 else [None]
-    # A sheet that was empty may have been filled in, so while a role is vacant people say again what a workbook holds.
-    vacant = {source.role for source in contract.sources} - {old.role for old in files}
-    return [None] if (vacant and roles != fitting) or len({old.sha256 for old in namesakes}) > 1 else roles
-
-
-def as_a_whole(files: Sequence[File], arrivals: Sequence[File]) -> Sequence[File]:
-    """A workbook that has several roles is replaced in all of them, also when it is uploaded for one."""
-    if len(arrivals) == 1 and arrivals[0].is_workbook:
-        held = [old.role for old in files if old.role and old.name == arrivals[0].name]
-        if len(held) > 1 and arrivals[0].role in held:
-            return [replace(arrivals[0], role=None)]
-    return arrivals
 
 
 def under_contract(contract: DeliveryContract, files: Sequence[File]) -> list[File]:
@@ -105,3 +104,37 @@ def under_contract(contract: DeliveryContract, files: Sequence[File]) -> list[Fi
 def missing_roles(contract: DeliveryContract, files: Sequence[File]) -> list[str]:
     delivered = {file.role for file in files}
     return [source.role for source in contract.sources if source.required and source.role not in delivered]
+
+
+def _as_a_whole(files: Sequence[File], arrivals: Sequence[File]) -> Sequence[File]:
+    """A workbook that has several roles is replaced in all of them, also when it is uploaded for one."""
+    if len(arrivals) == 1 and arrivals[0].is_workbook:
+        held = [old.role for old in files if old.role and old.name == arrivals[0].name]
+        if len(held) > 1 and arrivals[0].role in held:
+            return [replace(arrivals[0], role=None)]
+    return arrivals
+
+
+def _roles_by_sheet(sheets: Sheets | None, files: Sequence[File], new: Sequence[File], arrival: File) -> list[str]:
+    """There are none if a sheet of another name may hold a role's table, or did in the workbook that this replaces."""
+    if arrival.role or not sheets:
+        return []
+    others = [file for file in [*files, *new] if file.name != arrival.name]
+    taken = {role for file in others for role in ([file.role] if file.role else sheets.contract.roles_of(file.name))}
+    vacant = [s for s in sheets.contract.sources if s.role not in taken and not sheets.filled.get(s.role)]
+    by_hand = [old for old in files if old.name == arrival.name and old.role and old.role not in sheets.filled]
+    return [] if by_hand or (sheets.further and vacant) else sheets.roles(taken)
+
+
+def _roles_by_name(contract: DeliveryContract, files: Sequence[File], arrival: File) -> Sequence[str | None]:
+    """A file takes over from those of its name. There are several where one workbook has a sheet for each role."""
+    if arrival.role:
+        return [arrival.role]
+    fitting = contract.roles_of(arrival.name)
+    namesakes = [old for old in files if old.role and old.name == arrival.name]
+    roles = [old.role for old in namesakes] or fitting
+    if not namesakes or not arrival.is_workbook:
+        return roles if len(roles) == 1 else [None]
+    # A sheet that was empty may have been filled in, so while a role is vacant people say again what a workbook holds.
+    vacant = {source.role for source in contract.sources} - {old.role for old in files}
+    return [None] if (vacant and roles != fitting) or len({old.sha256 for old in namesakes}) > 1 else roles

@@ -15,12 +15,17 @@ from typing import Any
 import pyarrow.parquet as pq
 
 from etl_defs.database import Database
-from etl_defs.deliveries import VIOLATION_IDENTITY, CheckResult
+from etl_defs.deliveries import CheckResult, Violation
 from etl_defs.portal.storage import Storage, sha256_of
 from etl_defs.sql import Record, literal, names, nothing, quote
 
 FORMAT = 1
 _GROUP = ("class", "severity", "rule", "role", "column")
+_IDENTITY = r"""md5_number(to_json([
+    class, rule, transformer, role, "column", value, regexp_replace(message, ' in line \d+ of .*', '')
+])) AS identity"""
+"""What makes violations of two checks the same one. A corrected file has other lines and may have another name, so
+places do not count, not even those in a message such as a duplicate's."""
 _EXAMPLES = 5
 _MOST_MARKS = 2000
 _LONGEST_TEXT = 5000
@@ -63,10 +68,7 @@ def summary(result: CheckResult) -> dict[str, Any]:
 def unfinished(message: str, detail: str | None = None) -> dict[str, Any]:
     """The result of a check that came to no end. It has no folder."""
     violation = {"class": "system", "severity": "error", "message": message, "detail": detail}
-    result = CheckResult.model_validate(
-        {"stage": "UPLOADED", "health": "blocked", "errorClass": "system", "violationCount": 1, "report": {}}
-        | {key: [] for key in ("files", "transformers", "rules", "violations")}
-    )
+    result = CheckResult.failed("UPLOADED", Violation.model_validate(violation), {})
     group = {**dict.fromkeys(_GROUP), **violation, "count": 1, "new": 1, "offset": 0, "examples": [violation]}
     return {**summary(result), "folder": None, "groups": [group], "changes": None, "grids": {}, "entities": {}}
 
@@ -128,10 +130,9 @@ def _listing(now: str, before: str, delivered: dict[str, Path]) -> str:
 
 def _matched(these: str, those: str) -> str:
     """The positions of `these` violations that have a counterpart among `those`. Each counterpart serves once."""
-    identity = f"md5_number(to_json([{names(VIOLATION_IDENTITY)}])) AS identity"
     return f"""
-        SELECT position FROM (SELECT position, {identity} FROM {these})
-        JOIN (SELECT {identity}, count(*) AS counterparts FROM {those} GROUP BY ALL) USING (identity)
+        SELECT position FROM (SELECT position, {_IDENTITY} FROM {these})
+        JOIN (SELECT {_IDENTITY}, count(*) AS counterparts FROM {those} GROUP BY ALL) USING (identity)
         QUALIFY row_number() OVER (PARTITION BY identity ORDER BY position) <= counterparts"""
 
 

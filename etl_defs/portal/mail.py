@@ -97,7 +97,7 @@ def send_queued() -> None:
 
 
 def _signers(delivery: Delivery, action: str) -> list[int]:
-    return list(delivery.revision.sign_offs.filter(action=action, void=False).values_list("person", flat=True))
+    return list(delivery.revision.signed(action).values_list("person", flat=True))
 
 
 def _about(delivery: Delivery, who: Q, news: str, text: str) -> None:

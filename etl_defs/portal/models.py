@@ -1,4 +1,4 @@
-"""The tables of the store. Only `workflow` changes a delivery, and only `workspace` the people and providers."""
+"""The tables of the store. Only `workflow` and `outcomes` change a delivery, and only `workspace` the rest."""
 
 from typing import Self
 
@@ -163,6 +163,10 @@ class Delivery(models.Model):
 
     objects = OfProvider.as_manager()
 
+    def lock(self) -> None:
+        """Reads the row again, and holds it until the transaction ends."""
+        self.refresh_from_db(from_queryset=Delivery.objects.select_for_update(no_key=True))
+
     @property
     def period(self) -> Period:
         return Period(self.period_start, self.period_end)
@@ -194,6 +198,9 @@ class Revision(models.Model):
     class Meta:
         ordering = ("-number",)
         constraints = (models.UniqueConstraint(name="numbered_once", fields=("delivery", "number")),)
+
+    def signed(self, action: str) -> models.QuerySet:
+        return self.sign_offs.filter(action=action, void=False)
 
 
 class Timing(models.Model):

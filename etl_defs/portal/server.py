@@ -16,6 +16,7 @@ from etl_defs.errors import ConfigError
 from etl_defs.portal import mail
 from etl_defs.portal.jobs import Workers
 from etl_defs.portal.models import Job
+from etl_defs.portal.settings import ADDRESS
 from etl_defs.portal.snapshots import current_contracts
 from etl_defs.portal.storage import Storage, scratch
 
@@ -39,6 +40,7 @@ def serve(host: str, port: int, on_ready: Callable[[], None]) -> None:
         server.prepare()
     except OSError as error:
         raise ConfigError(f"Cannot listen on {host}:{port}. Choose another with --port. ({error})") from None
+    (settings.PORTAL_HOME / ADDRESS).write_text(settings.PORTAL_URL)
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.default_int_handler)
     stopping = threading.Event()

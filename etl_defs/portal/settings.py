@@ -13,7 +13,8 @@ from filelock import FileLock
 from etl_defs.catalogue import Catalogue
 from etl_defs.errors import ConfigError, nearest
 
-DEFAULT_URL = "http://127.0.0.1:8000"
+ADDRESS = "address"
+_DEFAULT_URL = "http://127.0.0.1:8000"
 
 _FIXED = {
     "INSTALLED_APPS": [
@@ -95,7 +96,7 @@ def django_settings() -> dict[str, Any]:
     home = _home()
     return {
         **_FIXED,
-        **_address(_variable("URL", DEFAULT_URL).rstrip("/")),
+        **_address((_variable("URL") or _last_address(home)).rstrip("/")),
         **_mail(_variable("SMTP")),
         "DEFAULT_FROM_EMAIL": _variable("MAIL_FROM", "deliveries@localhost"),
         "SECRET_KEY": _variable("SECRET") or _stored_secret(home / "secret"),
@@ -137,6 +138,11 @@ def _stored_secret(path: Path) -> str:
         if not path.read_text():
             path.write_text(secrets.token_urlsafe(50))
         return path.read_text()
+
+
+def _last_address(home: Path) -> str:
+    """Where the server last ran, so that the links of commands and of the inbox's mail lead there."""
+    return ((home / ADDRESS).is_file() and (home / ADDRESS).read_text().strip()) or _DEFAULT_URL
 
 
 def _address(url: str) -> dict[str, Any]:

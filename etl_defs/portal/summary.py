@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 from typing import Any
 
-from etl_defs.portal import workflow
+from etl_defs.deliveries.summary import printable
+from etl_defs.portal import trail
 from etl_defs.portal.due import expected
-from etl_defs.portal.filing import missing_roles
+from etl_defs.portal.filing import files_of, missing_roles
 from etl_defs.portal.models import CLOSED, Assignment, Delivery, Person, Status, Timing
 from etl_defs.portal.snapshots import contract_of
 from etl_defs.portal.wording import ERROR_CLASSES
@@ -13,13 +14,23 @@ from etl_defs.portal.wording import ERROR_CLASSES
 _SHOWN = ("class", "severity", "rule", "transformer", "role", "file", "line", "column", "value", "message")
 
 
-def lines(delivery: Delivery) -> Iterator[str]:
+def state(delivery: Delivery) -> str:
+    return "\n".join(map(printable, _lines(delivery)))
+
+
+def table(person: Person, *, closed: bool) -> str:
+    rows = [[printable(str(cell)) for cell in row] for row in _listed(person, closed=closed)]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+
+
+def _lines(delivery: Delivery) -> Iterator[str]:
     revision, result = delivery.revision, delivery.revision.result
     yield f"Delivery {delivery.pk}, revision {revision.number}: {delivery.stage}. {delivery.get_status_display()}."
     for file in delivery.unassigned:
         yield f"  {file['name']} fits no role. Use assign-file or remove-file."
     if delivery.status == Status.WAITING:
-        for role in missing_roles(contract_of(revision.snapshot), workflow.files_of(delivery)):
+        for role in missing_roles(contract_of(revision.snapshot), files_of(delivery)):
             yield f"  {role} is missing."
     if not result or delivery.status not in (Status.BROKEN, Status.BLOCKED, Status.TO_CONFIRM):
         return
@@ -62,12 +73,12 @@ def described(person: Person, delivery: Delivery) -> dict[str, Any]:
         "timing": timing and {"beganAt": timing.began_at, "endedAt": timing.ended_at, "stages": timing.stages},
         "trail": [
             {"type": e.type, "at": e.at.isoformat(), "by": e.author, "email": e.author_email, "text": e.text}
-            for e in workflow.trail_of(person, delivery)
+            for e in trail.seen_by(person, delivery)
         ],
     }
 
 
-def listed(person: Person, *, closed: bool) -> Iterator[tuple[object, ...]]:
+def _listed(person: Person, *, closed: bool) -> Iterator[tuple[object, ...]]:
     yield "NUMBER", "PROVIDER", "CONTRACT", "PERIOD", "REVISION", "STAGE", "HEALTH", "ERROR CLASS", "STATUS"
     deliveries = Delivery.objects.seen_by(person).exclude(status__in=() if closed else CLOSED)
     for row in deliveries.select_related("provider", "revision").defer("revision__result").order_by("id"):

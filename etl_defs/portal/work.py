@@ -1,4 +1,4 @@
-"""What a worker does: it checks a revision or exports one, and reports to the workflow."""
+"""What a worker does: it checks a revision or exports one, and records the outcome."""
 
 import logging
 import time
@@ -14,7 +14,7 @@ from django.utils import timezone
 from etl_defs import deliveries
 from etl_defs.database import Database
 from etl_defs.errors import CancelledError, EtlError, withheld
-from etl_defs.portal import findings, workflow
+from etl_defs.portal import findings, outcomes
 from etl_defs.portal.filing import File
 from etl_defs.portal.models import Job, Revision, Timing, Workspace
 from etl_defs.portal.refusal import Refused
@@ -50,9 +50,9 @@ def perform(job: Job) -> None:
 def _give_up(job: Job, message: str, detail: str | None) -> None:
     reason = "\n".join(filter(None, [message, detail]))
     if job.kind == "check":
-        workflow.record_check(job, findings.unfinished("The check could not be completed.", reason))
+        outcomes.record_check(job, findings.unfinished("The check could not be completed.", reason))
     else:
-        workflow.record_failed_export(job, reason)
+        outcomes.record_failed_export(job, reason)
 
 
 def _check(job: Job, revision: Revision, folder: Path) -> None:
@@ -68,7 +68,7 @@ def _check(job: Job, revision: Revision, folder: Path) -> None:
     def on_stage(stage: str, _milliseconds: float) -> None:
         if stage != "VALIDATED":  # That one comes with the result.
             with suppress(Refused):
-                workflow.record_progress(job, stage)
+                outcomes.record_progress(job, stage)
 
     began_at = timezone.now()
     result = deliveries.check_delivery(
@@ -91,7 +91,7 @@ def _check(job: Job, revision: Revision, folder: Path) -> None:
     key = f"results/{delivery.pk}/{revision.number}-{job.token}"
     storage.put_folder(out, key)
     with transaction.atomic():
-        workflow.record_check(job, {**kept, "folder": key, "comparedWith": previous and previous.number})
+        outcomes.record_check(job, {**kept, "folder": key, "comparedWith": previous and previous.number})
         _keep_timing(revision, result.durations, began_at=began_at, ended_at=ended_at, report=result.report)
 
 
@@ -127,7 +127,7 @@ def _export(job: Job, revision: Revision, folder: Path) -> None:
     }
     storage.put(package, report["key"])
     with transaction.atomic():
-        workflow.record_export(job, report)
+        outcomes.record_export(job, report)
         _keep_timing(revision, {"EXPORTED": (time.perf_counter() - started) * 1000})
 
 

@@ -11,12 +11,27 @@ from django.utils.http import urlsafe_base64_encode
 from django.utils.text import slugify
 
 from etl_defs.deliveries import Period
+from etl_defs.errors import nearest
 from etl_defs.portal import mail
 from etl_defs.portal.models import MANAGERS, Assignment, Person, Provider, Role, Timing, Workspace
 from etl_defs.portal.refusal import Forbidden, Refused, require_role
 from etl_defs.portal.snapshots import current_contracts
 
 _EARLIEST = date(2000, 1, 1)
+
+
+def person_named(email: str) -> Person:
+    if person := Person.objects.filter(email=email.lower()).first():
+        return person
+    advice = "" if Person.objects.exists() else " Make the first owner with `etl delivery set-up`."
+    raise Refused(f"Nobody has the address {email}.{advice}")
+
+
+def provider_named(name: str) -> Provider:
+    """By its short name, or by its full one."""
+    if provider := Provider.objects.filter(slug=name).first() or Provider.objects.filter(name=name).first():
+        return provider
+    raise Refused(f'There is no provider "{name}". {nearest(name, Provider.objects.values_list("slug", flat=True))}')
 
 
 @transaction.atomic
@@ -52,13 +67,22 @@ def password_link(person: Person) -> str:
 
 @transaction.atomic
 def change_person(
-    manager: Person, person: Person, *, name: str, role: str, provider: Provider | None, active: bool
+    manager: Person,
+    person: Person,
+    *,
+    name: str | None,
+    role: str | None,
+    provider: Provider | None,
+    active: bool | None,
 ) -> None:
+    """What is None stays as it is."""
     Workspace.objects.select_for_update().get()
     person.refresh_from_db()
     require_rank(manager, person.role)
-    require_rank(manager, role)
-    person.name, person.role, person.provider, person.is_active = name.strip(), role, provider, active
+    require_rank(manager, role or person.role)
+    person.name, person.role = (name or person.name).strip(), role or person.role
+    person.provider = provider or (person.provider if person.role == Role.PROVIDER else None)
+    person.is_active = person.is_active if active is None else active
     _save_person(person)
     if not Person.objects.filter(role=Role.OWNER, is_active=True).exists():
         raise Refused("The workspace needs an owner. Make someone else one first.")
@@ -102,14 +126,16 @@ def end_contract(manager: Person, provider: Provider, contract: str) -> None:
 
 
 @transaction.atomic
-def configure(manager: Person, *, name: str, stage_timing: bool) -> None:
-    """Turning stage timing off also erases the durations that were kept."""
+def configure(manager: Person, *, name: str | None = None, stage_timing: bool | None = None) -> Workspace:
+    """What is None stays as it is. Turning stage timing off also erases the durations that were kept."""
     require_role(manager, MANAGERS)
     workspace = Workspace.objects.select_for_update().get()
-    workspace.name, workspace.stage_timing = name.strip(), stage_timing
+    workspace.name = (name or workspace.name).strip()
+    workspace.stage_timing = workspace.stage_timing if stage_timing is None else stage_timing
     _save(workspace)
-    if not stage_timing:
+    if not workspace.stage_timing:
         Timing.objects.all().delete()
+    return workspace
 
 
 def require_rank(manager: Person, role: str) -> None:

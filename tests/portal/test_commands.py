@@ -1,12 +1,13 @@
 import json
 import shlex
+import subprocess
 from pathlib import Path
 
 from click.testing import CliRunner
 
 from etl_defs.cli.main import main
 from etl_defs.portal.models import Person
-from tests.portal.team import BAD_DATE, JOURNAL, RENT_ROLL, UNKNOWN_ACCOUNT
+from tests.portal.team import BAD_DATE, ETL, JOURNAL, RENT_ROLL, UNKNOWN_ACCOUNT, serving
 
 
 def etl(line, who="owner", exit_code=0):
@@ -55,6 +56,12 @@ def test_a_provider_sees_as_little_here_as_in_the_portal(team):
     assert "0630" in shown and "between ourselves" not in shown and "detail" not in shown
     assert "There is no delivery 1" in etl("show 1", "stranger", exit_code=1)
     assert "north" not in etl("list", "stranger")
+
+
+def test_links_lead_to_where_the_server_last_ran(store):
+    with serving() as server:
+        link = subprocess.check_output([ETL, "delivery", "set-up", "owner@example.org", "Owner"], text=True)
+    assert link.startswith(f"{server.url}/password/")
 
 
 def test_managing_the_workspace(team):

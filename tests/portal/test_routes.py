@@ -14,6 +14,7 @@ from django.urls import get_resolver, reverse
 
 from etl_defs.files.limits import UPLOAD_BYTES
 from etl_defs.portal import workflow, workspace
+from etl_defs.portal.filing import files_of
 from etl_defs.portal.models import Entry
 from tests.portal.team import JOURNAL, RENT_ROLL, change_contract, file, run_jobs, signed_in
 
@@ -178,7 +179,7 @@ def test_a_file_name_cannot_leave_its_folder(team, tmp_path, name):
     delivery, upload = team.uploaded(), SimpleUploadedFile("x", JOURNAL.encode() + b"\n")
     upload._name = name  # The test client would tidy it otherwise.
     signed_in(team.provider).post(reverse("upload", args=[delivery.pk]), {"files": upload, "role": "journal"})
-    [kept] = [each for each in workflow.files_of(run_jobs(delivery)) if each.role == "journal"]
+    [kept] = [each for each in files_of(run_jobs(delivery)) if each.role == "journal"]
     assert (delivery.revision.number, set(kept.name) & set("/\\")) == (2, set())
     assert not list(tmp_path.rglob("*escaped*"))
 

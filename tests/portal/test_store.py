@@ -15,7 +15,7 @@ from django.db import DatabaseError, connection
 from django.utils import timezone
 
 from etl_defs.deliveries import verify_package
-from etl_defs.portal import jobs, stored, work, workflow
+from etl_defs.portal import jobs, outcomes, stored, work, workflow
 from etl_defs.portal.models import Delivery, Entry, Job, SignOff
 from etl_defs.portal.refusal import Refused
 from tests.portal.team import ETL, JOURNAL, file, on_every_backend, run_jobs, serving, signed_in, until
@@ -150,7 +150,7 @@ def test_a_job_passes_on_only_when_its_lease_has_ended(team):
     heir = jobs.claim(Job.objects.all())
     assert (jobs.renew(lost), jobs.renew(heir)) == (False, True)
     with pytest.raises(Refused):
-        workflow.record_progress(lost, "PARSED")
+        outcomes.record_progress(lost, "PARSED")
     work.perform(heir)
     assert run_jobs(delivery).status == "to_confirm"
 

@@ -7,8 +7,8 @@ import openpyxl
 import pytest
 
 from etl_defs.deliveries import verify_package
-from etl_defs.portal import jobs, work, workflow
-from etl_defs.portal.filing import shown_name, stored_copy
+from etl_defs.portal import jobs, permissions, work, workflow
+from etl_defs.portal.filing import files_of, shown_name, stored_copy
 from etl_defs.portal.models import Entry, Job, SignOff
 from etl_defs.portal.refusal import Forbidden, Refused
 from etl_defs.portal.storage import Storage
@@ -32,7 +32,7 @@ def state(delivery):
 
 
 def roles(delivery):
-    return [(each.name, each.role) for each in workflow.files_of(delivery)]
+    return [(each.name, each.role) for each in files_of(delivery)]
 
 
 def test_a_delivery_waits_until_every_required_role_has_a_file(team):
@@ -106,6 +106,16 @@ def test_revisions_show_what_is_fixed_new_and_remaining(team):
     result = team.replace(delivery, BAD_DATE).revision.result
     assert result["changes"] == {"fixed": 0, "new": 1, "remaining": 0, "unchecked": 2}
     assert [revision.result["violationCount"] for revision in delivery.revisions.all()] == [1, 2, 2]
+
+
+def test_a_duplicate_remains_when_its_lines_move_and_its_file_is_renamed(team):
+    delivery, twice = team.created(), RENT_ROLL + "A-01,1250.00\n"
+    workflow.add_files(team.provider, delivery, [file("journal.csv", JOURNAL), file("rent_roll.csv", twice)])
+    run_jobs(delivery)
+    workflow.add_files(team.provider, delivery, [file("v2.csv", twice.replace("rent\n", "rent\n\n"), "rent_roll")])
+    result = run_jobs(delivery).revision.result
+    assert result["groups"][0]["examples"][0]["message"].endswith("is also in line 3 of v2.csv")
+    assert result["changes"] == {"fixed": 0, "new": 0, "remaining": result["violationCount"], "unchecked": 0}
 
 
 def test_a_changed_file_voids_the_sign_offs_and_the_same_file_does_not(team):
@@ -210,7 +220,7 @@ def test_stored_results_that_were_altered_are_not_exported(team):
 
 def test_an_exported_delivery_never_changes_and_a_correction_is_a_new_one(team):
     delivery = team.exported()
-    assert workflow.possible_actions(team.owner, delivery) == {"comment", "note"}
+    assert permissions.possible_actions(team.owner, delivery) == {"comment", "note"}
     with pytest.raises(Refused, match="A correction is a new delivery"):
         workflow.add_files(team.owner, delivery, [file("journal.csv", BAD_DATE)])
     assert team.created() != delivery
@@ -247,27 +257,47 @@ def test_a_correction_without_a_role_holds_up_approval_and_export(team):
         workflow.add_files(team.provider, delivery, [correction])
 
 
-def test_a_filled_in_template_is_one_workbook_for_several_roles(team, tmp_path):
-    delivery, path = team.created(), tmp_path / "March.xlsx"
-    template = signed_in(team.provider).get(f"/deliveries/{delivery.pk}/template.xlsx").getvalue()
+@pytest.fixture
+def fill_in(team, tmp_path):
+    """Uploads the template with these tables. One for a name that it lacks goes on a new sheet."""
 
-    def upload(journal, for_role=None):
+    def upload(delivery, name="March.xlsx", for_role=None, **tables):
+        template = signed_in(team.provider).get(f"/deliveries/{delivery.pk}/template.xlsx").getvalue()
         book = openpyxl.load_workbook(io.BytesIO(template))
-        for role, text in {"journal": journal, "rent_roll": RENT_ROLL}.items():
-            for line in text.splitlines()[1:]:
-                book[role].append(line.split(","))
-        book.save(path)
-        workflow.add_files(team.provider, delivery, [stored_copy(path, for_role)])
+        for title, text in tables.items():
+            sheet, first = (book[title], 1) if title in book else (book.create_sheet(title), 0)
+            for line in text.splitlines()[first:]:
+                sheet.append(line.split(","))
+        book.save(tmp_path / name)
+        workflow.add_files(team.provider, delivery, [stored_copy(tmp_path / name, for_role)])
+        return {role: name for name, role in roles(delivery)}
 
-    upload(UNKNOWN_ACCOUNT)
-    workflow.assign_file(team.provider, delivery, "March.xlsx", ["journal", "rent_roll"])
-    assert run_jobs(delivery).error_class == "content"
-    upload(JOURNAL, "journal")
-    assert ("March.xlsx", None) in roles(delivery)  # Its sheet for the deposits may have been filled in since.
-    assert signed_in(team.provider).get(f"/deliveries/{delivery.pk}/").text.count(" checked>") == 2
-    workflow.assign_file(team.provider, delivery, "March.xlsx", ["journal", "rent_roll"])
-    assert roles(delivery) == [("March.xlsx", "journal"), ("March.xlsx", "rent_roll")]
+    return upload
+
+
+def test_a_filled_in_template_gives_each_role_its_sheet(team, fill_in):
+    delivery, both = team.created(), {"journal": "March.xlsx", "rent_roll": "March.xlsx"}
+    found = fill_in(delivery, journal=UNKNOWN_ACCOUNT, rent_roll=RENT_ROLL, deposits="unit,held\nA-01,1\n")
+    assert (found, run_jobs(delivery).error_class) == ({**both, "deposits": "March.xlsx"}, "content")
+    page = signed_in(team.provider).get(f"/deliveries/{delivery.pk}/", {"role": "rent_roll"}).text
+    assert "<small>March.xlsx, sheet “rent_roll”</small>" in page
+
+    assert fill_in(delivery, for_role="journal", journal=JOURNAL, rent_roll=RENT_ROLL) == both
     assert (run_jobs(delivery).health, delivery.revision.number) == ("ok", 2)
+    workflow.remove_file(team.provider, delivery, "March.xlsx", None)
+    assert roles(delivery) == []
+
+
+def test_an_empty_sheet_displaces_no_file(team, fill_in):
+    assert fill_in(team.uploaded(), journal=JOURNAL) == {"journal": "March.xlsx", "rent_roll": "rent_roll.csv"}
+
+
+def test_people_say_what_a_workbook_holds_if_a_sheet_of_another_name_could_have_a_role(team, fill_in):
+    delivery, tables = team.created(), {"journal": JOURNAL, "rent_roll": RENT_ROLL, "Kautionen": "unit,held\nA-01,1\n"}
+    assert fill_in(delivery, **tables) == {None: "March.xlsx"}
+    workflow.assign_file(team.provider, delivery, "March.xlsx", ["journal", "rent_roll"])
+    assert None in fill_in(delivery, **tables | {"journal": BAD_DATE})
+    assert signed_in(team.provider).get(f"/deliveries/{delivery.pk}/").text.count(" checked>") == 2
 
 
 def test_a_name_that_two_roles_share_decides_nothing(team):

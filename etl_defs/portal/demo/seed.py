@@ -22,7 +22,7 @@ def seed(project: Path) -> str:
     """Returns the link that opens the demo."""
     month = _before(Period.around(timezone.localdate(), "month"))
     owner = workspace.found("controller@example.org", "Controller")
-    workspace.configure(owner, name="Example Property Fund", stage_timing=False)
+    workspace.configure(owner, name="Example Property Fund")
     first, second = (
         workspace.invite(owner, f"{n}@example.org", f"{n.title()} approver", "approver") for n in ("first", "second")
     )

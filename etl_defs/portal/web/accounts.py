@@ -114,7 +114,7 @@ def set_up(request: HttpRequest, token: str) -> HttpResponse:
         owner = workspace.found(email, name)
         owner.set_password(password)
         owner.save()
-        workspace.configure(owner, name=organisation, stage_timing=False)
+        workspace.configure(owner, name=organisation)
         login(request, owner)
 
     with suppress(signing.BadSignature):

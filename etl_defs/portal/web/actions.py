@@ -13,8 +13,8 @@ from django.utils import timezone
 from django.views.decorators.http import require_POST
 
 from etl_defs.deliveries import Period, context_names
-from etl_defs.portal import workflow
-from etl_defs.portal.filing import File
+from etl_defs.portal import permissions, workflow
+from etl_defs.portal.filing import File, files_of
 from etl_defs.portal.models import Assignment, Delivery
 from etl_defs.portal.refusal import Refused
 from etl_defs.portal.snapshots import current_contracts
@@ -29,7 +29,8 @@ def create(request: HttpRequest) -> HttpResponse:
     assignments = {
         assignment.pk: assignment
         for assignment in Assignment.objects.seen_by(person).select_related("provider")
-        if assignment.contract in current.contracts and workflow.may_create(person, current.named(assignment.contract))
+        if assignment.contract in current.contracts
+        and permissions.may_create(person, current.named(assignment.contract))
     }
 
     asked = {name: context_names(contract) for name, contract in current.contracts.items()}
@@ -68,14 +69,14 @@ def _button(action: Callable[[HttpRequest, Delivery], str | None]) -> Callable[[
 
 @_button
 def upload(request: HttpRequest, delivery: Delivery) -> None:
-    workflow.require(request.user, "upload", delivery)
+    permissions.require(request.user, "upload", delivery)
     if not (uploads := request.FILES.getlist("files")):
         raise Refused("Choose a file first.")
     storage, role = Storage(), request.POST.get("role") or None
     files = [File(up.name, storage.put_content(Path(up.temporary_file_path())), up.size, role) for up in uploads]
-    before = workflow.files_of(delivery)
+    before = files_of(delivery)
     workflow.add_files(request.user, delivery, files)
-    if workflow.files_of(delivery) == before:
+    if files_of(delivery) == before:
         messages.info(request, "Nothing has changed: the delivery already holds exactly what you uploaded.")
 
 

@@ -8,7 +8,7 @@ from django.shortcuts import render
 
 from etl_defs.deliveries import DeliveryContract
 from etl_defs.files.limits import UPLOAD_BYTES
-from etl_defs.portal import workflow
+from etl_defs.portal import permissions, trail
 from etl_defs.portal.findings import Rows
 from etl_defs.portal.models import Entry, Revision, Status, Timing
 from etl_defs.portal.snapshots import contract_of
@@ -27,9 +27,9 @@ def page(request: HttpRequest, number: int) -> HttpResponse:
     contract, result, current = contract_of(revision.snapshot), revision.result, revision == delivery.revision
     sign_offs = list(revision.sign_offs.filter(void=False).select_related("person"))
     timing = Timing.objects.filter(revision=revision).first()
-    trail = list(workflow.trail_of(request.user, delivery))
-    changes = [entry for entry in trail if entry.type == Entry.Type.STATUS_CHANGE]
-    sent_back = next((entry for entry in reversed(changes) if entry.text.startswith(workflow.SENT_BACK)), None)
+    entries = list(trail.seen_by(request.user, delivery))
+    changes = [entry for entry in entries if entry.type == Entry.Type.STATUS_CHANGE]
+    sent_back = next((entry for entry in reversed(changes) if entry.text.startswith(trail.SENT_BACK)), None)
     context = {
         "delivery": delivery,
         "revision": revision,
@@ -37,7 +37,7 @@ def page(request: HttpRequest, number: int) -> HttpResponse:
         "running": current and delivery.status in (Status.CHECKING, Status.EXPORTING),
         "contract": contract,
         "result": result,
-        "can": workflow.possible_actions(request.user, delivery) if current else set(),
+        "can": permissions.possible_actions(request.user, delivery) if current else set(),
         "steps": steps(delivery, revision, contract, sign_offs, timing),
         "timing": timing,
         "machine_time": timing and sum(stage["durationMs"] for stage in timing.stages.values()),
@@ -47,10 +47,10 @@ def page(request: HttpRequest, number: int) -> HttpResponse:
         "groups_open": _GROUPS_OPEN,
         "grid": result and grid(result, [source.role for source in contract.sources], request.GET),
         "revisions": delivery.revisions.values("number", "created_at", "result__health"),
-        "comments": [entry for entry in trail if entry.type != Entry.Type.STATUS_CHANGE],
+        "comments": [entry for entry in entries if entry.type != Entry.Type.STATUS_CHANGE],
         "trail": changes[::-1],
         "sent_back": sent_back,
-        "reason": sent_back and sent_back.text.removeprefix(workflow.SENT_BACK),
+        "reason": sent_back and sent_back.text.removeprefix(trail.SENT_BACK),
         "context": delivery.context.items(),
         "warning_rules": {rule.id for rule in contract.all_rules if rule.severity == "warning"},
         "upload_limit": UPLOAD_BYTES,

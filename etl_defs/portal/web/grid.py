@@ -35,7 +35,7 @@ def grid(result: dict[str, Any], roles: list[str], asked: QueryDict) -> dict[str
         "role": role,
         "tabs": [(each, sum(group["count"] for group in result["groups"] if group["role"] == each)) for each in roles],
         "columns": shape["columns"],
-        "several_files": sum(file["role"] == role for file in result["files"]) > 1,
+        "files": [file for file in result["files"] if file["role"] == role],
         "page": page,
         "rows": [_row(index, record, shape["columns"], marks[index]) for index, record in enumerate(page, first)],
     }

@@ -8,7 +8,7 @@ from django.db.models import Case, Count, QuerySet, When
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 
-from etl_defs.portal import workflow
+from etl_defs.portal import permissions
 from etl_defs.portal.due import Expected, expected
 from etl_defs.portal.models import UNCHECKED, Assignment, Delivery, Provider, Status
 from etl_defs.portal.snapshots import current_contracts
@@ -82,7 +82,9 @@ def page(request: HttpRequest) -> HttpResponse:
     rows = _Joined(
         _ordered(deliveries, urgent), missing, _ordered(deliveries, [s for s in Status.values if s not in urgent])
     )
-    creatable = {name for name in names & current.contracts.keys() if workflow.may_create(person, current.named(name))}
+    creatable = {
+        name for name in names & current.contracts.keys() if permissions.may_create(person, current.named(name))
+    }
     listed = Paginator(rows, _PAGE).get_page(request.GET.get("page"))
     context = {
         "page": listed,

@@ -3,9 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
-from django.template.defaultfilters import pluralize
-
 from etl_defs.deliveries import DeliveryContract
+from etl_defs.deliveries.summary import counted
 from etl_defs.portal.models import CLOSED, STAGES, Delivery, Revision, SignOff, Status, Timing
 
 
@@ -29,11 +28,11 @@ def steps(
     validated = STAGES.index("VALIDATED")
     if result.get("health") == "blocked":
         failed = min(max(reached + 1, STAGES.index("PARSED")), validated)
-        states[failed], notes[STAGES[failed]] = "failed", _counted(result, "error")
+        states[failed], notes[STAGES[failed]] = "failed", _found(result, "error")
     elif current and delivery.status not in CLOSED:
         states[reached + 1] = "running" if delivery.status in (Status.CHECKING, Status.EXPORTING) else "next"
     if result.get("health") == "warning":
-        states[validated], notes["VALIDATED"] = "warned", _counted(result, "warning")
+        states[validated], notes["VALIDATED"] = "warned", _found(result, "warning")
 
     timings = timing.stages if timing else {}
     return [
@@ -44,22 +43,17 @@ def steps(
 
 def _notes(revision: Revision, contract: DeliveryContract, sign_offs: list[SignOff], reached: int) -> dict[str, str]:
     approvals = sum(sign_off.action == "approved" for sign_off in sign_offs)
+    files = {(file["name"], file["sha256"]) for file in revision.files}
     notes = {
-        "UPLOADED": _number(len({(file["name"], file["sha256"]) for file in revision.files}), "file")
-        if reached
-        else "Waiting",
+        "UPLOADED": counted(len(files), "file") if reached else "Waiting",
         "APPROVED": f"{approvals} of {2 if contract.approval == 'dual' else 1}",
     }
     if result := revision.result:
-        notes["PARSED"] = _number(sum(file["rows"] or 0 for file in result["files"]), "row")
-        notes["TRANSFORMED"] = _number(sum(each["rows"] or 0 for each in result["transformers"]), "row")
+        notes["PARSED"] = counted(sum(file["rows"] or 0 for file in result["files"]), "row")
+        notes["TRANSFORMED"] = counted(sum(each["rows"] or 0 for each in result["transformers"]), "row")
         notes["VALIDATED"] = "No errors"
     return notes
 
 
-def _counted(result: dict[str, Any], severity: str) -> str:
-    return _number(sum(group["count"] for group in result["groups"] if group["severity"] == severity), severity)
-
-
-def _number(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{pluralize(count)}"
+def _found(result: dict[str, Any], severity: str) -> str:
+    return counted(sum(group["count"] for group in result["groups"] if group["severity"] == severity), severity)

@@ -1,0 +1,68 @@
+"""`etl delivery check`"""
+
+import signal
+import sys
+from functools import partial
+from pathlib import Path
+
+import click
+
+from etl_defs import deliveries
+from etl_defs.cli.commands.delivery.shared import context_values
+from etl_defs.errors import CancelledError, EtlError
+from etl_defs.stdout import stdout_to_stderr
+
+
+@click.command()
+@click.argument("contract", type=click.Path(path_type=Path))
+@click.argument("files", nargs=-1, metavar="[ROLE=]FILE...")
+@click.option("--period", metavar="P", help="2026, 2026-Q1, 2026-03 or FROM..TO, for $period_start and $period_end.")
+@click.option("--provider", metavar="NAME", help="Who delivers, for $provider.")
+@click.option("--context", multiple=True, metavar="KEY=VALUE", help="A further value for the contract's SQL, as $KEY.")
+@click.option("--out", type=click.Path(path_type=Path), metavar="DIR", help="Write the tables and all violations here.")
+@click.option(
+    "--package",
+    type=click.Path(path_type=Path),
+    metavar="PATH",
+    help="Unless blocked, write a Data Package that is marked as not approved: a folder, or a .zip.",
+)
+def check(
+    contract: Path,
+    files: tuple[str, ...],
+    period: str | None,
+    provider: str | None,
+    context: tuple[str, ...],
+    out: Path | None,
+    package: Path | None,
+) -> None:
+    """Check files against a contract, without a server.
+
+    Standard output is one JSON object, and standard error a summary for people. The exit code is 1 when the
+    delivery is blocked. A file's name decides its role, unless it is given as ROLE=FILE.
+
+    \b
+    Example:
+      etl delivery check contract.yaml journal.csv rent_roll=rents.xlsx --period 2026-03 --out out
+    """
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with stdout_to_stderr():
+        try:
+            run = partial(deliveries.check_and_package, package) if package else deliveries.check_delivery
+            result = run(
+                contract,
+                list(map(deliveries.DeliveredFile.parse, files)),
+                period=None if period is None else deliveries.Period.parse(period),
+                provider=provider,
+                context=context_values(context),
+                out=out,
+            )
+        except KeyboardInterrupt:
+            result = deliveries.unfinished(contract, CancelledError("The run was cancelled."))
+        except EtlError as error:
+            result = deliveries.unfinished(contract, error)
+
+    click.echo(result.model_dump_json(indent=2).encode())
+    click.echo(deliveries.summary_of(result), err=True)
+    if package:
+        click.echo("No package was written." if result.health == "blocked" else f"The package is {package}.", err=True)
+    sys.exit(result.health == "blocked")
