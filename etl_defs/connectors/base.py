@@ -8,13 +8,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple, Self, TypeAlias
+from typing import Any, Literal, Self, TypeAlias
 
 from etl_defs.connectors.context import Context
+from etl_defs.connectors.refusals import Refusals
 from etl_defs.connectors.secrets import without_passwords
 from etl_defs.connectors.settings import resolve, variables_in
 from etl_defs.contracts import Column
-from etl_defs.errors import EtlError
 from etl_defs.sql import Columns
 
 Mode: TypeAlias = Literal["replace", "append", "upsert", "per-run"]
@@ -88,16 +88,10 @@ class Rows:
     """False where one refusal fails the run, so that the sink may stop at the first."""
 
 
-class Refusal(NamedTuple):
-    row: int
-    error: EtlError
-    """Its message goes to the record's envelope alone, so it may quote values. Its `reason` may not."""
-
-
 @dataclass(frozen=True)
 class Load:
     written: int
-    refused: Sequence[Refusal] = ()
+    refused: Refusals | None = None
 
 
 class Sink(Connector):

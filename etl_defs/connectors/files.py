@@ -14,12 +14,13 @@ from uuid import uuid4
 from etl_defs.connectors import s3
 from etl_defs.connectors.base import Extract, Load, Rows, Sink, Source
 from etl_defs.connectors.context import Context
-from etl_defs.connectors.settings import Setting, resolve
+from etl_defs.connectors.settings import Setting, path_text, resolve
 from etl_defs.contracts import Column
 from etl_defs.database import Database
 from etl_defs.errors import ConfigError, ExtractError, LoadError
 from etl_defs.files import Dialect, FileTable, read_file
 from etl_defs.scratch import scratch_folder
+from etl_defs.spool import united
 from etl_defs.sql import FILE, literal, quote
 
 _TEXT_FORMATS = {
@@ -55,7 +56,7 @@ class FileSource(Source):
         if not s3.is_s3(pattern := _location(self.path, ctx.params)):
             tables = {path: table_in(Path(path).absolute()) for path in _matching(pattern)}
             fingerprints = {str(Path(path).absolute()): table.fingerprint for path, table in tables.items()}
-            return replace(_united(tables), fingerprints=fingerprints)
+            return replace(_united(ctx.db, tables), fingerprints=fingerprints)
         tables = {}
         for url in s3.matching(pattern):
             s3.download(url, copy := ctx.db.new_file(".download"))
@@ -63,7 +64,7 @@ class FileSource(Source):
             # The copy is on this machine only, while staged records follow the run.
             tables[url] = replace(table, query=ctx.db.stage(table.query).query)
             copy.unlink()
-        return _united(tables)
+        return _united(ctx.db, tables)
 
 
 class FileSink(Sink):
@@ -78,6 +79,8 @@ class FileSink(Sink):
         self.path = str(path)
         self.mode = mode or "replace"
         self._declared_mode = mode
+        if "." in self.path.rpartition("}")[2]:  # Or else a reference may bring the extension.
+            _check_format(self.path)
 
     def settings(self) -> dict[str, Any]:
         return {"system": "file", "path": self.path, "mode": self.mode}
@@ -86,9 +89,7 @@ class FileSink(Sink):
         return type(self)(self.path, mode=self._declared_mode or "per-run")
 
     def check(self, params: Mapping[str, Any]) -> None:
-        path = _location(self.path, params)
-        if Path(path).suffix.lower() not in (".parquet", *_TEXT_FORMATS):
-            raise ConfigError(f"Cannot tell the format of {path}: end its name in .parquet, .csv, .tsv or .jsonl.")
+        _check_format(_location(self.path, params))
 
     def target(self, params: Mapping[str, Any]) -> str | None:
         if self.mode != "replace":
@@ -104,6 +105,11 @@ class FileSink(Sink):
             path = f"{path.removesuffix(suffix)}-{datetime.now(UTC):%Y%m%dT%H%M%SZ}-{node}-{ctx.run_id[:8]}{suffix}"
         with _uploading(ctx.db.new_file(suffix), path) if s3.is_s3(path) else _replacing(Path(path)) as draft:
             yield Load(write_file(ctx.db, rows.query, draft))
+
+
+def _check_format(path: str) -> None:
+    if Path(path).suffix.lower() not in (".parquet", *_TEXT_FORMATS):
+        raise ConfigError(f"Cannot tell the format of {path}: end its name in .parquet, .csv, .tsv or .jsonl.")
 
 
 @contextmanager
@@ -135,8 +141,7 @@ def write_file(db: Database, query: str, path: Path) -> int:
 
 
 def _location(setting: str, params: Mapping[str, Any]) -> str:
-    """A URL that has been through a `Path`, as a parameter's value may have, has lost a slash."""
-    path = re.sub(r"^(\w{2,}):/(?!/)", r"\1://", resolve(setting, params))
+    path = path_text(resolve(setting, params))
     if s3.is_s3(path):
         s3.filesystem()  # It says how to install what is missing.
     elif scheme := re.match(r"\w{2,}://", path):
@@ -144,14 +149,19 @@ def _location(setting: str, params: Mapping[str, Any]) -> str:
     return path
 
 
-def _united(tables: Mapping[str, FileTable]) -> Extract:
+def _united(db: Database, tables: Mapping[str, FileTable]) -> Extract:
+    queries = [f"SELECT *, {literal(path)} AS {quote(FILE)} FROM ({table.query})" for path, table in tables.items()]
     return Extract(
-        query=" UNION ALL BY NAME ".join(
-            f"SELECT *, {literal(path)} AS {quote(FILE)} FROM ({table.query})" for path, table in tables.items()
-        ),
+        query=united(db, queries) if len(queries) > 1 else queries[0],
         count=sum(table.count for table in tables.values()),
         first_line=next(iter(tables.values())).first_line if len(tables) == 1 else None,
     )
+
+
+def local_files(pattern: str) -> Iterator[str]:
+    """Those that match, less the lock files that Excel keeps beside an open workbook."""
+    found = glob.iglob(pattern, recursive=True)  # noqa: PTH207
+    return (path for path in found if Path(path).is_file() and not Path(path).name.startswith("~$"))
 
 
 def _matching(pattern: str) -> list[str]:
@@ -159,6 +169,6 @@ def _matching(pattern: str) -> list[str]:
         return [pattern]
     if Path(pattern).is_dir():
         raise ExtractError(f"{pattern} is a folder. Name a file in it, or a pattern such as {Path(pattern) / '*.csv'}.")
-    if paths := sorted(path for path in glob.glob(pattern, recursive=True) if Path(path).is_file()):  # noqa: PTH207
+    if paths := sorted(local_files(pattern)):
         return paths
     raise ExtractError(f"No file matches {pattern}." if glob.has_magic(pattern) else f"There is no file {pattern}.")

@@ -53,14 +53,14 @@ def matching(pattern: str) -> list[str]:
 
 
 def listing(pattern: str) -> dict[str, Any]:
-    """What S3 knows of each object that matches, by its URL. As on a disk, a wildcard passes over a leading dot."""
+    """What S3 knows of each object that matches, by its URL. It passes over the same names as on a disk."""
     bucket, *parts = pattern.removeprefix(_SCHEME).split("/")
     dotted = [part for part in parts if part.startswith(".")]
 
     def is_hidden(key: str) -> bool:
-        return any(
-            name.startswith(".") and not any(fnmatchcase(name, part) for part in dotted) for name in key.split("/")
-        )
+        hidden = (name for name in key.split("/") if name.startswith("."))
+        is_lock = key.rpartition("/")[2].startswith("~$")
+        return is_lock or not all(any(fnmatchcase(name, part) for part in dotted) for name in hidden)
 
     with telling(ExtractError, f"Cannot read {pattern}"):
         if not (found := filesystem().glob(pattern, detail=True)):

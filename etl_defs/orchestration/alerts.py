@@ -6,6 +6,7 @@ from collections.abc import Mapping
 import dagster as dg
 from pydantic import BaseModel
 
+from etl_defs.connectors.custom import function_name
 from etl_defs.connectors.secrets import scrub
 from etl_defs.graph.triggers import Alert
 from etl_defs.orchestration.history import fail_dead_runs, logged_report, report_of_dead_run
@@ -46,7 +47,7 @@ def alert_sensor_of(alert: Alert, pipelines: Mapping[str, str]) -> dg.SensorDefi
         return dg.SkipReason(f"Reports handed on: {told}. To be tried again: {len(cursor.owed)}.")
 
     return dg.SensorDefinition(
-        dagster_name(alert.call.__name__),
+        dagster_name(function_name(alert.call)),
         evaluation_fn=tick,
         description=alert.call.__doc__ or "Hands on the report of each failed or partial run",
         default_status=dg.DefaultSensorStatus.RUNNING,

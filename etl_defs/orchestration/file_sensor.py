@@ -1,6 +1,5 @@
 """The sensor that runs a pipeline for each new file."""
 
-import glob
 import hashlib
 import json
 import time
@@ -8,12 +7,12 @@ from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
-from stat import S_ISREG
 from typing import NamedTuple
 
 import dagster as dg
 
 from etl_defs.connectors import s3
+from etl_defs.connectors.files import local_files
 from etl_defs.connectors.settings import resolve
 from etl_defs.graph.triggers import NewFiles
 from etl_defs.orchestration.resources import params_config
@@ -22,7 +21,6 @@ MOST_WATCHED = 200
 """How many files wait at a time. The oldest go first."""
 _LONGEST_INTERVAL = 30
 _TAG = "etl/file"
-_TEMPORARY = (".", "~$")
 
 
 class _File(NamedTuple):
@@ -40,8 +38,8 @@ def file_sensor_of(files: NewFiles, job: dg.JobDefinition) -> dg.SensorDefinitio
     def tick(context: dg.SensorEvaluationContext) -> dg.SensorResult:
         pattern = resolve(files.pattern, {})
         done = {key for _, keys in context.instance.get_run_tags([_TAG]) for key in keys}
-        found = (file for file in _matching(pattern) if not Path(file.path).name.startswith(_TEMPORARY))
-        new = dict(islice(((key, file) for file in sorted(found) if (key := key_of(file)) not in done), MOST_WATCHED))
+        fresh = ((key, file) for file in sorted(_matching(pattern)) if (key := key_of(file)) not in done)
+        new = dict(islice(fresh, MOST_WATCHED))
         now, seen = time.time(), json.loads(context.cursor or "{}")
         waiting = {key: seen.get(key, now) for key in new}
         requests = [
@@ -67,7 +65,6 @@ def _matching(pattern: str) -> Iterator[_File]:
         for url, info in s3.listing(pattern).items():
             yield _File(info["LastModified"].timestamp(), url, info["size"])
         return
-    for path in glob.iglob(pattern, recursive=True):  # noqa: PTH207
+    for path in local_files(pattern):
         with suppress(FileNotFoundError):
-            if S_ISREG((status := Path(path).stat()).st_mode):
-                yield _File(status.st_mtime, path, status.st_size)
+            yield _File((status := Path(path).stat()).st_mtime, path, status.st_size)

@@ -7,7 +7,6 @@ from functools import partial
 
 import dagster as dg
 
-from etl_defs.connectors.secrets import scrub
 from etl_defs.engine.diagnosis import abort_of
 from etl_defs.engine.outcome import Abort, Outcome
 from etl_defs.engine.reporting import node_report, own_report
@@ -16,10 +15,7 @@ from etl_defs.engine.staging import cancellation
 from etl_defs.errors import KINDS, EtlError
 from etl_defs.orchestration.layout import Layout
 from etl_defs.orchestration.reporter import attempt
-from etl_defs.report.model import RunError
 from etl_defs.report.progress import ProgressReporter
-
-_KINDS = {"source": "ExtractError", "sink": "LoadError"}
 
 
 def tell(reporters: Sequence[ProgressReporter], log: logging.Logger, event: str, *arguments: object) -> None:
@@ -95,7 +91,4 @@ class Watch:
         return self._abort_at(id, info.message.partition(": ")[2] if info.cls_name in ours else info.message)
 
     def _abort_at(self, id: str | None, cause: str) -> Abort:
-        node = self._run.plan.nodes[id] if id else None
-        kind = _KINDS.get(node.step.kind if node else "", "TransformError")
-        stage = node.name if node else None
-        return Abort(error=RunError(type=kind, message=scrub(cause.strip()), stage=stage, node_id=id))
+        return abort_of(EtlError(cause.strip()), self._run.plan.nodes[id] if id else None)

@@ -140,7 +140,7 @@ def test_exactly_the_refused_records_go_down_the_catch_branch(db, mode, monkeypa
 @pytest.mark.parametrize("mode", MODES, ids=lambda mode: mode["mode"])
 def test_a_refusal_that_nothing_catches_leaves_the_old_rows_and_quotes_no_value(db, mode):
     db.execute(TABLE, OLD)
-    with pytest.raises(etl.LoadError, match="which breaks .*amount.*The rule is constraint") as failure:
+    with pytest.raises(etl.LoadError, match=r"which breaks .*amount.*The rule is constraint") as failure:
         copy(records((3, 30), (4, -987654)), db.sink("t", **mode))
     assert "987654" not in etl.report_of(failure.value).model_dump_json()
     assert content(db) == [(1, 10), (2, 20)]

@@ -99,6 +99,13 @@ def test_a_watermark_reads_each_row_once(db, type_, values):
     assert read_past(mark)[0] == [2]
 
 
+@on("sqlite")
+def test_a_whole_watermark_never_passes_a_fraction_that_was_read(db):
+    db.execute("CREATE TABLE t (mark REAL)", "INSERT INTO t VALUES (1.6)")
+    _, report = reading(lambda g: db.source("t", watermark=Watermark("mark", g.param("since", int, None))))
+    assert report.metrics["in:watermark"] == 1
+
+
 def test_a_query_that_names_the_watermark_decides_for_itself(db):
     write([{"id": id} for id in range(5)], db.sink("t", create=True))
 

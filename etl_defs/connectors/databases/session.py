@@ -97,7 +97,7 @@ class Session(Link):
         self.execute(f"CREATE TABLE IF NOT EXISTS {table} ({definition})")
 
     def obstacle(self, table: Sequence[str]) -> str | None:
-        """Why the table cannot be written all or nothing."""
+        """Why the table cannot be written all or nothing, with every record accounted for."""
         return None
 
     @abstractmethod

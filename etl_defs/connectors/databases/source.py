@@ -144,7 +144,10 @@ def _highest(ctx: Context, rows: str, watermark: Watermark) -> int | str | None:
         moment = f"TRY_CAST({column} AS {'TIMESTAMPTZ' if kind is datetime else 'DATE'})"
         read = ctx.db.value(f"SELECT max({moment}) FROM ({rows}) WHERE isfinite({moment})")
     else:
-        number = f"TRY_CAST({column} AS HUGEINT)" if kind is int else column
+        whole = f"TRY_CAST({column} AS HUGEINT)"
+        # The cast rounds, and a watermark above what was read would skip rows.
+        rounded_up = f"TRY_CAST({column} AS DOUBLE) < {whole}::DOUBLE"
+        number = f"{whole} - ({rounded_up})::INTEGER" if kind is int else column
         read = ctx.db.value(f"SELECT max({number}){'' if kind is int else '::VARCHAR'} FROM ({rows})")
     highest = highest if read is None else read
     if highest is None or isinstance(highest, int):

@@ -143,6 +143,12 @@ class SQLServer(Session):
         if self.rows(f"SELECT OBJECT_ID({VALUE})", table) == [(None,)]:
             self.execute(f"CREATE TABLE {table} ({definition})")
 
+    def obstacle(self, table: Sequence[str]) -> str | None:
+        query = f"SELECT name FROM sys.indexes WHERE object_id = OBJECT_ID({VALUE}) AND ignore_dup_key = 1"
+        for (index,) in self.rows(query, self.table(table)):
+            return f"its index {index} has IGNORE_DUP_KEY, and would drop records unseen"
+        return None
+
     def dependents(self, table: Sequence[str]) -> list[str]:
         query = f"""SELECT DISTINCT OBJECT_NAME(parent_object_id) FROM sys.foreign_keys
             WHERE referenced_object_id = OBJECT_ID({VALUE}) AND delete_referential_action <> 0"""

@@ -1,0 +1,28 @@
+"""Patterns and formats of local files. How a file is read is tested in tests/files."""
+
+import duckdb
+import pytest
+
+import etl_defs as etl
+from tests.connectors.systems import read
+
+
+def test_files_that_differ_in_a_type_are_not_rounded(tmp_path):
+    for name, value in {"a": 2**53 + 1, "b": "0.5::DOUBLE"}.items():
+        duckdb.sql(f"COPY (SELECT {value} AS n) TO '{tmp_path}/{name}.parquet'")
+    assert [record["n"] for record in read(etl.FileSource(tmp_path / "*.parquet"))] == [str(2**53 + 1), "0.5"]
+
+
+def test_a_pattern_passes_over_hidden_files_and_excels_locks(tmp_path):
+    for name in ("a.csv", "._a.csv", "~$a.csv"):
+        (tmp_path / name).write_text(f"name\n{name}\n")
+    assert [record["name"] for record in read(etl.FileSource(tmp_path / "*.csv"))] == ["a.csv"]
+
+
+def test_a_sinks_format_is_checked_as_soon_as_it_is_known():
+    with pytest.raises(etl.ConfigError, match="Cannot tell the format"):
+        etl.FileSink("${out}/a.xlsx")
+    sink = etl.FileSink("v1.2/${name}")
+    sink.check({"name": "a.csv"})
+    with pytest.raises(etl.ConfigError, match="Cannot tell the format"):
+        sink.check({"name": "a.xlsx"})
