@@ -14,11 +14,15 @@ from etl_defs.report.model import GraphRunReport
 
 @dataclass(frozen=True)
 class Cron:
-    """A schedule. With daily partitions it runs the last day that has ended in its time zone."""
+    """A schedule. With daily partitions it runs the last day that has ended in its time zone.
+
+    A `paused` one starts no run until someone switches it on in the Dagster UI.
+    """
 
     expression: str
     _: KW_ONLY
     timezone: str = "UTC"
+    paused: bool = False
 
     def __post_init__(self) -> None:
         try:
@@ -29,7 +33,7 @@ class Cron:
             raise ConfigError(f'A cron expression has five fields, as in "30 2 * * *", unlike "{self.expression}".')
 
     def __str__(self) -> str:
-        return f"On the schedule {self.expression} ({self.timezone})"
+        return f"On the schedule {self.expression} ({self.timezone})" + ", once it is switched on" * self.paused
 
 
 @dataclass(frozen=True)

@@ -46,7 +46,7 @@ def schedule_of(cron: Cron, plan: Plan, job: dg.JobDefinition) -> dg.ScheduleDef
             execution_timezone=cron.timezone,
             execution_fn=tick,
             description=str(cron),
-            default_status=dg.DefaultScheduleStatus.RUNNING,
+            default_status=dg.DefaultScheduleStatus.STOPPED if cron.paused else dg.DefaultScheduleStatus.RUNNING,
         )
     except dg.DagsterInvalidDefinitionError:
         raise ConfigError(f'The schedule of "{plan.name}" is not a valid cron expression: {cron.expression}') from None

@@ -27,10 +27,10 @@ class SessionsOfADay(Contract):
 
 @pipeline(
     "langfuse-sessions-daily",
-    schedule=Cron("30 2 * * *"),
+    schedule=Cron("30 2 * * *", paused=True),  # Switch it on once PGHOST and WAREHOUSE_URL are set.
     partitions=Daily("day", since=date(2026, 1, 1)),
     owner="Data engineering",
-    tests="tests/operations/test_langfuse.py",
+    tests="tests/test_reference_pipelines.py",
     runbook="Any day can be run again, since its rows are upserted. Backfill the days that failed or were missed.",
 )
 def langfuse_sessions_daily(g: Graph) -> None:

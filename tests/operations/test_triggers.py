@@ -28,6 +28,7 @@ from etl_defs.connectors import s3 as objects
 from etl_defs.definitions import definitions_of
 from etl_defs.orchestration import alerts, file_sensor, history
 from etl_defs.orchestration.launch import launch
+from pipelines.langfuse_sessions_daily.pipeline import langfuse_sessions_daily
 from pipelines.orders_enriched_daily.pipeline import orders_enriched_daily
 from tests.operations.support import as_json, until
 
@@ -113,6 +114,11 @@ def test_a_trigger_that_could_not_work_is_refused(declare, message):
 def test_a_schedule_runs_the_last_day_that_has_ended(instance, timezone, at, days):
     daily = declared(("day", date), schedule=Cron("30 2 * * *", timezone=timezone), partitions=DAYS)
     assert [request.partition_key for request in scheduled(instance, daily, at)] == days
+
+
+def test_a_schedule_is_on_unless_it_is_paused():
+    pipelines = declared(schedule=NIGHTLY), langfuse_sessions_daily
+    assert [definitions_of(each).schedules[0].default_status.name for each in pipelines] == ["RUNNING", "STOPPED"]
 
 
 def test_a_schedule_waits_for_a_run_of_the_same_partition_only(instance):
