@@ -1,11 +1,12 @@
 import json
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime
 from decimal import Decimal
 
 import pyarrow.parquet as pq
 import pytest
 
-from etl_defs import LoadError, MemorySink, ValidationError, report_of, run
+from etl_defs import LoadError, MemorySink, MemorySource, ValidationError, report_of, run
+from pipelines.langfuse_sessions_daily.pipeline import langfuse_sessions_daily
 from pipelines.orders_enriched_daily.pipeline import orders_enriched_daily
 from pipelines.orders_from_files.pipeline import orders_from_files
 
@@ -68,3 +69,14 @@ def test_a_run_that_fails_keeps_the_old_output(launch, rows):
     with pytest.raises(LoadError, match="keeps its old content"):
         launch("o2,c1,1,01.03.2026")
     assert [order["order_id"] for order in rows("enriched_orders")] == ["o1"]
+
+
+def test_sessions_are_counted_by_project_with_no_database():
+    def session(id, project, bookmarked):
+        created = "2026-03-02T09:00:00Z"
+        return {"id": id, "project_id": project, "created_at": created, "bookmarked": bookmarked, "public": False}
+
+    sessions = MemorySource([session("s1", "a", True), session("s2", "a", False), session("s3", "b", False)])
+    facts, day = MemorySink(), date(2026, 3, 2)
+    run(langfuse_sessions_daily, {"day": day}, connectors={"sessions": sessions, "fact_session_daily": facts})
+    assert sorted(tuple(fact.values()) for fact in facts.records) == [(day, "a", 2, 1, 0), (day, "b", 1, 0, 0)]

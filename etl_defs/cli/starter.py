@@ -1,4 +1,4 @@
-"""The project that `etl init` lays out: this project's own reference pipelines and Dagster settings."""
+"""The project that `etl init` lays out: this project's own reference pipelines, their tests and Dagster settings."""
 
 import json
 import re
@@ -9,7 +9,7 @@ import etl_defs
 from etl_defs.catalogue import Catalogue
 from etl_defs.errors import ConfigError
 
-_COPIED = ("pipelines", "sub_pipelines", "dagster.yaml", "workspace.yaml")
+_COPIED = ("pipelines", "sub_pipelines", "dagster.yaml", "workspace.yaml", "tests/test_reference_pipelines.py")
 _PYPROJECT = """\
 [project]
 name = "{name}"
@@ -20,6 +20,9 @@ requires-python = ">=3.11"
 # The modules and contract files whose pipelines `etl` and Dagster know.
 catalogue = [
 {entries}]
+
+[tool.pytest.ini_options]
+pythonpath = ["."]
 
 [tool.dg]
 directory_type = "project"

@@ -32,7 +32,7 @@ def refuse_large_orders(order: Record) -> None:
     "orders-enriched-daily",
     owner="Data engineering",
     cadence="Daily",
-    tests="tests/test_reference_pipelines.py in etl-defs",
+    tests="tests/test_reference_pipelines.py",
     runbook="A partial run needs no restart: see orders_dead_letter and caught_errors. If it fails, fix the customers.",
 )
 def orders_enriched_daily(g: Graph) -> None:

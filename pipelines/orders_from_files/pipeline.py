@@ -8,7 +8,7 @@ from pipelines.orders_enriched_daily.graph import Wiring, declare
     "orders-from-files",
     owner="Data engineering",
     cadence="On demand",
-    tests="tests/test_reference_pipelines.py in etl-defs",
+    tests="tests/test_reference_pipelines.py",
 )
 def orders_from_files(g: Graph) -> None:
     """Adds the customer to each order, and totals the orders by tier, from files to Parquet.

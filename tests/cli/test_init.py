@@ -32,6 +32,13 @@ def test_a_project_from_the_wheel_runs_outside_the_checkout(tmp_path):
     assert json.loads(etl("run", "orders-enriched-daily", cwd=tmp_path / "p"))["status"] == "partial"
 
 
+def test_a_new_project_has_the_tests_that_its_pipelines_name(tmp_path):
+    CliRunner().invoke(main, ["init", str(tmp_path)])
+    subprocess.run(
+        [sys.executable, "-m", "pytest", "-q", "tests/test_reference_pipelines.py"], cwd=tmp_path, check=True
+    )
+
+
 def test_init_overwrites_nothing(tmp_path):
     (tmp_path / "dagster.yaml").write_text("mine")
     result = CliRunner().invoke(main, ["init", str(tmp_path)])
