@@ -17,6 +17,8 @@ from etl_defs.spool import Spool
 _FAULTS = pa.list_(pa.struct([(name, pa.string()) for name in Fault._fields]))
 BATCH_CELLS = 200_000
 _BATCH_CHARACTERS = 8_000_000
+_WIDE = 100
+"""A wider table gets no fewer rows in a batch, since each column of a batch has a fixed cost."""
 
 
 class RowWriter:
@@ -36,7 +38,7 @@ class RowWriter:
 
     @property
     def _batch_rows(self) -> int:
-        return BATCH_CELLS // max(4, self.width)
+        return BATCH_CELLS // min(max(4, self.width), _WIDE)
 
     def batch(self, lines: Iterator[str]) -> list[str]:
         """As many lines as are worth handling at once."""
@@ -53,7 +55,7 @@ class RowWriter:
         self._lines.append(line)
         self._faults.append(faults or None)
         self._characters += size
-        if len(self._rows) * self.width >= BATCH_CELLS or self._characters >= _BATCH_CHARACTERS:
+        if len(self._rows) >= self._batch_rows or self._characters >= _BATCH_CHARACTERS:
             self._flush(line)
 
     @contextmanager
