@@ -11,7 +11,7 @@ from uuid import uuid4
 import duckdb
 import pyarrow as pa
 
-from etl_defs.sql import Columns, aliased, literal, quote, retyped
+from etl_defs.sql import NULL_TYPE, Columns, aliased, literal, quote, retyped
 
 DATA_ERRORS = (duckdb.ConversionException, duckdb.InvalidInputException, duckdb.OutOfRangeException)
 """What DuckDB raises when a value is to blame."""
@@ -116,7 +116,7 @@ class Database:
         """Writes a query's rows without loss, in types that other programs read, and returns their number."""
         columns = self.columns(query)
         stored = _retyped(storable(columns), _CHANGED_BY_PARQUET, "VARCHAR")
-        typed = {name: type_.replace('"NULL"', "VARCHAR") for name, type_ in stored.items()}
+        typed = {name: type_.replace(NULL_TYPE, "VARCHAR") for name, type_ in stored.items()}
         return self._copy(query, columns, typed, path, options)
 
     def _copy(self, query: str, columns: Columns, stored: Columns, path: Path, options: str) -> int:

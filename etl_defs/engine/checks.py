@@ -10,7 +10,7 @@ from etl_defs.engine.handle import Handle
 from etl_defs.engine.sifting import sift
 from etl_defs.errors import ValidationError
 from etl_defs.graph.fit import sources_of
-from etl_defs.sql import FILE, HIDDEN, LINE, aliased, literal, names, quote
+from etl_defs.sql import FILE, HIDDEN, LINE, NULL_TYPE, aliased, literal, names, quote
 
 _FIRST = f"{HIDDEN}first_broken"
 REQUIRED = "required"
@@ -28,7 +28,7 @@ def split_checked(db: Database, records: Handle, contract: Schema) -> Split:
     outputs, conversions, checks = {}, {}, _surplus_checks(records, contract, found)
     for position, column in enumerate(contract.columns):
         source, typed = sources[column.name], f"{HIDDEN}typed_{position}"
-        source_type = records.columns.get(found.get(column.name, ""), '"NULL"')
+        source_type = records.columns.get(found.get(column.name, ""), NULL_TYPE)
         proven = records.proven.get(found.get(column.name, ""), []) if source_type == column.sql_type else []
         value_fact, *check_facts = _facts(column)
         value, column_checks = convert(column, source, source_type, typed)

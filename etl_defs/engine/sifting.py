@@ -7,7 +7,7 @@ from etl_defs.database import BATCH_ROWS, Database
 from etl_defs.engine.handle import Handle
 from etl_defs.sql import HIDDEN, Columns, aliased, names, quote
 
-_BROKEN, _CELLS = f"{HIDDEN}broken", f"{HIDDEN}cells"
+_BROKEN, _TEXTS = f"{HIDDEN}broken", f"{HIDDEN}texts"
 
 
 class Sifted(NamedTuple):
@@ -33,34 +33,46 @@ def sift(
 ) -> Sifted:
     """Good and bad rows go into one file, so the source is read once, and a row's position still gives its line.
 
-    The predicate `broken` and the `outputs` see the query's columns and the `conversions`. A failing row keeps its
-    `cells`. Every row keeps its `carried` columns, and gets `added` ones, which may read `file_row_number`.
+    The `conversions` read the `cells`, which a failing row keeps. The predicate `broken` and the `outputs` see both.
+    Every row keeps its `carried` columns, and gets `added` ones, which may read `file_row_number`.
     """
     slots = {name: f"{HIDDEN}{position}" for position, name in enumerate(outputs)}
-    bundles = _bundles(cells)
+    bundles, unbundled = _bundled(cells)
     kept = {name: quote(name) for name in carried}
     stored = {
         **{slots[name]: value for name, value in outputs.items()},
         **kept,
-        _BROKEN: _BROKEN,
-        **{bundle: f"CASE WHEN {_BROKEN} THEN [{names(members)}] END" for bundle, members in bundles.items()},
+        **{name: f"CASE WHEN {_BROKEN} THEN {bundle} END" for name, bundle in bundles.items()},
     }
-    converted = f"SELECT *, {aliased(conversions)} FROM ({query})"
-    staged = db.stage(f"SELECT {aliased(stored)} FROM (SELECT *, ({broken}) IS TRUE AS {_BROKEN} FROM ({converted}))")
-    sound, failed = db.row(f"SELECT count(*) FILTER (NOT {_BROKEN}), count(*) FILTER ({_BROKEN}) FROM {staged.scan}")
+    judged = f"SELECT *, ({broken}) IS TRUE AS {_BROKEN} FROM ({_converted(query, conversions)})"
+    staged = db.stage(f"SELECT {aliased(stored)} FROM ({judged})")
 
     passing = f"SELECT {aliased({**slots, **added, **kept})} FROM {staged.scan}"
-    as_checked = {
-        **{name: f"{bundle}[{n}]" for bundle, members in bundles.items() for n, name in enumerate(members, 1)},
-        **{value: slots[name] for name, value in outputs.items() if value in conversions},
-    }
-    failing = f"SELECT {aliased({**as_checked, **added, **kept})} FROM {staged.scan} WHERE {_BROKEN}"
-    if failed and sound > max(BATCH_ROWS, failed):
+    sound = db.count(f"{passing} WHERE {_TEXTS} IS NULL")
+    columns = aliased({**unbundled, **added, **kept}) or "NULL"
+    failing = f"SELECT {columns} FROM {staged.scan} WHERE {_TEXTS} IS NOT NULL"
+    if sound == staged.count:
+        return Sifted(Handle.of(db, passing, sound), 0, _converted(failing, conversions))
+    if sound > max(BATCH_ROWS, staged.count - sound):
         failing = db.stage(failing).query  # DuckDB pays for an expression by the vector, so scattered rows are packed.
-    return Sifted(Handle.of(db, f"{passing} WHERE NOT {_BROKEN}" if failed else passing, sound), failed, failing)
+    failed = db.stage(_converted(failing, conversions))
+    return Sifted(Handle.of(db, f"{passing} WHERE {_TEXTS} IS NULL", sound), failed.count, failed.query)
 
 
-def _bundles(cells: Columns) -> dict[str, list[str]]:
-    """The cells of one type share a list, since Parquet takes time for each column, even one of nulls."""
-    types = dict.fromkeys(cells.values())
-    return {f"{_CELLS}_{n}": [name for name in cells if cells[name] == type_] for n, type_ in enumerate(types)}
+def _converted(query: str, conversions: Mapping[str, str]) -> str:
+    return f"SELECT *, {aliased(conversions)} FROM ({query})"
+
+
+def _bundled(cells: Columns) -> tuple[dict[str, str], dict[str, str]]:
+    """A few columns that hold all cells, and how each cell is read from them.
+
+    Parquet takes time for each column, even one of nulls, and twice as much for a list as for text.
+    """
+    texts = [name for name, type_ in cells.items() if type_ == "VARCHAR"]
+    bundles = {_TEXTS: f"json_array({names(texts)})::VARCHAR"}
+    unbundled = {name: f"""from_json({_TEXTS}, '["VARCHAR"]')[{n}]""" for n, name in enumerate(texts, 1)}
+    for position, type_ in enumerate(dict.fromkeys(type_ for type_ in cells.values() if type_ != "VARCHAR")):
+        bundle, members = f"{HIDDEN}cells_{position}", [name for name in cells if cells[name] == type_]
+        bundles[bundle] = f"[{names(members)}]"
+        unbundled |= {name: f"{bundle}[{n}]" for n, name in enumerate(members, 1)}
+    return bundles, unbundled

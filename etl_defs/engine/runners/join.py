@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 
-from etl_defs.contracts.values import NULL_TYPE
 from etl_defs.engine.accounting import check_counts
 from etl_defs.engine.checks import REQUIRED
 from etl_defs.engine.handle import Handle
@@ -12,7 +11,7 @@ from etl_defs.engine.work import Work
 from etl_defs.errors import TransformError
 from etl_defs.graph.fit import require
 from etl_defs.graph.steps import Join
-from etl_defs.sql import aliased, names, nothing, quote
+from etl_defs.sql import NULL_TYPE, aliased, names, nothing, quote
 
 
 def join(work: Work, step: Join, left: Handle, right: Handle) -> Handle:
