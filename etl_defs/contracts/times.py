@@ -93,9 +93,17 @@ def _usual(type_: str, text: str) -> dict[str, str]:
         return {matches(text, _DATE if type_ == "DATE" else _CLOCK): f"TRY_CAST({text} AS {type_})"}
     # A cast without a time zone takes half the time.
     return {
+        **_to_the_second(type_, text, "T"),
+        **_to_the_second(type_, text, " "),
         matches(text, rf"{_DATE}(?:[T ]{_CLOCK}Z?)?"): _from_utc(type_, f"TRY_CAST({text} AS TIMESTAMP)"),
         matches(text, rf"{_DATE}[T ]{_CLOCK}{_OFFSET}"): _zoned(type_, text),
     }
+
+
+def _to_the_second(type_: str, text: str, mark: str) -> dict[str, str]:
+    """Quicker than a regular expression. The digits stand where strptime would also take a space."""
+    shaped = f"strlen({text}) = 19 AND {text} GLOB '[1-9]???-??-?[0-9]{mark}[0-9]?:??:?[0-9]'"
+    return {shaped: _from_utc(type_, f"try_strptime({text}, '%Y-%m-%d{mark}%H:%M:%S')")}
 
 
 def _usual_of_any(column: Column, text: str) -> dict[str, str]:

@@ -1,4 +1,6 @@
 import random
+import re
+from contextlib import suppress
 from datetime import UTC, date, datetime, time, timedelta, timezone
 
 import pytest
@@ -141,3 +143,19 @@ def test_spaces_around_a_damaged_time_change_nothing():
     column = field("datetime")
     quick, padded = read(column, texts), read(column, [f" {text}" for text in texts])
     assert [text for text, a, b in zip(texts, quick, padded, strict=True) if a != b] == []
+
+
+@pytest.mark.parametrize("text", ["2026-11-21T10:30:45", "2026-11-21 10:30:45"])
+def test_no_other_spelling_passes_for_a_time_to_the_second(text):
+    characters = "0249 \t\v-+:.TZé"
+    pairs = [first + second for first in characters for second in characters]
+    texts = [text[:place] + pair + text[place + 2 :] for place in range(len(text) - 1) for pair in pairs]
+
+    def expected(spelt):
+        iso = re.fullmatch(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d(:\d\d|Z| ?[+-]\d\d)?", spelt := spelt.strip(" \t"))
+        with suppress(ValueError):
+            moment = iso and datetime.fromisoformat(spelt)
+            return moment and moment.replace(tzinfo=moment.tzinfo or UTC)
+
+    results = read(field("datetime"), texts)
+    assert [None if isinstance(result, Refused) else result for result in results] == list(map(expected, texts))
