@@ -5,6 +5,7 @@ from typing import NoReturn
 
 from etl_defs.engine.envelopes import LAST_CONSUMED, envelopes_of, first_failures, no_envelopes
 from etl_defs.engine.failures import ERROR, earliest, error_sql, united
+from etl_defs.engine.handle import Handle
 from etl_defs.engine.loading import rows_for
 from etl_defs.engine.outcome import Abort
 from etl_defs.engine.raw import RAW
@@ -61,17 +62,23 @@ def tell_guard(work: Work, error: EtlError) -> None:
 
 def _reject(work: Work, dead_letter: DeadLetterSink, reasons: dict[str, int]) -> None:
     count = sum(reasons.values())
-    envelopes = envelopes_of(work, work.failures, count) if count else no_envelopes()
+    if work.node.read_again:
+        work.outcome.filtered += count
+    else:
+        _write(work, dead_letter, envelopes_of(work, work.failures, count) if count else no_envelopes())
+        work.outcome.rejected, work.outcome.rejected_reasons = count, reasons
+    if overrun := dead_letter.budget.overrun(count, work.outcome.extracted):
+        raise _fatal(work, work.failures, f'"{dead_letter.id}" is over its budget: {overrun}.')
+
+
+def _write(work: Work, dead_letter: DeadLetterSink, envelopes: Handle) -> None:
     rows, _ = rows_for(work.db, envelopes, dead_letter.sink, tolerant=False)
     try:
         with dead_letter.sink.write(replace(work.ctx, node_id=dead_letter.id), rows) as load:
-            if load.written != count:
-                raise LoadError(f'The dead-letter sink "{dead_letter.id}" did not take all {count} envelopes.')
+            if load.written != envelopes.count:
+                raise LoadError(f'The dead-letter sink "{dead_letter.id}" did not take every envelope.')
     except Unisolated as refusal:
         raise LoadError(f'Dead-letter sink "{dead_letter.id}": {refusal.error.message}') from refusal
-    work.outcome.rejected, work.outcome.rejected_reasons = count, reasons
-    if overrun := dead_letter.budget.overrun(count, work.outcome.extracted):
-        raise _fatal(work, work.failures, f'"{dead_letter.id}" is over its budget: {overrun}.')
 
 
 def _catch(work: Work, failures: list[str], count: int) -> None:

@@ -36,6 +36,8 @@ class Node:
     """The innermost instance of a sub-pipeline that it belongs to, as the instance's boundaries do."""
     dead_letter: DeadLetterSink | None
     write_report: Callable[..., Any] | None
+    read_again: bool = False
+    """In a replay: an earlier run has kept the records that it rejects, so now they count as filtered."""
 
     @property
     def guard(self) -> str | None:
