@@ -19,6 +19,7 @@ DATA_ERRORS = (duckdb.ConversionException, duckdb.InvalidInputException, duckdb.
 BATCH_ROWS = 20_000
 _MEGABYTES_PER_THREAD = 256
 _CELLS_PER_ROW_GROUP = 2_000_000
+_BYTES_PER_ROW_GROUP = 32_000_000
 _QUICKEST = "COMPRESSION uncompressed, DICTIONARY_SIZE_LIMIT 0, PARQUET_VERSION v2"
 _CHANGED_BY_PARQUET = "INTERVAL|TIME WITH TIME ZONE"
 _SETTINGS = """
@@ -128,7 +129,8 @@ class Database:
         return int(
             self.value(
                 f"COPY ({query}) TO {literal(str(path))} "
-                f"(FORMAT parquet, USE_TMP_FILE false, ROW_GROUP_SIZE {rows_per_group}, {options})"
+                f"(FORMAT parquet, USE_TMP_FILE false, ROW_GROUP_SIZE {rows_per_group}, "
+                f"ROW_GROUP_SIZE_BYTES {_BYTES_PER_ROW_GROUP}, {options})"
             )
         )
 
