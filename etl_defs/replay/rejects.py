@@ -1,5 +1,6 @@
 """Stored envelopes as one table, whichever file sink wrote them."""
 
+import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,10 +10,11 @@ from etl_defs.connectors.databases.screening import DUPLICATE_KEY
 from etl_defs.contracts import Column
 from etl_defs.database import DATA_ERRORS, Database
 from etl_defs.engine.handle import Handle
-from etl_defs.engine.raw import restored
+from etl_defs.engine.raw import keys_in, restored
 from etl_defs.errors import ExtractError
 from etl_defs.files import FileRefused, read_file
 from etl_defs.graph.envelope import ENVELOPE_COLUMNS
+from etl_defs.replay.evident import evident_types
 from etl_defs.sql import FAULTS, FILE, LINE, literal
 
 COLUMNS = {
@@ -24,8 +26,14 @@ COLUMNS = {
     "line": "BIGINT",
     "raw": "VARCHAR",
     "held": "BOOLEAN",
+    "kind": "VARCHAR",
+    "types": "VARCHAR",
 }
-"""`held` marks a record that repeated another's key. Alone in a replay it would pass, and overwrite the other."""
+"""`held` marks a record that repeated another's key. Alone in a replay it would pass, and overwrite the other.
+
+`kind` is the error's type. For the records of a workbook, whose cells are all text, `types` is a JSON object of
+the columns that their envelopes did not show to be text, or JSON's null if the workbook does not say.
+"""
 
 
 class Group(NamedTuple):
@@ -58,17 +66,29 @@ class Rejects:
         """The nodes that have records here. An error of a whole node has an envelope, but no record."""
         return [node for (node,) in db.rows(f"SELECT DISTINCT node FROM {self.table} WHERE raw NOTNULL ORDER BY 1")]
 
-    def without_held(self, db: Database) -> tuple["Rejects", int]:
-        held = db.count(f"FROM {self.table} WHERE held")
-        return Rejects.of(db, [f"FROM {self.table} WHERE held IS NOT TRUE"]) if held else self, held
+    def without(self, db: Database, condition: str) -> tuple["Rejects", int]:
+        """Also gives the number of those that met the condition."""
+        count = db.count(f"FROM {self.table} WHERE {condition}")
+        return Rejects.of(db, [f"FROM {self.table} WHERE ({condition}) IS NOT TRUE"]) if count else self, count
 
     def at(self, node: str) -> str:
         return f"FROM {self.table} WHERE node = {literal(node)} AND raw IS NOT NULL"
 
     def records(self, db: Database, node: str) -> Handle:
         """One node's records, as text, each with the place that it first came from."""
-        envelopes = f"SELECT raw, source AS {FILE}, line AS {LINE} FROM ({self.at(node)})"
-        return restored(db, Handle.of(db, envelopes, db.count(envelopes)), None)
+        return restored(db, self._envelopes(db, node), None)
+
+    def types(self, db: Database, node: str) -> dict[str, str | None]:
+        """The columns of one node's records, each with its type if the envelopes show it."""
+        keys = keys_in(db, self._envelopes(db, node))
+        if noted := db.value(f"SELECT max(types) {self.at(node)}"):
+            others = json.loads(noted)
+            return dict.fromkeys(keys) if others is None else {key: others.get(key, "VARCHAR") for key in keys}
+        return evident_types(db, self.at(node), keys)
+
+    def _envelopes(self, db: Database, node: str) -> Handle:
+        query = f"SELECT raw, source AS {FILE}, line AS {LINE} {self.at(node)}"
+        return Handle.of(db, query, db.count(query))
 
 
 def read_envelopes(db: Database, paths: Sequence[Path]) -> Rejects:
@@ -94,5 +114,6 @@ def _query(db: Database, path: Path) -> str:
     return (
         "SELECT pipeline, e.nodeId AS node, e.reason, e.message, source::VARCHAR AS source, line::BIGINT AS line, "
         f"e.reason LIKE '%:unique' OR e.reason = {literal(DUPLICATE_KEY)} AS held, "
+        "e.type AS kind, NULL::VARCHAR AS types, "
         f"raw::VARCHAR AS raw FROM (SELECT *, {error} AS e FROM ({table.query}))"
     )

@@ -3,25 +3,28 @@
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
-from etl_defs.connectors.base import Connector, Extract, Source
-from etl_defs.connectors.context import Context
+from etl_defs.connectors.base import Connector
 from etl_defs.connectors.files import FileSink
-from etl_defs.contracts import Column
 from etl_defs.database import Database
-from etl_defs.engine.raw import RAW
 from etl_defs.errors import ConfigError, nearest
 from etl_defs.graph.pipeline import Pipeline
 from etl_defs.graph.plan import Plan
+from etl_defs.graph.steps import ApplyBatch, Restore
+from etl_defs.replay.column_types import Typist
 from etl_defs.replay.reach import reach_of
 from etl_defs.replay.rejects import Rejects, read_envelopes
 from etl_defs.replay.rewiring import SUFFIX, rewired
 from etl_defs.replay.workbook import read_corrected
+from etl_defs.sql import Columns, literal
 
 _HELD = (
     "Held back {} that repeated another record's key, and could overwrite it. "
     "To replay one, empty its _held cell in a workbook from `etl rejects`."
+)
+_RESULTS = (
+    "Left out {} that a batch function had made, and that broke its contract: their envelopes hold its result, "
+    "not its input."
 )
 
 
@@ -38,14 +41,27 @@ class Replay(Pipeline):
 
 
 def replay_of(
-    db: Database, pipeline: Pipeline, path: Path, *, append: bool = False, only: Collection[str] = ()
+    db: Database,
+    pipeline: Pipeline,
+    path: Path,
+    params: Mapping[str, object],
+    *,
+    append: bool = False,
+    only: Collection[str] = (),
+    types: Columns | None = None,
 ) -> Replay:
     """The replay reads from the scratch folder of `db`, which must outlast its run."""
     rejects, other_sheets = (
         read_corrected(db, path) if path.suffix.lower() == ".xlsx" else (read_envelopes(db, [path]), [])
     )
-    plan, (rejects, held) = pipeline.plan(), rejects.without_held(db)
-    notes = [_HELD.format(held)] if held else []
+    plan, notes = pipeline.plan(), []
+    batched = [
+        literal(id) for id, node in plan.nodes.items() if isinstance(node.step, ApplyBatch) and node.step.contract
+    ]
+    is_result = f"kind = 'ValidationError' AND node IN [{', '.join(batched)}]"
+    for condition, note in {"held": _HELD, is_result: _RESULTS}.items():
+        rejects, count = rejects.without(db, condition)
+        notes += [note.format(count)] if count else []
     if not (entries := _entries(db, plan, rejects, only)):
         raise ConfigError(" ".join([*notes, "The file holds no records to replay."]))
     reach = reach_of(plan, entries, append=append)
@@ -60,7 +76,7 @@ def replay_of(
     def keeper() -> FileSink:
         return FileSink(path.with_name(f"{path.stem}-again.parquet"), mode="per-run")
 
-    replay = rewired(plan, {node: _Replayed(rejects, node) for node in entries}, reach.live, keeper)
+    replay = rewired(plan, entries, reach.live, Typist(db, plan, rejects, params, types or {}), keeper)
     return Replay(replay.name, pipeline.declare, pipeline.about, rewired=replay, notes=notes)
 
 
@@ -74,19 +90,10 @@ def _entries(db: Database, plan: Plan, rejects: Rejects, only: Collection[str]) 
     entries = list(only or nodes)
     for node in set(entries).difference(plan.nodes):
         raise ConfigError(f'The pipeline has no node "{node}" any more. {nearest(node, plan.nodes)}')
-    for node in entries:
-        if plan.nodes[node].step.kind == "join" or len(plan.nodes[node].inputs) > 1:
-            raise ConfigError(f'"{node}" has several inputs, so no single record goes back in there.')
+    for id in entries:
+        step, inputs = plan.nodes[id].step, plan.nodes[id].inputs
+        if step.kind == "join" or len(inputs) > 1:
+            raise ConfigError(f'"{id}" has several inputs, so no single record goes back in there.')
+        if isinstance(step, Restore) or any(outlet.catch for outlet in inputs):
+            raise ConfigError(f'"{id}" takes envelopes. Replay those that its guard caught instead.')
     return entries
-
-
-class _Replayed(Source):
-    def __init__(self, rejects: Rejects, node: str) -> None:
-        self._rejects, self._node = rejects, node
-
-    def settings(self) -> dict[str, Any]:
-        return {"system": "replay"}
-
-    def read(self, ctx: Context, wanted: Sequence[Column]) -> Extract:
-        records = self._rejects.records(ctx.db, self._node).without(RAW)
-        return Extract(records.query, records.count, loose=True)

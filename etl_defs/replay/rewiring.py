@@ -1,23 +1,29 @@
 """The plan of a replay: the original's nodes below where the records go back in, and what those nodes need."""
 
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+import re
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from typing import Any
 
-from etl_defs.connectors.base import Load, Rows, Sink, Source
+from etl_defs.connectors.base import Extract, Sink, Source
 from etl_defs.connectors.context import Context
 from etl_defs.connectors.custom import FunctionSource
+from etl_defs.connectors.memory import MemorySink
 from etl_defs.contracts import Column, Schema
-from etl_defs.errors import ConfigError
+from etl_defs.contracts.values import is_nested
+from etl_defs.engine.raw import RAW
 from etl_defs.graph import steps
 from etl_defs.graph.plan import Node, Outlet, Plan
+from etl_defs.replay.column_types import Typist
+from etl_defs.replay.rejects import Rejects
 from etl_defs.sql import Columns
 
 SUFFIX = ".replay"
 
 
-def rewired(plan: Plan, entries: Mapping[str, Source], live: frozenset[str], keeper: Callable[[], Sink]) -> Plan:
+def rewired(
+    plan: Plan, entries: Collection[str], live: frozenset[str], typist: Typist, keeper: Callable[[], Sink]
+) -> Plan:
     """`keeper` makes a sink for the records that fail again, where the plan's own sink would replace its content."""
     guards, catching, read_again = _needed(plan, live)
     nodes: dict[str, Node] = {}
@@ -36,24 +42,20 @@ def rewired(plan: Plan, entries: Mapping[str, Source], live: frozenset[str], kee
                 node = node if node.inputs[0] in inputs else replace(node, step=replace(node.step, how="inner"))
                 inputs = list(node.inputs)
             elif isinstance(node.step, steps.Read):
-                node = replace(node, step=steps.Read(entries[id]))
+                node = replace(node, step=steps.Read(_Replayed(typist.rejects, id, {})))
             elif id in entries:
                 takes_text = isinstance(node.step, steps.Validate) and not inputs
-                records = helper(node, "", steps.Read(entries[id], defers_faults=takes_text))
+                types = {} if takes_text else typist.entering(node, alone=not inputs)
+                records = helper(node, "", steps.Read(_Replayed(typist.rejects, id, types), defers_faults=takes_text))
                 if not takes_text:
-                    records = helper(
-                        node, "-types", steps.Validate(contract=_as_contract(_entering(plan, node))), records
-                    )
+                    records = helper(node, "-types", steps.Validate(contract=_as_contract(types)), records)
                 inputs = [helper(node, "-union", steps.Union(), *inputs, records) if inputs else records]
             elif isinstance(node.step, steps.Union) and node.columns:
                 empty = helper(node, "", steps.Read(FunctionSource(list)))
                 inputs.append(helper(node, "-types", steps.Validate(contract=_as_contract(node.columns)), empty))
             nodes[id] = _keeping_failures(replace(node, inputs=tuple(inputs)), keeper)
         elif id in read_again:
-            # The run that is being replayed has dealt with these nodes' failures.
-            ignored = steps.DeadLetterSink(f"{id}{SUFFIX}-ignored", _Ignoring())
-            has_route = node.step.isolates and (node.dead_letter or node.guard)
-            nodes[id] = replace(node, dead_letter=ignored if has_route else None, guards=())
+            nodes[id] = _dropping_failures(node)
         elif id in guards:
             nodes[id] = replace(node, inputs=(helper(node, "", steps.Read(FunctionSource(list))),))
         if id in nodes and isinstance(node.step, steps.Guard):
@@ -90,14 +92,14 @@ def _keeping_failures(node: Node, keeper: Callable[[], Sink]) -> Node:
     return node
 
 
-def _entering(plan: Plan, node: Node) -> Columns:
-    above = node.inputs[0]
-    if above.catch or not (columns := plan.nodes[above.node].columns):
-        raise ConfigError(
-            f'Envelopes keep values but not types, and nothing declares the columns that enter "{node.id}". '
-            f'Give "{above.node}" a contract, with validate or returns=, and replay again.'
-        )
-    return columns
+def _dropping_failures(node: Node) -> Node:
+    """The run that is being replayed has dealt with them. A budget still holds, in case the input has gone bad."""
+    dead_letter = node.dead_letter
+    if node.guard and node.step.isolates and not dead_letter:
+        dead_letter = steps.DeadLetterSink(f"{node.id}{SUFFIX}-dropped", MemorySink())
+    return replace(
+        node, dead_letter=dead_letter and replace(dead_letter, sink=MemorySink()), guards=(), read_again=True
+    )
 
 
 def _as_contract(types: Columns) -> Schema:
@@ -107,12 +109,17 @@ def _as_contract(types: Columns) -> Schema:
     )
 
 
-class _Ignoring(Sink):
-    mode = "append"
+class _Replayed(Source):
+    """One node's records as text. A contract would take the text of bytes for their content, and reads no map."""
+
+    def __init__(self, rejects: Rejects, node: str, types: Columns) -> None:
+        self._rejects, self._node = rejects, node
+        self._decoded = {name: type_ for name, type_ in types.items() if re.search(r"\bBLOB\b|\bMAP\(", type_)}
 
     def settings(self) -> dict[str, Any]:
-        return {"system": "memory"}
+        return {"system": "replay"}
 
-    @contextmanager
-    def write(self, ctx: Context, rows: Rows) -> Iterator[Load]:
-        yield Load(rows.count)
+    def read(self, ctx: Context, wanted: Sequence[Column]) -> Extract:
+        nested = {name: "JSON" for name, type_ in self._decoded.items() if is_nested(type_)}
+        records = self._rejects.records(ctx.db, self._node).without(RAW).cast(nested).cast(self._decoded)
+        return Extract(records.query, records.count, loose=True)

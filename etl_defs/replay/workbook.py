@@ -15,7 +15,7 @@ from etl_defs.sql import FAULTS, LINE, json_pointer, literal, nothing, quote, vi
 
 _TEXT = "@"
 _PROBLEM, _SOURCE, _LINE, _NODE, _PIPELINE, _EMPTY = "_problem", "_source", "_line", "_node", "_pipeline", "_empty"
-_HELD = "_held"
+_HELD, _KIND, _TYPES = "_held", "_error_type", "_column_types"
 _ABOUT = (
     SheetColumn(_PROBLEM, _TEXT, "Why the record failed. Correct the cells to the left, or delete the row."),
     SheetColumn(_HELD, _TEXT, "The row repeats another's key, and could overwrite it. Empty this cell to replay it."),
@@ -25,6 +25,8 @@ _ABOUT = (
     SheetColumn(_PIPELINE, _TEXT, hidden=True),
     # A cell cannot tell empty text from no value.
     SheetColumn(_EMPTY, _TEXT, hidden=True),
+    SheetColumn(_KIND, _TEXT, hidden=True),
+    SheetColumn(_TYPES, _TEXT, hidden=True),
 )
 _UNPARSED_NOTE = "The whole text of a row with too many or too few fields. Correct its cells, then empty this one."
 
@@ -45,19 +47,18 @@ def read_corrected(db: Database, path: Path) -> tuple[Rejects, list[str]]:
 
 def _sheet(db: Database, rejects: Rejects, node: str) -> Sheet:
     records = rejects.records(db, node)
+    types = json.dumps({key: type_ for key, type_ in rejects.types(db, node).items() if type_ != "VARCHAR"})
     keys = [*records.columns, *([UNPARSED] if FAULTS in records.hidden else [])]
     for key in {column.name for column in _ABOUT}.intersection(keys):
         raise ExtractError(f'The records of {node} have a column "{key}", a name that the workbook needs for itself.')
 
     def rows() -> Iterator[list[object]]:
         pointers = ", ".join(map(json_pointer, keys))
-        selected = (
-            f"json_extract_string(raw, [{pointers}]), message, if(held, 'yes', NULL), source, line, node, pipeline"
-        )
-        for batch in db.batches(f"SELECT {selected} FROM ({rejects.at(node)})"):
-            for cells, *about in zip(*(column.to_pylist() for column in batch.columns), strict=True):
+        about = "message, if(held, 'yes', NULL), source, line, node, pipeline"
+        for batch in db.batches(f"SELECT json_extract_string(raw, [{pointers}]), kind, {about} {rejects.at(node)}"):
+            for cells, kind, *others in zip(*(column.to_pylist() for column in batch.columns), strict=True):
                 empty = [key for key, cell in zip(keys, cells, strict=True) if cell == ""]
-                yield [*cells, *about, json.dumps(empty) if empty else None]
+                yield [*cells, *others, json.dumps(empty) if empty else None, kind, types]
 
     columns = [SheetColumn(key, _TEXT, _UNPARSED_NOTE if key == UNPARSED else None) for key in keys]
     return Sheet(node, [*columns, *_ABOUT], rows())
@@ -74,7 +75,7 @@ def _query(db: Database, path: Path, sheet: str) -> str | None:
     # Without declared columns, the reader minds an error in any cell.
     whole = read_file(db, path.absolute(), dialect=Dialect(sheet_name=sheet, header_rows=(table.header_line or 1,)))
     columns = db.columns(whole.query)
-    for missing in (column.name for column in _ABOUT if column.name not in columns):
+    for missing in (column.name for column in _ABOUT if column.name not in (*columns, _KIND, _TYPES)):
         raise ExtractError(f'{path}, sheet "{sheet}": the column {missing} has been removed.')
     fault = f"{FAULTS}[1].message" if FAULTS in columns else "NULL"
     problems = f"coalesce({fault}, if({_NODE} IS NULL, '{_NODE} is empty', NULL))"
@@ -85,8 +86,9 @@ def _query(db: Database, path: Path, sheet: str) -> str | None:
         for key in visible(columns)
         if key not in [column.name for column in _ABOUT]
     )
+    kind, types = (name if name in columns else "NULL::VARCHAR" for name in (_KIND, _TYPES))
     return (
         f"SELECT {_PIPELINE} AS pipeline, trim({_NODE}) AS node, {_PROBLEM} AS message, {_SOURCE} AS source, "
-        f"{_HELD} NOTNULL AS held, TRY_CAST({_LINE} AS BIGINT) AS line, "
-        f"json_object({cells})::VARCHAR AS raw FROM ({whole.query})"
+        f"{_HELD} NOTNULL AS held, TRY_CAST({_LINE} AS BIGINT) AS line, {kind} AS kind, "
+        f"coalesce({types}, 'null') AS types, json_object({cells})::VARCHAR AS raw FROM ({whole.query})"
     )

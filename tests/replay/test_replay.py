@@ -87,7 +87,7 @@ class Shop:
         for sink in (self.upserted, self.appended, self.totals):
             sink.records = []
         with Database(self.folder) as db:
-            replay = replay_of(db, self.pipeline, path, **options)
+            replay = replay_of(db, self.pipeline, path, {}, **options)
             return run(replay), replay.notes
 
     def corrected(self, name, change):
@@ -144,7 +144,8 @@ def test_an_appending_sink_is_fed_when_told_to(tmp_path):
 
 def test_a_corrected_right_side_reaches_only_the_records_that_match_it(tmp_path):
     shop = Shop(tmp_path, "o1,c1,1.00\no2,c2,2.00\no3,c2,x\n", "c1,1\nc2,two\n")
-    shop.replay(shop.corrected("unknown", lambda sheet: sheet.cell(2, 2, 2)), append=True)
+    report, _ = shop.replay(shop.corrected("unknown", lambda sheet: sheet.cell(2, 2, 2)), append=True)
+    assert (report.status, report.rejected, report.metrics["valid:filtered"]) == ("success", 0, 1)
     assert shop.appended.records == []
     assert [(order["id"], order["rank"]) for order in shop.upserted.records] == [("o2", 2)]
     assert pq.read_table(shop.path("rejected")).num_rows == 1
@@ -227,20 +228,6 @@ def test_records_of_two_nodes_on_one_path(tmp_path):
 
     shop.replay(book)
     assert sink.records == [{"id": "a", "rank": 2}, {"id": "b", "rank": 3}]
-
-
-def test_records_of_unknown_types_are_not_replayed_as_text(tmp_path):
-    def refuse(record):
-        raise LoadError("no")
-
-    shop = Shop(tmp_path, "")
-    ranked(
-        shop,
-        {"id": "a", "rank": 21},
-        then=lambda f, failed: f.apply("same", dict).apply("no", refuse, dead_letter=failed),
-    )
-    with pytest.raises(ConfigError, match='Give "same" a contract'):
-        shop.replay(shop.path("second"))
 
 
 def test_refusals(tmp_path):

@@ -18,9 +18,22 @@ if TYPE_CHECKING:
 @click.option("-p", "--param", "params", multiple=True, metavar="KEY=VALUE", help="A parameter, as for `etl run`.")
 @click.option("--append", is_flag=True, help="Feed appending sinks too. A second replay would add the records twice.")
 @click.option("--node", "nodes", multiple=True, metavar="ID", help="Replay only the records that failed in this node.")
+@click.option(
+    "--type",
+    "types",
+    multiple=True,
+    metavar="COLUMN=TYPE",
+    help="A column's DuckDB type, where the replay asks for it.",
+)
 @click.option("--show-values", is_flag=True, help="Print a fatal error in full, although it may quote a record.")
 def command(
-    name: str, file: Path, params: tuple[str, ...], append: bool, nodes: tuple[str, ...], show_values: bool
+    name: str,
+    file: Path,
+    params: tuple[str, ...],
+    append: bool,
+    nodes: tuple[str, ...],
+    types: tuple[str, ...],
+    show_values: bool,
 ) -> None:
     """Send failed records back in at the node that refused them, and print the report.
 
@@ -37,10 +50,11 @@ def command(
         from etl_defs.replay.replaying import replay_of
 
         with tempfile.TemporaryDirectory() as scratch, Database(Path(scratch)) as db:
-            replay = replay_of(db, Catalogue.find().pipeline(name), file, append=append, only=nodes)
+            pipeline, values = Catalogue.find().pipeline(name), parse_params(params)
+            replay = replay_of(db, pipeline, file, values, append=append, only=nodes, types=parse_params(types))
             for note in replay.notes:
                 click.echo(note, err=True)
             config = {"show_values": show_values}
-            return launch(replay, parse_params(params), reporters=[ConsoleProgress()], report_config=config)
+            return launch(replay, values, reporters=[ConsoleProgress()], report_config=config)
 
     exit_with_report(name, launch)

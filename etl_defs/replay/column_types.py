@@ -1,0 +1,90 @@
+"""The types in which records go back into a node. Envelopes keep values, and of their types only what JSON shows."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from logging import getLogger
+
+import duckdb
+
+from etl_defs.connectors import DatabaseSink, DatabaseSource, FileSource, MemorySource
+from etl_defs.connectors.context import Context
+from etl_defs.connectors.settings import Param
+from etl_defs.database import Database
+from etl_defs.errors import ConfigError, ExtractError, nearest
+from etl_defs.graph.params import resolve_params, set_variable
+from etl_defs.graph.plan import Node, Plan
+from etl_defs.graph.steps import Read
+from etl_defs.replay.rejects import Rejects
+from etl_defs.sql import NULL_TYPE, Columns, json_pointer, visible
+
+
+@dataclass(frozen=True)
+class Typist:
+    db: Database
+    plan: Plan
+    rejects: Rejects
+    params: Mapping[str, object]
+    given: Columns
+    """The user's word on columns that nothing declares."""
+
+    def entering(self, node: Node, *, alone: bool) -> Columns:
+        """`alone` says that no replayed records come down from above, whose types these would have to match."""
+        above = self.plan.nodes[node.inputs[0].node]
+        if above.columns:
+            return above.columns
+        types = self.rejects.types(self.db, node.id)
+        types |= {name: _sql_type(type_) for name, type_ in self.given.items() if name in types}
+        doubted = [name for name, type_ in types.items() if not type_]
+        if alone and isinstance(node.step.connector, DatabaseSink):  # Its table converts text, but not that of bytes.
+            doubted = [name for name in doubted if self._has(node, name, r"\\x[0-9A-F]{2}")]
+        if doubted and (found := self._found(above)):
+            types |= {name: found[name] for name in doubted if found.get(name, NULL_TYPE) != NULL_TYPE}
+        if open_ := [name for name in doubted if not types[name] and self._has(node, name, "")]:
+            raise ConfigError(
+                f'The envelopes of "{node.id}" do not show whether {", ".join(open_)} held text or another type. '
+                f'Say so for each, as in --type {open_[0]}=TEXT or --type "{open_[0]}=DECIMAL(18,2)".'
+            )
+        return {name: type_ or "VARCHAR" for name, type_ in types.items()}
+
+    def _has(self, node: Node, key: str, pattern: str) -> bool:
+        matching = f"regexp_matches(json_extract_string(raw, {json_pointer(key)}), ?)"
+        return bool(self.db.rows(f"SELECT 1 {self.rejects.at(node.id)} AND {matching} LIMIT 1", [pattern]))
+
+    def _found(self, node: Node) -> Columns | None:
+        """The node's columns, by reading the sources above it again."""
+        params = resolve_params(self.plan.params, self.params)
+        for key, (type_, value) in self.plan.variables.items():
+            set_variable(self.db, key, type_, params[value.name] if isinstance(value, Param) else value)
+        ctx, known = Context("", self.plan.name, node.id, params, getLogger(__name__), self.db), {}
+
+        def columns_of(node: Node) -> Columns | None:
+            if node.id not in known:
+                known[node.id] = node.columns or derived(node)
+            return known[node.id]
+
+        def derived(node: Node) -> Columns | None:
+            if isinstance(node.step, Read):
+                return _columns_in(node.step, ctx)
+            inputs = [columns for each in node.inputs if not each.catch and (columns := columns_of(nodes[each.node]))]
+            return node.step.shape(self.db, inputs) if len(inputs) == len(node.inputs) else None
+
+        nodes = self.plan.nodes
+        return columns_of(node)
+
+
+def _columns_in(step: Read, ctx: Context) -> Columns | None:
+    """A pipeline's own function is never called for this: it might consume what it reads."""
+    if not isinstance(step.source, FileSource | DatabaseSource | MemorySource):
+        return None
+    try:
+        return visible(ctx.db.columns(step.source.read(ctx, step.wanted).query))
+    except ExtractError:  # The input may be gone by now.
+        return None
+
+
+def _sql_type(words: str) -> str:
+    try:
+        return str(duckdb.sqltype(words))
+    except duckdb.Error:
+        common = ["TEXT", "BIGINT", "DECIMAL(18,2)", "DOUBLE", "BOOLEAN", "DATE", "TIMESTAMPTZ"]
+        raise ConfigError(f'DuckDB has no type "{words}". {nearest(words.upper(), common)}') from None

@@ -1,0 +1,42 @@
+"""What the JSON of failed records shows of their types."""
+
+from collections.abc import Sequence
+
+from etl_defs.contracts.patterns import UUID
+from etl_defs.database import Database
+from etl_defs.sql import json_pointer, literal, retyped
+
+_SPELT_OUT = "|".join(
+    [
+        r"-?(0|[1-9]\d*)(\.\d+)?|-?\.\d+",
+        r"-?(nan|inf|infinity)",
+        r"\d{4,}-\d\d-\d\d( .*)?",
+        r"-?\d+:\d\d:\d\d.*",
+        r"-?\d+ (year|month|day).*",
+        r".*\\x[0-9A-F]{2}.*",
+        r"[\[{].*",
+        UUID,
+    ]
+)
+"""The strings as which `raw` holds a decimal, a time, bytes, a JSON document or a UUID."""
+
+
+def evident_types(db: Database, envelopes: str, keys: Sequence[str]) -> dict[str, str | None]:
+    """None for a column whose values are all null, or could be text as well as something else."""
+    pointers = ", ".join(map(json_pointer, keys))
+    values = f"SELECT unnest(range({len(keys)})) AS position, unnest(json_extract(raw, [{pointers}])) AS v {envelopes}"
+    shapes = f"""SELECT position, any_value(v) AS sample,
+            bool_or(NOT regexp_full_match(v ->> '$', {literal(f"(?s){_SPELT_OUT}")})) AS is_text,
+            bool_or(regexp_matches(v::VARCHAR, {literal(f'[,:[]"({_SPELT_OUT})"')})) AS has_doubt_inside
+        FROM ({values}) GROUP BY position, json_structure(v)"""
+    columns = f"""SELECT position, json_group_structure(sample), bool_or(is_text), bool_or(has_doubt_inside)
+        FROM ({shapes}) GROUP BY position ORDER BY position"""
+    return {keys[position]: _type_of(db, *facts) for position, *facts in db.rows(columns)} if keys else {}
+
+
+def _type_of(db: Database, structure: str | None, is_text: bool, has_doubt_inside: bool) -> str | None:
+    if structure == '"VARCHAR"':
+        return "VARCHAR" if is_text else None
+    if not structure or has_doubt_inside or any(unknown in structure for unknown in ('"NULL"', '"JSON"')):
+        return None
+    return retyped(db.value(f"SELECT typeof(from_json('null', {literal(structure)}))"), "UBIGINT|HUGEINT", "BIGINT")
