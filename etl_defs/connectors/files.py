@@ -23,6 +23,8 @@ from etl_defs.scratch import scratch_folder
 from etl_defs.spool import united
 from etl_defs.sql import FILE, literal, quote
 
+_FILES_PER_QUERY = 100
+"""More are staged in groups, since each file that a query reads takes memory."""
 _TEXT_FORMATS = {
     ".csv": "FORMAT csv, HEADER",
     ".tsv": "FORMAT csv, HEADER, DELIMITER '\t'",
@@ -151,6 +153,9 @@ def _location(setting: str, params: Mapping[str, Any]) -> str:
 
 def _united(db: Database, tables: Mapping[str, FileTable]) -> Extract:
     queries = [f"SELECT *, {literal(path)} AS {quote(FILE)} FROM ({table.query})" for path, table in tables.items()]
+    while len(queries) > _FILES_PER_QUERY:
+        groups = (queries[start : start + _FILES_PER_QUERY] for start in range(0, len(queries), _FILES_PER_QUERY))
+        queries = [db.stage(united(db, group)).query for group in groups]
     return Extract(
         query=united(db, queries) if len(queries) > 1 else queries[0],
         count=sum(table.count for table in tables.values()),

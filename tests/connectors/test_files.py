@@ -4,6 +4,7 @@ import duckdb
 import pytest
 
 import etl_defs as etl
+from etl_defs.connectors import files
 from tests.connectors.systems import read
 
 
@@ -11,6 +12,17 @@ def test_files_that_differ_in_a_type_are_not_rounded(tmp_path):
     for name, value in {"a": 2**53 + 1, "b": "0.5::DOUBLE"}.items():
         duckdb.sql(f"COPY (SELECT {value} AS n) TO '{tmp_path}/{name}.parquet'")
     assert [record["n"] for record in read(etl.FileSource(tmp_path / "*.parquet"))] == [str(2**53 + 1), "0.5"]
+
+
+def test_many_files_keep_their_order_and_their_lines(tmp_path, monkeypatch):
+    monkeypatch.setattr(files, "_FILES_PER_QUERY", 2)
+    for n in range(7):
+        (tmp_path / f"{n}.csv").write_text(f"n\n{n}\n" + "too,long\n" * (n == 4))
+    kept, rejects = etl.MemorySink(), etl.MemorySink()
+    source = etl.FileSource(tmp_path / "*.csv")
+    etl.run(etl.Pipeline("p", lambda g: g.source("in", source, dead_letter=rejects).sink("out", kept)))
+    assert [record["n"] for record in kept.records] == list("0123456")
+    assert [(found["source"], found["line"]) for found in rejects.records] == [(str(tmp_path / "4.csv"), 3)]
 
 
 def test_a_pattern_passes_over_hidden_files_and_excels_locks(tmp_path):
