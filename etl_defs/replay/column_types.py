@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cache
 from logging import getLogger
 
 import duckdb
@@ -14,6 +15,7 @@ from etl_defs.errors import ConfigError, ExtractError, nearest
 from etl_defs.graph.params import resolve_params, set_variable
 from etl_defs.graph.plan import Node, Plan
 from etl_defs.graph.steps import Read
+from etl_defs.replay.evident import BYTES, NOT_FINITE
 from etl_defs.replay.rejects import Rejects
 from etl_defs.sql import NULL_TYPE, Columns, json_pointer, visible
 
@@ -35,8 +37,8 @@ class Typist:
         types = self.rejects.types(self.db, node.id)
         types |= {name: _sql_type(type_) for name, type_ in self.given.items() if name in types}
         doubted = [name for name, type_ in types.items() if not type_]
-        if alone and isinstance(node.step.connector, DatabaseSink):  # Its table converts text, but not that of bytes.
-            doubted = [name for name in doubted if self._has(node, name, r"\\x[0-9A-F]{2}")]
+        if alone and isinstance(node.step.connector, DatabaseSink):  # Its table converts all other text.
+            doubted = [name for name in doubted if self._has(node, name, f"{BYTES}|^{NOT_FINITE}$")]
         if doubted and (found := self._found(above)):
             types |= {name: found[name] for name in doubted if found.get(name, NULL_TYPE) != NULL_TYPE}
         if open_ := [name for name in doubted if not types[name] and self._has(node, name, "")]:
@@ -55,21 +57,19 @@ class Typist:
         params = resolve_params(self.plan.params, self.params)
         for key, (type_, value) in self.plan.variables.items():
             set_variable(self.db, key, type_, params[value.name] if isinstance(value, Param) else value)
-        ctx, known = Context("", self.plan.name, node.id, params, getLogger(__name__), self.db), {}
+        ctx = Context("", self.plan.name, node.id, params, getLogger(__name__), self.db)
 
-        def columns_of(node: Node) -> Columns | None:
-            if node.id not in known:
-                known[node.id] = node.columns or derived(node)
-            return known[node.id]
-
-        def derived(node: Node) -> Columns | None:
+        @cache
+        def columns_of(id: str) -> Columns | None:
+            node = self.plan.nodes[id]
+            if node.columns:
+                return node.columns
             if isinstance(node.step, Read):
                 return _columns_in(node.step, ctx)
-            inputs = [columns for each in node.inputs if not each.catch and (columns := columns_of(nodes[each.node]))]
+            inputs = [columns for above in node.inputs if not above.catch and (columns := columns_of(above.node))]
             return node.step.shape(self.db, inputs) if len(inputs) == len(node.inputs) else None
 
-        nodes = self.plan.nodes
-        return columns_of(node)
+        return columns_of(node.id)
 
 
 def _columns_in(step: Read, ctx: Context) -> Columns | None:

@@ -6,14 +6,16 @@ from etl_defs.contracts.patterns import UUID
 from etl_defs.database import Database
 from etl_defs.sql import json_pointer, literal, retyped
 
+NOT_FINITE = r"-?(nan|inf|infinity)"
+BYTES = r".*\\x[0-9A-F]{2}.*"
 _SPELT_OUT = "|".join(
     [
         r"-?(0|[1-9]\d*)(\.\d+)?|-?\.\d+",
-        r"-?(nan|inf|infinity)",
+        NOT_FINITE,
         r"\d{4,}-\d\d-\d\d( .*)?",
         r"-?\d+:\d\d:\d\d.*",
         r"-?\d+ (year|month|day).*",
-        r".*\\x[0-9A-F]{2}.*",
+        BYTES,
         r"[\[{].*",
         UUID,
     ]

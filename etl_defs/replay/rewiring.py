@@ -1,21 +1,16 @@
 """The plan of a replay: the original's nodes below where the records go back in, and what those nodes need."""
 
-import re
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection
 from dataclasses import replace
-from typing import Any
 
-from etl_defs.connectors.base import Extract, Sink, Source
-from etl_defs.connectors.context import Context
+from etl_defs.connectors.base import Sink
 from etl_defs.connectors.custom import FunctionSource
 from etl_defs.connectors.memory import MemorySink
 from etl_defs.contracts import Column, Schema
-from etl_defs.contracts.values import is_nested
-from etl_defs.engine.raw import RAW
 from etl_defs.graph import steps
 from etl_defs.graph.plan import Node, Outlet, Plan
 from etl_defs.replay.column_types import Typist
-from etl_defs.replay.rejects import Rejects
+from etl_defs.replay.source import Replayed
 from etl_defs.sql import Columns
 
 SUFFIX = ".replay"
@@ -42,11 +37,11 @@ def rewired(
                 node = node if node.inputs[0] in inputs else replace(node, step=replace(node.step, how="inner"))
                 inputs = list(node.inputs)
             elif isinstance(node.step, steps.Read):
-                node = replace(node, step=steps.Read(_Replayed(typist.rejects, id, {})))
+                node = replace(node, step=steps.Read(Replayed(typist.rejects, id, {})))
             elif id in entries:
                 takes_text = isinstance(node.step, steps.Validate) and not inputs
                 types = {} if takes_text else typist.entering(node, alone=not inputs)
-                records = helper(node, "", steps.Read(_Replayed(typist.rejects, id, types), defers_faults=takes_text))
+                records = helper(node, "", steps.Read(Replayed(typist.rejects, id, types), defers_faults=takes_text))
                 if not takes_text:
                     records = helper(node, "-types", steps.Validate(contract=_as_contract(types)), records)
                 inputs = [helper(node, "-union", steps.Union(), *inputs, records) if inputs else records]
@@ -107,19 +102,3 @@ def _as_contract(types: Columns) -> Schema:
     return Schema(
         "replayed", tuple(Column(name, type_, trim=False, missing_values=()) for name, type_ in types.items())
     )
-
-
-class _Replayed(Source):
-    """One node's records as text. A contract would take the text of bytes for their content, and reads no map."""
-
-    def __init__(self, rejects: Rejects, node: str, types: Columns) -> None:
-        self._rejects, self._node = rejects, node
-        self._decoded = {name: type_ for name, type_ in types.items() if re.search(r"\bBLOB\b|\bMAP\(", type_)}
-
-    def settings(self) -> dict[str, Any]:
-        return {"system": "replay"}
-
-    def read(self, ctx: Context, wanted: Sequence[Column]) -> Extract:
-        nested = {name: "JSON" for name, type_ in self._decoded.items() if is_nested(type_)}
-        records = self._rejects.records(ctx.db, self._node).without(RAW).cast(nested).cast(self._decoded)
-        return Extract(records.query, records.count, loose=True)

@@ -14,6 +14,7 @@ from etl_defs.database import Database
 from etl_defs.replay.rejects import read_envelopes
 from etl_defs.replay.replaying import replay_of
 from etl_defs.replay.workbook import write_for_correcting
+from tests.connectors.systems import System
 
 EVIDENT = {"n": 21, "x": 1.0, "yes": True, "code": "007", "empty": "", "tags": ["a"], "at": {"x": -1}, "no": None}
 DOUBTFUL = {"id": "21", "amount": Decimal("12.50"), "day": date(2026, 3, 1), "text": "2026-03-01", "raw": b"\0\xff"}
@@ -126,3 +127,20 @@ def test_what_a_batch_function_has_made_does_not_go_through_it_again(tmp_path):
     etl.run(pipeline := etl.Pipeline("p", declare))
     with Database(tmp_path) as db, pytest.raises(etl.ConfigError, match="Left out 1 that a batch function had made"):
         replay_of(db, pipeline, path, {})
+
+
+def test_a_copy_between_tables_is_replayed_exactly(tmp_path, postgres_url):
+    db = System("postgresql", postgres_url)
+    db.execute(
+        r"""CREATE TABLE s AS SELECT 1 AS id, '\x00ff5c'::bytea AS raw, 0.10::numeric(9,2) AS amount, '' AS empty,
+            '007' AS code, 0.1::real AS ratio, 'NaN'::float8 AS nan, '{1,NULL}'::int[] AS list,
+            '1 mon 2 days'::interval AS took, '2026-03-01 08:00:00.5'::timestamp AS at, gen_random_uuid() AS uuid,
+            'infinity'::timestamptz AS until, NULL::date AS never, '{"a": 1.10}'::jsonb AS doc""",
+        "CREATE TABLE t (LIKE s, CONSTRAINT closed CHECK (false))",
+    )
+    job = Job(tmp_path, lambda g: g.source("in", db.source("s")), db.sink("t", mode="upsert", key="id"))
+    db.execute("ALTER TABLE t DROP CONSTRAINT closed")
+    for path in (job.envelopes, job.workbook()):
+        db.execute("DELETE FROM t")
+        assert job.replay(path).status == "success"
+        assert db.rows("SELECT t::text FROM t") == db.rows("SELECT s::text FROM s")

@@ -1,0 +1,42 @@
+"""The source from which a replay reads one node's records."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from etl_defs.connectors.base import Extract, Source
+from etl_defs.connectors.context import Context
+from etl_defs.contracts import Column
+from etl_defs.contracts.model import TEXT
+from etl_defs.contracts.text import case, matches
+from etl_defs.contracts.values import is_nested, value_of
+from etl_defs.engine.raw import RAW
+from etl_defs.replay.evident import NOT_FINITE
+from etl_defs.replay.rejects import Rejects
+from etl_defs.sql import Columns, aliased, quote
+
+
+class Replayed(Source):
+    """They come as text, for a contract to convert, except where no contract reads the spelling of `raw`."""
+
+    def __init__(self, rejects: Rejects, node: str, types: Columns) -> None:
+        self._rejects, self._node, self._types = rejects, node, types
+
+    def settings(self) -> dict[str, Any]:
+        return {"system": "replay"}
+
+    def read(self, ctx: Context, wanted: Sequence[Column]) -> Extract:
+        records = self._rejects.records(ctx.db, self._node).without(RAW)
+        decoded = {}
+        for name in records.columns.keys() & self._types.keys():
+            text, type_ = quote(name), self._types[name]
+            if re.search(r"\bBLOB\b|\bMAP\(", type_):
+                decoded[name] = f"{text}{'::JSON' * is_nested(type_)}::{type_}"
+            elif not is_nested(type_) and type_.startswith(("FLOAT", "DOUBLE", "DATE", "TIMESTAMP")):
+                finite = value_of(Column(name, type_), text, TEXT).sql
+                value = case({matches(text, NOT_FINITE): f"TRY_CAST({text} AS {type_})"}, finite)
+                # Or else it stays text, so that the contract says which correction does not fit.
+                if ctx.db.value(f"SELECT count({text}) = count({value}) FROM ({records.query})"):
+                    decoded[name] = value
+        query = f"SELECT * REPLACE ({aliased(decoded)}) FROM ({records.query})" if decoded else records.query
+        return Extract(query, records.count, loose=True)
