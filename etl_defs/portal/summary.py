@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
-from etl_defs.deliveries.summary import printable
+from etl_defs.deliveries import Violation
+from etl_defs.deliveries.summary import printable, told
 from etl_defs.portal import trail
 from etl_defs.portal.due import expected
 from etl_defs.portal.filing import files_of, missing_roles
@@ -39,8 +40,7 @@ def _lines(delivery: Delivery) -> Iterator[str]:
         yield f"{error.label}: {error.headline}. {error.who}."
     for group in result["groups"]:
         for each in group["examples"]:
-            place = ", line ".join(str(each[key]) for key in ("file", "line") if each.get(key))
-            yield f"  {each['severity']}: {place + ': ' if place else ''}{each['message']}"
+            yield f"  {told(Violation.model_validate(each), each.get('file'))}"
         if more := group["count"] - len(group["examples"]):
             yield f"  and {more:,} more of that kind"
     if changes := result["changes"]:

@@ -84,6 +84,8 @@ def duration(milliseconds: float) -> str:
 
 def group_title(group: Mapping[str, Any]) -> str:
     """The heading of the violations that share a class, a rule, a role and a column."""
-    if group["class"] == "system" or not group["rule"]:
+    if not group["rule"]:
         return f"{ERROR_CLASSES[group['class']].label} error"
+    if group["class"] == "system":
+        return f"{spoken(group['rule'])}: could not run"
     return _BUILT_IN_RULES.get(group["rule"]) or spoken(group["rule"])

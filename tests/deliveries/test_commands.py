@@ -40,6 +40,17 @@ def test_a_blocked_delivery_is_summed_up_for_people_and_gets_no_package(tmp_path
     assert "The provider must mend them" in done.stderr and not (tmp_path / "p.zip").exists()
 
 
+def test_a_package_that_cannot_be_written_keeps_the_checks_result(tmp_path):
+    done = check(tmp_path, *lay_out_ledger(tmp_path), "--period", "2026-03", "--package", "journal.csv/p.zip")
+    result = json.loads(done.stdout)
+    assert (done.returncode, result["stage"], result["errorClass"], len(result["files"])) == (
+        1,
+        "VALIDATED",
+        "system",
+        3,
+    )
+
+
 def test_a_wrong_option_still_gives_one_json_object(tmp_path):
     done = check(tmp_path, "--period", "March")
     result = json.loads(done.stdout)

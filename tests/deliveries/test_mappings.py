@@ -172,7 +172,8 @@ def test_a_rule_that_fails_on_a_value_keeps_it_out_of_the_report(tmp_path, capfd
     result = check(tmp_path, {"sources": SOURCES, "rules": [rule]}, {"orders.csv": "id,customer,amount\n1,S3CRET,1\n"})
     assert messages(result) == ["The rule cannot convert a value to the type that it needs, in line 2 of orders.csv."]
     assert "S3CRET" in result.violations[0].detail
-    assert "S3CRET" not in f"{result.report} {capfd.readouterr()}"
+    told = f"{result.report} {capfd.readouterr()}"
+    assert "S3CRET" not in told and "--show-values" not in told
 
 
 def test_division_is_exact(tmp_path):

@@ -139,6 +139,8 @@ class ContractStep(Step):
             visit.findings.failure = Violation(
                 class_="system", message=error.message, detail=error.detail, **self.names | place
             )
+            if self.setup.on_result:  # The result has the detail, so the log need not say how to get at it.
+                error.detail = None
             raise
         finally:
             if visit.findings.violations:
