@@ -8,20 +8,19 @@ from typing import Any
 
 import pyarrow as pa
 
-from etl_defs.contracts.model import TEXT, Column, name_key
+from etl_defs.contracts.model import Column, name_key
 from etl_defs.database import Database
 from etl_defs.files import limits
 from etl_defs.files.header import Header, Layout
 from etl_defs.files.json_flat import FlatLines
 from etl_defs.files.refusal import Fault, FileRefused, check_column_count, empty, too_long
-from etl_defs.files.spelling import Number, cell_fault, spell
+from etl_defs.files.spelling import UNDECLARED, Number, cell_fault, spell
 from etl_defs.files.staging import RowWriter
 from etl_defs.files.table import Body
 from etl_defs.files.text import lines_of, open_text
 
 # An object becomes a tuple of pairs, since a dict would hide a key that occurs twice.
 _DECODER = json.JSONDecoder(object_pairs_hook=tuple, parse_float=Number, parse_int=Number, parse_constant=Number)
-_UNDECLARED = Column("", TEXT)
 _REMEMBERED_SHAPES = 256
 _JSON_SPACE = " \t\r\n"
 _PLAIN = frozenset({str, type(None), Number})
@@ -131,7 +130,7 @@ class _Keys:
             if identity not in self._positions:
                 self._positions[identity] = len(self.labels)
                 self.labels.append(key)
-                self._columns.append(column or _UNDECLARED)
+                self._columns.append(column or UNDECLARED)
                 check_column_count(len(self.labels), line)
             positions.append(self._positions[identity])
         in_place = positions == list(range(len(keys)))

@@ -8,12 +8,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from etl_defs import sql
+from etl_defs.contracts.numbers import MAX_DIGITS
 from etl_defs.database import Database
 from etl_defs.files.header import Header, Layout
 from etl_defs.files.refusal import FileRefused
 from etl_defs.files.table import Body, path_in_sql, position_name
-
-_DECIMAL_DIGITS = 38
 
 
 def read_parquet(db: Database, path: Path, layout: Layout) -> Body:
@@ -39,6 +38,6 @@ def read_parquet(db: Database, path: Path, layout: Layout) -> Body:
 
 def _check_exact(name: str, type_: pa.DataType) -> None:
     """DuckDB reads a wider decimal as a double."""
-    if any(int(digits) > _DECIMAL_DIGITS for digits in re.findall(r"decimal\d+\((\d+)", str(type_))):
-        problem = f'Column "{name}" has decimals of more than {_DECIMAL_DIGITS} digits. Write it narrower, or as text.'
+    if any(int(digits) > MAX_DIGITS for digits in re.findall(r"decimal\d+\((\d+)", str(type_))):
+        problem = f'Column "{name}" has decimals of more than {MAX_DIGITS} digits. Write it narrower, or as text.'
         raise FileRefused("limit", problem, column=name)

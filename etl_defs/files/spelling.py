@@ -26,6 +26,9 @@ class Unreadable(NamedTuple):
 
 Cell: TypeAlias = str | bool | datetime | time | timedelta | Unreadable
 
+UNDECLARED = Column("", TEXT)
+"""Stands for a column that no contract names."""
+
 _SERIAL_DIGITS = 7
 
 

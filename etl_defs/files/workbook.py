@@ -17,13 +17,12 @@ from etl_defs.errors import nearest
 from etl_defs.files import limits
 from etl_defs.files.header import SPACES, Header, Layout, NoHeader, Row, find_header
 from etl_defs.files.refusal import Fault, FileRefused, listed, repeated_header, too_long
-from etl_defs.files.spelling import Cell, spell
+from etl_defs.files.spelling import UNDECLARED, Cell, spell
 from etl_defs.files.staging import RowWriter
 from etl_defs.files.table import Body
 from etl_defs.files.xlsx import Merge, SheetPart, Workbook, too_large
 
 _DAMAGE = (BadZipFile, ParseError, zlib.error, EOFError, LookupError, ValueError, RuntimeError)
-_UNDECLARED = Column("", TEXT)
 
 
 @contextmanager
@@ -107,7 +106,7 @@ class SheetReader:
         for line, cells in self.rows():
             yield from (Row(gap, []) for gap in range(last + 1, line))
             last = line
-            columns = [preamble.get((line, position), _UNDECLARED) for position in range(max(cells, default=-1) + 1)]
+            columns = [preamble.get((line, position), UNDECLARED) for position in range(max(cells, default=-1) + 1)]
             texts, faults = _spelt(cells, columns)
             yield Row(line, texts, fault=next((fault for fault in faults if fault.column), None))
 
@@ -137,7 +136,7 @@ def _spelt(cells: dict[int, Cell], columns: list[Column]) -> tuple[list[str], li
 
 
 def _text(cell: Cell) -> str:
-    text = spell(cell, _UNDECLARED)
+    text = spell(cell, UNDECLARED)
     return text.value or "" if isinstance(text, Fault) else text
 
 

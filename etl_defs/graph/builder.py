@@ -13,7 +13,7 @@ from etl_defs.contracts import ContractLike
 from etl_defs.database import Database
 from etl_defs.errors import ConfigError, nearest
 from etl_defs.graph import fragments
-from etl_defs.graph.fit import check_fit, contract_of
+from etl_defs.graph.fit import check_fit, contract_if_any
 from etl_defs.graph.flow import Flow, Labels, Options
 from etl_defs.graph.params import PARAM_TYPES, checked_value, set_variable
 from etl_defs.graph.plan import Instance, Node, Outlet, Plan, Variable
@@ -24,6 +24,7 @@ from etl_defs.sql import Columns
 T = TypeVar("T")
 C = TypeVar("C", bound=Connector)
 
+PLAIN_NAME = re.compile(r"\w[\w.-]*")
 _REQUIRED: Any = object()
 
 
@@ -103,7 +104,7 @@ class Graph:
             if not tables:
                 raise ConfigError("A query needs a flow to read.")
             statement = fragments.statement(sql, self.variables, self.draft.db)
-            return Query(statement, tuple(tables), contract=None if returns is None else contract_of(returns))
+            return Query(statement, tuple(tables), contract=contract_if_any(returns))
 
         return self.add(id, step, list(tables.values()), **labels)
 
@@ -163,7 +164,7 @@ class Graph:
         return connector
 
     def _claim(self, id: str) -> None:
-        if not re.fullmatch(r"\w[\w.-]*", id):
+        if not PLAIN_NAME.fullmatch(id):
             raise ConfigError("An id has letters, digits, dots, hyphens and underscores only.")
         if self.id_of(id) in self.draft.ids:
             raise ConfigError(f'The id "{self.id_of(id)}" is used twice.')

@@ -14,6 +14,10 @@ def contract_of(declared: ContractLike) -> Schema:
     return contract
 
 
+def contract_if_any(declared: ContractLike | None) -> Schema | None:
+    return None if declared is None else contract_of(declared)
+
+
 def sources_of(contract: Schema, columns: Columns, *, loose: bool = False) -> dict[str, str]:
     """The contract's columns that the table has, each with its name there. A `loose` table may lack any."""
     by_key: dict[str, list[str]] = {}

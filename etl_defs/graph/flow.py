@@ -11,7 +11,7 @@ from etl_defs.database import BATCH_ROWS
 from etl_defs.errors import ConfigError, nearest
 from etl_defs.graph import steps
 from etl_defs.graph.envelope import DeadLetter
-from etl_defs.graph.fit import contract_of
+from etl_defs.graph.fit import contract_if_any, contract_of
 from etl_defs.graph.fragments import Sql, expression
 from etl_defs.graph.plan import Node, Outlet
 from etl_defs.sql import Columns, quote
@@ -76,7 +76,7 @@ class Flow(Generic[T]):
         self, id: str, function: Callable[..., Any], returns: ContractLike | None = None, **options: Unpack[Options]
     ) -> "Flow[Any]":
         """Calls a function with each record as a dict. It returns the new record, or None to filter it out."""
-        return self._then(id, lambda: steps.Apply(function, contract=_schema(returns)), options)
+        return self._then(id, lambda: steps.Apply(function, contract=contract_if_any(returns)), options)
 
     def apply_batch(
         self,
@@ -88,7 +88,9 @@ class Flow(Generic[T]):
         **options: Unpack[Options],
     ) -> "Flow[Any]":
         """Calls a function with each Arrow batch. Where it raises an `EtlError`, halving finds the records to blame."""
-        return self._then(id, lambda: steps.ApplyBatch(function, batch_size, contract=_schema(returns)), options)
+        return self._then(
+            id, lambda: steps.ApplyBatch(function, batch_size, contract=contract_if_any(returns)), options
+        )
 
     def lookup(
         self,
@@ -152,7 +154,7 @@ class Flow(Generic[T]):
         keys = by if isinstance(by, Mapping) else {name: quote(name) for name in _pairs(by)}
         return self.graph.add(
             id,
-            lambda: steps.GroupBy(self._sql(keys), self._sql(aggregates), contract=_schema(returns)),
+            lambda: steps.GroupBy(self._sql(keys), self._sql(aggregates), contract=contract_if_any(returns)),
             [self],
             **labels,
         )
@@ -222,10 +224,6 @@ class CatchFlow(Flow[DeadLetter]):
     def restore(self, id: str, contract: Any, **options: Unpack[Options]) -> Flow[Any]:
         """Turns each envelope back into the record that failed, and holds that to the contract."""
         return self._then(id, lambda: steps.Restore(contract=contract_of(contract)), options)
-
-
-def _schema(contract: ContractLike | None) -> Schema | None:
-    return None if contract is None else contract_of(contract)
 
 
 def _pairs(names: Names) -> dict[str, str]:

@@ -11,7 +11,7 @@ from etl_defs.connectors.base import Connector
 from etl_defs.connectors.secrets import scrub
 from etl_defs.database import Database
 from etl_defs.errors import ConfigError, EtlError
-from etl_defs.graph.builder import Draft, Graph
+from etl_defs.graph.builder import PLAIN_NAME, Draft, Graph
 from etl_defs.graph.plan import Plan
 from etl_defs.graph.triggers import Cron, Daily, NewFiles, Trigger, check_trigger
 
@@ -95,7 +95,7 @@ def pipeline(
 def check_name(name: str) -> None:
     if not isinstance(name, str):
         raise ConfigError('Give the decorator a name, as in @pipeline("orders").')
-    if not re.fullmatch(r"\w[\w.-]*", name):
+    if not PLAIN_NAME.fullmatch(name):
         raise ConfigError(f"A name has letters, digits, dots, hyphens and underscores only, unlike {name!r}.")
 
 
