@@ -62,6 +62,7 @@ class Database:
         )
         self.connection.execute(_SETTINGS)
         self._scratch = scratch
+        self._stream: pa.RecordBatchReader | None = None
         self._megabytes: int | None = None
         if limit := os.environ.get("ETL_MEMORY_LIMIT"):
             self.connection.execute(f"SET memory_limit = {literal(limit)}")
@@ -78,6 +79,7 @@ class Database:
 
     def rows(self, query: str, values: Sequence[object] | None = None) -> list[tuple[Any, ...]]:
         """Runs a statement. The memory limit starts low, so that DuckDB spills, and rises for work that cannot."""
+        self._end_stream()
         while True:
             try:
                 return self.connection.execute(query, values).fetchall()
@@ -101,7 +103,9 @@ class Database:
 
     def batches(self, query: str, size: int = BATCH_ROWS) -> Iterator[pa.RecordBatch]:
         """Streams a query. Any other query on this connection ends the stream."""
-        yield from self.connection.sql(query).to_arrow_reader(size)
+        self._end_stream()
+        self._stream = self.connection.sql(query).to_arrow_reader(size)
+        yield from self._stream
 
     def new_file(self, suffix: str = ".parquet") -> Path:
         assert self._scratch, "this database has no scratch folder"
@@ -133,6 +137,12 @@ class Database:
                 f"ROW_GROUP_SIZE_BYTES {_BYTES_PER_ROW_GROUP}, {options})"
             )
         )
+
+    def _end_stream(self) -> None:
+        """DuckDB refuses queries until then, and a reader that stopped early may live on in a traceback."""
+        if self._stream:
+            self._stream.close()
+            self._stream = None
 
     def _allow(self, megabytes: int) -> None:
         self._megabytes = megabytes

@@ -1,5 +1,6 @@
 import os
 import shutil
+import signal
 
 import pytest
 
@@ -10,6 +11,7 @@ def pytest_configure():
     os.environ["DAGSTER_DISABLE_TELEMETRY"] = "1"
     os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
     os.environ.pop("DAGSTER_HOME", None)
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background job and its children ignore it.
 
 
 @pytest.hookimpl(wrapper=True)

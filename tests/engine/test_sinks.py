@@ -1,5 +1,7 @@
 """When sinks commit, and a pipeline's own sources, sinks, counters and reports."""
 
+from contextlib import contextmanager
+
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -223,9 +225,10 @@ def test_counters_and_own_reports_reach_the_report():
 
 def test_counts_that_do_not_add_up_fail_the_run_before_the_commit():
     class Lossy(Table):
-        def _load_all(self, ctx, rows):
-            load = super()._load_all(ctx, rows)
-            return type(load)(load.written - 1)
+        @contextmanager
+        def write(self, ctx, rows):
+            with super().write(ctx, rows) as load:
+                yield type(load)(load.written - 1)
 
     table = Lossy()
     result = into(table, numbers(1, 2))

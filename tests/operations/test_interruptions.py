@@ -172,7 +172,9 @@ def test_a_database_that_stops_in_mid_load(project, own_postgres, monkeypatch):
     sinks.the_next_run_succeeds()
 
 
-def test_a_run_whose_event_log_fails_still_reports_its_counts(monkeypatch):
+def test_a_run_whose_event_log_fails_still_reports_its_counts(monkeypatch, tmp_path):
+    monkeypatch.setenv("DAGSTER_HOME", str(tmp_path))
+
     def store(*_, **__):
         raise sqlite3.OperationalError("disk I/O error")
 
