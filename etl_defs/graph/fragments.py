@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
 
 import duckdb
 
@@ -53,30 +52,6 @@ def type_of(db: Database, sql: Sql, columns: Columns) -> str:
     with explained(sql.text, columns):
         query = f"SELECT {sql.code} AS value FROM ({nothing(columns)}) WHERE {sql.code} IS NULL"
         return storable(db.columns(query))["value"]
-
-
-def aggregated_in(sql: Sql, db: Database) -> list[Sql]:
-    """The expressions over one record that the aggregates in `sql` consume."""
-    from sqlglot import exp, parse_one
-
-    aggregates = {
-        name for (name,) in db.rows("SELECT function_name FROM duckdb_functions() WHERE function_type = 'aggregate'")
-    }
-    arguments: list[Any] = []
-    for node in parse_one(sql.code, dialect="duckdb").walk():
-        if isinstance(node, exp.AggFunc) or (isinstance(node, exp.Anonymous) and node.name.lower() in aggregates):
-            arguments += node.iter_expressions()
-        elif isinstance(node, exp.Filter):
-            arguments.append(node.expression.this)
-    found = []
-    while arguments:
-        argument = arguments.pop(0)
-        if isinstance(argument, exp.Distinct | exp.Order | exp.Ordered | exp.IgnoreNulls):
-            arguments += argument.iter_expressions()
-        elif argument.find(exp.Column) and not argument.find(exp.AggFunc):
-            text = argument.sql(dialect="duckdb")
-            found.append(Sql(text, f"({text})"))
-    return found
 
 
 def unknown_column(error: duckdb.Error) -> str | None:

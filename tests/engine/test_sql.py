@@ -176,6 +176,42 @@ def test_a_query_finds_its_columns_in_a_python_source_that_gave_no_records(sql, 
     assert (result.error, result["out"]) == (None, expected)
 
 
+def over_no_records(sql):
+    return through([], lambda flow, sinks: flow.graph.query("query", sql, {"t": flow}))
+
+
+@pytest.mark.parametrize(
+    "sql",
+    [
+        "SELECT year(day), count(*) FROM t GROUP BY 1",
+        "SELECT year(day), count(*) FROM t GROUP BY ALL",
+        "SELECT address.town, sum(n) OVER () FROM t WHERE n > (SELECT avg(n) FROM t)",
+        "WITH y AS (SELECT year(day) AS n FROM t) FROM y, range(3) UNION ALL BY NAME FROM (FROM y)",
+    ],
+)
+def test_a_query_that_needs_rows_needs_no_types_where_there_are_none(sql):
+    result = over_no_records(sql)
+
+    assert (result.error, result["out"]) == (None, [])
+
+
+@pytest.mark.parametrize(
+    "sql",
+    [
+        "SELECT count(*), max(year(day)) FROM t",
+        "SELECT count(*), max(year(day)) FROM t GROUP BY ALL",
+        "SELECT year(day), count(*) FROM t GROUP BY ROLLUP (year(day))",
+        "WITH y AS (SELECT max(year(day)) FROM t) FROM y",
+        "SELECT year(day) FROM t UNION ALL SELECT 1",
+        "SELECT range, year(day) FROM t RIGHT JOIN range(3) ON true",
+    ],
+)
+def test_rows_that_a_query_makes_of_none_do_not_vanish_for_want_of_types(sql):
+    error = over_no_records(sql).report.error
+
+    assert (error.node_id, error.message.split(",")[0]) == ("query", '"t" has no records')
+
+
 def test_a_query_that_fails_on_a_value_says_how_to_see_it():
     result = through(numbers("x"), lambda f, s: f.graph.query("query", "SELECT n::INT FROM t", {"t": f}))
 

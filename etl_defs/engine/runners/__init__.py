@@ -46,5 +46,7 @@ def run_step(work: Work, inputs: Sequence[Handle | None]) -> Handle | None:
 
 def _has_nothing_to_bind(step: steps.Step, inputs: Sequence[Handle | None]) -> bool:
     """Python that gave no records gave no columns either, so SQL cannot find those that it names."""
+    if isinstance(step, steps.Read | steps.Write | steps.Query):  # A query may make rows of none.
+        return False
     followed = inputs[:1] if isinstance(step, steps.Join) else inputs
-    return step.kind not in ("source", "sink") and all(handle and handle.is_blank for handle in followed)
+    return all(handle and handle.is_blank for handle in followed)

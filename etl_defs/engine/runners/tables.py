@@ -1,13 +1,14 @@
 """Unions, and the stateful transforms, which stand or fall as a whole."""
 
+from etl_defs.engine.blank_inputs import bound_query
 from etl_defs.engine.evaluation import VALUE_ERRORS, first_failure
 from etl_defs.engine.handle import Handle
 from etl_defs.engine.lineage import merged
 from etl_defs.engine.routing import halt
+from etl_defs.engine.syntax import aggregated_in
 from etl_defs.engine.validation import split_valid
 from etl_defs.engine.work import Work
 from etl_defs.errors import TransformError, Unisolated, withheld
-from etl_defs.graph.fragments import aggregated_in
 from etl_defs.graph.steps import GroupBy, Query, Step, Union
 from etl_defs.sql import nothing, tight_decimals
 
@@ -37,11 +38,9 @@ def group_by(work: Work, step: GroupBy, records: Handle) -> Handle:
 
 
 def query(work: Work, step: Query, *inputs: Handle) -> Handle:
-    blank = [position for position, records in enumerate(inputs) if records.is_blank]
-    columns = step.completed(work.db, [records.columns for records in inputs], blank)
-    tables = [nothing(known) if each.is_blank else each.records for each, known in zip(inputs, columns, strict=True)]
+    sql = bound_query(work.db, step, inputs) or nothing(work.node.columns or {})
     try:
-        result = Handle.staged(work.db, step.query(tables), loose=bool(blank))
+        result = Handle.staged(work.db, sql, loose=any(records.is_blank for records in inputs))
     except VALUE_ERRORS as error:
         raise _whole(error, "The query failed") from error
     return _emitted(work, step, result)

@@ -4,13 +4,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import duckdb
-
 from etl_defs.database import Database, storable
 from etl_defs.errors import ConfigError
-from etl_defs.graph.fragments import Sql, explained, type_of, unknown_column
+from etl_defs.graph.fragments import Sql, explained, type_of
 from etl_defs.graph.steps.base import Step, check_new_columns
-from etl_defs.sql import NULL_TYPE, Columns, aliased, distinct_names, nothing, quote, tight_decimals, visible
+from etl_defs.sql import NULL_TYPE, Columns, aliased, distinct_names, nothing, quote, tight_decimals
 
 _INTEGERS = ("TINYINT", "SMALLINT", "INTEGER", "BIGINT")
 
@@ -104,24 +102,6 @@ class Query(Stateful):
     def shape(self, db: Database, inputs: Sequence[Columns]) -> Columns:
         with explained(self.sql.text, {name: type_ for columns in inputs for name, type_ in columns.items()}):
             return storable(db.columns(self.query([nothing(columns) for columns in inputs])))
-
-    def completed(self, db: Database, inputs: Sequence[Columns], blank: Sequence[int]) -> list[Columns]:
-        """The inputs' columns. Those that are `blank`, and so have not shown theirs, get what the SQL asks for."""
-        tables = list(inputs)
-        while True:
-            name = None
-            try:
-                if visible(db.columns(self.query([nothing(columns) for columns in tables]))):
-                    return tables
-            except duckdb.Error as error:
-                name = unknown_column(error)
-            # Without a name to go by, as in a UNION by position, they are taken to be like the others.
-            wanted = dict.fromkeys([name] if name else (each for columns in inputs for each in columns), NULL_TYPE)
-            lacking = next((position for position in blank if wanted.keys() - tables[position].keys()), None)
-            if lacking is None:
-                self.shape(db, inputs)  # It raises, in better words.
-                return list(inputs)
-            tables[lacking] = {**wanted, **tables[lacking]}
 
     def query(self, inputs: Sequence[str]) -> str:
         tables = ", ".join(f"{quote(name)} AS ({query})" for name, query in zip(self.tables, inputs, strict=True))
