@@ -59,7 +59,7 @@ class Extract:
     count: int
     first_line: int | None = None
     """Set if row n, from 0, is on line `first_line + n` of one file."""
-    fingerprints: Mapping[str, Any] = field(default_factory=dict)
+    fingerprints: dict[str, Any] = field(default_factory=dict)
     loose: bool = False
     """Whether its columns are just the keys that its records happened to have."""
 

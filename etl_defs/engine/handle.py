@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
+from etl_defs.connectors.base import Extract
 from etl_defs.database import Database
 from etl_defs.sql import ROW, Columns, aliased, names, quote, visible
 
@@ -39,6 +40,11 @@ class Handle:
         columns = db.columns(query)
         shown = visible(columns)
         return cls(query, count, shown, tuple(name for name in columns if name not in shown), **facts)
+
+    @classmethod
+    def extracted(cls, db: Database, extract: Extract) -> Self:
+        """Each field of an extract is a fact of the same name here."""
+        return cls.of(db, **vars(extract))
 
     @classmethod
     def staged(cls, db: Database, query: str, **facts: Any) -> Self:

@@ -94,8 +94,7 @@ def _from_table(work: Work, step: Lookup, source: Source, keys: Handle) -> Handl
     key_columns = {slot: Column(name, types[slot]) for slot, name in zip(keys.hidden, step.on.values(), strict=True)}
     asked = f"SELECT {aliased({column.name: slot for slot, column in key_columns.items()})} FROM ({keys.query})"
     wanted = {column.name: column for column in (*key_columns.values(), *step.returns.columns)}
-    extract = source.fetch(work.ctx, list(wanted.values()), asked)
-    table = Handle.of(db, extract.query, extract.count, loose=extract.loose, fingerprints=dict(extract.fingerprints))
+    table = Handle.extracted(db, source.fetch(work.ctx, list(wanted.values()), asked))
     if FAULTS in table.hidden:
         raise ExtractError("The lookup's table has malformed rows. Read it with a source to see which.")
 

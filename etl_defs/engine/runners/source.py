@@ -14,20 +14,12 @@ from etl_defs.sql import ROW, literal
 
 
 def read(work: Work, step: Read) -> Handle:
-    extract = step.source.read(work.ctx, step.wanted)
-    work.outcome.extracted = extract.count
-    records = Handle.of(
-        work.db,
-        extract.query,
-        extract.count,
-        loose=extract.loose,
-        first_line=extract.first_line,
-        fingerprints=dict(extract.fingerprints),
-    )
+    records = Handle.extracted(work.db, step.source.read(work.ctx, step.wanted))
+    work.outcome.extracted = records.count
     kept = records.without(ROW)
     if work.run.plan.record_ids:
         id = f"{literal(work.node.id + ':')} || row_number() OVER ()"
-        kept = Handle.staged(work.db, f"SELECT *, {id} AS {RECORD_ID} FROM ({kept.query})", loose=extract.loose)
+        kept = Handle.staged(work.db, f"SELECT *, {id} AS {RECORD_ID} FROM ({kept.query})", loose=records.loose)
     elif _will_be_replaced(work, records):
         kept = Handle.staged(work.db, kept.query)
     if not step.defers_faults:
