@@ -33,10 +33,8 @@ class Constraints:
         for column in self.schema.columns:
             name, type_ = quote(column.name), types[column.name]
             checks = convert(replace(column, type=type_), name, type_, name).checks
-            if column.name in self.private:
-                checks = tuple(replace(check, message=literal(check.summary)) for check in checks)
-            says = self._cell(column.name)
-            cells.append([Test.of(check, says) for check in checks if check.content or not only_ranges])
+            says, private = self._cell(column.name), column.name in self.private
+            cells.append([Test.of(each, says, private=private) for each in checks if each.content or not only_ranges])
         return cells
 
     def repeated_keys(self, db: Database, rows: Handle, key: Sequence[str]) -> str | None:

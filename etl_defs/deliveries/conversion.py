@@ -1,11 +1,11 @@
 """Gives a file's or a mapping's rows the types of a schema, in one pass, and keeps every cell that does not fit."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from etl_defs.contracts import Column, Schema, convert, settle
 from etl_defs.database import Database
-from etl_defs.deliveries.violations import Says, Test, any_broken, broken_somewhere, failed_tests, texts
+from etl_defs.deliveries.violations import Says, Test, any_broken, broken_somewhere, failed_tests, showing, texts
 from etl_defs.engine.handle import Handle
 from etl_defs.engine.sifting import sift
 from etl_defs.sql import FAULTS, HIDDEN, NULL_TYPE, literal, quote, tight_decimals
@@ -44,11 +44,12 @@ def convert_rows(
     added: Mapping[str, str],
     place: Callable[[str], Says] = lambda name: {},
     labels: Mapping[str, str] | None = None,
+    private: Collection[str] = (),
 ) -> Converted:
     """Checks all but ranges and keys. A row's or cell's fault in `FAULTS` comes before its checks.
 
     The `stored` columns pass through, and `added` ones are computed from those and `file_row_number` on reading.
-    `place` may say where a field came from, and `labels` what messages call it.
+    `place` may say where a field came from, and `labels` what messages call it. None quotes a `private` field.
     """
     types = db.columns(query)
     faulty = _faulty_columns(db, query) if FAULTS in types else set()
@@ -63,8 +64,12 @@ def convert_rows(
         name, source = column.name, quote(column.name) if column.name in types else "NULL"
         labelled = replace(column, name=(labels or {}).get(name, name))
         values[typed[name]], checks = convert(labelled, source, types.get(name, NULL_TYPE), typed[name])
-        says = {**texts(column=name), "value": f"{source}::VARCHAR", **place(name)}
-        tests = [Test.of(check, says) for check in checks if not check.content]
+        says = {
+            **texts(column=name),
+            **(showing(name, private=name in private) if name in types else {}),
+            **place(name),
+        }
+        tests = [Test.of(check, says, private=name in private) for check in checks if not check.content]
         if name in faulty:
             tests.insert(0, _read_fault(name, says))
         if None in faulty:

@@ -107,8 +107,8 @@ class Mapping:
         return {origin for origin in found if origin.table in self.roles}
 
     def is_private(self, name: str) -> bool:
-        """Whether a field comes from catalogues alone, whose rows a provider may not see."""
-        return bool(self._origins.get(name)) and not self.delivered(name)
+        """Whether a catalogue goes into a field, since a provider may not see its rows."""
+        return any(origin.table not in self.roles for origin in self._origins.get(name, ()))
 
     def cell(self, name: str) -> Origin | None:
         """The one delivered column behind a field, if a row of the result can point at its cell."""

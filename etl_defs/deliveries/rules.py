@@ -70,7 +70,7 @@ def query_violations(
             raise _unknown_column(name, columns)
         says |= texts(column=name)
         if name.lower() in has:
-            says |= showing(name, private=bool(selected) and all(_is_private(contract, each) for each in selected))
+            says |= showing(name, private=any(_is_private(contract, each) for each in selected))
         if "_source" in has:
             says["column"] = case({f"_source = {literal(r)}": literal(c) for r, c in cells.items()}, says["column"])
             says[IN_CELL] = f"list_contains([{', '.join(map(literal, cells))}], _source::VARCHAR) IS TRUE"

@@ -32,8 +32,10 @@ class Test(NamedTuple):
     says: Says
 
     @classmethod
-    def of(cls, check: Check, place: Says) -> "Test":
-        return cls(check.broken, {**place, "rule": literal(check.rule), "message": check.message})
+    def of(cls, check: Check, place: Says, *, private: bool) -> "Test":
+        """The message about a private field quotes no value."""
+        message = literal(check.summary) if private else check.message
+        return cls(check.broken, {**place, "rule": literal(check.rule), "message": message})
 
 
 def texts(**values: str | None) -> dict[str, str]:

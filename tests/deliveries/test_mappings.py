@@ -252,3 +252,21 @@ def test_a_value_from_a_catalogue_is_only_in_the_detail(tmp_path):
         (rule, "S3CRET") for rule in ("maxLength", "unique", "row", "facts", "customers")
     }
     assert "S3CRET" not in str([violation.model_dump(exclude={"detail"}) for violation in found])
+
+
+@pytest.mark.parametrize(
+    ("field", "class_"),
+    [("credit:integer", "format"), ({"name": "credit", "constraints": {"maxLength": 3}}, "content")],
+)
+def test_a_field_that_mixes_a_catalogue_with_a_delivered_cell_quotes_only_the_cell(tmp_path, field, class_):
+    contract = mapped(field, join=[JOIN], map={"credit": "CASE WHEN id = 2 THEN credit END"}, more=CATALOGUE)
+    [found] = check(tmp_path, contract, ORDERS | {"customers.csv": "customer,credit\nb,S3CRET\n"}).violations
+    assert (found.class_, found.line, found.column, found.value, found.detail) == (class_, 3, "id", "2", "S3CRET")
+    assert found.message.startswith('Column "credit"') and "S3CRET" not in found.message
+
+
+def test_a_rule_that_mixes_a_catalogue_with_delivered_cells_keeps_the_value_in_the_detail(tmp_path):
+    query = "SELECT credit || amount AS mixed FROM orders JOIN customers USING (customer)"
+    contract = CATALOGUE | {"rules": [{"id": "r", "violations": query, "column": "mixed", "message": "m"}]}
+    [found] = check(tmp_path, contract, ORDERS | {"customers.csv": "customer,credit\nb,S3CRET\n"}).violations
+    assert (found.value, found.detail) == (None, "S3CRET2.50")

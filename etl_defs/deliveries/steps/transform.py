@@ -101,6 +101,7 @@ def _convert(sandbox: Sandbox, mapping: Mapping, query: str) -> Converted:
     constants = texts(_source=table)
     if not mapping.several_files:
         constants |= texts(_file=sandbox.value(f"SELECT (SELECT _file FROM {quote(table)} LIMIT 1)"))
+    private = set(filter(mapping.is_private, schema.types))
     return convert_rows(
         sandbox,
         query,
@@ -108,16 +109,17 @@ def _convert(sandbox: Sandbox, mapping: Mapping, query: str) -> Converted:
         stored=[name for name in sandbox.columns(query) if name not in (*schema.types, *constants, FAULTS)],
         added=constants,
         place=mapping.place,
-        labels={name: origin.column for name in schema.types if (origin := mapping.cell(name))},
+        labels={name: origin.column for name in schema.types if name not in private and (origin := mapping.cell(name))},
+        private=private,
     )
 
 
 def _blame_the_organisation(visit: Visit, mapping: Mapping, violations: str) -> None:
     """No new delivery can mend a field that comes from no delivered column, and a provider may not see its value."""
     for name in (name for name in mapping.schema.types if not mapping.delivered(name)):
-        first = f'SELECT message FROM ({violations}) WHERE "column" = {literal(name)} AND NOT {IN_CELL} LIMIT 1'
-        for (message,) in visit.db.rows(first):
-            raise TransformError(f'{SUBJECT} of "{name}" gives a value that does not fit the field.', detail=message)
+        own = f'FROM ({violations}) WHERE "column" = {literal(name)} AND NOT {IN_CELL}'
+        for (detail,) in visit.db.rows(f"SELECT concat_ws(': ', message, detail) {own} LIMIT 1"):
+            raise TransformError(f'{SUBJECT} of "{name}" gives a value that does not fit the field.', detail=detail)
 
 
 @dataclass(frozen=True)
