@@ -12,7 +12,7 @@ from etl_defs.deliveries.outputs import write_failure
 from etl_defs.deliveries.package import ensure_replaceable, write_package
 from etl_defs.deliveries.period import Period
 from etl_defs.deliveries.pipeline import catalogue_paths, pipeline_of
-from etl_defs.deliveries.result import LISTED_VIOLATIONS, CheckResult, Stage, Violation
+from etl_defs.deliveries.result import CheckResult, Stage, Violation
 from etl_defs.deliveries.steps.base import Setup
 from etl_defs.deliveries.steps.result import PARSED, TRANSFORMED
 from etl_defs.errors import CancelledError, ConfigError, EtlError, LoadError
@@ -72,15 +72,12 @@ def check_and_package(
     with TemporaryDirectory() as temporary:
         out = out or Path(temporary)
         result = check_delivery(contract_path, files, out=out, **about)
+        if result.health == "blocked":
+            return result
         try:
-            if result.health != "blocked":
-                write_package(package, load_contract(contract_path), out, omissions=result.omissions, **about)
+            write_package(package, load_contract(contract_path), out, omissions=result.omissions, **about)
         except LoadError as error:
-            result.health, result.error_class = "blocked", "system"
-            result.violation_count += 1
-            result.violations = [Violation(class_="system", message=error.message), *result.violations][
-                :LISTED_VIOLATIONS
-            ]
+            return result.with_system_error(error.message)
     return result
 
 

@@ -98,6 +98,12 @@ class CheckResult(Model):
             report=report,
         )
 
+    def with_system_error(self, message: str) -> Self:
+        """For what goes wrong after the check, whose findings stand."""
+        violations = [Violation(class_="system", message=message), *self.violations]
+        found = {"violation_count": self.violation_count + 1, "violations": violations[:LISTED_VIOLATIONS]}
+        return self.model_copy(update={"health": "blocked", "error_class": "system", **found})
+
     @property
     def omissions(self) -> list[Omission]:
         return [Omission(role=file.role) for file in self.files if file.role and file.status == "NOT_DELIVERED"]
