@@ -44,6 +44,8 @@ class Delivery:
     """Each role's files, with names that differ."""
     strays: list[Violation] = field(default_factory=list)
     """A format error for each file without a role. Leaving one out could pass for not delivering it."""
+    blank: set[str] = field(default_factory=set)
+    """The roles that a workbook has only by an empty sheet."""
 
     @classmethod
     def of(cls, contract: DeliveryContract, files: Sequence[DeliveredFile]) -> Self:
@@ -52,12 +54,15 @@ class Delivery:
         taken = {role for _, roles in named for role in roles}
         for file, roles in named:
             if len(roles) == 1 and roles[0] in delivery.files:
-                delivery.files[roles[0]].append(file)
-            elif not roles and (by_sheet := Sheets.of(contract, file.path).roles(taken)):
-                for role in by_sheet:
-                    delivery.files[role].append(file)
+                decided = file.role or taken >= delivery.files.keys()
+                held = roles + ([] if decided else Sheets.of(contract, file.path).beside(roles[0], taken))
+            elif not roles and (held := (sheets := Sheets.of(contract, file.path)).roles(taken)):
+                delivery.blank |= {role for role in held if not sheets.filled[role]}
             else:
                 delivery.strays.append(Violation(class_="format", file=file.shown, message=_why_stray(contract, roles)))
+                continue
+            for role in held:
+                delivery.files[role].append(file)
         delivery.files = {role: _told_apart(files) for role, files in delivery.files.items()}
         return delivery
 

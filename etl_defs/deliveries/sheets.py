@@ -36,9 +36,14 @@ class Sheets:
         return cls(contract, filled, any(count > 1 and name not in sources for name, count in rows.items()))
 
     def roles(self, taken: Collection[str]) -> list[str]:
-        """An empty sheet gives way where another file has `taken` its role, and does not deliver an optional one."""
+        """An empty sheet gives way where another file has `taken` its role. An optional one's is read for a copy."""
         needed = {source.role for source in self.contract.sources if source.required or self.further}
         return [role for role, filled in self.filled.items() if filled or (role in needed and role not in taken)]
+
+    def beside(self, role: str, taken: Collection[str]) -> list[str]:
+        """A workbook that is named after one role also has those that it fills in and no other file has `taken`."""
+        others = [other for other, filled in self.filled.items() if filled and other not in (role, *taken)]
+        return others if role in self.filled else []
 
 
 @lru_cache(maxsize=16)

@@ -58,8 +58,8 @@ def shown_name(name: str) -> str:
 
 
 def sheets_in(contract: DeliveryContract, arrivals: Sequence[File]) -> dict[str, Sheets]:
-    """Looks into the workbooks whose names fit no role, which it tells apart by their hashes."""
-    hashes = {file.sha256 for file in arrivals if file.is_workbook and not contract.roles_of(file.name)}
+    """Looks into the workbooks, which it tells apart by their hashes."""
+    hashes = {file.sha256 for file in arrivals if file.is_workbook}
     with scratch() as folder:
         return {each: Sheets.of(contract, Storage().fetch_content(each, folder / each)) for each in hashes}
 
@@ -119,11 +119,18 @@ def _roles_by_sheet(sheets: Sheets | None, files: Sequence[File], new: Sequence[
     """There are none if a sheet of another name may hold a role's table, or did in the workbook that this replaces."""
     if arrival.role or not sheets:
         return []
-    others = [file for file in [*files, *new] if file.name != arrival.name]
-    taken = {role for file in others for role in ([file.role] if file.role else sheets.contract.roles_of(file.name))}
-    vacant = [s for s in sheets.contract.sources if s.role not in taken and not sheets.filled.get(s.role)]
-    by_hand = [old for old in files if old.name == arrival.name and old.role and old.role not in sheets.filled]
-    return [] if by_hand or (sheets.further and vacant) else sheets.roles(taken)
+    contract, named = sheets.contract, sheets.contract.roles_of(arrival.name)
+    held = {old.role for old in files if old.role and old.name == arrival.name}
+    if held - sheets.filled.keys() or (held and not held.issuperset(named)):  # Someone assigned it by hand.
+        return []
+    single = {source.role for source in contract.sources if not source.multiple}
+    replaced = {arrival.name, *(old.name for old in files if old.role in named and old.role in single)}
+    others = [*(old for old in files if old.name not in replaced), *(each for each in new if each is not arrival)]
+    taken = {role for file in others for role in ([file.role] if file.role else contract.roles_of(file.name))}
+    if named:
+        return [*named, *sheets.beside(named[0], taken)] if len(named) == 1 and named[0] in sheets.filled else []
+    vacant = [s for s in contract.sources if s.role not in taken and not sheets.filled.get(s.role)]
+    return [] if sheets.further and vacant else sheets.roles(taken)
 
 
 def _roles_by_name(contract: DeliveryContract, files: Sequence[File], arrival: File) -> Sequence[str | None]:

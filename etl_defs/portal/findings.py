@@ -142,7 +142,10 @@ def _looked_for(result: CheckResult) -> str:
         return "true"
     if result.error_class == "system":
         return "false"
-    return "class = 'format'" + (" AND transformer IS NULL" if result.stage == "UPLOADED" else "")
+    if result.stage != "UPLOADED":
+        return "class = 'format'"
+    unread = ", ".join(literal(file.role) for file in result.files if file.status == "ERROR" and file.rows is None)
+    return f"class = 'format' AND transformer IS NULL AND list_contains([{unread}], role) IS NOT TRUE"
 
 
 def _groups(db: Database, listed: str) -> Iterator[dict[str, Any]]:

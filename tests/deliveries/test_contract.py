@@ -191,12 +191,20 @@ def test_a_filled_template_is_a_delivery(tmp_path):
 def test_a_template_gives_each_role_its_sheet(tmp_path):
     write_template(load_contract(LEDGER / "contract.yaml"), tmp_path / "t.xlsx")
 
-    def statuses(*others):
-        files = [DeliveredFile(None, path) for path in (tmp_path / "t.xlsx", *others)]
+    def statuses(*others, name="t.xlsx"):
+        files = [DeliveredFile(None, path) for path in (tmp_path / name, *others)]
         return [file.status for file in check_delivery(LEDGER / "contract.yaml", files).files]
 
     assert statuses() == statuses(LEDGER / "rent_roll.csv") == ["PARSED", "PARSED", "NOT_DELIVERED"]
     book = openpyxl.load_workbook(tmp_path / "t.xlsx")
+    book.create_sheet("Notes").append(["Read me"])
+    book["Notes"].append(["There is no VAT this month"])
+    book.save(tmp_path / "t.xlsx")
+    assert statuses() == ["PARSED", "PARSED", "NOT_DELIVERED"]
+
     book["vat"].append(["E1", 1])
     book.save(tmp_path / "t.xlsx")
+    book.save(tmp_path / "journal.xlsx")
     assert statuses() == ["PARSED"] * 3
+    assert statuses(name="journal.xlsx") == ["PARSED", "MISSING", "PARSED"]
+    assert statuses(LEDGER / "rent_roll.csv", LEDGER / "vat.csv", name="journal.xlsx") == ["PARSED"] * 3

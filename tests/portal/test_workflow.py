@@ -108,6 +108,11 @@ def test_revisions_show_what_is_fixed_new_and_remaining(team):
     assert [revision.result["violationCount"] for revision in delivery.revisions.all()] == [1, 2, 2]
 
 
+def test_a_file_that_cannot_be_read_has_fixed_none_of_its_cells(team):
+    result = team.replace(team.checked(BAD_DATE), BAD_DATE.replace("amount", "sum")).revision.result
+    assert result["changes"] == {"fixed": 0, "new": 1, "remaining": 0, "unchecked": 1}
+
+
 def test_a_duplicate_remains_when_its_lines_move_and_its_file_is_renamed(team):
     delivery, twice = team.created(), RENT_ROLL + "A-01,1250.00\n"
     workflow.add_files(team.provider, delivery, [file("journal.csv", JOURNAL), file("rent_roll.csv", twice)])
@@ -286,6 +291,13 @@ def test_a_filled_in_template_gives_each_role_its_sheet(team, fill_in):
     assert (run_jobs(delivery).health, delivery.revision.number) == ("ok", 2)
     workflow.remove_file(team.provider, delivery, "March.xlsx", None)
     assert roles(delivery) == []
+
+
+def test_a_workbook_named_after_one_role_loses_none_of_its_other_sheets(team, fill_in):
+    delivery, tables = team.uploaded(), {"journal": JOURNAL, "rent_roll": RENT_ROLL, "deposits": "unit,held\nA-01,1\n"}
+    for name in ("journal.xlsx", "journal 2.xlsx"):
+        assert fill_in(delivery, name, **tables) == {"journal": name, "rent_roll": "rent_roll.csv", "deposits": name}
+    assert fill_in(delivery, name, journal=JOURNAL) == {"journal": name, "rent_roll": "rent_roll.csv"}
 
 
 def test_an_empty_sheet_displaces_no_file(team, fill_in):

@@ -146,7 +146,8 @@ class _Summary:
         for source in self._contract.sources:
             pending = [FileResult(role=source.role, name=file.shown) for file in delivery.files[source.role]]
             absent = FileResult(role=source.role, status="MISSING" if source.required else "NOT_DELIVERED")
-            yield from self._found[node_of(source)].files or pending or [absent]
+            found = self._found[node_of(source)]
+            yield from [absent] if found.absent else found.files or pending or [absent]
         yield from (FileResult(role=None, name=stray.file, status="ERROR") for stray in delivery.strays)
 
     def _transformer(self, transformer: Transformer) -> TransformerResult:
