@@ -1,7 +1,7 @@
+from . import check as check
+from . import summary as summary
 from .binding import context_names as context_names
-from .check import check_and_package as check_and_package
 from .check import check_delivery as check_delivery
-from .check import unfinished as unfinished
 from .contract import DeliveryContract as DeliveryContract
 from .contract import contract_json_schema as contract_json_schema
 from .delivery import DeliveredFile as DeliveredFile
@@ -16,7 +16,5 @@ from .result import ErrorClass as ErrorClass
 from .result import Omission as Omission
 from .result import Stage as Stage
 from .result import Violation as Violation
-from .sheets import Sheets as Sheets
-from .summary import summary_of as summary_of
 from .template import write_template as write_template
 from .verify import verify_package as verify_package

@@ -13,7 +13,7 @@ from etl_defs.database import Database
 from etl_defs.deliveries.exports import drafting, scan, sheet_of
 from etl_defs.deliveries.result import Violation
 from etl_defs.deliveries.violations import COLUMNS, IN_CELL, as_query
-from etl_defs.errors import LoadError
+from etl_defs.errors import EtlError, LoadError
 from etl_defs.files import Sheet, write_workbook
 from etl_defs.sql import HIDDEN, literal, names, quote
 
@@ -70,7 +70,7 @@ def write_out(db: Database, out: Path, tables: Mapping[str, str], violations: st
 
 def write_failure(out: Path, violation: Violation) -> None:
     """For a check that came to no result. If `out` cannot be written, that is the failure which is being told."""
-    with suppress(LoadError), TemporaryDirectory() as scratch, Database(Path(scratch)) as db:
+    with suppress(EtlError), TemporaryDirectory() as scratch, Database(Path(scratch)) as db:
         write_out(db, out, {}, with_cells(db, as_query(db, [violation]), {}))
 
 

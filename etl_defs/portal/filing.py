@@ -7,7 +7,8 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
-from etl_defs.deliveries import DeliveryContract, Sheets
+from etl_defs.deliveries import DeliveryContract
+from etl_defs.deliveries.sheets import Sheets
 from etl_defs.errors import nearest
 from etl_defs.files import check_upload_size
 from etl_defs.portal.models import Delivery

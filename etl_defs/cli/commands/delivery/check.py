@@ -47,7 +47,7 @@ def check(
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with stdout_to_stderr():
         try:
-            run = partial(deliveries.check_and_package, package) if package else deliveries.check_delivery
+            run = partial(deliveries.check.check_and_package, package) if package else deliveries.check_delivery
             result = run(
                 contract,
                 list(map(deliveries.DeliveredFile.parse, files)),
@@ -57,12 +57,12 @@ def check(
                 out=out,
             )
         except KeyboardInterrupt:
-            result = deliveries.unfinished(contract, CancelledError("The run was cancelled."))
+            result = deliveries.check.unfinished(contract, CancelledError("The run was cancelled."))
         except EtlError as error:
-            result = deliveries.unfinished(contract, error)
+            result = deliveries.check.unfinished(contract, error)
 
     click.echo(result.model_dump_json(indent=2).encode())
-    click.echo(deliveries.summary_of(result), err=True)
+    click.echo(deliveries.summary.summary_of(result), err=True)
     if package:
         click.echo("No package was written." if result.health == "blocked" else f"The package is {package}.", err=True)
     sys.exit(result.health == "blocked")
