@@ -4,7 +4,7 @@ import os
 import secrets
 from pathlib import Path
 from typing import Any
-from urllib.parse import unquote, urlsplit
+from urllib.parse import SplitResult, unquote, urlsplit
 from zoneinfo import available_timezones
 
 import dj_database_url
@@ -103,7 +103,7 @@ def django_settings() -> dict[str, Any]:
         "DATABASES": {"default": _database(_variable("DATABASE"), home)},
         "TIME_ZONE": _time_zone(_variable("TIME_ZONE", "UTC")),
         "PORTAL_HOME": home,
-        "PORTAL_FILES": _variable("FILES", str(home / "files")),
+        "PORTAL_FILES": _files(_variable("FILES", str(home / "files"))),
         "PORTAL_WORKERS": _number("WORKERS", 2),
         "PORTAL_DEMO_KEY": None,
     }
@@ -126,10 +126,28 @@ def _home() -> Path:
     except ConfigError:
         root = Path.cwd()  # The pages say what is wrong with the project.
     home = Path(_variable("HOME") or root / "portal-data").resolve()
-    if not home.exists():
-        home.mkdir(mode=0o700, parents=True, exist_ok=True)
-        (home / ".gitignore").write_text("*\n")
+    try:
+        if not home.is_dir():
+            home.mkdir(mode=0o700, parents=True, exist_ok=True)
+            (home / ".gitignore").write_text("*\n")
+    except OSError as error:
+        raise ConfigError(f"Cannot make the folder {home}: {error.strerror}. Set ETL_PORTAL_HOME.") from None
     return home
+
+
+def _files(place: str) -> str:
+    if "://" in place and not place.startswith(("s3://", "file://")):
+        raise ConfigError("ETL_PORTAL_FILES must be a folder, or start with s3://.")
+    return place
+
+
+def _split(name: str, url: str) -> tuple[SplitResult, int | None]:
+    """A URL's parts and its port. Python's own error could quote a password."""
+    try:
+        parts = urlsplit(url)
+        return parts, parts.port
+    except ValueError:
+        raise ConfigError(f"ETL_PORTAL_{name} has a faulty host or port, or a password to percent-encode.") from None
 
 
 def _stored_secret(path: Path) -> str:
@@ -146,7 +164,7 @@ def _last_address(home: Path) -> str:
 
 
 def _address(url: str) -> dict[str, Any]:
-    parts = urlsplit(url)
+    parts, _ = _split("URL", url)
     if parts.scheme not in ("http", "https") or not parts.hostname or parts.path:
         raise ConfigError(f'ETL_PORTAL_URL must look like https://deliveries.example.org, with no path, not "{url}".')
     secure = parts.scheme == "https"
@@ -176,12 +194,12 @@ def _mail(url: str) -> dict[str, Any]:
     if not url:
         return {"EMAIL_HOST": ""}
     ports = {"smtp": 25, "smtp+starttls": 587, "smtps": 465}
-    parts = urlsplit(url)
+    parts, port = _split("SMTP", url)
     if parts.scheme not in ports or not parts.hostname:
         raise ConfigError("ETL_PORTAL_SMTP must start with smtps://, smtp+starttls:// or smtp://, and name a host.")
     return {
         "EMAIL_HOST": parts.hostname,
-        "EMAIL_PORT": parts.port or ports[parts.scheme],
+        "EMAIL_PORT": port or ports[parts.scheme],
         "EMAIL_HOST_USER": unquote(parts.username or ""),
         "EMAIL_HOST_PASSWORD": unquote(parts.password or ""),
         "EMAIL_USE_SSL": parts.scheme == "smtps",
