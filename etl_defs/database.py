@@ -11,6 +11,7 @@ from uuid import uuid4
 import duckdb
 import pyarrow as pa
 
+from etl_defs.errors import ConfigError
 from etl_defs.sql import NULL_TYPE, Columns, aliased, literal, quote, retyped
 
 DATA_ERRORS = (duckdb.ConversionException, duckdb.InvalidInputException, duckdb.OutOfRangeException)
@@ -18,6 +19,7 @@ DATA_ERRORS = (duckdb.ConversionException, duckdb.InvalidInputException, duckdb.
 
 BATCH_ROWS = 20_000
 _MEGABYTES_PER_THREAD = 256
+_ROWS_PER_GROUP = 122_880
 _CELLS_PER_ROW_GROUP = 2_000_000
 _BYTES_PER_ROW_GROUP = 32_000_000
 _QUICKEST = "COMPRESSION uncompressed, DICTIONARY_SIZE_LIMIT 0, PARQUET_VERSION v2"
@@ -65,7 +67,10 @@ class Database:
         self._stream: pa.RecordBatchReader | None = None
         self._megabytes: int | None = None
         if limit := os.environ.get("ETL_MEMORY_LIMIT"):
-            self.connection.execute(f"SET memory_limit = {literal(limit)}")
+            try:
+                self.connection.execute(f"SET memory_limit = {literal(limit)}")
+            except duckdb.Error:
+                raise ConfigError(f'ETL_MEMORY_LIMIT must be a size such as "4GB", not "{limit}".') from None
         else:
             self._allow(_MEGABYTES_PER_THREAD * max(2, self.value("SELECT current_setting('threads')")))
         self.connection.execute(f"SET temp_directory = {literal(str(scratch / uuid4().hex) if scratch else '')}")
@@ -111,10 +116,11 @@ class Database:
         assert self._scratch, "this database has no scratch folder"
         return self._scratch / f"{uuid4().hex}{suffix}"
 
-    def stage(self, query: str) -> Staged:
+    def stage(self, query: str, rows_per_group: int = _ROWS_PER_GROUP) -> Staged:
+        """One thread reads a row group, so a few rows that face costly SQL are better off in small ones."""
         path, columns = self.new_file(), self.columns(query)
         types, stored = storable(columns), _retyped(storable(columns), _CHANGED_BY_PARQUET, "VARCHAR")
-        count = self._copy(query, columns, stored, path, _QUICKEST)
+        count = self._copy(query, columns, stored, path, _QUICKEST, rows_per_group)
         return Staged(path.name, count, {name: type_ for name, type_ in types.items() if type_ != stored[name]})
 
     def write_parquet(self, query: str, path: Path, options: str = "DICTIONARY_SIZE_LIMIT 1024") -> int:
@@ -122,14 +128,14 @@ class Database:
         columns = self.columns(query)
         stored = _retyped(storable(columns), _CHANGED_BY_PARQUET, "VARCHAR")
         typed = {name: type_.replace(NULL_TYPE, "VARCHAR") for name, type_ in stored.items()}
-        return self._copy(query, columns, typed, path, options)
+        return self._copy(query, columns, typed, path, options, _ROWS_PER_GROUP)
 
-    def _copy(self, query: str, columns: Columns, stored: Columns, path: Path, options: str) -> int:
+    def _copy(self, query: str, columns: Columns, stored: Columns, path: Path, options: str, most_rows: int) -> int:
         if stored != columns:
             query = (
                 f"SELECT {aliased({name: f'{quote(name)}::{type_}' for name, type_ in stored.items()})} FROM ({query})"
             )
-        rows_per_group = max(2048, min(122_880, _CELLS_PER_ROW_GROUP // len(columns)))
+        rows_per_group = max(2048, min(most_rows, _CELLS_PER_ROW_GROUP // len(columns)))
         return int(
             self.value(
                 f"COPY ({query}) TO {literal(str(path))} "

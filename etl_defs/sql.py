@@ -50,6 +50,10 @@ def names(columns: Iterable[str]) -> str:
     return ", ".join(map(quote, columns))
 
 
+def any_of(predicates: Iterable[str]) -> str:
+    return " OR ".join(f"({predicate})" for predicate in dict.fromkeys(predicates)) or "false"
+
+
 def aliased(expressions: Mapping[str, str]) -> str:
     """A select list from column names and their expressions."""
     return ", ".join(f"{expression} AS {quote(name)}" for name, expression in expressions.items())

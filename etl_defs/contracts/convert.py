@@ -27,6 +27,8 @@ def convert(column: Column, source: str, source_type: str, typed: str) -> Conver
         checks.append(Check(column.name, "required", broken, literal(summary), summary))
     if value.reader:
         checks.append(_type_check(column.name, value, typed))
+    if len(checks) == 2:  # A null is either missing or unreadable.
+        checks = [replace(check, symptom=f"{typed} IS NULL") for check in checks]
     return Conversion(value.sql, (*checks, *constraint_checks(column, typed)))
 
 

@@ -149,6 +149,8 @@ class Check:
     """Plain text without the value."""
     content: bool = False
     """Whether the value is well-formed, and only out of range."""
+    symptom: str | None = None
+    """A quicker predicate for sorting rows out. It holds where this check is broken, or another with that symptom."""
 
 
 class Conversion(NamedTuple):

@@ -10,7 +10,7 @@ from etl_defs.contracts.text import case
 from etl_defs.database import Database
 from etl_defs.deliveries.result import Violation
 from etl_defs.spool import Spool
-from etl_defs.sql import HIDDEN, aliased, literal, quote
+from etl_defs.sql import HIDDEN, aliased, any_of, literal, quote
 
 COLUMNS = {
     field.alias or name: "BIGINT" if name == "line" else "VARCHAR" for name, field in Violation.model_fields.items()
@@ -30,12 +30,13 @@ _TEST = f"{HIDDEN}test"
 class Test(NamedTuple):
     broken: str
     says: Says
+    symptom: str | None = None
 
     @classmethod
     def of(cls, check: Check, place: Says, *, private: bool) -> "Test":
         """The message about a private field quotes no value."""
         message = literal(check.summary) if private else check.message
-        return cls(check.broken, {**place, "rule": literal(check.rule), "message": message})
+        return cls(check.broken, {**place, "rule": literal(check.rule), "message": message}, check.symptom)
 
 
 def texts(**values: str | None) -> dict[str, str]:
@@ -57,7 +58,7 @@ def select_violations(says: Says, source: str) -> str:
 
 
 def any_broken(cells: Sequence[Sequence[Test]]) -> str:
-    return f"({' OR '.join(f'({test.broken})' for tests in cells for test in tests) or 'false'}) IS TRUE"
+    return f"({any_of(test.symptom or test.broken for tests in cells for test in tests)}) IS TRUE"
 
 
 def broken_somewhere(db: Database, rows: str, cells: Sequence[Sequence[Test]]) -> list[list[Test]]:

@@ -4,13 +4,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from etl_defs.contracts import Check, Column, Schema, convert, settle
-from etl_defs.database import Database
+from etl_defs.database import BATCH_ROWS, Database
 from etl_defs.engine.failures import Split, error_sql, failures_of
 from etl_defs.engine.handle import Handle
 from etl_defs.engine.sifting import sift
 from etl_defs.errors import ValidationError
 from etl_defs.graph.fit import sources_of
-from etl_defs.sql import FILE, HIDDEN, LINE, NULL_TYPE, aliased, literal, names, quote
+from etl_defs.sql import FILE, HIDDEN, LINE, NULL_TYPE, aliased, any_of, literal, names, quote
 
 _FIRST = f"{HIDDEN}first_broken"
 REQUIRED = "required"
@@ -50,7 +50,7 @@ def split_checked(db: Database, records: Handle, contract: Schema) -> Split:
 
 
 def _split_view(db: Database, records: Handle, outputs: Mapping[str, str], checks: Sequence[Check]) -> Split:
-    broken = " OR ".join(f"({check.broken})" for check in checks)
+    broken = any_of(check.broken for check in checks)
     passing = f"({records.query}) WHERE ({broken}) IS NOT TRUE" if checks else f"({records.query})"
     count = db.count(f"FROM {passing}") if checks else records.count
     failures = []
@@ -75,7 +75,7 @@ def _split_staged(
         db,
         unnumbered.query,
         conversions=conversions,
-        broken=f"{_first_broken(checks)} IS NOT NULL",
+        broken=any_of(check.symptom or check.broken for check in checks),
         outputs=outputs,
         cells=records.columns,
         carried=unnumbered.hidden,
@@ -91,9 +91,8 @@ def _failures(db: Database, records: Handle, checks: Sequence[Check], failing: s
     error = error_sql(
         ValidationError, f"[{reasons}][{_FIRST}]", f"CASE {_FIRST} {messages} END", f"[{summaries}][{_FIRST}]"
     )
-    return db.stage(
-        failures_of(records, error, f"(SELECT *, {_first_broken(checks)} AS {_FIRST} FROM ({failing}))")
-    ).query
+    judged = f"(SELECT *, {_first_broken(checks)} AS {_FIRST} FROM ({failing}))"
+    return db.stage(failures_of(records, error, judged), BATCH_ROWS).query
 
 
 def _facts(column: Column) -> list[str]:

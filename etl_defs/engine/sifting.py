@@ -54,8 +54,9 @@ def sift(
     if sound == staged.count:
         return Sifted(Handle.of(db, passing, sound), 0, _converted(failing, conversions))
     if sound > max(BATCH_ROWS, staged.count - sound):
-        failing = db.stage(failing).query  # DuckDB pays for an expression by the vector, so scattered rows are packed.
-    failed = db.stage(_converted(failing, conversions))
+        # DuckDB pays for an expression by the vector, so scattered rows are packed.
+        failing = db.stage(failing, BATCH_ROWS).query
+    failed = db.stage(_converted(failing, conversions), BATCH_ROWS)
     return Sifted(Handle.of(db, f"{passing} WHERE {_TEXTS} IS NULL", sound), failed.count, failed.query)
 
 

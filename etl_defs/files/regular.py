@@ -130,11 +130,11 @@ class Grammar:
 
     def _blocks(self, path: Path, start: int, stop: int, end: int) -> Iterator[bytes]:
         with path.open("rb") as file:
-            file.seek(start)
-            while block := file.read(min(BLOCK, stop - file.tell())):
-                if not block.endswith(b"\n"):
-                    block += file.readline(min(BLOCK, stop - file.tell()))
-                yield block + self._newline if file.tell() == end and not block.endswith(b"\n") else block
+            while start < stop:
+                file.readline(min(BLOCK, stop - file.seek(min(start + BLOCK - 1, stop))))
+                cut = file.tell()
+                block, start = os.pread(file.fileno(), cut - start, start), cut
+                yield block + self._newline if cut == end and not block.endswith(b"\n") else block
 
 
 def _matches(data: bytes, pattern: str) -> bool:

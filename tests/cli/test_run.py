@@ -77,6 +77,11 @@ def test_a_failure_before_the_graph_gives_a_report(project, arguments, message):
     assert done.stderr.splitlines()[-1].startswith("pipeline.failed")
 
 
+def test_a_memory_limit_that_is_no_size_is_named(project):
+    done = project.run("etl", "run", "orders-enriched-daily", env={**os.environ, "ETL_MEMORY_LIMIT": "lots"})
+    assert json.loads(done.stdout)["error"]["message"].startswith("ETL_MEMORY_LIMIT must be a size")
+
+
 def test_a_module_that_cannot_be_imported_stops_only_its_own_pipelines(project):
     project.add("broken", "import no_such_module")
     message = json.loads(project.run("etl", "run", "broken").stdout)["error"]["message"]

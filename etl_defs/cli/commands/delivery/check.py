@@ -9,6 +9,7 @@ import click
 
 from etl_defs import deliveries
 from etl_defs.cli.commands.delivery.shared import context_values
+from etl_defs.cli.preload import preload
 from etl_defs.errors import CancelledError, EtlError
 from etl_defs.stdout import stdout_to_stderr
 
@@ -47,6 +48,7 @@ def check(
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with stdout_to_stderr():
         try:
+            preload("etl_defs.deliveries.check")
             run = partial(deliveries.check.check_and_package, package) if package else deliveries.check_delivery
             result = run(
                 contract,
