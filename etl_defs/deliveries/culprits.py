@@ -1,6 +1,6 @@
 """Finds the rows on which a contract's SQL fails, since DuckDB names none."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, TypeAlias, TypeVar
 
 from etl_defs.database import Database
@@ -47,26 +47,32 @@ class _Search:
         self._db, self._tables, self._attempt, self._message = db, dict(tables), attempt, message
 
     def cut_down(self, name: str) -> Culprit | None:
-        """Halves a table's lines until one is left. There is none if it plays no part, or if only a total fails."""
+        """Halves a table's files, then its lines. None is left if it plays no part, or if only a total fails."""
         whole = self._tables[name]
         if self._still_fails(name, f"FROM ({whole}) LIMIT 0"):
             return None
-        files = f"SELECT _source, _file, min(_line), max(_line) FROM ({whole}) GROUP BY ALL ORDER BY ALL"
-        for role, file, first, last in self._db.rows(files):
+        spans = f"SELECT _source, _file, min(_line), max(_line) FROM ({whole}) GROUP BY ALL ORDER BY ALL"
+        if files := self._db.rows(spans):
+            places = [f"({literal(role)}, {literal(file)})" for role, file, _, _ in files]
+            role, file, first, last = files[self._halve(name, whole, "(_source, _file)", places)]
             rows = f"FROM ({whole}) WHERE _source = {literal(role)} AND _file = {literal(file)}"
-            if not self._still_fails(name, rows):
-                continue
-            while first < last:
-                middle = (first + last) // 2
-                if self._still_fails(name, f"{rows} AND _line BETWEEN {first} AND {middle}"):
-                    last = middle
-                else:
-                    first = middle + 1
-            if self._still_fails(name, f"{rows} AND _line = {first}"):
-                return Culprit(role, file, first)
-            break
+            lines = range(first, last + 1)
+            line = lines[self._halve(name, rows, "_line", lines)]
+            if self._still_fails(name, f"{rows} AND _line = {line}"):
+                return Culprit(role, file, line)
         self._tables[name] = whole
         return None
+
+    def _halve(self, name: str, rows: str, key: str, values: Sequence[object]) -> int:
+        """The position of the key's value that is left, when each half that does not fail gives way to the other."""
+        first, last = 0, len(values) - 1
+        while first < last:
+            middle = (first + last) // 2
+            if self._still_fails(name, f"FROM ({rows}) WHERE {key} BETWEEN {values[first]} AND {values[middle]}"):
+                last = middle
+            else:
+                first = middle + 1
+        return first
 
     def _still_fails(self, name: str, rows: str) -> bool:
         """If it does, the table stays cut down to these rows."""

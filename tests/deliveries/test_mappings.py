@@ -238,6 +238,13 @@ def test_sql_that_fails_on_a_value_names_the_lines_unless_only_a_total_fails(tmp
     assert (violation.class_, violation.line, violation.message[-len(ending) :]) == ("system", line, ending)
 
 
+def test_sql_that_fails_on_a_value_names_its_file_among_several(tmp_path):
+    rule = {"id": "r", "violations": "FROM orders WHERE 1 / id > 1", "message": "m"}
+    contract = {"sources": [SOURCES[0] | {"multiple": True, "match": "*"}], "rules": [rule]}
+    files = {f"{n}.csv": f"id,customer,amount\n1,a,1\n{abs(n - 3)},b,{n}\n" for n in range(6)}
+    assert places(check(tmp_path, contract, files)) == [("3.csv", 3, None, None)]
+
+
 def test_a_value_from_a_catalogue_is_only_in_the_detail(tmp_path):
     credit = {"name": "credit", "constraints": {"unique": True, "maxLength": 3}}
     row_rule = {"id": "row", "assert": "false", "column": "credit", "message": "m"}
