@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from sqlglot import exp
+from sqlglot import exp, parse_one
 from sqlglot.errors import SqlglotError
 from sqlglot.lineage import Node, lineage
 
@@ -21,7 +21,7 @@ def origins(query: str, tables: Mapping[str, Iterable[str]]) -> dict[str, set[Or
     spelt = {(table.lower(), name.lower()): Origin(table, name) for table, names in tables.items() for name in names}
     schema = {quote(table): dict.fromkeys(map(quote, names), "UNKNOWN") for table, names in tables.items()}
     try:
-        roots = lineage(None, query, schema, dialect=DIALECT, trim_selects=False)
+        roots = lineage(None, _with_chained_columns(query), schema, dialect=DIALECT, trim_selects=False)
         leaves = {name: [_leaf(node) for node in root.walk()] for name, root in roots.items()}
     except SqlglotError:
         return {}
@@ -34,6 +34,20 @@ def the_one(candidates: Iterable[Origin], name: str) -> Origin | None:
     if len(found) > 1:
         found = {origin for origin in found if origin.column.lower() == name.lower()}
     return found.pop() if len(found) == 1 else None
+
+
+def _with_chained_columns(query: str) -> exp.Expr:
+    """SQLGlot reads the columns before a chained call, as in `area.trim()`, as bare names."""
+    tree = parse_one(query, dialect=DIALECT)
+    for call in [dot for dot in tree.find_all(exp.Dot) if isinstance(dot.expression, exp.Func)]:
+        parts = call.this.walk(prune=lambda node: _is_name(node) or isinstance(node, exp.Column | exp.Query))
+        for name in list(filter(_is_name, parts)):
+            name.replace(exp.to_column(name.sql(DIALECT), dialect=DIALECT))
+    return tree
+
+
+def _is_name(node: exp.Expr) -> bool:
+    return all(isinstance(part, exp.Dot | exp.Identifier) for part in node.walk())
 
 
 def _leaf(node: Node) -> tuple[str, str] | None:

@@ -245,6 +245,11 @@ def test_sql_that_fails_on_a_value_names_its_file_among_several(tmp_path):
     assert places(check(tmp_path, contract, files)) == [("3.csv", 3, None, None)]
 
 
+def test_a_chained_call_points_at_its_cell(tmp_path):
+    result = check(tmp_path, mapped("whole:integer", map={"whole": "orders.amount.trim().upper()"}), ORDERS)
+    assert (result.error_class, places(result)) == ("format", [("orders.csv", 3, "amount", "2.50")])
+
+
 def test_a_value_from_a_catalogue_is_only_in_the_detail(tmp_path):
     credit = {"name": "credit", "constraints": {"unique": True, "maxLength": 3}}
     row_rule = {"id": "row", "assert": "false", "column": "credit", "message": "m"}
@@ -266,7 +271,7 @@ def test_a_value_from_a_catalogue_is_only_in_the_detail(tmp_path):
     [("credit:integer", "format"), ({"name": "credit", "constraints": {"maxLength": 3}}, "content")],
 )
 def test_a_field_that_mixes_a_catalogue_with_a_delivered_cell_quotes_only_the_cell(tmp_path, field, class_):
-    contract = mapped(field, join=[JOIN], map={"credit": "CASE WHEN id = 2 THEN credit END"}, more=CATALOGUE)
+    contract = mapped(field, join=[JOIN], map={"credit": "CASE WHEN id = 2 THEN credit.trim() END"}, more=CATALOGUE)
     [found] = check(tmp_path, contract, ORDERS | {"customers.csv": "customer,credit\nb,S3CRET\n"}).violations
     assert (found.class_, found.line, found.column, found.value, found.detail) == (class_, 3, "id", "2", "S3CRET")
     assert found.message.startswith('Column "credit"') and "S3CRET" not in found.message
