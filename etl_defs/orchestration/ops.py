@@ -10,6 +10,7 @@ from etl_defs.engine.handle import Handle
 from etl_defs.engine.outcome import Abort, Outcome
 from etl_defs.engine.reporting import metrics_of
 from etl_defs.engine.run import Run
+from etl_defs.engine.signals import on_cancellation
 from etl_defs.errors import KINDS
 from etl_defs.graph.plan import Node, Outlet
 from etl_defs.orchestration.layout import Layout
@@ -30,7 +31,8 @@ def node_op(layout: Layout, node: Node, name: str, position: int) -> dg.OpDefini
         if context.run.is_finished:  # The step has waited for a worker for longer than its run did.
             raise dg.DagsterExecutionInterruptedError
         run: Run = context.resources.run
-        outcome = execute(run, node, [handles[name] for name in inputs], context.log)
+        with on_cancellation(run.db.connection.interrupt):
+            outcome = execute(run, node, [handles[name] for name in inputs], context.log)
         abort = run.staging.aborted() if outcome and not outcome.finished_at else None
         if abort and (abort.is_cancellation or not quiet):
             _raise(abort)

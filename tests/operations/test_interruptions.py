@@ -8,6 +8,7 @@ import time
 from pathlib import Path
 
 import dagster as dg
+import pyarrow as pa
 import pytest
 
 from etl_defs import CustomSink, EtlError, MemorySink, MemorySource, pipeline, report_of, run
@@ -126,6 +127,38 @@ def test_a_signal_waits_for_a_commit_and_the_report_counts_it():
         run(pipeline("p")(lambda g: g.source("a", MemorySource([{"n": 1}])).sink("b", sink)))
     report = report_of(raised.value)
     assert (report.error.type, report.written, sink.committed) == ("CancelledError", 1, True)
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_ends_a_query_that_would_take_days(project, number):
+    (project.folder / "endless.py").write_text(
+        "from etl_defs import MemorySource, pipeline\n"
+        "@pipeline('endless')\n"
+        "def endless(g):\n"
+        "    t = g.source('in', MemorySource({'n': n} for n in range(100_000)))\n"
+        "    g.query('all', 'SELECT sum(hash(a.n + b.n + c.n)) FROM t a, t b, t c', {'t': t}).discard()\n"
+    )
+    project.lists("endless")
+    command = project.run("endless")
+    until(lambda: "in: " in command.stderr, command)
+    time.sleep(1)
+    command.process.send_signal(number)
+
+    assert command.report().error.type == "CancelledError"
+
+
+def test_a_signal_to_a_functions_forked_worker_cancels_nothing():
+    def in_a_worker(batch):
+        if not (child := os.fork()):
+            signal.signal(signal.SIGTERM, lambda *_: os._exit(0))
+            signal.raise_signal(signal.SIGTERM)
+        os.waitpid(child, 0)
+        return batch
+
+    source = MemorySource(pa.table({"n": pa.arange(0, 1_000_000)}))
+    report = run(pipeline("p")(lambda g: g.source("a", source).apply_batch("b", in_a_worker).discard()))
+
+    assert report.node("b").written == 1_000_000
 
 
 def test_a_run_leaves_its_callers_signal_handlers():
