@@ -84,6 +84,14 @@ def local_staging(parent: str | None, run_id: str) -> Iterator[Staging]:
             yield staging
 
 
+@contextmanager
+def scratch_database() -> Iterator[Database]:
+    """For records outside a run. It stages as a run does, but never in a bucket."""
+    parent = os.environ.get("ETL_STAGING", "")
+    with scratch_folder(private_root(None if "://" in parent else parent), uuid4().hex) as path, Database(path) as db:
+        yield db
+
+
 def private_root(parent: str | None = None) -> Path:
     root = Path(parent or tempfile.gettempdir()).absolute() / f"etl-staging-{os.getuid()}"
     try:

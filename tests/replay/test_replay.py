@@ -1,4 +1,5 @@
 import json
+import os
 from decimal import Decimal
 from typing import Annotated
 
@@ -255,3 +256,17 @@ def test_rejects_sums_up_by_node_and_reason(tmp_path):
         ["valid", "id:required", "1"],
         ["4", "in", "all"],
     ]
+
+
+def test_the_records_of_rejects_are_staged_where_a_run_stages(tmp_path, monkeypatch):
+    Shop(tmp_path, "o1,c1,x\no2,c1,2\n")
+    abandoned = tmp_path / "staging" / f"etl-staging-{os.getuid()}" / ".killed.etl-scratch"
+    abandoned.parent.mkdir(mode=0o700, parents=True)
+    abandoned.mkdir()
+    abandoned.with_suffix(".etl-scratch.lock").touch()
+    monkeypatch.setenv("ETL_STAGING", str(tmp_path / "staging"))
+
+    result = CliRunner().invoke(main, ["rejects", *map(str, tmp_path.glob("*.parquet"))])
+
+    assert "1 in all" in result.output
+    assert not list(abandoned.parent.iterdir())

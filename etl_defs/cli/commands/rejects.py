@@ -1,6 +1,5 @@
 """`etl rejects`"""
 
-import tempfile
 from pathlib import Path
 
 import click
@@ -27,7 +26,7 @@ def command(envelopes: tuple[Path, ...], workbook: Path | None) -> None:
     from rich.table import Column, Table
     from rich.text import Text
 
-    from etl_defs.database import Database
+    from etl_defs.engine.staging import scratch_database
     from etl_defs.replay.rejects import read_envelopes
     from etl_defs.replay.workbook import write_for_correcting
 
@@ -35,7 +34,7 @@ def command(envelopes: tuple[Path, ...], workbook: Path | None) -> None:
         raise click.BadParameter("Its name must end in .xlsx.", param_hint="--workbook")
     if workbook and workbook.exists():
         raise click.ClickException(f"{workbook} exists and may hold corrections. Remove it, or choose another name.")
-    with tempfile.TemporaryDirectory() as scratch, Database(Path(scratch)) as db:
+    with scratch_database() as db:
         rejects = read_envelopes(db, envelopes)
         groups = rejects.groups(db)
         table = Table(

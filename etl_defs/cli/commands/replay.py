@@ -1,6 +1,5 @@
 """`etl replay`"""
 
-import tempfile
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -45,11 +44,11 @@ def command(
     def launch() -> "GraphRunReport":
         from etl_defs.catalogue import Catalogue
         from etl_defs.cli.progress import ConsoleProgress
-        from etl_defs.database import Database
+        from etl_defs.engine.staging import scratch_database
         from etl_defs.orchestration.launch import launch
         from etl_defs.replay.replaying import replay_of
 
-        with tempfile.TemporaryDirectory() as scratch, Database(Path(scratch)) as db:
+        with scratch_database() as db:
             pipeline, values = Catalogue.find().pipeline(name), parse_params(params)
             replay = replay_of(db, pipeline, file, values, append=append, only=nodes, types=parse_params(types))
             for note in replay.notes:
