@@ -65,7 +65,7 @@ def explained(text: str, columns: Columns) -> Iterator[None]:
     try:
         yield
     except duckdb.Error as error:
-        cause = str(error).partition("\n\nLINE")[0].partition("Error: ")[2].partition("\tCandidate")[0].strip()
+        cause = re.split(r"\n\nLINE|[\t\n]Candidate", str(error).partition("Error: ")[2])[0].strip()
         if unknown := unknown_column(error):
             cause = f'There is no column "{unknown}". {nearest(unknown, columns, listing=False)}'.strip()
         elif cause.startswith("Table with name"):

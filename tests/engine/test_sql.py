@@ -212,6 +212,12 @@ def test_rows_that_a_query_makes_of_none_do_not_vanish_for_want_of_types(sql):
     assert (error.node_id, error.message.split(",")[0]) == ("query", '"t" has no records')
 
 
+def test_the_keys_of_a_records_dict_are_not_offered_as_candidates():
+    result = through([{"scores": {"ada": 1}}], lambda f, s: f.map("map", {"n": "scores.total"}))
+
+    assert result.report.error.message.endswith('Could not find key "total" in struct')
+
+
 def test_a_query_that_fails_on_a_value_says_how_to_see_it():
     result = through(numbers("x"), lambda f, s: f.graph.query("query", "SELECT n::INT FROM t", {"t": f}))
 
