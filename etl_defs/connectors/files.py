@@ -3,6 +3,7 @@
 import glob
 import os
 import re
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -15,13 +16,13 @@ from etl_defs.connectors import s3
 from etl_defs.connectors.base import Extract, Load, Rows, Sink, Source
 from etl_defs.connectors.context import Context
 from etl_defs.connectors.settings import Setting, path_text, resolve
-from etl_defs.contracts import Column
+from etl_defs.contracts import Column, name_key
 from etl_defs.database import Database
 from etl_defs.errors import ConfigError, ExtractError, LoadError
 from etl_defs.files import Dialect, FileTable, read_file
 from etl_defs.scratch import scratch_folder
 from etl_defs.spool import united
-from etl_defs.sql import FILE, literal, quote
+from etl_defs.sql import FILE, aliased, literal, quote
 
 _FILES_PER_QUERY = 100
 """More are staged in groups, since each file that a query reads takes memory."""
@@ -152,7 +153,11 @@ def _location(setting: str, params: Mapping[str, Any]) -> str:
 
 
 def _united(db: Database, tables: Mapping[str, FileTable]) -> Extract:
-    queries = [f"SELECT *, {literal(path)} AS {quote(FILE)} FROM ({table.query})" for path, table in tables.items()]
+    spellings: dict[str, str] = {}
+    queries = [
+        f"SELECT *{_respelling(table, spellings)}, {literal(path)} AS {quote(FILE)} FROM ({table.query})"
+        for path, table in tables.items()
+    ]
     while len(queries) > _FILES_PER_QUERY:
         groups = (queries[start : start + _FILES_PER_QUERY] for start in range(0, len(queries), _FILES_PER_QUERY))
         queries = [db.stage(united(db, group)).query for group in groups]
@@ -161,6 +166,15 @@ def _united(db: Database, tables: Mapping[str, FileTable]) -> Extract:
         count=sum(table.count for table in tables.values()),
         first_line=next(iter(tables.values())).first_line if len(tables) == 1 else None,
     )
+
+
+def _respelling(table: FileTable, spellings: dict[str, str]) -> str:
+    """A clause that spells undeclared columns as the first file does. Two that match each other keep their names."""
+    keys = {name: name_key(name) for name in table.surplus}
+    uses = Counter(keys.values())
+    agreed = {name: spellings.setdefault(key, name) for name, key in keys.items() if uses[key] == 1}
+    changed = {new: quote(old) for old, new in agreed.items() if new != old}
+    return f" RENAME ({aliased(changed)})" if changed else ""
 
 
 def local_files(pattern: str) -> Iterator[str]:

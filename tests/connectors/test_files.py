@@ -14,6 +14,13 @@ def test_files_that_differ_in_a_type_are_not_rounded(tmp_path):
     assert [record["n"] for record in read(etl.FileSource(tmp_path / "*.parquet"))] == [str(2**53 + 1), "0.5"]
 
 
+def test_files_that_spell_a_column_differently_share_it(tmp_path):
+    (tmp_path / "a.csv").write_text("Unit Price,n\n1,2\n")
+    (tmp_path / "b.csv").write_text("N,unit_price\n4,3\n")
+    records = read(etl.FileSource(tmp_path / "*.csv"))
+    assert [(record["Unit Price"], record["n"]) for record in records] == [("1", "2"), ("3", "4")]
+
+
 def test_many_files_keep_their_order_and_their_lines(tmp_path, monkeypatch):
     monkeypatch.setattr(files, "_FILES_PER_QUERY", 2)
     for n in range(7):
