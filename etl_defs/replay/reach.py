@@ -4,7 +4,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from etl_defs.graph.plan import Node, Outlet, Plan
-from etl_defs.graph.steps import Join, Write
+from etl_defs.graph.steps import Filter, Join, Map, Read, Write
 from etl_defs.graph.steps.tables import Stateful
 
 
@@ -61,3 +61,18 @@ def _obstacle(node: Node, fed_by: list[str], blocked: dict[str, str], is_entry: 
     if isinstance(node.step, Write) and node.step.sink.mode != "upsert" and not append:
         return "it appends; add --append to feed it"
     return None
+
+
+def below_skipped_sql(plan: Plan) -> list[str]:
+    """The nodes at which a file's malformed row fails after it has gone through a map or a filter untouched."""
+    has_skipped: dict[str, bool] = {}
+    ends = []
+    for id, node in plan.nodes.items():
+        above = [has_skipped[each.node] for each in node.inputs if not each.catch and each.node in has_skipped]
+        if isinstance(node.step, Read) and node.step.defers_faults:
+            has_skipped[id] = False
+        elif above and node.step.passes_faults:
+            has_skipped[id] = any(above) or isinstance(node.step, Map | Filter)
+        elif any(above):
+            ends.append(id)
+    return ends

@@ -12,7 +12,7 @@ from etl_defs.graph.pipeline import Pipeline
 from etl_defs.graph.plan import Plan
 from etl_defs.graph.steps import ApplyBatch, Restore
 from etl_defs.replay.column_types import Typist
-from etl_defs.replay.reach import reach_of
+from etl_defs.replay.reach import below_skipped_sql, reach_of
 from etl_defs.replay.rejects import Rejects, read_envelopes
 from etl_defs.replay.rewiring import SUFFIX, rewired
 from etl_defs.replay.workbook import read_corrected
@@ -25,6 +25,14 @@ _HELD = (
 _RESULTS = (
     "Left out {} that a batch function had made, and that broke its contract: their envelopes hold its result, "
     "not its input."
+)
+_MALFORMED = (
+    "Left out {} that the file's reader could not read, and that a map or a filter above the contract has therefore "
+    "not seen. Correct those in the file."
+)
+_READERS_REASONS = (
+    "row:(too_(many|few)_fields|quote|repeated_header|total_row|json|unparsed)"
+    "|.*:(error_cell|formula|cut|duplicate_column)"
 )
 
 
@@ -59,7 +67,9 @@ def replay_of(
         literal(id) for id, node in plan.nodes.items() if isinstance(node.step, ApplyBatch) and node.step.contract
     ]
     is_result = f"kind = 'ValidationError' AND node IN [{', '.join(batched)}]"
-    for condition, note in {"held": _HELD, is_result: _RESULTS}.items():
+    skipped = ", ".join(map(literal, below_skipped_sql(plan)))
+    is_unseen = f"regexp_full_match(reason, {literal(_READERS_REASONS)}) AND node IN [{skipped}]"
+    for condition, note in {"held": _HELD, is_result: _RESULTS, is_unseen: _MALFORMED}.items():
         rejects, count = rejects.without(db, condition)
         notes += [note.format(count)] if count else []
     if not (entries := _entries(db, plan, rejects, only)):

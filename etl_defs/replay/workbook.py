@@ -15,7 +15,8 @@ from etl_defs.sql import FAULTS, LINE, json_pointer, literal, nothing, quote, vi
 
 _TEXT = "@"
 _PROBLEM, _SOURCE, _LINE, _NODE, _PIPELINE, _EMPTY = "_problem", "_source", "_line", "_node", "_pipeline", "_empty"
-_HELD, _KIND, _TYPES = "_held", "_error_type", "_column_types"
+_HELD, _KIND, _TYPES, _REASON = "_held", "_error_type", "_column_types", "_error_reason"
+_OPTIONAL = (_KIND, _TYPES, _REASON)
 _ABOUT = (
     SheetColumn(_PROBLEM, _TEXT, "Why the record failed. Correct the cells to the left, or delete the row."),
     SheetColumn(_HELD, _TEXT, "The row repeats another's key, and could overwrite it. Empty this cell to replay it."),
@@ -27,6 +28,7 @@ _ABOUT = (
     SheetColumn(_EMPTY, _TEXT, hidden=True),
     SheetColumn(_KIND, _TEXT, hidden=True),
     SheetColumn(_TYPES, _TEXT, hidden=True),
+    SheetColumn(_REASON, _TEXT, hidden=True),
 )
 _UNPARSED_NOTE = "The whole text of a row with too many or too few fields. Correct its cells, then empty this one."
 
@@ -55,10 +57,11 @@ def _sheet(db: Database, rejects: Rejects, node: str) -> Sheet:
     def rows() -> Iterator[list[object]]:
         pointers = ", ".join(map(json_pointer, keys))
         about = "message, if(held, 'yes', NULL), source, line, node, pipeline"
-        for batch in db.batches(f"SELECT json_extract_string(raw, [{pointers}]), kind, {about} {rejects.at(node)}"):
-            for cells, kind, *others in zip(*(column.to_pylist() for column in batch.columns), strict=True):
+        query = f"SELECT json_extract_string(raw, [{pointers}]), kind, reason, {about} {rejects.at(node)}"
+        for batch in db.batches(query):
+            for cells, kind, reason, *others in zip(*(column.to_pylist() for column in batch.columns), strict=True):
                 empty = [key for key, cell in zip(keys, cells, strict=True) if cell == ""]
-                yield [*cells, *others, json.dumps(empty) if empty else None, kind, types]
+                yield [*cells, *others, json.dumps(empty) if empty else None, kind, types, reason]
 
     columns = [SheetColumn(key, _TEXT, _UNPARSED_NOTE if key == UNPARSED else None) for key in keys]
     return Sheet(node, [*columns, *_ABOUT], rows())
@@ -75,7 +78,7 @@ def _query(db: Database, path: Path, sheet: str) -> str | None:
     # Without declared columns, the reader minds an error in any cell.
     whole = read_file(db, path.absolute(), dialect=Dialect(sheet_name=sheet, header_rows=(table.header_line or 1,)))
     columns = db.columns(whole.query)
-    for missing in (column.name for column in _ABOUT if column.name not in (*columns, _KIND, _TYPES)):
+    for missing in (column.name for column in _ABOUT if column.name not in (*columns, *_OPTIONAL)):
         raise ExtractError(f'{path}, sheet "{sheet}": the column {missing} has been removed.')
     fault = f"{FAULTS}[1].message" if FAULTS in columns else "NULL"
     problems = f"coalesce({fault}, if({_NODE} IS NULL, '{_NODE} is empty', NULL))"
@@ -86,9 +89,9 @@ def _query(db: Database, path: Path, sheet: str) -> str | None:
         for key in visible(columns)
         if key not in [column.name for column in _ABOUT]
     )
-    kind, types = (name if name in columns else "NULL::VARCHAR" for name in (_KIND, _TYPES))
+    kind, types, reason = (name if name in columns else "NULL::VARCHAR" for name in _OPTIONAL)
     return (
         f"SELECT {_PIPELINE} AS pipeline, trim({_NODE}) AS node, {_PROBLEM} AS message, {_SOURCE} AS source, "
-        f"{_HELD} NOTNULL AS held, TRY_CAST({_LINE} AS BIGINT) AS line, {kind} AS kind, "
+        f"{_HELD} NOTNULL AS held, TRY_CAST({_LINE} AS BIGINT) AS line, {kind} AS kind, {reason} AS reason, "
         f"coalesce({types}, 'null') AS types, json_object({cells})::VARCHAR AS raw FROM ({whole.query})"
     )

@@ -270,3 +270,25 @@ def test_the_records_of_rejects_are_staged_where_a_run_stages(tmp_path, monkeypa
 
     assert "1 in all" in result.output
     assert not list(abandoned.parent.iterdir())
+
+
+def test_a_malformed_row_is_not_replayed_past_the_sql_that_skipped_it(tmp_path):
+    (tmp_path / "in.csv").write_text("customer,rank\nc1,1\nc2,2,too many\n,3\n")
+    table, rejected = MemorySink(mode="upsert"), FileSink(tmp_path / "rejected.parquet", mode="replace")
+
+    def declare(g):
+        scaled = g.source("in", FileSource(tmp_path / "in.csv")).map("scale", {"rank": "rank::INT * 100"})
+        scaled.validate("valid", Customer, dead_letter=rejected).sink("table", table)
+
+    run(scaling := Pipeline("scaling", declare))
+    CliRunner().invoke(main, ["rejects", rejected.path, "--workbook", str(tmp_path / "fix.xlsx")])
+    book = openpyxl.load_workbook(tmp_path / "fix.xlsx")
+    for customer, rank, unparsed, *_ in book["valid"].iter_rows(min_row=2):
+        customer.value, rank.value, unparsed.value = customer.value or "c3", rank.value or "2", None
+    book.save(tmp_path / "fix.xlsx")
+
+    with Database(tmp_path) as db:
+        run(replay := replay_of(db, scaling, tmp_path / "fix.xlsx", {}))
+
+    assert table.records == [{"customer": "c1", "rank": 100}, {"customer": "c3", "rank": 300}]
+    assert replay.notes[0].startswith("Left out 1 that the file's reader could not read")
