@@ -188,3 +188,9 @@ def test_an_upload_past_the_limit_is_refused_unread(team):
     url = reverse("upload", args=[team.created().pk])
     assert signed_in(team.provider).post(url, CONTENT_LENGTH=UPLOAD_BYTES + 1).status_code == 413
     assert Client().post("/sign-in/", CONTENT_LENGTH=2_000_000).status_code == 413
+
+
+def test_too_many_files_at_once_are_refused_with_the_limit(team):
+    files = [SimpleUploadedFile(f"{number}.csv", b"") for number in range(101)]
+    response = signed_in(team.provider).post(f"/deliveries/{team.created().pk}/upload/", {"files": files})
+    assert (response.status_code, "at most 100 at a time" in response.text) == (400, True)

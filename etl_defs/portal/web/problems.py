@@ -1,5 +1,7 @@
 """The pages for requests that go wrong."""
 
+from django.conf import settings
+from django.core.exceptions import TooManyFilesSent
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 from django.template.loader import render_to_string
@@ -22,6 +24,9 @@ def stale_form(request: HttpRequest, reason: str = "") -> HttpResponse:
 
 
 def bad_request(request: HttpRequest, exception: Exception) -> HttpResponse:
+    if isinstance(exception, TooManyFilesSent):
+        advice = f"Nothing was added. Upload at most {settings.DATA_UPLOAD_MAX_NUMBER_FILES} at a time."
+        return _without_store(400, "Those are too many files", advice)
     advice = "If you run this portal, check that ETL_PORTAL_URL is the address at which people open it."
     return _without_store(400, "The request was not understood", advice)
 
