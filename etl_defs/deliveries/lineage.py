@@ -1,6 +1,6 @@
 """Finds the columns from which a query computes its own."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import NamedTuple
 
 from sqlglot import exp, parse_one
@@ -10,22 +10,33 @@ from sqlglot.lineage import Node, lineage
 from etl_defs.deliveries.statements import DIALECT
 from etl_defs.sql import quote
 
+ANY_COLUMN = ""
+"""Stands for what SQLGlot cannot follow, such as a whole row. It may stem from any table, and points at no cell."""
+
 
 class Origin(NamedTuple):
     table: str
     column: str
 
 
-def origins(query: str, tables: Mapping[str, Iterable[str]]) -> dict[str, set[Origin]]:
-    """For each column of a query, in lower case, the tables' columns behind it. Empty where SQLGlot cannot follow."""
-    spelt = {(table.lower(), name.lower()): Origin(table, name) for table, names in tables.items() for name in names}
-    schema = {quote(table): dict.fromkeys(map(quote, names), "UNKNOWN") for table, names in tables.items()}
+def origins(query: str, tables: Mapping[str, Iterable[str]], names: Collection[str]) -> dict[str, set[Origin]]:
+    """For each of these columns of a query, the tables' columns behind it."""
+    spelt = {(table.lower(), name.lower()): Origin(table, name) for table in tables for name in tables[table]}
+    schema = {quote(table): dict.fromkeys(map(quote, tables[table]), "UNKNOWN") for table in tables}
+    unknown = {Origin(table, ANY_COLUMN) for table in tables}
+
+    def behind(root: Node | None) -> set[Origin]:
+        if not root:
+            return unknown
+        found = {spelt[leaf] for leaf in map(_leaf, root.walk()) if leaf in spelt}
+        return found | unknown if any(map(_hides_columns, root.walk())) else found
+
     try:
         roots = lineage(None, _with_chained_columns(query), schema, dialect=DIALECT, trim_selects=False)
-        leaves = {name: [_leaf(node) for node in root.walk()] for name, root in roots.items()}
+        by_name = {name.lower(): root for name, root in roots.items()}
+        return {name: behind(by_name.get(name.lower())) for name in names}
     except SqlglotError:
-        return {}
-    return {name.lower(): {spelt[leaf] for leaf in found if leaf in spelt} for name, found in leaves.items()}
+        return dict.fromkeys(names, unknown)
 
 
 def the_one(candidates: Iterable[Origin], name: str) -> Origin | None:
@@ -54,3 +65,7 @@ def _leaf(node: Node) -> tuple[str, str] | None:
     if not isinstance(node.source, exp.Table):
         return None
     return node.source.name.lower(), exp.to_column(node.name, dialect=DIALECT).name.lower()
+
+
+def _hides_columns(node: Node) -> bool:
+    return node.name.endswith("*") or bool(node.expression.find(exp.TableColumn, exp.Columns, exp.PositionalColumn))

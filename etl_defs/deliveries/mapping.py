@@ -7,7 +7,7 @@ from functools import cached_property
 from etl_defs.contracts import Schema
 from etl_defs.contracts.text import case, shown
 from etl_defs.deliveries.contract import DeliveryContract, Source, Transformer
-from etl_defs.deliveries.lineage import Origin, origins, the_one
+from etl_defs.deliveries.lineage import ANY_COLUMN, Origin, origins, the_one
 from etl_defs.deliveries.references import PROVENANCE
 from etl_defs.deliveries.statements import Statement, Values
 from etl_defs.deliveries.violations import AT_ROW, IN_CELL, Says, select_violations, texts
@@ -104,11 +104,12 @@ class Mapping:
         """The delivered columns behind a field. A name that is no field may be a column of `from`."""
         own = Origin(self.transformer.table, name)
         found = self._origins.get(name, {own} if name in self.contract.inputs[own.table].compiled.types else set())
-        return {origin for origin in found if origin.table in self.roles}
+        return {origin for origin in found if origin.table in self.roles and origin.column != ANY_COLUMN}
 
     def is_private(self, name: str) -> bool:
         """Whether a catalogue goes into a field, since a provider may not see its rows."""
-        return any(origin.table not in self.roles for origin in self._origins.get(name, ()))
+        fields = self._origins if name == ANY_COLUMN else [name]
+        return any(origin.table not in self.roles for each in fields for origin in self._origins.get(each, ()))
 
     def cell(self, name: str) -> Origin | None:
         """The one delivered column behind a field, if a row of the result can point at its cell."""
@@ -166,8 +167,8 @@ class Mapping:
         tables = {name: self.contract.inputs[name].compiled.types for name in self.tables}
         fields = {f"{HIDDEN}{position}": f"({each.text})" for position, each in enumerate(self._fields.values())}
         source = ", ".join(f"{quote(table)} AS {quote(name)}" for name, table in self._named.items())
-        found = origins(f"SELECT {aliased(fields)} FROM {source}", tables)
-        return {name: found.get(alias, set()) for name, alias in zip(self._fields, fields, strict=True)}
+        found = origins(f"SELECT {aliased(fields)} FROM {source}", tables, fields)
+        return {name: found[alias] for name, alias in zip(self._fields, fields, strict=True)}
 
     def _sql(self, statement: Statement) -> str:
         return statement.sql(self.values)

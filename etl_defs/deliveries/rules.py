@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Sequence
 
 from etl_defs.contracts.text import case, rewrite
 from etl_defs.deliveries.contract import Catalogue, DeliveryContract, Entity, QueryRule, RowRule, Rule, Source
-from etl_defs.deliveries.lineage import Origin, origins, the_one
+from etl_defs.deliveries.lineage import ANY_COLUMN, Origin, origins, the_one
 from etl_defs.deliveries.mapping import Mapping, mappings_of
 from etl_defs.deliveries.references import PROVENANCE
 from etl_defs.deliveries.statements import Statement, Values
@@ -65,7 +65,7 @@ def query_violations(
         says["line"] = "_line" if "_line" in has else "NULL"
     if name := rule.column:
         selected, read = _origins_of(contract, statement_of(rule), name)
-        cells = _cells_by_role(contract, selected or read, name)
+        cells = _cells_by_role(contract, [each for each in selected if each.column != ANY_COLUMN] or read, name)
         if name.lower() not in has and not cells:
             raise _unknown_column(name, columns)
         says |= texts(column=name)
@@ -101,7 +101,7 @@ def _spelt(column: str) -> str:
 def _only_cell(entity: Entity, mappings: Sequence[Mapping], predicate: Statement) -> str | None:
     """The one field that a predicate is about, if that comes from a delivered cell."""
     query = f"SELECT ({predicate.text}) AS holds FROM {quote(entity.name)}"
-    match [origin.column for origin in origins(query, {entity.name: entity.compiled.types}).get("holds", ())]:
+    match [origin.column for origin in origins(query, {entity.name: entity.compiled.types}, ["holds"])["holds"]]:
         case [name] if all(mapping.cell(name) for mapping in mappings):
             return name
     return None
@@ -110,7 +110,7 @@ def _only_cell(entity: Entity, mappings: Sequence[Mapping], predicate: Statement
 def _origins_of(contract: DeliveryContract, query: Statement, name: str) -> tuple[set[Origin], set[Origin]]:
     """The columns behind a column of the query, and those so named in the tables that it reads."""
     tables = {table: [*contract.tables[table].compiled.types, *PROVENANCE] for table in query.tables(contract.tables)}
-    return origins(query.text, tables).get(name.lower(), set()), {Origin(table, name) for table in tables}
+    return origins(query.text, tables, [name])[name], {Origin(table, name) for table in tables}
 
 
 def _cells_by_role(contract: DeliveryContract, columns: Iterable[Origin], name: str) -> dict[str, str]:

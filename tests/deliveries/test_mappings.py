@@ -277,6 +277,19 @@ def test_a_field_that_mixes_a_catalogue_with_a_delivered_cell_quotes_only_the_ce
     assert found.message.startswith('Column "credit"') and "S3CRET" not in found.message
 
 
+@pytest.mark.parametrize(
+    "sql", ["customers::VARCHAR", "customers['credit']", "to_json(customers)", "(SELECT min(c) FROM customers c)::TEXT"]
+)
+def test_a_catalogues_whole_row_is_only_in_the_detail(tmp_path, sql):
+    query = f"SELECT {sql} AS credit FROM customers"
+    rules = [{"id": "r", "violations": query, "column": "credit", "message": "m"}]
+    field = {"name": "credit", "constraints": {"maxLength": 3}}
+    contract = mapped(field, join=[JOIN], map={"credit": sql}, more=CATALOGUE | {"rules": rules})
+    found = check(tmp_path, contract, ORDERS | {"customers.csv": "customer,credit\nb,S3CRET\n"}).violations
+    assert {v.rule for v in found if "S3CRET" in v.detail} == {"maxLength", "r"}
+    assert "S3CRET" not in str([violation.model_dump(exclude={"detail"}) for violation in found])
+
+
 def test_a_rule_that_mixes_a_catalogue_with_delivered_cells_keeps_the_value_in_the_detail(tmp_path):
     query = "SELECT credit || amount AS mixed FROM orders JOIN customers USING (customer)"
     contract = CATALOGUE | {"rules": [{"id": "r", "violations": query, "column": "mixed", "message": "m"}]}
