@@ -30,10 +30,12 @@ _MALFORMED = (
     "Left out {} that the file's reader could not read, and that a map or a filter above the contract has therefore "
     "not seen. Correct those in the file."
 )
-_READERS_REASONS = (
-    "row:(too_(many|few)_fields|quote|repeated_header|total_row|json|unparsed)"
-    "|.*:(error_cell|formula|cut|duplicate_column)"
-)
+_IS_READERS_FAULT = """(
+    regexp_full_match(reason, 'row:(too_(many|few)_fields|quote|repeated_header|total_row|json|unparsed)')
+    OR regexp_full_match(reason, '.*:(error_cell|formula|cut|duplicate_column)')
+    -- The reason of a workbook's cell of the wrong kind is also that of a text which a contract cannot convert.
+    OR starts_with(message, 'Column "' || regexp_replace(reason, ':type$', '') || '": the cell ')
+)"""
 
 
 @dataclass(frozen=True)
@@ -68,7 +70,7 @@ def replay_of(
     ]
     is_result = f"kind = 'ValidationError' AND node IN [{', '.join(batched)}]"
     skipped = ", ".join(map(literal, below_skipped_sql(plan)))
-    is_unseen = f"regexp_full_match(reason, {literal(_READERS_REASONS)}) AND node IN [{skipped}]"
+    is_unseen = f"{_IS_READERS_FAULT} AND node IN [{skipped}]"
     for condition, note in {"held": _HELD, is_result: _RESULTS, is_unseen: _MALFORMED}.items():
         rejects, count = rejects.without(db, condition)
         notes += [note.format(count)] if count else []

@@ -1,5 +1,6 @@
 import json
 import os
+from datetime import date
 from decimal import Decimal
 from typing import Annotated
 
@@ -291,4 +292,28 @@ def test_a_malformed_row_is_not_replayed_past_the_sql_that_skipped_it(tmp_path):
         run(replay := replay_of(db, scaling, tmp_path / "fix.xlsx", {}))
 
     assert table.records == [{"customer": "c1", "rank": 100}, {"customer": "c3", "rank": 300}]
+    assert replay.notes[0].startswith("Left out 1 that the file's reader could not read")
+
+
+def test_a_cell_of_the_wrong_kind_is_not_replayed_past_the_filter_that_skipped_it(tmp_path):
+    class Visit(Contract):
+        customer: str
+        day: date
+
+    book = openpyxl.Workbook()
+    for row in [("customer", "day"), ("c1", "2026-01-02"), ("test", 46000), ("c2", "soon")]:
+        book.active.append(row)
+    book.save(tmp_path / "in.xlsx")
+    rejected = FileSink(tmp_path / "rejected.parquet", mode="replace")
+
+    def declare(g):
+        real = g.source("in", FileSource(tmp_path / "in.xlsx")).filter("real", "customer <> 'test'")
+        real.validate("valid", Visit, dead_letter=rejected).sink("table", MemorySink(mode="upsert"))
+
+    visits = Pipeline("visits", declare)
+    assert run(visits).rejected_reasons == {"day:type": 2}
+    with Database(tmp_path) as db:
+        replay = replay_of(db, visits, tmp_path / "rejected.parquet", {})
+        assert run(replay).extracted == 1
+
     assert replay.notes[0].startswith("Left out 1 that the file's reader could not read")
