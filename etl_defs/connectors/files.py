@@ -13,7 +13,7 @@ from typing import Any, Literal, Self
 from uuid import uuid4
 
 from etl_defs.connectors import s3
-from etl_defs.connectors.base import Extract, Load, Rows, Sink, Source
+from etl_defs.connectors.base import SPACELESS, Extract, Load, Rows, Sink, Source
 from etl_defs.connectors.context import Context
 from etl_defs.connectors.settings import Setting, path_text, resolve
 from etl_defs.contracts import Column, name_key
@@ -161,10 +161,12 @@ def _united(db: Database, tables: Mapping[str, FileTable]) -> Extract:
     while len(queries) > _FILES_PER_QUERY:
         groups = (queries[start : start + _FILES_PER_QUERY] for start in range(0, len(queries), _FILES_PER_QUERY))
         queries = [db.stage(united(db, group)).query for group in groups]
+    spaceless = set.intersection(*(set(table.spaceless) for table in tables.values()))
     return Extract(
         query=united(db, queries) if len(queries) > 1 else queries[0],
         count=sum(table.count for table in tables.values()),
         first_line=next(iter(tables.values())).first_line if len(tables) == 1 else None,
+        proven={name: [SPACELESS] for name in spaceless},
     )
 
 

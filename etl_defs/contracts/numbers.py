@@ -1,4 +1,4 @@
-"""Reads numbers exactly. DuckDB's casts round and accept too much, so they only get text of a checked shape."""
+"""Reads numbers exactly. DuckDB's casts round and accept too much, so each one's text is checked."""
 
 from functools import partial
 
@@ -10,6 +10,8 @@ _BITS = {"TINYINT": 8, "SMALLINT": 16, "INTEGER": 32, "BIGINT": 64, "HUGEINT": 1
 INTEGERS = {sign + name: bits for name, bits in _BITS.items() for sign in ("", "U")}
 FLOATS = frozenset({"FLOAT", "DOUBLE"})
 MAX_DIGITS = 38
+_QUICK_DIGITS = 18
+"""Such a decimal fits 64 bits."""
 
 _EXPONENT = r"(?:[eE][+-]?0*\d{1,3})?"
 _CHANGES_THE_VALUE = r"(?i)(?:.*\PL)?(?:cr|dr|k|tsd|mio|mrd|mn|bn|thousand|[mb]illions?)(?:\PL.*)?"
@@ -54,7 +56,12 @@ def _usual(column: Column, text: str) -> dict[str, str]:
     if column.group_char:
         whole = f"(?:{whole}|{_grouped(column.group_char)})"
     fraction = rf"(?:{escape(column.decimal_char)}\d{{1,{scale}}})?" if scale else ""
-    return {matches(text, f"-?{whole}{fraction}"): f"TRY_CAST({_repunctuated(column, text)} AS {type_})"}
+    value = f"TRY_CAST({_repunctuated(column, text)} AS {type_})"
+    usual = {matches(text, f"-?{whole}{fraction}"): value}
+    if precision > _QUICK_DIGITS or _repunctuated(column, text) != text:
+        return usual
+    # Quicker than a regular expression: a cast has changed nothing if DuckDB spells its result like that again.
+    return {f"starts_with({value}::VARCHAR, {text})": value, **usual}
 
 
 def _read(column: Column, text: str) -> str:

@@ -14,7 +14,8 @@ from etl_defs.contracts.descriptor import refuse
 from etl_defs.deliveries.period import Every
 from etl_defs.deliveries.result import Severity
 from etl_defs.errors import ConfigError, nearest
-from etl_defs.files import Dialect, codec_name, sheet_name
+from etl_defs.files import Dialect, codec_name
+from etl_defs.files.workbook_writer import sheet_name
 
 
 def _known_encoding(name: str) -> str:

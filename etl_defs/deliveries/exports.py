@@ -10,8 +10,8 @@ from uuid import uuid4
 from etl_defs.contracts.model import TEXT, TIMESTAMP
 from etl_defs.database import Database
 from etl_defs.errors import LoadError
-from etl_defs.files import Sheet, write_workbook
 from etl_defs.files.table import path_in_sql
+from etl_defs.files.workbook_writer import Sheet, write_workbook
 from etl_defs.files.xlsx_cells import LAST_ROW
 from etl_defs.scratch import scratch_folder
 from etl_defs.sql import literal, quote

@@ -14,7 +14,7 @@ from etl_defs.deliveries.exports import drafting, scan, sheet_of
 from etl_defs.deliveries.result import Violation
 from etl_defs.deliveries.violations import COLUMNS, IN_CELL, as_query
 from etl_defs.errors import EtlError, LoadError
-from etl_defs.files import Sheet, write_workbook
+from etl_defs.files.workbook_writer import Sheet, write_workbook
 from etl_defs.sql import HIDDEN, literal, names, quote
 
 VIOLATIONS, WORKBOOK = "violations.parquet", "violations.xlsx"

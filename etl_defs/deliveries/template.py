@@ -6,7 +6,8 @@ from pathlib import Path
 from etl_defs.contracts import Column
 from etl_defs.contracts.model import OPEN_DECIMAL, TIMESTAMP
 from etl_defs.deliveries.contract import DeliveryContract, Source
-from etl_defs.files import Dialect, Sheet, SheetColumn, write_workbook
+from etl_defs.files import Dialect
+from etl_defs.files.workbook_writer import Sheet, SheetColumn, write_workbook
 from etl_defs.sql import decimal_size
 
 _CELLS = {

@@ -34,10 +34,10 @@ def read_delimited(db: Database, path: Path, layout: Layout, encoding: str) -> B
     if grammar and encoding == UTF_8 and not may_end_in_total(path):
         with path.open("rb") as stream:
             mark = len(codecs.BOM_UTF8) if stream.read(3) == codecs.BOM_UTF8 else 0
-        if rows := grammar.count_file(path, mark + len(head.encode())):
+        if proof := grammar.prove_file(path, mark + len(head.encode())):
             scan = grammar.scan(path_in_sql(db, path), line - 1)
             query = f"SELECT *, {line - 1} + row_number() OVER () AS {sql.LINE} FROM {scan}"
-            return Body(header, query, rows, first_line=line)
+            return Body(header, query, proof.rows, first_line=line, spaceless=proof.spaceless)
     return _stage(db, file, reading, grammar, head, line)
 
 

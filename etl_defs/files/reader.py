@@ -55,11 +55,12 @@ def read_file(
             raise _not_agreed(surplus, body.header.line)
         if ordered:
             _check_order([column for column in selected if column in declared], list(declared), body.header.line)
+    spaceless = tuple(column for column in selected if body.spaceless and column not in cells)
     selected |= {field: sql.literal(cell.value) for field, cell in cells.items()}
     selected |= {column: column for column in ([sql.LINE, sql.FAULTS] if body.faulty else [sql.LINE])}
     query = f"SELECT {sql.aliased(selected)} FROM ({body.query})"
     return FileTable(
-        query, body.rows, fingerprint, body.header.line, body.first_line, surplus, cells, body.header.sheet
+        query, body.rows, fingerprint, body.header.line, body.first_line, surplus, cells, body.header.sheet, spaceless
     )
 
 

@@ -9,7 +9,7 @@ import struct
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -21,6 +21,12 @@ from etl_defs.files.table import position_name
 
 BLOCK = 1 << 19
 """Text is proven a block at a time. A block ends with a line, and is at most twice this size."""
+
+
+class Proof(NamedTuple):
+    rows: int
+    spaceless: bool
+    """Whether the rows hold no space of any kind, as tables of codes and numbers often do."""
 
 
 class Grammar:
@@ -77,8 +83,8 @@ class Grammar:
         )
         return list(table.columns[: self._columns])
 
-    def count_file(self, path: Path, start: int) -> int | None:
-        """The number of rows from the byte `start` on, if DuckDB can skip what is before and all are regular."""
+    def prove_file(self, path: Path, start: int) -> Proof | None:
+        """Proves the rows from the byte `start` on, if DuckDB can skip what is before and all are regular."""
         with path.open("rb") as file:
             if start > BLOCK or not _matches(file.read(start), self._head):
                 return None
@@ -90,24 +96,26 @@ class Grammar:
                 if not file.readline(BLOCK).endswith(b"\n"):
                     return None
                 cuts.append(file.tell())
-        irregular = False
+        irregular, spaceless = False, True
 
         def count_part(start: int, stop: int) -> int:
-            nonlocal irregular
+            nonlocal irregular, spaceless
             total = 0
             for block in self._blocks(path, start, stop, end):
                 if irregular or (rows := self._count(block)) is None:
                     irregular = True
                     break
+                if spaceless and (b" " in block or b"\t" in block or not block.isascii()):
+                    spaceless = False
                 total += rows
             return total
 
         with ThreadPoolExecutor(workers) as pool:
             total = sum(pool.map(count_part, cuts, [*cuts[1:], end]))
-        return None if irregular else total
+        return None if irregular or not total else Proof(total, spaceless)
 
     def scan(self, path: str, skip: int) -> str:
-        """For a `FROM` clause, over a file that `count_file` accepts.
+        """For a `FROM` clause, over a file that `prove_file` accepts.
 
         DuckDB finds the line end itself: told that it is CRLF, a strict scan silently returns no rows.
         """

@@ -30,6 +30,8 @@ class FileTable:
     surplus: tuple[str, ...] = ()
     preamble: Mapping[str, PreambleCell] = field(default_factory=dict)
     sheet: str | None = None
+    spaceless: tuple[str, ...] = ()
+    """Text columns in which no value is empty or holds a space, so that they need no trimming."""
 
 
 class Body(NamedTuple):
@@ -42,6 +44,7 @@ class Body(NamedTuple):
     first_line: int | None = None
     last_line: int | None = None
     """Set for staged rows, whose columns are all text and end with `sql.LINE` and `sql.FAULTS`."""
+    spaceless: bool = False
 
 
 def position_name(position: int) -> str:

@@ -8,7 +8,8 @@ from ruamel.yaml import YAML
 
 from etl_defs.deliveries import DeliveredFile, check_delivery, load_contract
 from etl_defs.deliveries.infer import infer_contract
-from etl_defs.files import FileRefused, Sheet, write_workbook
+from etl_defs.files import FileRefused
+from etl_defs.files.workbook_writer import Sheet, write_workbook
 
 
 @pytest.fixture

@@ -35,6 +35,26 @@ def test_a_malformed_row_fails_in_the_first_contract_and_each_error_has_its_line
     assert "2,a,surplus" in [raw.get("_unparsed") for raw in result.raws("caught")]
 
 
+@pytest.mark.parametrize("note", ["a", '"a"', "a ", "\ta", "a\u00a0", '" a"'])
+@pytest.mark.parametrize("pattern", ["plain.csv", "*.csv"])
+def test_text_is_trimmed_wherever_its_only_space_stands(tmp_path, note, pattern):
+    (tmp_path / "plain.csv").write_text(f'n,note\n1,""\n2,\n3,{note}\n')
+    (tmp_path / "spaceless.csv").write_text("n,note\n4,a\n")
+
+    result = through(FileSource(tmp_path / pattern), lambda flow, _: flow.validate("check", Row))
+
+    assert [record["note"] for record in result["out"]][:3] == [None, None, "a"]
+
+
+def test_text_that_a_map_pads_is_trimmed_although_its_file_has_no_space(tmp_path):
+    (tmp_path / "rows.csv").write_text("n,note\n1,a\n")
+
+    def nodes(flow, sinks):
+        return flow.map("pad", {"note": "note || ' '"}).validate("check", Row)
+
+    assert through(FileSource(tmp_path / "rows.csv"), nodes)["out"] == [{"n": 1, "note": "a"}]
+
+
 def test_without_a_contract_it_fails_in_the_source(file):
     def declare(g, sinks):
         g.source("in", FileSource(file), dead_letter=sinks["rejects"]).sink("out", sinks["out"])
