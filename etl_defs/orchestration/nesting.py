@@ -1,5 +1,6 @@
 """Wires ops into nested Dagster graphs, passing outputs up and inputs down through each boundary."""
 
+import sys
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -52,14 +53,20 @@ class Nesting:
         """`describe` gives the name and the description of the graph at a path."""
         level, (name, description) = self._levels[path], describe(path)
         members = {**level.ops, **{child: self.graph(describe, (*path, child)) for child in level.children}}
-        return dg.GraphDefinition(
-            name,
-            description=description,
-            node_defs=list(members.values()),
-            dependencies={dg.NodeInvocation(m.name, alias): level.dependencies[alias] for alias, m in members.items()},
-            input_mappings=level.inputs,
-            output_mappings=list(level.outputs.values()),
-        )
+        dependencies = {dg.NodeInvocation(m.name, alias): level.dependencies[alias] for alias, m in members.items()}
+        limit = sys.getrecursionlimit()
+        sys.setrecursionlimit(limit + len(members))  # Dagster walks up the graph recursively, from any node.
+        try:
+            return dg.GraphDefinition(
+                name,
+                description=description,
+                node_defs=list(members.values()),
+                dependencies=dependencies,
+                input_mappings=level.inputs,
+                output_mappings=list(level.outputs.values()),
+            )
+        finally:
+            sys.setrecursionlimit(limit)
 
     def _lifted(self, source: Path, output: str, depth: int) -> dg.DependencyDefinition:
         for level in range(len(source) - 1, depth, -1):

@@ -115,3 +115,15 @@ def test_a_run_may_replace_the_file_that_it_reads(tmp_path):
 
     assert run(Pipeline("p", declare)).status == "success"
     assert path.read_text() == (tmp_path / "y.csv").read_text() == "n\n2\n"
+
+
+def test_a_chain_longer_than_pythons_recursion_limit_becomes_a_job():
+    def declare(g):
+        flow = g.source("in", MemorySource([]))
+        for number in range(5000):
+            flow = flow.apply(f"n{number}", dict)
+        flow.sink("out", MemorySink())
+
+    chain = Pipeline("chain", declare)
+
+    assert len(build_job(chain, chain.plan()).graph.nodes) == 5002
