@@ -1,5 +1,6 @@
 """`orders-from-files` beside the same work in DuckDB, Polars, Dagster and dlt, and on ten times the rows."""
 
+import json
 import tempfile
 from pathlib import Path
 
@@ -40,12 +41,22 @@ def compare(rows: int, peers: list[str], rounds: int) -> dict[str, Timing]:
         return timings
 
 
+def scale(rows: int, rounds: int) -> dict[str, Timing]:
+    with tempfile.TemporaryDirectory() as small, tempfile.TemporaryDirectory() as large:
+        folders = {rows: Path(small), rows * 10: Path(large)}
+        for count, folder in folders.items():
+            generate(folder, count)
+        timings = race({f"{count:,}": etl_run(folder) for count, folder in folders.items()}, rounds)
+    for count, timing in zip(folders, timings.values(), strict=True):
+        assert next(node["extracted"] for node in json.loads(timing.output)["nodes"] if node["id"] == "orders") == count
+    return timings
+
+
 def main() -> None:
     given = options(__doc__, rows=10_000_000)
     races = {
         given.rows // 10: compare(given.rows // 10, ["duckdb", "dlt"], given.rounds),
         given.rows: compare(given.rows, ["duckdb", "polars", "dagster"], given.rounds),
-        given.rows * 10: compare(given.rows * 10, [], 1),
     }
     print_table(
         ["orders", "tool", "seconds", "times DuckDB", "peak MB"],
@@ -54,11 +65,22 @@ def main() -> None:
                 f"{rows:,}",
                 NAMES[name],
                 f"{timing.seconds:.1f}",
-                f"{timing.seconds / timings['duckdb'].seconds:.2f}" if "duckdb" in timings else "",
+                f"{timing.seconds / timings['duckdb'].seconds:.2f}",
                 f"{timing.megabytes:,.0f}",
             ]
             for rows, timings in races.items()
             for name, timing in timings.items()
+        ),
+    )
+    print()
+
+    sizes = scale(given.rows, given.rounds)
+    first = next(iter(sizes.values()))
+    print_table(
+        ["orders", "seconds", "times the first", "peak MB"],
+        (
+            [rows, f"{t.seconds:.1f}", f"{t.seconds / first.seconds:.1f}", f"{t.megabytes:,.0f}"]
+            for rows, t in sizes.items()
         ),
     )
 

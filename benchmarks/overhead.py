@@ -1,9 +1,9 @@
 """What a run costs apart from its data: the in-memory reference pipeline, `etl --help`, and long graphs."""
 
-import json
+import statistics
 import sys
 
-from benchmarks.harness import ETL, options, print_table, race
+from benchmarks.harness import ETL, median, options, print_table, race, timed
 
 IDLE = "a Dagster job of 17 ops that do nothing"
 
@@ -22,24 +22,13 @@ def main() -> None:
     )
     print()
 
-    sizes = [2, given.rows // 100, given.rows // 10, given.rows]
-    chains = race({str(size): [sys.executable, "-m", "benchmarks.chain", size] for size in sizes}, given.rounds)
-    for size, timing in chains.items():
-        report = json.loads(timing.output)
-        assert (len(report["nodes"]), report["written"]) == (int(size), 100)
-    shortest = chains.pop("2")
-    print_table(
-        ["nodes in a chain", "seconds", "ms a node, beyond the first two", "peak MB"],
-        (
-            [
-                f"{int(size):,}",
-                f"{t.seconds:.1f}",
-                f"{(t.seconds - shortest.seconds) / (int(size) - 2) * 1000:.0f}",
-                f"{t.megabytes:,.0f}",
-            ]
-            for size, t in chains.items()
-        ),
-    )
+    sizes = [given.rows // 100, given.rows // 10, given.rows]
+    turns = [[timed(sys.executable, "-m", "benchmarks.chain", size) for size in sizes] for _ in range(given.rounds)]
+    rows = []
+    for size, runs in zip(sizes, zip(*turns, strict=True), strict=True):
+        whole, inside = median(runs), statistics.median(float(run.output) for run in runs)
+        rows.append([f"{size:,}", f"{whole.seconds:.1f}", f"{inside / size * 1000:.0f}", f"{whole.megabytes:,.0f}"])
+    print_table(["nodes in a chain", "seconds", "ms a node", "peak MB"], rows)
 
 
 if __name__ == "__main__":

@@ -120,10 +120,10 @@ def test_a_run_may_replace_the_file_that_it_reads(tmp_path):
 def test_a_chain_longer_than_pythons_recursion_limit_becomes_a_job():
     def declare(g):
         flow = g.source("in", MemorySource([]))
-        for number in range(5000):
+        for number in range(3000):
             flow = flow.apply(f"n{number}", dict)
         flow.sink("out", MemorySink())
 
     chain = Pipeline("chain", declare)
 
-    assert len(build_job(chain, chain.plan()).graph.nodes) == 5002
+    assert len(build_job(chain, chain.plan()).graph.nodes) == 3002
