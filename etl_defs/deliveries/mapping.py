@@ -12,7 +12,7 @@ from etl_defs.deliveries.references import PROVENANCE
 from etl_defs.deliveries.statements import Statement, Values
 from etl_defs.deliveries.violations import AT_ROW, IN_CELL, Says, select_violations, texts
 from etl_defs.errors import ConfigError, nearest
-from etl_defs.sql import FAULTS, FAULTS_TYPE, HIDDEN, aliased, literal, quote
+from etl_defs.sql import FAULTS, FAULTS_TYPE, HIDDEN, aliased, any_of, literal, quote
 
 SUBJECT = "The mapping"
 
@@ -202,7 +202,7 @@ class Mapping:
         return {name: f"arg_min({value}, {order})" for name, value in self._whereabouts().items()}
 
     def _fault(self, name: str | None, statement: Statement) -> str:
-        failed = " OR ".join(f"TRY({self._sql(part)} IS NULL) IS NULL" for part in statement.row_parts())
+        failed = any_of(f"TRY({self._sql(part)} IS NULL) IS NULL" for part in statement.row_parts())
         message = literal(f"{statement.subject} cannot be computed from this row")
         if name and (origin := self.cell(name)):
             value = shown(f"{self._alias(origin.table)}.{quote(origin.column)}")
@@ -212,7 +212,7 @@ class Mapping:
             f"TRY({self._sql(divisor)} = 0)": literal(f"{statement.subject} divides by {divisor.text}, which is zero")
             for divisor in statement.divisors()
         }
-        return case({failed or "false": f"({literal(name)}, 'type', NULL, {case(zeros, message)})"})
+        return case({failed: f"({literal(name)}, 'type', NULL, {case(zeros, message)})"})
 
 
 def mappings_of(contract: DeliveryContract, entity: str) -> list[Mapping]:

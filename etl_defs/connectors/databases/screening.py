@@ -6,7 +6,7 @@ from etl_defs.connectors.databases.session import Session
 from etl_defs.connectors.databases.slots import IT, Slots, fit
 from etl_defs.contracts.model import TEXT
 from etl_defs.contracts.text import case, matches, shown
-from etl_defs.sql import HIDDEN, ROW, Columns, aliased, literal, quote
+from etl_defs.sql import HIDDEN, ROW, Columns, aliased, any_of, literal, quote
 
 PROBLEM = f"{HIDDEN}problem"
 DUPLICATE_KEY = "duplicate key"
@@ -35,7 +35,7 @@ def screened(
         if tests != ["false"]:
             start = literal(f'Column "{name}" is {slots[name].declared}, which cannot hold ')
             message = f"{start} || coalesce({shown(quote(source))}, 'null') || ' as it is'"
-            problems[" OR ".join(f"({test})" for test in tests)] = _problem(f"{name}: does not fit", message)
+            problems[any_of(tests)] = _problem(f"{name}: does not fit", message)
     for role, name in [*(("key", name) for name in key), *([("version", version)] if version else [])]:
         problems[f"{values[name]} IS NULL"] = _problem(f"null {role}", literal(f'The {role} "{name}" is null'))
     if version and fits[version].type == TEXT:

@@ -9,7 +9,7 @@ from etl_defs.contracts.model import OPEN_DECIMAL, TEXT, TIMESTAMP
 from etl_defs.contracts.text import case, cell, matches, rewrite
 from etl_defs.contracts.values import is_nested, value_of
 from etl_defs.errors import ConfigError, nearest
-from etl_defs.sql import NULL_TYPE, decimal_size
+from etl_defs.sql import NULL_TYPE, any_of, decimal_size
 
 IT = "<value>"
 """Stands for the value in a slot's SQL."""
@@ -98,7 +98,7 @@ def _converted(source: str, source_type: str, type_: str) -> Fit:
     if type_ == OPEN_DECIMAL:
         number = cell(column, text)
         value = text if decimal_size(source_type) else f"coalesce({numbers.plain(column, number)}, {number})"
-        return Fit(value, TEXT, " OR ".join(losses) or "false")
+        return Fit(value, TEXT, any_of(losses))
     if type_ == "BLOB" and source_type == TEXT:
         return Fit(f"encode({source})", type_, "false")
     converted = value_of(column, source, source_type)
@@ -111,7 +111,7 @@ def _converted(source: str, source_type: str, type_: str) -> Fit:
     if "STRUCT" in source_type and type_ != "JSON":  # The conversion drops the fields that the slot lacks.
         losses.append(f"TRY_CAST({value} AS {source_type}) IS DISTINCT FROM {source}")
     losses.append(case({f"{value} IS NULL": f"{converted.cell} IS NOT NULL"}))
-    return Fit(value, type_, " OR ".join(f"({loss})" for loss in losses))
+    return Fit(value, type_, any_of(losses))
 
 
 def significant_digits(number: str) -> str:

@@ -15,7 +15,7 @@ from etl_defs.connectors.databases.statement import STANDARD_QUOTING, VALUE, Sta
 from etl_defs.connectors.settings import Param, Setting, params_in, variables_in
 from etl_defs.contracts import Column
 from etl_defs.errors import ConfigError, ExtractError
-from etl_defs.sql import quote
+from etl_defs.sql import any_of, quote
 
 # SQL Server takes 2,100 values in a statement, and SQLite 1,000 terms in a chain of ORs.
 _VALUES_PER_FETCH = 1000
@@ -121,7 +121,7 @@ def _among(ctx: Context, session: Session, slots: Slots, keys: str) -> Iterator[
         slot = slots[name := column_named(key, slots, "The lookup's source")]
         fitted = fit(quote(key), type_, slot)
         values.append(fitted.value)
-        unfit = " OR ".join([fitted.lost, *(f"({test.replace(IT, fitted.value)})" for test in slot.alters)])
+        unfit = any_of([fitted.lost, *(test.replace(IT, fitted.value) for test in slot.alters)])
         possible.append(f"{fitted.value} IS NOT NULL AND ({unfit}) IS NOT TRUE")
         terms.append((session.as_key(name, slot), session.ordered(VALUE, slot.type)))
     asked = f"SELECT DISTINCT {', '.join(values)} FROM ({keys}) WHERE {' AND '.join(possible)}"
