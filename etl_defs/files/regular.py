@@ -139,8 +139,9 @@ class Grammar:
     def _blocks(self, path: Path, start: int, stop: int, end: int) -> Iterator[bytes]:
         with path.open("rb") as file:
             while start < stop:
-                file.readline(min(BLOCK, stop - file.seek(min(start + BLOCK - 1, stop))))
-                cut = file.tell()
+                # The line's end is found first, since adding it to a block would copy the block.
+                last = file.seek(min(start + BLOCK - 1, stop))
+                cut = last + len(file.readline(min(BLOCK, stop - last)))
                 block, start = os.pread(file.fileno(), cut - start, start), cut
                 yield block + self._newline if cut == end and not block.endswith(b"\n") else block
 
