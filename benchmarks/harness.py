@@ -54,10 +54,14 @@ def sql(script: str) -> list[str]:
     return [sys.executable, "-c", "import duckdb, sys; duckdb.execute(sys.argv[1])", script]
 
 
-def race(commands: Mapping[str, Sequence[object]], rounds: int) -> dict[str, Timing]:
+def in_turns(commands: Mapping[str, Sequence[object]], rounds: int) -> dict[str, list[Timing]]:
     """Runs the commands in turns, so that a slow spell of the machine hits them all."""
     turns = [{name: timed(*command) for name, command in commands.items()} for _ in range(rounds)]
-    return {name: median([turn[name] for turn in turns]) for name in commands}
+    return {name: [turn[name] for turn in turns] for name in commands}
+
+
+def race(commands: Mapping[str, Sequence[object]], rounds: int) -> dict[str, Timing]:
+    return {name: median(runs) for name, runs in in_turns(commands, rounds).items()}
 
 
 def median(timings: Sequence[Timing]) -> Timing:

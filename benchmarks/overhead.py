@@ -3,7 +3,7 @@
 import statistics
 import sys
 
-from benchmarks.harness import ETL, median, options, print_table, race, timed
+from benchmarks.harness import ETL, in_turns, median, options, print_table, race
 
 IDLE = "a Dagster job of 17 ops that do nothing"
 
@@ -23,9 +23,9 @@ def main() -> None:
     print()
 
     sizes = [given.rows // 100, given.rows // 10, given.rows]
-    turns = [[timed(sys.executable, "-m", "benchmarks.chain", size) for size in sizes] for _ in range(given.rounds)]
+    chains = in_turns({str(size): [sys.executable, "-m", "benchmarks.chain", size] for size in sizes}, given.rounds)
     rows = []
-    for size, runs in zip(sizes, zip(*turns, strict=True), strict=True):
+    for size, runs in zip(sizes, chains.values(), strict=True):
         whole, inside = median(runs), statistics.median(float(run.output) for run in runs)
         rows.append([f"{size:,}", f"{whole.seconds:.1f}", f"{inside / size * 1000:.0f}", f"{whole.megabytes:,.0f}"])
     print_table(["nodes in a chain", "seconds", "ms a node", "peak MB"], rows)
