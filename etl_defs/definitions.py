@@ -36,6 +36,6 @@ def definitions_of(pipeline: Pipeline) -> dg.Definitions:
     job = build_job(pipeline, plan)
     return dg.Definitions(
         jobs=[job],
-        schedules=[schedule_of(pipeline.schedule, plan, job)] if pipeline.schedule else [],
+        schedules=[schedule_of(pipeline, pipeline.schedule, plan, job)] if pipeline.schedule else [],
         sensors=[file_sensor_of(pipeline.sensor, job)] if pipeline.sensor else [],
     )

@@ -15,7 +15,8 @@ from etl_defs.orchestration.resources import resources_of
 from etl_defs.orchestration.schedules import days_of
 
 
-def build_job(pipeline: Pipeline, plan: Plan) -> dg.JobDefinition:
+def build_job(pipeline: Pipeline, plan: Plan, *, preview: bool = False) -> dg.JobDefinition:
+    """A `preview` has replaced connectors. It is a job of another name, and materializes nothing."""
     layout, nesting, description = layout_of(plan), Nesting(), pipeline.about.purpose
 
     def definition_name(path: Path) -> str:
@@ -30,7 +31,7 @@ def build_job(pipeline: Pipeline, plan: Plan) -> dg.JobDefinition:
 
     for position, node in enumerate(plan.nodes.values()):
         path = layout.paths[Outlet(node.id)]
-        nesting.add(path, node_op(layout, node, definition_name(path), position))
+        nesting.add(path, node_op(layout, node, definition_name(path), position, preview))
         for outlet, name in zip(node.inputs, input_names(node), strict=True):
             nesting.connect(layout.paths[outlet], RECORDS, path, name)
         if waits := layout.order.waits.get(node.id):
@@ -49,6 +50,7 @@ def build_job(pipeline: Pipeline, plan: Plan) -> dg.JobDefinition:
         nesting.fan_in(_before_closing(layout), (CLOSING_OP,), AFTER)
 
     return nesting.graph(describe).to_job(
+        name=dagster_name(plan.name) + ("__preview" if preview else ""),
         description=description,
         resource_defs={**resources_of(plan, pipeline.partitions), "report": ReportResource.configure_at_launch()},
         executor_def=reporting_executor(layout, pipeline.partitions),

@@ -8,7 +8,6 @@ import dagster as dg
 from dagster._core.definitions.job_base import IJob, InMemoryJob
 from dagster._core.definitions.reconstruct import ReconstructableJob
 from dagster._core.execution.api import execute_run
-from dagster._core.storage.tags import PARTITION_NAME_TAG
 
 from etl_defs.connectors.base import Connector
 from etl_defs.connectors.custom import Item
@@ -19,6 +18,7 @@ from etl_defs.graph.alone import alone
 from etl_defs.graph.params import resolve_params
 from etl_defs.graph.pipeline import Pipeline
 from etl_defs.graph.sub_pipeline import SubPipeline
+from etl_defs.orchestration import tags
 from etl_defs.orchestration.executors import execution_config
 from etl_defs.orchestration.instance import instance_for_a_run
 from etl_defs.orchestration.job import build_job
@@ -78,10 +78,12 @@ def launch(
             "loggers": {"console": {"config": {"log_level": "DEBUG"}}} if verbose else {"plain": {"config": {}}},
             "execution": {"config": execution_config(executor)},
         }
-        job = reloadable or InMemoryJob(build_job(pipeline, plan))
-        day = pipeline.partitions and values[pipeline.partitions.param]
+        job = reloadable or InMemoryJob(build_job(pipeline, plan, preview=bool(connectors)))
+        run_tags = {tags.CONNECTORS: "replaced" if connectors else "own"}
+        if pipeline.partitions and not connectors and (day := values[pipeline.partitions.param]):
+            run_tags[tags.PARTITION] = str(day)
         with instance_for_a_run(shared=reloadable is not None, verbose=verbose) as instance:
-            result = _execute(job, instance, config, {PARTITION_NAME_TAG: str(day)} if day else {})
+            result = _execute(job, instance, config, run_tags)
         if not ending.report:
             raise ConfigError(f"Dagster could not start the run. {_first_error(result)}")
         return ending.report

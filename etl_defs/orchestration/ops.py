@@ -24,7 +24,7 @@ def input_names(node: Node) -> list[str]:
     return [RECORDS] if len(node.inputs) == 1 else [f"{RECORDS}_{n + 1}" for n in range(len(node.inputs))]
 
 
-def node_op(layout: Layout, node: Node, name: str, position: int) -> dg.OpDefinition:
+def node_op(layout: Layout, node: Node, name: str, position: int, preview: bool) -> dg.OpDefinition:
     quiet, inputs = Outlet(node.id) in layout.quiet, input_names(node)
 
     def compute(context: dg.OpExecutionContext, handles: Mapping[str, Handle | None]) -> Iterator[Any]:
@@ -38,7 +38,7 @@ def node_op(layout: Layout, node: Node, name: str, position: int) -> dg.OpDefini
             _raise(abort)
         if outcome and outcome.output:
             metadata = _metadata(outcome, outcome.output)
-            if node.step.kind == "sink":
+            if node.step.kind == "sink" and not preview:
                 yield dg.AssetMaterialization(dg.AssetKey([run.plan.name, node.id]), node.purpose, metadata)
             yield dg.Output(outcome.output, RECORDS, metadata)
         elif Outlet(node.id) in layout.never_skipped:

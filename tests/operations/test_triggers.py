@@ -181,6 +181,52 @@ def test_a_schedule_takes_its_watermark_from_the_last_run_that_was_ok(instance):
     assert [record["id"] for record in sink.records] == [1, 9, 10, 11]
 
 
+@pytest.fixture
+def regional():
+    """Reads the events 1 and 2 of one region, and 7 of another."""
+    with closing(sqlite3.connect("events.db")) as db, db:
+        db.execute("CREATE TABLE events (id INTEGER, region TEXT)")
+        db.executemany("INSERT INTO events VALUES (?, ?)", [(1, "eu"), (2, "eu"), (7, "us")])
+
+    @pipeline("regional", schedule=NIGHTLY)
+    def regional(g):
+        g.param("region", str, "eu")
+        watermark = Watermark("id", g.param("after", int, None))
+        query = "SELECT * FROM events WHERE region = $region"
+        g.source("events", DatabaseSource("sqlite:///events.db", query=query, watermark=watermark)).discard()
+        g.source("one", MemorySource([{"n": 1}])).sink("copy", MemorySink())
+
+    return regional
+
+
+def test_a_preview_moves_no_watermark_and_materializes_nothing(instance, regional):
+    assert launch(regional, {}, connectors={"copy": MemorySink()}).metrics["events:watermark"] == 2
+    assert params_in(*scheduled(instance, regional)) == {}
+    assert instance.get_asset_keys() == []
+
+
+def test_a_run_with_other_parameters_moves_no_watermark(instance, regional):
+    launch(regional, {"region": "us"})
+    assert params_in(*scheduled(instance, regional)) == {}
+    launch(regional, {"region": "eu"})
+    launch(regional, {"region": "us"})
+    assert params_in(*scheduled(instance, regional)) == {"after": 2}
+
+
+@pytest.mark.parametrize(
+    ("report_config", "params"),
+    [({"stdout": False}, {}), ({"stdout": False, "show_values": False, "progress": None}, {"after": 2})],
+    ids=["the library, which may have replaced connectors", "etl run"],
+)
+def test_the_history_of_version_0_2(instance, regional, report_config, params):
+    report = launch(regional, {}, connectors={"copy": MemorySink()})
+    config = {"resources": {"report": {"config": report_config}}}
+    old = instance.add_run(dg.DagsterRun("regional", run_config=config, status=dg.DagsterRunStatus.SUCCESS))
+    for entry in instance.all_logs(report.run_id):
+        instance.store_event(entry._replace(run_id=old.run_id))
+    assert params_in(*scheduled(instance, regional)) == params
+
+
 class Ticks:
     """Evaluates a sensor as the daemon would, keeping its cursor and recording its runs."""
 
