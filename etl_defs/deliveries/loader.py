@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from decimal import Decimal, InvalidOperation
+from itertools import chain
 from pathlib import Path
 
 import pydantic
@@ -13,6 +14,10 @@ from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from etl_defs.deliveries.contract import DeliveryContract
 from etl_defs.deliveries.references import check_references
 from etl_defs.errors import ConfigError
+
+MOST_BYTES = 5_000_000
+MOST_VALUES = 200_000
+"""Both limits count an alias as what it stands for: a few nested ones can stand for billions of values."""
 
 _QUOTING = "Text that starts with *, { or [, or holds a colon and a space, needs quotation marks."
 _PROBLEMS = {
@@ -29,6 +34,10 @@ _PROBLEMS = {
 class _Constructor(SafeConstructor):
     """Keeps each digit of a number, and reads a date as the text that it is in YAML 1.2."""
 
+    def construct_document(self, node: Node) -> object:
+        _refuse_oversized(node)
+        return super().construct_document(node)
+
     def construct_decimal(self, node: ScalarNode) -> Decimal | float:
         try:
             return Decimal(node.value)
@@ -40,15 +49,55 @@ _Constructor.add_constructor("tag:yaml.org,2002:float", _Constructor.construct_d
 _Constructor.add_constructor("tag:yaml.org,2002:timestamp", _Constructor.construct_yaml_str)
 
 
+class _Oversized(Exception):
+    """The text of the limit that a contract has passed."""
+
+
+def _refuse_oversized(root: Node) -> None:
+    """Walks the document with its aliases written out, as far as the limits. That also ends a circular alias."""
+    waiting, values, characters = [root], 1, 0
+    while waiting:
+        node = waiting.pop()
+        if isinstance(node, ScalarNode):
+            characters += len(node.value)
+        else:
+            children = list(chain.from_iterable(node.value)) if isinstance(node, MappingNode) else node.value
+            waiting += children
+            values += len(children)
+        if values > MOST_VALUES:
+            raise _Oversized(f"{MOST_VALUES:,} values")
+        if characters > MOST_BYTES:
+            raise _Oversized(f"{MOST_BYTES:,} bytes")
+
+
 def load_contract(path: Path | str) -> DeliveryContract:
-    """Raises a `ConfigError` that names the file and the line."""
+    """Read a contract file and check that its parts fit each other.
+
+    Args:
+        path: The YAML file.
+
+    Raises:
+        ConfigError: The file is no valid contract. The message names the file and the line.
+
+    Example:
+        >>> contract = load_contract("pipelines/monthly_ledger/contract.yaml")
+        >>> [source.role for source in contract.sources]
+        ['journal', 'rent_roll', 'vat']
+    """
     path = Path(path)
     yaml = YAML(typ="safe", pure=True)
     yaml.Constructor = _Constructor
     try:
+        if path.stat().st_size > MOST_BYTES:
+            raise _Oversized(f"{MOST_BYTES:,} bytes")
         text = path.read_text(encoding="utf-8-sig")
         contract = DeliveryContract.model_validate(yaml.load(text))
         check_references(contract)
+    except _Oversized as limit:
+        raise ConfigError(
+            f"{path.name} is too large: with any aliases written out, it has more than {limit}. "
+            "Move long lists of values into a catalogue."
+        ) from None
     except OSError as error:
         raise ConfigError(f"The contract {path} cannot be opened: {error.strerror}.") from None
     except UnicodeDecodeError:
