@@ -1,12 +1,12 @@
 """Compiles a contract's rules to queries for their violations."""
 
-import re
 from collections.abc import Collection, Iterable, Sequence
 
-from etl_defs.contracts.text import case, rewrite
+from etl_defs.contracts.text import case
 from etl_defs.deliveries.contract import Catalogue, DeliveryContract, Entity, QueryRule, RowRule, Rule, Source
 from etl_defs.deliveries.lineage import ANY_COLUMN, Origin, origins, the_one
 from etl_defs.deliveries.mapping import Mapping, mappings_of
+from etl_defs.deliveries.messages import message_sql
 from etl_defs.deliveries.references import PROVENANCE
 from etl_defs.deliveries.statements import Statement, Values
 from etl_defs.deliveries.violations import AT_ROW, IN_CELL, ROW_ORDER, Says, select_violations, showing, texts
@@ -18,7 +18,6 @@ TRANSFORMER = f"{HIDDEN}transformer"
 """The column of an entity that says which transformer made a row."""
 
 _HOLDS = f"{HIDDEN}holds"
-_PLACEHOLDER = re.compile(r"\{\{|\}\}|\{([^{}]+)\}")
 
 
 def statement_of(rule: Rule) -> Statement:
@@ -79,23 +78,8 @@ def query_violations(
 
 def says_of(rule: Rule, columns: Collection[str]) -> dict[str, str]:
     """What each violation of a rule says, for rows with these columns."""
-    parts, end = [], 0
-    for match in _PLACEHOLDER.finditer(rule.message):
-        name = match[1] and match[1].strip()
-        if name and name.lower() not in map(str.lower, columns):
-            raise _unknown_column(name, columns, f"{SUBJECT}'s message")
-        value = _spelt(quote(name)) if name else literal(match[0][0])
-        parts += [literal(rule.message[end : match.start()]), value]
-        end = match.end()
-    message = f"concat({', '.join([*parts, literal(rule.message[end:].rstrip())])})"
+    message = message_sql(rule.message, columns)
     return {**texts(class_="content", severity=rule.severity, rule=rule.id), "message": message}
-
-
-def _spelt(column: str) -> str:
-    """A quotient has 15 decimal places, of which a person wants those that say something."""
-    text = f"{column}::VARCHAR"
-    short = rewrite(text, r"(\.\d\d\d*?)0*$", r"\1")
-    return f"coalesce(CASE WHEN typeof({column}) LIKE 'DECIMAL(38,__)' THEN {short} ELSE {text} END, '(empty)')"
 
 
 def _only_cell(entity: Entity, mappings: Sequence[Mapping], predicate: Statement) -> str | None:
@@ -132,5 +116,5 @@ def _is_private(contract: DeliveryContract, origin: Origin) -> bool:
     return isinstance(table, Catalogue) or any(m.is_private(origin.column) for m in mappings_of(contract, table.name))
 
 
-def _unknown_column(name: str, valid: Collection[str], subject: str = SUBJECT) -> ConfigError:
-    return ConfigError(f'{subject} references an unknown column "{name}". {nearest(name, valid)}')
+def _unknown_column(name: str, valid: Collection[str]) -> ConfigError:
+    return ConfigError(f'{SUBJECT} references an unknown column "{name}". {nearest(name, valid)}')
