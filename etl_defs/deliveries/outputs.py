@@ -10,19 +10,17 @@ import pyarrow.parquet as pq
 
 from etl_defs.contracts.text import case
 from etl_defs.database import Database
-from etl_defs.deliveries.exports import drafting, scan, sheet_of
+from etl_defs.deliveries.exports import drafting
 from etl_defs.deliveries.result import Violation
 from etl_defs.deliveries.violations import COLUMNS, IN_CELL, as_query
+from etl_defs.deliveries.violations_workbook import write_violations_workbook
 from etl_defs.errors import EtlError, LoadError
-from etl_defs.files.workbook_writer import Sheet, write_workbook
 from etl_defs.sql import HIDDEN, literal, names, quote
 
 VIOLATIONS, WORKBOOK = "violations.parquet", "violations.xlsx"
-WORKBOOK_ROWS = 20_000
 
 _FOLDERS = ("sources", "delivered", "transformers", "entities")
 _POSITION = f"{HIDDEN}position"
-_HEADINGS = ("severity", "class", "file", "line", "column", "value", "message", "rule", "role", "transformer")
 
 
 def with_cells(db: Database, violations: str, cells: Mapping[str, str]) -> str:
@@ -60,7 +58,7 @@ def write_out(db: Database, out: Path, tables: Mapping[str, str], violations: st
                 shutil.copyfile(written[query], drafts / name)
             else:
                 db.write_parquet(query, written.setdefault(query, drafts / name))
-        write_workbook(drafts / WORKBOOK, [_sheet(db, scan(db, drafts / VIOLATIONS))])
+        write_violations_workbook(db, drafts / VIOLATIONS, drafts / WORKBOOK)
         for path in earlier:
             path.unlink()
         for name in [*tables, VIOLATIONS, WORKBOOK]:
@@ -79,14 +77,3 @@ def _is_ours(path: Path) -> bool:
         return {"_file", "_line"} <= set(pq.read_schema(path).names)
     except (OSError, ValueError):
         return False
-
-
-def _sheet(db: Database, violations: str) -> Sheet:
-    """Providers get the workbook, so it has no `detail`."""
-    count = db.count(violations)
-    rows = f"(SELECT {names(_HEADINGS)} FROM ({violations}) LIMIT {WORKBOOK_ROWS})"
-    if count <= WORKBOOK_ROWS:
-        return sheet_of(db, "Violations", rows)
-    notice = f"These are the first {WORKBOOK_ROWS:,} of {count:,} violations. {VIOLATIONS} has them all."
-    rows += f" UNION ALL BY NAME SELECT {literal(notice)} AS message"
-    return sheet_of(db, f"First {WORKBOOK_ROWS:,} violations", rows)

@@ -1,8 +1,8 @@
 """What a check finds."""
 
-from typing import Any, Literal, Self, TypeAlias
+from typing import Annotated, Any, Literal, Self, TypeAlias
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 from pydantic.alias_generators import to_camel
 
 Stage: TypeAlias = Literal["CREATED", "UPLOADED", "PARSED", "TRANSFORMED", "VALIDATED"]
@@ -10,6 +10,17 @@ ErrorClass: TypeAlias = Literal["system", "format", "content", "not_applicable"]
 Severity: TypeAlias = Literal["error", "warning"]
 
 LISTED_VIOLATIONS = 100
+LONGEST_TEXT = 2000
+GROUP_KEYS = ("class", "severity", "rule", "role", "column", "cause")
+"""Violations that agree in these columns are mended in the same way."""
+
+
+def _truncate(text: str) -> str:
+    return text if len(text) <= LONGEST_TEXT else text[: LONGEST_TEXT - 3] + "..."
+
+
+Excerpt = Annotated[str, AfterValidator(_truncate)]
+"""Text that may quote a cell or a whole damaged line, which can be megabytes long."""
 
 
 class Model(BaseModel):
@@ -44,19 +55,24 @@ class RuleResult(Model):
 
 
 class Violation(Model):
-    """Also a row of `violations.parquet`, where `line` is a BIGINT and the rest is text."""
+    """One error or warning, with its place in the delivered files.
+
+    It is also a row of `violations.parquet`, where `line` is a BIGINT and the rest is text.
+    """
 
     class_: ErrorClass
     severity: Severity = "error"
     rule: str | None = None
+    cause: str | None = None
+    """A code for the way in which the rule is broken, such as `decimal_comma`."""
     transformer: str | None = None
     role: str | None = None
     file: str | None = None
     line: int | None = None
-    column: str | None = None
-    value: str | None = None
-    message: str
-    detail: str | None = None
+    column: Excerpt | None = None
+    value: Excerpt | None = None
+    message: Excerpt
+    detail: Excerpt | None = None
 
 
 class Omission(Model):

@@ -7,8 +7,8 @@ import openpyxl
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from etl_defs.deliveries import Omission, outputs
-from tests.deliveries.helpers import check_ledger, messages, places, rows, verdict
+from etl_defs.deliveries import Omission, violations_workbook
+from tests.deliveries.helpers import check, check_ledger, messages, places, rows, table, verdict
 
 BAD_DATE = ("journal.csv", "E2,2026-03-03,4100", "E2,03.03.2026,4100")
 
@@ -138,13 +138,33 @@ def test_a_broken_rule_keeps_what_was_found_before_it(tmp_path):
 
 
 def test_every_violation_is_kept_and_the_workbook_says_where_it_ends(tmp_path, monkeypatch):
-    monkeypatch.setattr(outputs, "WORKBOOK_ROWS", 120)
+    monkeypatch.setattr(violations_workbook, "WORKBOOK_ROWS", 120)
     result = check_ledger(tmp_path, ("vat.csv", "E3,38.00\n", "E3,=1+1\n" * 150))
     assert (result.violation_count, len(result.violations)) == (150, 100)
     assert rows(tmp_path, "violations", "line") == [(line,) for line in range(2, 152)]
     sheet = openpyxl.load_workbook(tmp_path / "out/violations.xlsx").active
     assert (sheet["F2"].value, sheet["F2"].data_type) == ("=1+1", "s")
-    assert sheet["G122"].value == "These are the first 120 of 150 violations. violations.parquet has them all."
+    assert sheet["G122"].value.startswith("This sheet lists 120 of 150 violations: the first 120 of each kind.")
+
+
+def test_one_large_group_leaves_room_for_the_others_in_the_workbook(tmp_path, monkeypatch):
+    monkeypatch.setattr(violations_workbook, "WORKBOOK_ROWS", 21)
+    contract = {"sources": [{"role": "data", "schema": table("a:integer", "b:integer", "c:date")}]}
+    check(tmp_path, contract, {"data.csv": "a,b,c\n" + "x,1,\n" * 200 + "1,y,\n" * 50 + "1,1,z\n"})
+    book = openpyxl.load_workbook(tmp_path / "out/violations.xlsx")
+    *listed, _notice = book["Violations"].iter_rows(min_row=2, values_only=True)
+    assert [row[3] for row in listed] == [*range(2, 12), *range(202, 212), 252]
+    groups = [(row[3], row[5], row[6]) for row in book["Summary"].iter_rows(min_row=2, values_only=True)]
+    assert groups == [("a", 200, 10), ("b", 50, 10), ("c", 1, 1)]
+
+
+def test_a_huge_value_is_cut_for_people_and_kept_whole_in_parquet(tmp_path):
+    value = "x" * 1_000_000
+    result = check(tmp_path, {"sources": [{"role": "data", "schema": table("n:integer")}]}, {"data.csv": f"n\n{value}"})
+    assert result.violations[0].value == "x" * 1997 + "..."
+    assert len(result.model_dump_json()) < 20_000
+    assert openpyxl.load_workbook(tmp_path / "out/violations.xlsx").active["F2"].value == result.violations[0].value
+    assert rows(tmp_path, "violations", "value") == [(value,)]
 
 
 def test_no_earlier_result_passes_for_this_one(tmp_path):
