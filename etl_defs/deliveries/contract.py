@@ -77,6 +77,8 @@ class Source(ReadTable):
 
     role: Name
     required: bool = True
+    min_rows: Annotated[StrictInt, Field(ge=0)] | None = None
+    """The fewest rows that its files may have together. By default 1 if it is required, and else 0."""
     match: str | None = None
     """A glob for the file's name. By default it is `<role>.*`."""
     multiple: bool = False
@@ -86,6 +88,10 @@ class Source(ReadTable):
     @property
     def name(self) -> str:
         return self.role
+
+    @property
+    def rows_needed(self) -> int:
+        return int(self.required) if self.min_rows is None else self.min_rows
 
     @property
     def sheet(self) -> str:
@@ -114,7 +120,7 @@ class Rule(Part):
     id: Name
     severity: Severity = "error"
     message: str
-    """`{column}` stands for that column's value. Providers see it."""
+    """`{column}` stands for that column's value, and `{column:,.2f}` formats it. Providers see it."""
     column: str | None = None
     """The column to highlight."""
 

@@ -12,6 +12,7 @@ from etl_defs.deliveries.conversion import Converted, convert_rows, types_only, 
 from etl_defs.deliveries.delivery import DeliveredFile
 from etl_defs.deliveries.references import PROVENANCE
 from etl_defs.deliveries.result import FileResult, Violation
+from etl_defs.deliveries.summary import counted
 from etl_defs.deliveries.violations import AT_ROW, as_query, one_after_another, texts
 from etl_defs.engine.handle import Handle
 from etl_defs.errors import ExtractError
@@ -45,6 +46,7 @@ class Parsing:
                 result.sheet, result.rows = read.sheet, read.count
             result.status = "ERROR" if self.violations[before:] else "PARSED"
             self.files.append(result)
+        self._require_rows(files)
         empty = Handle.of(self.db, nothing(self.table.compiled.types | PROVENANCE), 0)
         return united(self.db, self._parts) if self._parts else empty
 
@@ -112,6 +114,18 @@ class Parsing:
         if converted.failed:
             self.violations.append(converted.violations(_FORMAT))
         return replace(converted, rows=converted.rows.without(LINE))
+
+    def _require_rows(self, files: Sequence[DeliveredFile]) -> None:
+        """An untouched template breaks no other rule. A file that was refused has told its own fault."""
+        counts = [result.rows for result in self.files]
+        if not files or None in counts or not isinstance(self.table, Source):
+            return
+        found, needed = sum(filter(None, counts)), self.table.rows_needed
+        if found < needed:
+            has = f"only {counted(found, 'row')}" if found else "no rows below its header"
+            problem = f'"{self.table.role}" has {has}. It needs at least {counted(needed, "row")}.'
+            self._refuse(files[0], FileRefused("minRows", problem))
+            self.files[0].status = "ERROR"
 
     def _refuse_repeats(self, file: DeliveredFile, earlier: Sequence[DeliveredFile]) -> None:
         if earlier and not (isinstance(self.table, Source) and self.table.multiple):

@@ -195,8 +195,11 @@ def test_a_template_gives_each_role_its_sheet(tmp_path):
         files = [DeliveredFile(None, path) for path in (tmp_path / name, *others)]
         return [file.status for file in check_delivery(LEDGER / "contract.yaml", files).files]
 
-    assert statuses() == statuses(LEDGER / "rent_roll.csv") == ["PARSED", "PARSED", "NOT_DELIVERED"]
+    assert statuses() == ["ERROR", "ERROR", "NOT_DELIVERED"]  # Untouched, it has no rows.
+    assert statuses(LEDGER / "rent_roll.csv") == ["ERROR", "PARSED", "NOT_DELIVERED"]
     book = openpyxl.load_workbook(tmp_path / "t.xlsx")
+    for role, delimiter in (("journal", ","), ("rent_roll", ";")):
+        book[role].append((LEDGER / f"{role}.csv").read_text().splitlines()[1].split(delimiter))
     book.create_sheet("Notes").append(["Read me"])
     book["Notes"].append(["There is no VAT this month"])
     book.save(tmp_path / "t.xlsx")
@@ -206,5 +209,35 @@ def test_a_template_gives_each_role_its_sheet(tmp_path):
     book.save(tmp_path / "t.xlsx")
     book.save(tmp_path / "journal.xlsx")
     assert statuses() == ["PARSED"] * 3
-    assert statuses(name="journal.xlsx") == ["PARSED", "MISSING", "PARSED"]
+    assert statuses(name="journal.xlsx") == ["PARSED"] * 3
     assert statuses(LEDGER / "rent_roll.csv", LEDGER / "vat.csv", name="journal.xlsx") == ["PARSED"] * 3
+    book["rent_roll"].delete_rows(2)
+    book.save(tmp_path / "journal.xlsx")
+    assert statuses(name="journal.xlsx") == ["PARSED", "MISSING", "PARSED"]
+
+
+def nested_aliases(first, level):
+    return f"a0: &a0 {first}\n" + "".join(f"a{n + 1}: &a{n + 1} {level(f'*a{n}')}\n" for n in range(12))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        nested_aliases("[x]", lambda alias: f"[{', '.join([alias] * 9)}]"),
+        nested_aliases("{x: 1}", lambda alias: f"{{<<: [{', '.join([alias] * 9)}]}}"),
+        f"a: &a {'x' * 100_000}\nb: [{', '.join(['*a'] * 100)}]",
+        "sources: &a [*a]",
+        "#" * 5_000_001,
+    ],
+    ids=["lists", "merges", "long text", "circle", "long file"],
+)
+def test_a_contract_past_the_limits_is_refused(tmp_path, text):
+    (tmp_path / "contract.yaml").write_text(text)
+    with pytest.raises(ConfigError, match=r"contract\.yaml is too large"):
+        load_contract(tmp_path / "contract.yaml")
+
+
+def test_aliases_within_the_limits_work(tmp_path):
+    text = "name: a\nsources:\n- &one {role: a, schema: {fields: [{name: id}]}}\n- {<<: *one, role: b}\n"
+    (tmp_path / "contract.yaml").write_text(text)
+    assert [source.role for source in load_contract(tmp_path / "contract.yaml").sources] == ["a", "b"]

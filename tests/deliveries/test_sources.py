@@ -27,6 +27,22 @@ def test_several_files_are_one_table_with_the_widest_scale(tmp_path):
     ]
 
 
+def test_a_required_source_needs_a_row_unless_it_says_otherwise(tmp_path):
+    result = check(tmp_path, one_source("id"), {"data.csv": "id\n\n"})
+    assert verdict(result) == ("UPLOADED", "blocked", "format")
+    assert messages(result) == ['"data" has no rows below its header. It needs at least 1 row']
+    assert [(file.status, file.rows) for file in result.files] == [("ERROR", 0)]
+    assert check(tmp_path, one_source("id", minRows=0), {"data.csv": "id\n"}).health == "ok"
+    assert check(tmp_path, one_source("id", required=False), {"data.csv": "id\n"}).health == "ok"
+
+
+def test_the_files_of_a_role_reach_its_fewest_rows_together(tmp_path):
+    files = {"data.1": "id\n", "data.2": "id\n1\n", "data.3": "id\n2\n"}
+    assert check(tmp_path, one_source("id", multiple=True, minRows=2), files).health == "ok"
+    result = check(tmp_path, one_source("id", multiple=True, minRows=3), files)
+    assert messages(result) == ['"data" has only 2 rows. It needs at least 3 rows']
+
+
 def test_the_same_content_twice_is_refused(tmp_path):
     result = check(tmp_path, one_source("id", multiple=True), {"data.1": "id\n1\n", "data.2": "id\n1\n"})
     assert messages(result) == ["The file has the same content as data.1"]

@@ -75,7 +75,11 @@ class ParseFiles(ContractStep):
         outcome.extracted = 0
         parsing = Parsing(visit.db, source, [each.sheet for each in self.setup.contract.sources])
         rows = parsing.read(visit.delivery.files[source.role])
-        if source.role in visit.delivery.blank and not (source.required or rows.count or parsing.violations):
+        if (
+            source.role in visit.delivery.blank
+            and not source.required
+            and all(file.rows == 0 for file in parsing.files)
+        ):
             parsing = Parsing(visit.db, source)
         findings.files, findings.error_class = parsing.files, "format"
         findings.absent = not parsing.files and not source.required
