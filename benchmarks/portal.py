@@ -84,7 +84,9 @@ class Portal:
         return self.ask("/deliveries/new/", f"assignment=1&period={period}", form)[1]
 
     def upload(self, delivery: str, file: Path) -> float:
-        head = f'--cut\r\nContent-Disposition: form-data; name="files"; filename="{file.name}"\r\n\r\n'.encode()
+        version = re.search(r'name="version" value="(\d+)"', self.ask(delivery)[1])[1]
+        head = f'--cut\r\nContent-Disposition: form-data; name="version"\r\n\r\n{version}\r\n'.encode()
+        head += f'--cut\r\nContent-Disposition: form-data; name="files"; filename="{file.name}"\r\n\r\n'.encode()
         tail = b"\r\n--cut--\r\n"
 
         def body() -> Iterator[bytes]:

@@ -160,6 +160,8 @@ class Delivery(models.Model):
     error_class = models.CharField(max_length=20, null=True)
     unassigned = models.JSONField(default=list)
     """Files that have no role yet, and so belong to no revision."""
+    version = models.IntegerField(default=0)
+    """Counts the changes that people have made. A page's buttons name the version that it showed."""
 
     objects = OfProvider.as_manager()
 
@@ -269,6 +271,15 @@ class Mail(models.Model):
     body = models.TextField()
     send_at = models.DateTimeField(default=timezone.now)
     attempts = models.IntegerField(default=0)
+
+
+class Submission(models.Model):
+    """A form that was posted in the last minute, so that a double click acts once."""
+
+    digest = models.CharField(max_length=64, unique=True)
+    at = models.DateTimeField(default=timezone.now)
+    location = models.TextField(default="")
+    """Where it led. Empty while it is being handled."""
 
 
 class Reminder(models.Model):

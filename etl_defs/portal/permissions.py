@@ -36,11 +36,15 @@ _BECAUSE = {
 }
 
 
-def require(person: Person, action: Action, delivery: Delivery, revision: int | None = None) -> None:
+def require(
+    person: Person, action: Action, delivery: Delivery, revision: int | None = None, version: int | None = None
+) -> None:
     """Raises `Refused`, with the reason, unless the person can do this now. A sign-off names the `revision` seen."""
     roles, statuses = _RULES[action]
     require_role(person, roles)
     require_own(person, delivery.provider)
+    if version not in (None, delivery.version):
+        raise Refused("The delivery has changed since you opened the page, so nothing was done. Look at it again.")
     if revision not in (None, delivery.revision.number):
         raise Refused(
             f"The delivery has changed: you saw revision {revision}, and it is now at revision "

@@ -14,6 +14,14 @@ class Forbidden(Refused):
     """This person may not do it."""
 
 
+class AlreadyExists(Refused):
+    """The delivery that was asked for has been created before."""
+
+    def __init__(self, message: str, number: int) -> None:
+        super().__init__(message)
+        self.number = number
+
+
 def require_role(person: Person, roles: Set[object]) -> None:
     if not person.is_active or person.role not in roles:
         raise Forbidden("Your role does not allow this.")

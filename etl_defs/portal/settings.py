@@ -34,7 +34,7 @@ _FIXED = {
         "django.contrib.auth.middleware.AuthenticationMiddleware",
         "django.contrib.messages.middleware.MessageMiddleware",
         # These two come before the CSRF check, which reads the request's body.
-        "django.contrib.auth.middleware.LoginRequiredMiddleware",
+        "etl_defs.portal.web.submissions.LoginRequired",
         "etl_defs.portal.web.middleware.Guard",
         "django.middleware.csrf.CsrfViewMiddleware",
     ],

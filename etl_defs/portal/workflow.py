@@ -1,6 +1,7 @@
 """What people do to a delivery. The pages, the commands and the inbox all act through this module.
 
 Every change locks the delivery's row, checks the permissions, and commits together with its audit entry and its mail.
+Given the `version` of the delivery that the person saw, it is refused if someone has changed the delivery since.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -28,11 +29,20 @@ from etl_defs.portal.models import (
     Status,
 )
 from etl_defs.portal.permissions import Action, may_create, require, require_own
-from etl_defs.portal.refusal import Forbidden, Refused, require_role
+from etl_defs.portal.refusal import AlreadyExists, Forbidden, Refused, require_role
 from etl_defs.portal.snapshots import contract_of, take_snapshot
 
 
-def create(person: Person, provider: Provider, contract: str, period: Period, context: Mapping[str, str]) -> Delivery:
+def create(
+    person: Person,
+    provider: Provider,
+    contract: str,
+    period: Period,
+    context: Mapping[str, str],
+    *,
+    correction: bool = True,
+) -> Delivery:
+    """Without `correction`, it is refused if the period has an exported delivery."""
     require_role(person, EVERYONE)
     require_own(person, provider)
     assignment = Assignment.objects.filter(provider=provider, contract=contract).first()
@@ -53,7 +63,9 @@ def create(person: Person, provider: Provider, contract: str, period: Period, co
     with transaction.atomic():
         Provider.objects.select_for_update(no_key=True).get(pk=provider.pk)
         if twin := Delivery.objects.filter(**bound).exclude(status__in=CLOSED).first():
-            raise Refused(f"{provider} already has an open delivery for {period}: number {twin.pk}.")
+            raise AlreadyExists(f"{provider} already has an open delivery for {period}: number {twin.pk}.", twin.pk)
+        if not correction and (done := Delivery.objects.filter(**bound, status=Status.EXPORTED).last()):
+            raise AlreadyExists(f"{provider} has already delivered for {period}: number {done.pk}.", done.pk)
         delivery = Delivery.objects.create(
             **bound, due_on=deadline(contract_of(snapshot), period), created_by=person if person.pk else None
         )
@@ -62,17 +74,19 @@ def create(person: Person, provider: Provider, contract: str, period: Period, co
     return delivery
 
 
-def add_files(person: Person, delivery: Delivery, arrivals: Sequence[File]) -> None:
+def add_files(person: Person, delivery: Delivery, arrivals: Sequence[File], *, version: int | None = None) -> None:
     """The files' content must be in the storage already."""
     sheets = sheets_in(_contract(delivery), arrivals)  # It can take seconds, so it does not hold the lock.
-    with _changing(person, "upload", delivery):
+    with _changing(person, "upload", delivery, version):
         files = with_arrivals(_contract(delivery), files_of(delivery), arrivals, sheets)
         _revise(person, delivery, files, f"Uploaded {', '.join(file.name for file in arrivals)}.")
 
 
-def assign_file(person: Person, delivery: Delivery, name: str, roles: Sequence[str]) -> None:
+def assign_file(
+    person: Person, delivery: Delivery, name: str, roles: Sequence[str], *, version: int | None = None
+) -> None:
     """Gives a role to a file that has none. A workbook can have several, with a sheet for each."""
-    with _changing(person, "upload", delivery):
+    with _changing(person, "upload", delivery, version):
         if not roles:
             raise Refused(f'First choose what "{name}" is.')
         files = files_of(delivery)
@@ -83,9 +97,9 @@ def assign_file(person: Person, delivery: Delivery, name: str, roles: Sequence[s
         _revise(person, delivery, files, f"Assigned {name} to {', '.join(roles)}.")
 
 
-def remove_file(person: Person, delivery: Delivery, name: str, role: str | None) -> None:
+def remove_file(person: Person, delivery: Delivery, name: str, role: str | None, *, version: int | None = None) -> None:
     """Without a `role`, it is the file that has none, or else the only one of its name, in all of its roles."""
-    with _changing(person, "upload", delivery):
+    with _changing(person, "upload", delivery, version):
         files = files_of(delivery)
         named = [file for file in files if file.name == name]
         gone = [file for file in named if file.role == role] or ([] if role else named)
@@ -96,11 +110,11 @@ def remove_file(person: Person, delivery: Delivery, name: str, role: str | None)
         _revise(person, delivery, [file for file in files if file not in gone], f"Removed {name}.")
 
 
-def update_contract(person: Person, delivery: Delivery) -> None:
+def update_contract(person: Person, delivery: Delivery, *, version: int | None = None) -> None:
     """Moves a delivery to the current contract and catalogues. After a system error it is checked again anyway."""
     require(person, "update", delivery)
     snapshot = take_snapshot(delivery.contract)
-    with _changing(person, "update", delivery):
+    with _changing(person, "update", delivery, version):
         if snapshot == delivery.revision.snapshot and delivery.status != Status.BROKEN:
             raise Refused("This delivery already uses the current contract and catalogues.")
         delivery.due_on = deadline(contract_of(snapshot), delivery.period)
@@ -108,16 +122,16 @@ def update_contract(person: Person, delivery: Delivery) -> None:
         _revise(person, delivery, files, "Moved to the current contract and catalogues.", snapshot)
 
 
-def confirm(person: Person, delivery: Delivery, revision: int) -> None:
-    with _changing(person, "confirm", delivery, revision):
+def confirm(person: Person, delivery: Delivery, revision: int, *, version: int | None = None) -> None:
+    with _changing(person, "confirm", delivery, version, revision):
         SignOff.objects.create(revision=delivery.revision, action="confirmed", person=person)
         delivery.stage, delivery.status = "CONFIRMED", Status.TO_APPROVE
         trail.record(delivery, person, f"Confirmed revision {revision}.")
         mail.approval_waiting(delivery)
 
 
-def approve(person: Person, delivery: Delivery, revision: int) -> None:
-    with _changing(person, "approve", delivery, revision):
+def approve(person: Person, delivery: Delivery, revision: int, *, version: int | None = None) -> None:
+    with _changing(person, "approve", delivery, version, revision):
         SignOff.objects.create(revision=delivery.revision, action="approved", person=person)
         if _contract(delivery).approval == "dual" and delivery.revision.signed("approved").count() < 2:
             trail.record(delivery, person, f"Approved revision {revision}. A second approval is needed.")
@@ -127,8 +141,8 @@ def approve(person: Person, delivery: Delivery, revision: int) -> None:
             trail.record(delivery, person, f"Approved revision {revision}.")
 
 
-def send_back(person: Person, delivery: Delivery, revision: int, reason: str) -> None:
-    with _changing(person, "send_back", delivery, revision):
+def send_back(person: Person, delivery: Delivery, revision: int, reason: str, *, version: int | None = None) -> None:
+    with _changing(person, "send_back", delivery, version, revision):
         reason = trail.written(reason, "Give a reason, so that the provider knows what to do.")
         mail.sent_back(delivery, person, reason)
         _void(delivery)
@@ -136,16 +150,16 @@ def send_back(person: Person, delivery: Delivery, revision: int, reason: str) ->
         trail.record(delivery, person, trail.SENT_BACK + reason)
 
 
-def export(person: Person, delivery: Delivery, revision: int) -> None:
-    with _changing(person, "export", delivery, revision):
+def export(person: Person, delivery: Delivery, revision: int, *, version: int | None = None) -> None:
+    with _changing(person, "export", delivery, version, revision):
         Job.objects.create(revision=delivery.revision, kind="export")
         delivery.status = Status.EXPORTING
         trail.record(delivery, person, f"Started the export of revision {revision}.")
 
 
-def withdraw(person: Person, delivery: Delivery, reason: str) -> None:
+def withdraw(person: Person, delivery: Delivery, reason: str, *, version: int | None = None) -> None:
     """Closes a delivery that was made by mistake. Its files and its trail stay."""
-    with _changing(person, "withdraw", delivery):
+    with _changing(person, "withdraw", delivery, version):
         reason = trail.written(reason, "Give a reason for withdrawing the delivery.")
         _void(delivery)
         delivery.status = Status.WITHDRAWN
@@ -153,16 +167,22 @@ def withdraw(person: Person, delivery: Delivery, reason: str) -> None:
 
 
 def comment(person: Person, delivery: Delivery, text: str, *, internal: bool = False) -> None:
-    with _changing(person, "note" if internal else "comment", delivery):
+    """A comment changes nothing, so it is taken from any page and outdates none."""
+    with transaction.atomic():
+        delivery.lock()
+        require(person, "note" if internal else "comment", delivery)
         type_ = Entry.Type.INTERNAL_NOTE if internal else Entry.Type.COMMENT
         trail.record(delivery, person, trail.written(text, "Write something first."), type_)
 
 
 @contextmanager
-def _changing(person: Person, action: Action, delivery: Delivery, revision: int | None = None) -> Iterator[None]:
+def _changing(
+    person: Person, action: Action, delivery: Delivery, version: int | None, revision: int | None = None
+) -> Iterator[None]:
     with transaction.atomic():
         delivery.lock()
-        require(person, action, delivery, revision)
+        require(person, action, delivery, revision, version)
+        delivery.version += 1
         yield
 
 

@@ -106,16 +106,25 @@ def rename_provider(manager: Person, provider: Provider, name: str) -> None:
 
 
 def assign_contract(
-    manager: Person, provider: Provider, contract: str, since: Period, context: Mapping[str, str]
-) -> None:
-    """`context` holds the values that each of the provider's deliveries under the contract starts with."""
+    manager: Person, provider: Provider, contract: str, since: Period | None, context: Mapping[str, str] | None
+) -> Assignment:
+    """Assigns a contract, or changes an assignment, in which what is None stays as it is.
+
+    `context` holds the values that each of the provider's deliveries under the contract starts with.
+    """
     require_role(manager, MANAGERS)
     current_contracts().named(contract)
-    if since.start < _EARLIEST:
-        raise Refused(f"The first period cannot be before {_EARLIEST.year}.")
-    Assignment.objects.update_or_create(
-        provider=provider, contract=contract, defaults={"since": since.start, "context": dict(context)}
+    assignment = provider.assignments.filter(contract=contract).first() or Assignment(
+        provider=provider, contract=contract
     )
+    assignment.since = since.start if since else assignment.since
+    assignment.context = assignment.context if context is None else dict(context)
+    if assignment.since is None:
+        raise Refused("Say for which period the first delivery is expected.")
+    if assignment.since < _EARLIEST:
+        raise Refused(f"The first period cannot be before {_EARLIEST.year}.")
+    assignment.save()
+    return assignment
 
 
 def end_contract(manager: Person, provider: Provider, contract: str) -> None:

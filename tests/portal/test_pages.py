@@ -134,7 +134,7 @@ def test_a_broken_contract_is_told_to_the_organisation_and_stops_no_delivery(tea
 def test_a_refusal_is_told_on_the_page(team):
     delivery = team.checked(BAD_DATE)
     url = f"/deliveries/{delivery.pk}/"
-    answer = signed_in(team.provider).post(f"{url}confirm/", {"revision": 1}, follow=True, HTTP_REFERER=url)
+    answer = signed_in(team.provider).post(f"{url}confirm/", {"version": 1}, follow=True, HTTP_REFERER=url)
     assert "it is blocked by errors" in answer.text
 
 

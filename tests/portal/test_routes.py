@@ -29,13 +29,14 @@ ROUTES = {
     "deliveries": ("get", ANYONE),
     "create": ("get", ANYONE),
     "account": ("get", ANYONE),
+    "resume": ("get", ANYONE),
     "sign-out": ("post", ANYONE),
     **dict.fromkeys(["delivery", "violations", "file", "template", "violations-workbook"], ("get", INVOLVED)),
     **dict.fromkeys(["upload", "assign-file", "remove-file", "confirm", "comment"], ("post", INVOLVED)),
     **dict.fromkeys(["report", "package"], ("get", ORGANISATION)),
     **dict.fromkeys(["update", "export", "withdraw"], ("post", ORGANISATION)),
     **dict.fromkeys(["approve", "send-back"], ("post", APPROVERS)),
-    **dict.fromkeys(["people", "person", "providers", "provider", "settings"], ("get", MANAGERS)),
+    **dict.fromkeys(["people", "person", "providers", "provider", "assignment", "settings"], ("get", MANAGERS)),
     **dict.fromkeys(["password-link", "assign-contract", "end-contract"], ("post", MANAGERS)),
 }
 MARKUP = "<img src=x onerror=alert(1)>"
@@ -75,7 +76,13 @@ def test_every_route_with_every_role(team, stage):
         for role in ANYONE:
             with transaction.atomic():
                 client = signed_in(getattr(team, role))
-                data = {"revision": 1, "text": "x", "reason": "x", "name": "journal.csv", "role": "journal"}
+                data = {
+                    "version": delivery.version,
+                    "text": "x",
+                    "reason": "x",
+                    "name": "journal.csv",
+                    "role": "journal",
+                }
                 status = getattr(client, method)(url, data).status_code
                 if role in allowed:
                     assert status in (200, 302), (name, role)
@@ -178,7 +185,9 @@ def test_a_formula_stays_text_in_every_workbook(team):
 def test_a_file_name_cannot_leave_its_folder(team, tmp_path, name):
     delivery, upload = team.uploaded(), SimpleUploadedFile("x", JOURNAL.encode() + b"\n")
     upload._name = name  # The test client would tidy it otherwise.
-    signed_in(team.provider).post(reverse("upload", args=[delivery.pk]), {"files": upload, "role": "journal"})
+    signed_in(team.provider).post(
+        reverse("upload", args=[delivery.pk]), {"files": upload, "role": "journal", "version": 1}
+    )
     [kept] = [each for each in files_of(run_jobs(delivery)) if each.role == "journal"]
     assert (delivery.revision.number, set(kept.name) & set("/\\")) == (2, set())
     assert not list(tmp_path.rglob("*escaped*"))

@@ -16,14 +16,16 @@ from etl_defs.deliveries import Period, context_names
 from etl_defs.portal import permissions, workflow
 from etl_defs.portal.filing import File, files_of
 from etl_defs.portal.models import Assignment, Delivery
-from etl_defs.portal.refusal import Refused
+from etl_defs.portal.refusal import AlreadyExists, Refused
 from etl_defs.portal.snapshots import current_contracts
 from etl_defs.portal.storage import Storage
 from etl_defs.portal.web import forms
 from etl_defs.portal.web.lookup import delivery_for, whole_number
+from etl_defs.portal.web.submissions import once
 from etl_defs.portal.wording import period_name, spoken
 
 
+@once
 def create(request: HttpRequest) -> HttpResponse:
     person, current = request.user, current_contracts()
     assignments = {
@@ -38,11 +40,17 @@ def create(request: HttpRequest) -> HttpResponse:
         key: [name for name in asked[each.contract] if name not in each.context] for key, each in assignments.items()
     }
 
-    def start(assignment: int, period: Period, **given: str) -> Delivery:
+    def start(assignment: int, period: Period, **given: str) -> int:
         chosen, context = assignments[assignment], {name: given[f"${name}"] for name in wanted[assignment]}
         if lacking := [name for name, value in context.items() if not value]:
             raise Refused(f'This contract needs a value for "{spoken(lacking[0])}".')
-        return workflow.create(person, chosen.provider, chosen.contract, period, context)
+        try:
+            # The list's Start button showed the period as missing, so it never starts a correction.
+            correction = "missing" not in request.POST
+            return workflow.create(person, chosen.provider, chosen.contract, period, context, correction=correction).pk
+        except AlreadyExists as existing:
+            messages.info(request, f"There already is a delivery for {period_name(period)}. This is it.")
+            return existing.number
 
     months = [Period.around(timezone.localdate(), "month")]
     for _ in range(5):
@@ -50,7 +58,7 @@ def create(request: HttpRequest) -> HttpResponse:
     labels = {key: f"{each.provider}: {current.title(each.contract)}" for key, each in assignments.items()}
     form = forms.NewDelivery.of(request, labels=labels, wanted=wanted, initial={"period": months[1].label})
     if form.attempt(start):
-        return redirect("delivery", form.outcome.pk)
+        return redirect("delivery", form.outcome)
     periods = [(month.label, period_name(month)) for month in months]
     return render(request, "portal/create.html", {"form": form, "periods": periods, "possible": bool(assignments)})
 
@@ -75,57 +83,76 @@ def upload(request: HttpRequest, delivery: Delivery) -> None:
     storage, role = Storage(), request.POST.get("role") or None
     files = [File(up.name, storage.put_content(Path(up.temporary_file_path())), up.size, role) for up in uploads]
     before = files_of(delivery)
-    workflow.add_files(request.user, delivery, files)
+    workflow.add_files(request.user, delivery, files, version=_version(request))
     if files_of(delivery) == before:
         messages.info(request, "Nothing has changed: the delivery already holds exactly what you uploaded.")
 
 
+@once
 @_button
 def assign_file(request: HttpRequest, delivery: Delivery) -> None:
-    workflow.assign_file(request.user, delivery, request.POST.get("name", ""), request.POST.getlist("role"))
+    workflow.assign_file(
+        request.user, delivery, request.POST.get("name", ""), request.POST.getlist("role"), version=_version(request)
+    )
 
 
+@once
 @_button
 def remove_file(request: HttpRequest, delivery: Delivery) -> None:
-    workflow.remove_file(request.user, delivery, request.POST.get("name", ""), request.POST.get("role") or None)
+    workflow.remove_file(
+        request.user,
+        delivery,
+        request.POST.get("name", ""),
+        request.POST.get("role") or None,
+        version=_version(request),
+    )
 
 
+@once
 @_button
 def update(request: HttpRequest, delivery: Delivery) -> None:
-    workflow.update_contract(request.user, delivery)
+    workflow.update_contract(request.user, delivery, version=_version(request))
 
 
+@once
 @_button
 def confirm(request: HttpRequest, delivery: Delivery) -> None:
-    workflow.confirm(request.user, delivery, _seen(request))
+    workflow.confirm(request.user, delivery, delivery.revision.number, version=_version(request))
 
 
+@once
 @_button
 def approve(request: HttpRequest, delivery: Delivery) -> None:
-    workflow.approve(request.user, delivery, _seen(request))
+    workflow.approve(request.user, delivery, delivery.revision.number, version=_version(request))
 
 
+@once
 @_button
 def send_back(request: HttpRequest, delivery: Delivery) -> None:
-    workflow.send_back(request.user, delivery, _seen(request), request.POST.get("reason", ""))
+    workflow.send_back(
+        request.user, delivery, delivery.revision.number, request.POST.get("reason", ""), version=_version(request)
+    )
 
 
+@once
 @_button
 def export(request: HttpRequest, delivery: Delivery) -> None:
-    workflow.export(request.user, delivery, _seen(request))
+    workflow.export(request.user, delivery, delivery.revision.number, version=_version(request))
 
 
+@once
 @_button
 def withdraw(request: HttpRequest, delivery: Delivery) -> None:
-    workflow.withdraw(request.user, delivery, request.POST.get("reason", ""))
+    workflow.withdraw(request.user, delivery, request.POST.get("reason", ""), version=_version(request))
 
 
+@once
 @_button
 def comment(request: HttpRequest, delivery: Delivery) -> str:
     workflow.comment(request.user, delivery, request.POST.get("text", ""), internal="internal" in request.POST)
     return "comments"
 
 
-def _seen(request: HttpRequest) -> int:
-    """The revision that was on the page when its button was pressed."""
-    return whole_number(request.POST.get("revision", ""))
+def _version(request: HttpRequest) -> int:
+    """The version that was on the page when its button was pressed. A form that names none is outdated."""
+    return whole_number(request.POST["version"]) if "version" in request.POST else -1

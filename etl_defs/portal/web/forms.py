@@ -11,15 +11,28 @@ from etl_defs.deliveries import Period
 from etl_defs.errors import ConfigError
 from etl_defs.portal.models import STAGES, Provider, Role
 from etl_defs.portal.refusal import Forbidden, Refused
+from etl_defs.portal.web.submissions import digest, require_unchanged
 from etl_defs.portal.wording import ERROR_CLASSES, spoken
 
 PASSWORD_HELP = "At least 10 characters. A few unrelated words are easy to remember."
 
 
 class Form(forms.Form):
+    shown = ""
+    """For a form that edits something: the digest of the values that it began with."""
+
     @classmethod
     def of(cls, request: HttpRequest, **options: Any) -> "Form":
         return cls(request.POST if request.method == "POST" else None, **options)
+
+    @classmethod
+    def editing(cls, request: HttpRequest, values: dict[str, Any]) -> "Form":
+        """A form for changing `values`. Posting it is refused if they are no longer those that it showed."""
+        if request.method == "POST":
+            require_unchanged(request, values)
+        form = cls.of(request, initial=values)
+        form.shown = digest(values)
+        return form
 
     def attempt(self, action: Callable[..., Any]) -> bool:
         """If the form is valid, calls `action` with its values. A refusal becomes the form's error."""
@@ -43,6 +56,9 @@ class PeriodField(forms.CharField):
 
 
 class ContextField(forms.CharField):
+    def prepare_value(self, value: Any) -> Any:
+        return "\n".join(f"{name} = {text}" for name, text in value.items()) if isinstance(value, dict) else value
+
     def clean(self, value: Any) -> dict[str, str]:
         pairs = [line.partition("=") for line in super().clean(value).splitlines() if line.strip()]
         if not all(name.strip().isidentifier() and equals for name, equals, _ in pairs):
@@ -118,15 +134,23 @@ class Named(Form):
     name = forms.CharField(max_length=100)
 
 
-class ContractAssignment(Form):
-    contract = forms.ChoiceField()
+class AssignmentTerms(Form):
     since = PeriodField(label="First period", help_text="Deliveries are expected from this period on, say 2026-03.")
     context = ContextField(
         label="Context values",
         required=False,
         widget=forms.Textarea({"rows": 2, "placeholder": "name = value"}),
-        help_text="Optional. Each of the provider's deliveries gets these. One on each line.",
+        help_text="Optional. Each new delivery of the provider gets these. One on each line.",
     )
+
+
+class NewAssignment(AssignmentTerms):
+    contract = forms.ChoiceField(
+        error_messages={
+            "invalid_choice": "That contract is assigned already, or no longer exists. Nothing was changed."
+        }
+    )
+    field_order = ("contract",)
 
 
 class Settings(Form):

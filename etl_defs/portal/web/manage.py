@@ -1,9 +1,9 @@
 """The pages on which owners and admins manage people, providers and the settings."""
 
-from collections.abc import Callable
 from functools import partial, wraps
 
 from django.contrib import messages
+from django.db import transaction
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.utils import timezone
@@ -11,26 +11,32 @@ from django.views.decorators.http import require_POST
 
 from etl_defs.deliveries import Period
 from etl_defs.portal import mail, workspace
-from etl_defs.portal.models import MANAGERS, Person, Provider, Role, Workspace
+from etl_defs.portal.models import MANAGERS, Assignment, Person, Provider, Role, Workspace
 from etl_defs.portal.refusal import require_role
 from etl_defs.portal.snapshots import current_contracts
 from etl_defs.portal.web import forms
-
-View = Callable[..., HttpResponse]
+from etl_defs.portal.web.submissions import View, digest, once, require_unchanged
 
 
 def _for_managers(view: View) -> View:
+    """Forms are handled one at a time, so that nothing changes between comparing a page's values and saving."""
+
+    @once
     @wraps(view)
     def guarded(request: HttpRequest, **named: int) -> HttpResponse:
         require_role(request.user, MANAGERS)
-        return view(request, **named)
+        if request.method != "POST":
+            return view(request, **named)
+        with transaction.atomic():
+            Workspace.objects.select_for_update().get()
+            return view(request, **named)
 
     return guarded
 
 
 @_for_managers
 def people(request: HttpRequest) -> HttpResponse:
-    form = _account_form(request, forms.Invitation, provider=request.GET.get("provider"))
+    form = _with_roles(request, forms.Invitation.of(request, initial={"provider": request.GET.get("provider")}))
     if form.attempt(partial(workspace.invite, request.user)):
         _tell_link(request, form.outcome)
         return redirect("people")
@@ -42,8 +48,7 @@ def people(request: HttpRequest) -> HttpResponse:
 def person(request: HttpRequest, number: int) -> HttpResponse:
     who = get_object_or_404(Person, pk=number)
     workspace.require_rank(request.user, who.role)
-    now = {"name": who.name, "role": who.role, "provider": who.provider, "active": who.is_active}
-    form = _account_form(request, forms.ChangedAccount, **now)
+    form = _with_roles(request, forms.ChangedAccount.editing(request, _account(who)))
     if form.attempt(partial(workspace.change_person, request.user, who)):
         messages.success(request, f"The changes to {who.name} are saved.")
         return redirect("people" if who != request.user or who.manages else "deliveries")
@@ -54,6 +59,8 @@ def person(request: HttpRequest, number: int) -> HttpResponse:
 @require_POST
 def password_link(request: HttpRequest, number: int) -> HttpResponse:
     who = get_object_or_404(Person, pk=number)
+    workspace.require_rank(request.user, who.role)
+    require_unchanged(request, _account(who))
     workspace.reset_password(request.user, who)
     _tell_link(request, who)
     return redirect("person", number)
@@ -71,52 +78,87 @@ def providers(request: HttpRequest) -> HttpResponse:
 @_for_managers
 def provider(request: HttpRequest, number: int) -> HttpResponse:
     which = get_object_or_404(Provider, pk=number)
-    form = forms.Named.of(request, initial={"name": which.name})
+    form = forms.Named.editing(request, {"name": which.name})
     if form.attempt(partial(workspace.rename_provider, request.user, which)):
         messages.success(request, "The name is saved.")
         return redirect("provider", number)
     this_month = Period.around(timezone.localdate(), "month")
-    return _provider_page(request, number, form, forms.ContractAssignment(initial={"since": this_month.label}))
+    return _provider_page(request, number, form, forms.NewAssignment(initial={"since": this_month.label}))
 
 
 @_for_managers
 @require_POST
 def assign_contract(request: HttpRequest, number: int) -> HttpResponse:
     which = get_object_or_404(Provider, pk=number)
-    form = _with_contracts(forms.ContractAssignment.of(request))
+    form = _with_contracts(forms.NewAssignment.of(request), which)
     if form.attempt(partial(workspace.assign_contract, request.user, which)):
         messages.success(request, f"{which} now delivers under this contract.")
         return redirect("provider", number)
-    return _provider_page(request, number, forms.Named(initial={"name": which.name}), form)
+    rename = forms.Named(initial={"name": which.name})
+    rename.shown = digest(rename.initial)
+    return _provider_page(request, number, rename, form)
+
+
+@_for_managers
+def assignment(request: HttpRequest, number: int) -> HttpResponse:
+    which = Assignment.objects.filter(pk=number).first()
+    if which is None:
+        return _already_ended(request)
+    form = forms.AssignmentTerms.editing(request, _terms(which))
+    if form.attempt(partial(workspace.assign_contract, request.user, which.provider, which.contract)):
+        messages.success(request, "The changes are saved. Deliveries that exist keep their context values.")
+        return redirect("provider", which.provider_id)
+    context = {"assignment": which, "title": current_contracts().title(which.contract), "form": form}
+    return render(request, "portal/assignment.html", context)
 
 
 @_for_managers
 @require_POST
 def end_contract(request: HttpRequest, number: int) -> HttpResponse:
-    workspace.end_contract(request.user, get_object_or_404(Provider, pk=number), request.POST.get("contract", ""))
+    which = Assignment.objects.filter(pk=number).first()
+    if which is None:
+        return _already_ended(request)
+    require_unchanged(request, _terms(which))
+    workspace.end_contract(request.user, which.provider, which.contract)
     messages.success(request, "No further deliveries are expected under that contract. The earlier ones stay.")
-    return redirect("provider", number)
+    return redirect("provider", which.provider_id)
 
 
 @_for_managers
 def configure(request: HttpRequest) -> HttpResponse:
-    form = forms.Settings.of(request, initial=Workspace.objects.values().get())
+    form = forms.Settings.editing(request, Workspace.objects.values("name", "stage_timing").get())
     if form.attempt(partial(workspace.configure, request.user)):
         messages.success(request, "The settings are saved.")
         return redirect("settings")
     return render(request, "portal/settings.html", {"form": form, "current": current_contracts()})
 
 
-def _account_form(request: HttpRequest, kind: type[forms.Account], **initial: object) -> forms.Form:
-    form = kind.of(request, initial=initial)
+def _account(who: Person) -> dict[str, object]:
+    return {"name": who.name, "email": who.email, "role": who.role, "provider": who.provider, "active": who.is_active}
+
+
+def _already_ended(request: HttpRequest) -> HttpResponse:
+    messages.error(request, "That contract has been ended, so nothing was done.")
+    return redirect("providers")
+
+
+def _terms(which: Assignment) -> dict[str, object]:
+    contract = current_contracts().contracts.get(which.contract)
+    every = contract.due.every if contract and contract.due else "month"
+    return {"since": Period.around(which.since, every).label, "context": which.context}
+
+
+def _with_roles(request: HttpRequest, form: forms.Form) -> forms.Form:
     if request.user.role != Role.OWNER:
         form.fields["role"].choices = [choice for choice in Role.choices if choice[0] != Role.OWNER]
     return form
 
 
-def _with_contracts(form: forms.Form) -> forms.Form:
-    current = current_contracts()
-    form.fields["contract"].choices = [(name, current.title(name)) for name in current.contracts]
+def _with_contracts(form: forms.Form, which: Provider) -> forms.Form:
+    current, assigned = current_contracts(), set(which.assignments.values_list("contract", flat=True))
+    form.fields["contract"].choices = [
+        (name, current.title(name)) for name in current.contracts if name not in assigned
+    ]
     return form
 
 
@@ -125,10 +167,11 @@ def _provider_page(request: HttpRequest, number: int, rename: forms.Form, assign
     context = {
         "provider": which,
         "assignments": [
-            (each, current.contracts.get(each.contract), each.context.items()) for each in which.assignments.all()
+            (each, current.contracts.get(each.contract), each.context.items(), digest(_terms(each)))
+            for each in which.assignments.all()
         ],
         "rename": rename,
-        "assign": _with_contracts(assign),
+        "assign": _with_contracts(assign, which),
     }
     return render(request, "portal/provider.html", context)
 

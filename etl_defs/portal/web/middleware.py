@@ -1,6 +1,7 @@
 """What holds for every request: its size, the headers of its answer, and how a refusal is told."""
 
 from collections.abc import Callable
+from http import HTTPStatus
 from typing import Any
 
 from django.contrib import messages
@@ -9,12 +10,12 @@ from django.core.files.uploadhandler import TemporaryFileUploadHandler
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 from django.template.defaultfilters import filesizeformat
-from django.utils.http import url_has_allowed_host_and_scheme
 
 from etl_defs.files.limits import UPLOAD_BYTES
 from etl_defs.portal.filing import shown_name
 from etl_defs.portal.refusal import Forbidden, Refused
 from etl_defs.portal.web.problems import problem
+from etl_defs.portal.web.submissions import previous_page
 
 _FORM_BYTES = 1_000_000
 _HEADERS = {
@@ -32,6 +33,8 @@ class Guard:
 
     def __call__(self, request: HttpRequest) -> HttpResponse:
         response = self._respond(request)
+        if response.status_code == HTTPStatus.METHOD_NOT_ALLOWED and request.method == "GET":
+            response = redirect("../")  # A button's address lies just below that of its page.
         for name, value in _HEADERS.items():
             response[name] = value
         return response
@@ -48,8 +51,7 @@ class Guard:
         if not isinstance(error, Refused):
             return None
         messages.error(request, error.message)
-        came_from = request.headers.get("Referer", "")
-        return redirect(came_from if url_has_allowed_host_and_scheme(came_from, request.get_host()) else "deliveries")
+        return redirect(previous_page(request))
 
 
 class Uploads(TemporaryFileUploadHandler):

@@ -1,7 +1,7 @@
 from django.contrib.auth.views import LogoutView
 from django.urls import include, path
 
-from etl_defs.portal.web import accounts, actions, delivery, downloads, listing, manage, problems
+from etl_defs.portal.web import accounts, actions, delivery, downloads, listing, manage, problems, submissions
 
 handler400, handler403 = problems.bad_request, problems.forbidden
 handler404, handler500 = problems.not_found, problems.server_error
@@ -36,10 +36,12 @@ urlpatterns = [
     path("providers/", manage.providers, name="providers"),
     path("providers/<int:number>/", manage.provider, name="provider"),
     path("providers/<int:number>/assign-contract/", manage.assign_contract, name="assign-contract"),
-    path("providers/<int:number>/end-contract/", manage.end_contract, name="end-contract"),
+    path("assignments/<int:number>/", manage.assignment, name="assignment"),
+    path("assignments/<int:number>/end/", manage.end_contract, name="end-contract"),
     path("settings/", manage.configure, name="settings"),
     path("account/", accounts.ChangePassword.as_view(), name="account"),
     path("sign-in/", accounts.SignIn.as_view(), name="sign-in"),
+    path("resume/", submissions.resume, name="resume"),
     path("sign-out/", LogoutView.as_view(), name="sign-out"),
     path("password/", accounts.forgot_password, name="forgot-password"),
     path("password/<uidb64>/<token>/", accounts.ChoosePassword.as_view(), name="choose-password"),

@@ -81,13 +81,19 @@ def rename_provider(manager: "Person", provider: str, name: str) -> None:
 @group.command("assign-contract")
 @click.argument("provider")
 @click.argument("contract")
-@click.option("--since", metavar="PERIOD", required=True, help="The first period for which a delivery is expected.")
+@click.option("--since", metavar="PERIOD", help="The first period for which a delivery is expected.")
 @CONTEXT
+@click.option("--no-context", is_flag=True, help="Remove the context values.")
 @acting
-def assign_contract(manager: "Person", provider: str, contract: str, since: str, context: dict[str, str]) -> None:
-    """Let a provider deliver under a contract of the catalogue."""
-    whose, first = portal.workspace.provider_named(provider), deliveries.Period.parse(since)
-    portal.workspace.assign_contract(manager, whose, contract, first, context)
+def assign_contract(
+    manager: "Person", provider: str, contract: str, since: str | None, context: dict[str, str], no_context: bool
+) -> None:
+    """Let a provider deliver under a contract of the catalogue, or edit the assignment. What is not given stays."""
+    whose = portal.workspace.provider_named(provider)
+    first = deliveries.Period.parse(since) if since else None
+    now = portal.workspace.assign_contract(manager, whose, contract, first, context if context or no_context else None)
+    values = "".join(f", {name}={value}" for name, value in now.context.items())
+    click.echo(f"{whose} delivers under {contract} since {now.since}{values}", err=True)
 
 
 @group.command("end-contract")
