@@ -1,14 +1,18 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable
+PYTEST := $(BIN)/pytest --numprocesses auto --dist loadfile
 
-.PHONY: run test lint ui demo bench
+.PHONY: run test test-all lint ui demo bench
 
 run: .venv/core  ## Run the reference pipeline and print its report
 	@$(BIN)/etl run orders-enriched-daily
 
-test: .venv/dev  ## Run the tests; those that need a missing server or browser skip
-	$(BIN)/pytest --numprocesses auto --dist loadfile $(ARGS)
+test: .venv/dev  ## Run the quick tests, which need nothing but Python
+	$(PYTEST) -m "not slow" $(ARGS)
+
+test-all: test  ## Then those with servers, browsers, kills and the docs' examples; a missing program skips its tests
+	$(PYTEST) -m slow $(ARGS)
 
 lint: .venv/dev  ## Check style, types, layers and the plans' versions
 	$(BIN)/ruff check

@@ -6,12 +6,25 @@ import pytest
 
 pytest_plugins = ["tests.servers"]
 
+REAL_PARTS = {"browser", "mariadb", "mysql", "postgres", "postgresql", "postgres+s3", "redis", "s3"}
+SLOW_TESTS = ("tests/operations/", "tests/test_docs.py::test_examples_run")
+
 
 def pytest_configure():
     os.environ["DAGSTER_DISABLE_TELEMETRY"] = "1"
     os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
     os.environ.pop("DAGSTER_HOME", None)
     signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background job and its children ignore it.
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """A test asks for a real part as a fixture, or by naming it in a parameter."""
+    for item in items:
+        params = item.callspec.params.values() if hasattr(item, "callspec") else ()
+        asked_for = {*item.fixturenames, *(param for param in params if isinstance(param, str))}
+        if asked_for & REAL_PARTS or item.nodeid.startswith(SLOW_TESTS):
+            item.add_marker(pytest.mark.slow)
 
 
 @pytest.hookimpl(wrapper=True)
