@@ -34,10 +34,26 @@ def check_delivery(
     keep_delivered: bool = False,
     on_stage: Callable[[Stage, float], None] | None = None,
 ) -> CheckResult:
-    """Whatever is wrong with the contract or the files is in the result. Only a cancelled run raises.
+    """Check a provider's files against a contract. Whatever is wrong with either is in the result.
 
-    `catalogues` replaces the contract's paths. `keep_delivered` adds `delivered/<role>.parquet` to `out`, with every
-    row as text. `on_stage` is called with each stage that is completed, and its milliseconds.
+    Args:
+        contract_path: The contract's YAML file.
+        files: The delivered files.
+        period: The days that the delivery covers, for `$period_start` and `$period_end`.
+        provider: Who delivers, for `$provider`.
+        context: Further values for the contract's SQL, each as `$name`.
+        out: A folder for the typed tables and all violations.
+        catalogues: Files to read instead of the contract's own catalogues, by name.
+        keep_delivered: Also write `delivered/<role>.parquet` to `out`, with every row as text.
+        on_stage: Called with each stage that is completed, and its milliseconds.
+
+    Raises:
+        CancelledError: The run was interrupted.
+
+    Example:
+        >>> files = [DeliveredFile(None, Path("journal.csv")), DeliveredFile("rent_roll", Path("rents.xlsx"))]
+        >>> check_delivery(Path("contract.yaml"), files, period=Period.parse("2026-03")).health
+        'ok'
     """
     try:
         contract = load_contract(contract_path)

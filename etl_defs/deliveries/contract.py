@@ -238,4 +238,9 @@ class DeliveryContract(Part):
 
 
 def contract_json_schema() -> dict[str, Any]:
+    """Describe a contract file as a JSON Schema, with which editors check and complete it.
+
+    Example:
+        >>> Path("contract.schema.json").write_text(json.dumps(contract_json_schema()))
+    """
     return {"$schema": "https://json-schema.org/draft/2020-12/schema", **DeliveryContract.model_json_schema()}

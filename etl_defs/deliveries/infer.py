@@ -6,7 +6,6 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
 from etl_defs import sql
@@ -15,6 +14,7 @@ from etl_defs.contracts.model import TEXT
 from etl_defs.database import Database
 from etl_defs.deliveries.infer_types import guess_fields
 from etl_defs.deliveries.references import PROVENANCE
+from etl_defs.engine.staging import scratch_database
 from etl_defs.errors import ConfigError
 from etl_defs.files import Dialect, Survey, read_file, survey
 
@@ -41,8 +41,19 @@ class _Sample(NamedTuple):
 
 
 def infer_contract(paths: Sequence[Path], *, encoding: str | None = None) -> str:
-    """The YAML of a contract that accepts these files. Those that differ only in their period share a source."""
-    with TemporaryDirectory() as scratch, Database(Path(scratch)) as db:
+    """Draft a contract that accepts some sample files.
+
+    Args:
+        paths: The samples. Those whose names differ only in a period share one source.
+        encoding: The encoding of text files, if it is not UTF-8.
+
+    Returns:
+        The contract as YAML, with comments on what a person should check.
+
+    Example:
+        >>> Path("contract.yaml").write_text(infer_contract([Path("expenses.csv")]))
+    """
+    with scratch_database() as db:
         groups: dict[object, list[_Sample]] = defaultdict(list)
         for path in dict.fromkeys(paths):
             found = survey(db, path, encoding)

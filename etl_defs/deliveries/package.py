@@ -27,6 +27,8 @@ _PROFILE = "https://datapackage.org/profiles/2.0/datapackage.json"
 
 
 class SignOff(Model):
+    """Who confirmed or approved a delivery, and when."""
+
     action: Literal["confirmed", "approved"]
     by: str
     at: datetime
@@ -43,9 +45,27 @@ def write_package(
     context: Mapping[str, str] | None = None,
     sign_offs: Sequence[SignOff] = (),
 ) -> dict[str, Any]:
-    """Packs the entities in a check's `out` folder, whole or not at all, and returns the descriptor.
+    """Write a check's tables as a Data Package, whole or not at all.
 
-    `target` becomes a folder, or an archive if its name ends in `.zip`.
+    Args:
+        target: The package's folder, or its archive if the name ends in `.zip`.
+        contract: The contract that the files were checked against.
+        results: The check's `out` folder.
+        omissions: The optional sources that were not delivered, as the check's result lists them.
+        provider: Who delivered.
+        period: The days that the delivery covers.
+        context: The delivery's context values.
+        sign_offs: Who confirmed and approved it. Without an approval the package says `approved: false`.
+
+    Returns:
+        The content of `datapackage.json`.
+
+    Raises:
+        LoadError: A table is missing, or `target` exists and is not an unapproved package.
+
+    Example:
+        >>> result = check_delivery(path, files, out=Path("out"))
+        >>> write_package(Path("march.zip"), load_contract(path), Path("out"), omissions=result.omissions)
     """
     target = target.resolve()
     ensure_replaceable(target)
@@ -155,11 +175,9 @@ def _zipped(folder: Path) -> Path:
     with ZipFile(archive, "w") as zipped:
         for path in [folder / DESCRIPTOR, *sorted((folder / "data").iterdir())]:
             member = ZipInfo(path.relative_to(folder).as_posix())  # Without a time, for the same bytes each time.
-            member.compress_type, member.file_size, member.external_attr = (
-                ZIP_DEFLATED,
-                path.stat().st_size,
-                0o644 << 16,
-            )
+            member.compress_type = ZIP_DEFLATED
+            member.file_size = path.stat().st_size
+            member.external_attr = 0o644 << 16
             with path.open("rb") as source, zipped.open(member, "w") as packed:
                 shutil.copyfileobj(source, packed)
     return archive

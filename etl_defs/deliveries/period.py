@@ -14,14 +14,34 @@ _MONTHS: dict[Every, int] = {"month": 1, "quarter": 3, "year": 12}
 
 @dataclass(frozen=True, order=True)
 class Period:
-    """Both `start` and `end` belong to it."""
+    """The days that a delivery covers.
+
+    Args:
+        start: Its first day.
+        end: Its last day.
+
+    Example:
+        >>> Period.parse("2026-Q1").end
+        datetime.date(2026, 3, 31)
+    """
 
     start: date
     end: date
 
     @classmethod
     def parse(cls, text: str) -> Self:
-        """Reads `2026`, `2026-Q1`, `2026-03`, or `FROM..TO` where each side is one of those or a day."""
+        """Read a period as people write it.
+
+        Args:
+            text: `2026`, `2026-Q1`, `2026-03`, or `FROM..TO` where each side is one of those or a day.
+
+        Raises:
+            ConfigError: The text is none of these, or the period ends before it starts.
+
+        Example:
+            >>> Period.parse("2026-01..2026-03").label
+            '2026-Q1'
+        """
         first, dots, last = text.strip().partition("..")
         try:
             period = cls(cls._side(first).start, cls._side(last if dots else first).end)
@@ -35,7 +55,16 @@ class Period:
 
     @classmethod
     def around(cls, day: date, every: Every) -> Self:
-        """The month, quarter or year that holds a day."""
+        """Find the month, quarter or year that holds a day.
+
+        Args:
+            day: Any day of the period.
+            every: `month`, `quarter` or `year`.
+
+        Example:
+            >>> Period.around(date(2026, 5, 17), "quarter").label
+            '2026-Q2'
+        """
         first = day.month - (day.month - 1) % _MONTHS[every]
         last = first + _MONTHS[every] - 1
         return cls(date(day.year, first, 1), date(day.year, last, monthrange(day.year, last)[1]))

@@ -76,12 +76,20 @@ class Violation(Model):
 
 
 class Omission(Model):
+    """An optional source that was not delivered."""
+
     role: str
     reason: Literal["optional_not_delivered"] = "optional_not_delivered"
 
 
 class CheckResult(Model):
-    """`model_dump(mode="json")` is what `etl delivery check` prints."""
+    """What a check found. `model_dump(mode="json")` gives what `etl delivery check` prints.
+
+    Example:
+        >>> result = check_delivery(Path("contract.yaml"), files)
+        >>> [(violation.file, violation.line, violation.message) for violation in result.violations]
+        [('journal.csv', 4, 'Column "amount": value "abc" is not a valid number')]
+    """
 
     stage: Stage
     """The last one completed. It is `CREATED` while a required file is missing or the contract is broken."""

@@ -21,7 +21,15 @@ _CELLS = {
 
 
 def write_template(contract: DeliveryContract, path: Path) -> None:
-    """One sheet a role, with a note on each column. The same workbook may then be delivered for each of the roles."""
+    """Write an empty workbook for providers to fill in, with a sheet for each role and a note on each column.
+
+    Args:
+        contract: The contract whose sources become sheets.
+        path: The xlsx file to write.
+
+    Example:
+        >>> write_template(load_contract("contract.yaml"), Path("template.xlsx"))
+    """
     write_workbook(path, map(_sheet, contract.sources))
 
 

@@ -37,7 +37,18 @@ class _Member(NamedTuple):
 
 
 def verify_package(package: Path) -> list[str]:
-    """What is wrong with a package's folder, descriptor or archive. An intact one has no problems."""
+    """Compare a package's files with the hashes in its descriptor.
+
+    Args:
+        package: The package's folder, its `datapackage.json` or its archive.
+
+    Returns:
+        A sentence for each file that has changed, is missing or was added. An intact package has none.
+
+    Example:
+        >>> verify_package(Path("march.zip"))
+        ['data/costs.csv has changed.']
+    """
     try:
         resources = _Descriptor.model_validate(read_descriptor(package)).resources
         with _members(package) as members:
