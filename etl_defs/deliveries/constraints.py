@@ -74,4 +74,5 @@ class Constraints:
         values = " || ', ' || ".join("'(hidden)'" if name in self.private else shown(quote(name)) for name in key)
         start, end = (f"Columns {listed(key)}: values", several) if key[1:] else (f"Column {listed(key)}: value", one)
         message = f"{literal(f'{start} ')} || {values} || {literal(f' {end}')}"
-        return {**self.common, **({} if key[1:] else self._cell(key[0])), **texts(rule=rule), "message": message}
+        place = {"subject": values} if key[1:] else self._cell(key[0])
+        return {**self.common, **place, **texts(rule=rule), "message": message}

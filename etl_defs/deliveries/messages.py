@@ -23,12 +23,31 @@ def message_sql(message: str, columns: Collection[str]) -> str:
     return f"concat({', '.join(parts)})"
 
 
-def _placeholder(text: str, columns: Collection[str]) -> str:
-    """A value that does not suit its format is shown as it is, since a message must not fail its rule."""
+def subject_sql(message: str, columns: Collection[str]) -> str:
+    """What the message is about: the texts and dates that it shows or, failing those, its whole numbers.
+
+    Other numbers measure the fault, and change with each attempt to correct it.
+    """
+    shown = [quote(_column_and_format(text.strip(), columns)[0]) for text in _PLACEHOLDER.findall(message) if text]
+
+    def joined(types: str) -> str:
+        values = (f"if(regexp_matches(typeof({name}), '^({types})'), {name}::VARCHAR, NULL)" for name in shown)
+        return f"nullif(concat_ws(', ', NULL, {', '.join(values)}), '')"
+
+    return f"coalesce({joined('VARCHAR|ENUM|UUID|DATE|TIME')}, {joined('INTEGER|BIGINT')})" if shown else "NULL"
+
+
+def _column_and_format(text: str, columns: Collection[str]) -> tuple[str, str]:
     known = {column.lower() for column in columns}
     name, _, format_ = (text, "", "") if text.lower() in known else text.partition(":")
     if name.lower() not in known:
         raise ConfigError(f"""The rule's message references an unknown column "{name}". {nearest(name, columns)}""")
+    return name, format_
+
+
+def _placeholder(text: str, columns: Collection[str]) -> str:
+    """A value that does not suit its format is shown as it is, since a message must not fail its rule."""
+    name, format_ = _column_and_format(text, columns)
     formatted = _formatted(quote(name), format_) if format_ else "NULL"
     return f"coalesce({formatted}, {_plain(quote(name))}, '(empty)')"
 

@@ -71,6 +71,8 @@ class Violation(Model):
     line: int | None = None
     column: Excerpt | None = None
     value: Excerpt | None = None
+    subject: Excerpt | None = None
+    """What a rule's message or a key of several columns is about, such as an entry's number. It holds no amount."""
     message: Excerpt
     detail: Excerpt | None = None
 

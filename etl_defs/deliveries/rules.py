@@ -6,7 +6,7 @@ from etl_defs.contracts.text import case
 from etl_defs.deliveries.contract import Catalogue, DeliveryContract, Entity, QueryRule, RowRule, Rule, Source
 from etl_defs.deliveries.lineage import ANY_COLUMN, Origin, origins, the_one
 from etl_defs.deliveries.mapping import Mapping, mappings_of
-from etl_defs.deliveries.messages import message_sql
+from etl_defs.deliveries.messages import message_sql, subject_sql
 from etl_defs.deliveries.references import PROVENANCE
 from etl_defs.deliveries.statements import Statement, Values
 from etl_defs.deliveries.violations import AT_ROW, IN_CELL, ROW_ORDER, Says, select_violations, showing, texts
@@ -78,8 +78,8 @@ def query_violations(
 
 def says_of(rule: Rule, columns: Collection[str]) -> dict[str, str]:
     """What each violation of a rule says, for rows with these columns."""
-    message = message_sql(rule.message, columns)
-    return {**texts(class_="content", severity=rule.severity, rule=rule.id), "message": message}
+    shown = {"message": message_sql(rule.message, columns), "subject": subject_sql(rule.message, columns)}
+    return {**texts(class_="content", severity=rule.severity, rule=rule.id), **shown}
 
 
 def _only_cell(entity: Entity, mappings: Sequence[Mapping], predicate: Statement) -> str | None:

@@ -4,10 +4,13 @@ Beside what the check wrote, a result's folder holds:
 
 - `listed.parquet`: the violations by group, each with its `row` in the grid and whether it is `new`;
 - `marks.parquet`: those that point at a row, in the grid's order;
-- `fixed.parquet`: the violations of the previous result that are gone.
+- `fixed.parquet`: the earlier violations that are gone;
+- `unchecked.parquet`: those that this check did not look for, which the next one is compared with too.
+
+A result of format 1 has no `unchecked.parquet`, and its violations have no `cause`, `subject` or `other_cells`.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,44 +19,61 @@ import pyarrow.parquet as pq
 
 from etl_defs.database import Database
 from etl_defs.deliveries import CheckResult, Violation
+from etl_defs.deliveries.result import GROUP_KEYS
+from etl_defs.deliveries.violations import COLUMNS
 from etl_defs.portal.storage import Storage, sha256_of
 from etl_defs.sql import Record, literal, names, nothing, quote
 
-FORMAT = 1
-_GROUP = ("class", "severity", "rule", "role", "column")
-_IDENTITY = r"""md5_number(to_json([
-    class, rule, transformer, role, "column", value, regexp_replace(message, ' in line \d+ of .*', '')
-])) AS identity"""
-"""What makes violations of two checks the same one. A corrected file has other lines and may have another name, so
-places do not count, not even those in a message such as a duplicate's."""
+FORMAT = 2
+_COMPARED = {**COLUMNS, "other_cells": "UBIGINT"}
+_IDENTITIES = {
+    "same_words": "[value, message]",
+    # An entry that is out by another amount, or a duplicate whose lines have moved.
+    "same_subject": "coalesce(subject, value, if(line IS NULL, '', NULL))",
+    # A cell that is still wrong after an attempt to correct it.
+    "same_row": "other_cells",
+}
+"""What makes two checks' violations of a rule the same one, surest first. Lines and file names play no part."""
 _EXAMPLES = 5
 _MOST_MARKS = 2000
 _LONGEST_TEXT = 5000
 _TIMES = {"durationMs", "startedAt", "finishedAt"}
 
 
-def index_results(db: Database, result: CheckResult, out: Path, previous: Path | None) -> dict[str, Any]:
-    """Adds the three files to `out`, and returns what a revision keeps. `previous` has the last result's violations."""
+def earlier_violations(result: dict[str, Any]) -> list[str]:
+    """The keys of the files with all that was open after a stored result."""
+    files = ["listed", "unchecked"] if result["format"] > 1 else ["listed"]
+    return [f"{result['folder']}/{name}.parquet" for name in files]
+
+
+def index_results(db: Database, result: CheckResult, out: Path, earlier: Sequence[Path]) -> dict[str, Any]:
+    """Adds the four files to `out`, and returns what a revision keeps. `earlier` are the `earlier_violations`."""
     delivered = {path.stem: path for path in out.glob("delivered/*.parquet")}
-    now = _numbered(out / "violations.parquet")
-    before = _numbered(previous) if previous else f"(FROM {now} WHERE false)"
-    db.write_parquet(_listing(now, before, delivered), out / "listed.parquet")
+    now = db.stage(_with_rows(out / "violations.parquet", delivered)).query
+    parts = " UNION ALL BY NAME ".join([nothing(_COMPARED), *(f"FROM {_scan(path)}" for path in earlier)])
+    before = db.stage(f"SELECT {names(_COMPARED)}, row_number() OVER () AS position FROM ({parts})").query
+    added, gone = _unmatched(db, now, before) if earlier else (now, before)
+
+    db.write_parquet(_by_group(now, added), out / "listed.parquet")
     listed = _scan(out / "listed.parquet")
     db.write_parquet(
         f"""SELECT role, "row", "column", severity, message FROM {listed} WHERE "row" IS NOT NULL
             ORDER BY role, "row", file_row_number""",
         out / "marks.parquet",
     )
-    gone = f"FROM {before} ANTI JOIN ({_matched(before, now)}) USING (position) WHERE {_looked_for(result)}"
-    fixed = db.write_parquet(f"{gone} ORDER BY position", out / "fixed.parquet")
     groups = list(_groups(db, listed))
     new = sum(group["new"] for group in groups)
-    remaining = result.violation_count - new
-    changes = {"fixed": fixed, "new": new, "remaining": remaining}
+    changes = {"new": new, "remaining": result.violation_count - new}
+    for name, test in [("fixed", "IS TRUE"), ("unchecked", "IS NOT TRUE")]:
+        changes[name] = db.write_parquet(
+            f"""SELECT * EXCLUDE (position) FROM ({before}) SEMI JOIN ({gone}) USING (position)
+                WHERE ({_looked_for(result)}) {test} ORDER BY position""",
+            out / f"{name}.parquet",
+        )
     return {
         **summary(result),
         "groups": groups,
-        "changes": previous and {**changes, "unchecked": db.count(f"FROM {before}") - fixed - remaining},
+        "changes": changes if earlier else None,
         "grids": {role: _shape(path) for role, path in delivered.items()},
         "entities": {path.name: sha256_of(path) for path in out.glob("entities/*.parquet")},
     }
@@ -69,7 +89,7 @@ def unfinished(message: str, detail: str | None = None) -> dict[str, Any]:
     """The result of a check that came to no end. It has no folder."""
     violation = {"class": "system", "severity": "error", "message": message, "detail": detail}
     result = CheckResult.failed("UPLOADED", Violation.model_validate(violation), {})
-    group = {**dict.fromkeys(_GROUP), **violation, "count": 1, "new": 1, "offset": 0, "examples": [violation]}
+    group = {**dict.fromkeys(GROUP_KEYS), **violation, "count": 1, "new": 1, "offset": 0, "examples": [violation]}
     return {**summary(result), "folder": None, "groups": [group], "changes": None, "grids": {}, "entities": {}}
 
 
@@ -108,32 +128,52 @@ def _scan(path: Path) -> str:
     return f"read_parquet({literal(str(path))}, hive_partitioning = false)"
 
 
-def _numbered(violations: Path) -> str:
-    return f"(SELECT *, file_row_number AS position FROM {_scan(violations)})"
-
-
-def _listing(now: str, before: str, delivered: dict[str, Path]) -> str:
-    """A group is named by the position of its first violation, which keeps errors first."""
-    rows = " UNION ALL ".join(
-        [nothing({"role": "VARCHAR", "file": "VARCHAR", "line": "BIGINT", "row": "BIGINT"})]
-        + [f"SELECT {literal(role)}, _file, _line, file_row_number FROM {_scan(p)}" for role, p in delivered.items()]
-    )
-    kind = f"[{names(_GROUP)}] AS kind"
+def _with_rows(violations: Path, delivered: dict[str, Path]) -> str:
+    """Gives each violation its `position`, its `row` in the grid, and a hash of that row's `other_cells`."""
+    place = {"role": "VARCHAR", "file": "VARCHAR", "line": "BIGINT", "row": "BIGINT"}
+    rows = [nothing({**place, "labels": "VARCHAR[]", "cells": "VARCHAR[]"})]
+    for role, path in delivered.items():
+        columns = _shape(path)["columns"]
+        rows.append(f"""
+            SELECT {literal(role)}, _file, _line, "row", [{", ".join(map(literal, columns))}], cells
+            FROM (SELECT _file, _line, file_row_number AS "row", [{names(columns)}] AS cells FROM {_scan(path)})
+            SEMI JOIN (FROM {_scan(violations)} WHERE role = {literal(role)}) ON file = _file AND line = _line""")
+    others = 'list_filter(cells, lambda cell, place: labels[place] IS DISTINCT FROM "column")'
     return f"""
-        SELECT * EXCLUDE (position, kind, known), known IS NULL AS new
-        FROM (SELECT *, {kind} FROM {now})
-        JOIN (SELECT {kind}, min(position) AS "group" FROM {now} GROUP BY ALL) USING (kind)
-        LEFT JOIN (SELECT position, true AS known FROM ({_matched(now, before)})) USING (position)
-        LEFT JOIN (FROM ({rows}) SEMI JOIN {now} USING (role, file, line)) USING (role, file, line)
+        SELECT * EXCLUDE (labels, cells), if(len(cells) > 1, md5_number_lower(to_json({others})), NULL) AS other_cells
+        FROM (SELECT *, file_row_number AS position FROM {_scan(violations)})
+        LEFT JOIN ({" UNION ALL ".join(rows)}) USING (role, file, line)"""
+
+
+def _by_group(now: str, added: str) -> str:
+    """A group is named by the position of its first violation, which keeps errors first."""
+    kind = f"[{names(GROUP_KEYS)}] AS kind"
+    return f"""
+        SELECT * EXCLUDE (position, kind), position IN (SELECT position FROM ({added})) AS new
+        FROM (SELECT *, {kind} FROM ({now}))
+        JOIN (SELECT {kind}, min(position) AS "group" FROM ({now}) GROUP BY ALL) USING (kind)
         ORDER BY "group", position"""
 
 
-def _matched(these: str, those: str) -> str:
-    """The positions of `these` violations that have a counterpart among `those`. Each counterpart serves once."""
+def _unmatched(db: Database, now: str, before: str) -> tuple[str, str]:
+    """The positions of the violations on each side that have no counterpart on the other."""
+    rule = 'class, rule, transformer, role, "column"'
+    hashes = ", ".join(
+        f"if({key} IS NULL, NULL, md5_number_lower(to_json([{rule}, to_json({key})::VARCHAR]))) AS {name}"
+        for name, key in _IDENTITIES.items()
+    )
+    now, before = (db.stage(f"SELECT position, {hashes} FROM ({side})").query for side in (now, before))
+    for name in _IDENTITIES:
+        now, before = db.stage(_surplus(now, before, name)).query, db.stage(_surplus(before, now, name)).query
+    return now, before
+
+
+def _surplus(these: str, those: str, identity: str) -> str:
+    """Those of `these` that are left when each of `those` has been paired with one of its identity."""
     return f"""
-        SELECT position FROM (SELECT position, {_IDENTITY} FROM {these})
-        JOIN (SELECT {_IDENTITY}, count(*) AS counterparts FROM {those} GROUP BY ALL) USING (identity)
-        QUALIFY row_number() OVER (PARTITION BY identity ORDER BY position) <= counterparts"""
+        SELECT * EXCLUDE (counterparts) FROM ({these})
+        LEFT JOIN (SELECT {identity}, count(*) AS counterparts FROM ({those}) GROUP BY ALL) USING ({identity})
+        QUALIFY row_number() OVER (PARTITION BY {identity} ORDER BY position) > coalesce(counterparts, 0)"""
 
 
 def _looked_for(result: CheckResult) -> str:
@@ -149,7 +189,7 @@ def _looked_for(result: CheckResult) -> str:
 
 
 def _groups(db: Database, listed: str) -> Iterator[dict[str, Any]]:
-    keys = ", ".join(f"any_value({quote(name)}) AS {quote(name)}" for name in _GROUP)
+    keys = ", ".join(f"any_value({quote(name)}) AS {quote(name)}" for name in GROUP_KEYS)
     query = f"""
         SELECT {keys}, count(*) AS count, count(*) FILTER (new) AS new, min(file_row_number) AS "offset"
         FROM {listed} GROUP BY "group" ORDER BY "group" """

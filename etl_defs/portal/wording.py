@@ -42,6 +42,7 @@ ERROR_CLASSES = {
 
 _BUILT_IN_RULES = {
     "type": "Unreadable value",
+    "minRows": "Too few rows",
     "required": "Missing value",
     "enum": "Value not allowed",
     "pattern": "Value in the wrong form",
@@ -83,9 +84,11 @@ def duration(milliseconds: float) -> str:
 
 
 def group_title(group: Mapping[str, Any]) -> str:
-    """The heading of the violations that share a class, a rule, a role and a column."""
+    """The heading of the violations that share a class, a rule, a role, a column and a cause."""
     if not group["rule"]:
         return f"{ERROR_CLASSES[group['class']].label} error"
     if group["class"] == "system":
         return f"{spoken(group['rule'])}: could not run"
-    return _BUILT_IN_RULES.get(group["rule"]) or spoken(group["rule"])
+    title = _BUILT_IN_RULES.get(group["rule"]) or spoken(group["rule"])
+    cause = group.get("cause")
+    return f"{title}: {spoken(cause).lower()}" if cause and cause != group["rule"] else title

@@ -22,6 +22,7 @@ from etl_defs.portal.snapshots import contract_of, restore
 from etl_defs.portal.storage import Storage, scratch, sha256_of
 
 MOST_ATTEMPTS = 4
+_EXPORT_FORMAT = 1
 _log = logging.getLogger(__name__)
 
 
@@ -85,7 +86,8 @@ def _check(job: Job, revision: Revision, folder: Path) -> None:
     ended_at = timezone.now()
 
     previous = _last_checked(revision)
-    earlier = previous and storage.fetch(f"{previous.result['folder']}/violations.parquet", folder / "earlier.parquet")
+    keys = findings.earlier_violations(previous.result) if previous else []
+    earlier = [storage.fetch(key, folder / "earlier" / Path(key).name) for key in keys]
     with Database(folder) as db:
         kept = findings.index_results(db, result, out, earlier)
     key = f"results/{delivery.pk}/{revision.number}-{job.token}"
@@ -116,7 +118,7 @@ def _export(job: Job, revision: Revision, folder: Path) -> None:
         sign_offs=[deliveries.SignOff(**sign_off) for sign_off in sign_offs],
     )
     report = {
-        "format": findings.FORMAT,
+        "format": _EXPORT_FORMAT,
         "revision": revision.number,
         "key": f"packages/{delivery.pk}/{job.token}.zip",
         "sha256": sha256_of(package),

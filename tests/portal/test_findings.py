@@ -1,0 +1,52 @@
+"""How violations are grouped, and compared with those of earlier revisions."""
+
+
+import pytest
+
+from etl_defs.portal import workflow
+from tests.portal.team import BAD_DATE, JOURNAL, RENT_ROLL, UNKNOWN_ACCOUNT, change_contract, file, run_jobs, signed_in
+
+OUT_BY_FIVE = JOURNAL.replace("-1250.00", "-1245.00")
+
+
+def changes(delivery):
+    return {name: count for name, count in delivery.revision.result["changes"].items() if count}
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "expected"),
+    [
+        (OUT_BY_FIVE, JOURNAL.replace("-1250.00,A-01,Rent", "-1249.00,A-01,Rent again"), {"remaining": 1}),
+        (OUT_BY_FIVE, JOURNAL.replace("-238.00", "-233.00"), {"fixed": 1, "new": 1}),
+        (BAD_DATE, BAD_DATE.replace("02-30", "02-31").replace("text\n", "text\n\n"), {"remaining": 1}),
+        (BAD_DATE, JOURNAL.replace("2026-03-02,1200", "soon,1200"), {"fixed": 1, "new": 1}),
+    ],
+    ids=["another amount", "another entry", "the same cell", "another cell"],
+)
+def test_a_violation_remains_until_what_it_is_about_is_right(team, before, after, expected):
+    assert changes(team.replace(team.checked(before), after)) == expected
+
+
+def test_a_violation_of_no_row_remains_when_its_amount_changes(team):
+    change_contract(", any_value(_source) AS _source, max(_line) AS _line", "")
+    change_contract("    column: amount\n", "")
+    change_contract("of entry {entry} ", "")
+    assert changes(team.replace(team.checked(OUT_BY_FIVE), JOURNAL.replace("-1250", "-1249"))) == {"remaining": 1}
+
+
+def test_a_duplicate_of_several_columns_remains_when_its_lines_move(team):
+    change_contract("primaryKey: [unit]", "primaryKey: [unit, rent]")
+    delivery, twice = team.uploaded(), RENT_ROLL + "A-01,1250.00\n"
+    for text in (twice, twice.replace("rent\n", "rent\n\n").replace(".00", "")):
+        workflow.add_files(team.provider, delivery, [file("rent_roll.csv", text)])
+        run_jobs(delivery)
+    assert changes(delivery) == {"remaining": 1}
+
+
+def test_violations_that_were_not_checked_again_are_remembered(team):
+    delivery = team.checked(UNKNOWN_ACCOUNT.replace("-1250.00", "-1245.00"))
+    assert changes(team.replace(delivery, BAD_DATE)) == {"new": 1, "unchecked": 2}
+    assert changes(team.replace(delivery, BAD_DATE.replace("amount", "sum"))) == {"new": 1, "unchecked": 3}
+    assert changes(team.replace(delivery, UNKNOWN_ACCOUNT)) == {"fixed": 3, "remaining": 1}
+    fixed = signed_in(team.provider).get(f"/deliveries/{delivery.pk}/violations/", {"group": "fixed"}).text
+    assert "differ by 5.00" in fixed and "2026-02-30" in fixed
