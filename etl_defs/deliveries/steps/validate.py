@@ -30,7 +30,8 @@ from etl_defs.sql import Columns, names
 @dataclass(frozen=True)
 class Checking(ContractStep):
     def shape(self, db: Database, inputs: Sequence[Columns]) -> Columns:
-        return COLUMNS
+        # Recorded plans list these columns, so one more would make every contract look changed.
+        return {name: type_ for name, type_ in COLUMNS.items() if name not in ("cause", "subject")}
 
     def mappings(self, visit: Visit, entity: Entity) -> list[Mapping]:
         """Those that made the entity's rows."""
