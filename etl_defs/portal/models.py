@@ -4,7 +4,7 @@ from typing import Self
 
 from django.contrib.auth.base_user import AbstractBaseUser, BaseUserManager
 from django.db import models
-from django.db.models import PROTECT, Q
+from django.db.models import CASCADE, PROTECT, Q
 from django.utils import timezone
 
 from etl_defs.deliveries import Period
@@ -76,6 +76,8 @@ class Person(AbstractBaseUser):
     role = models.CharField(max_length=20, choices=Role)
     provider = models.ForeignKey(Provider, PROTECT, null=True, blank=True, related_name="people")
     is_active = models.BooleanField(default=True)
+    session_generation = models.IntegerField(default=0)
+    """Raising it ends the person's sessions for good."""
 
     objects = People()
     USERNAME_FIELD = "email"
@@ -92,6 +94,9 @@ class Person(AbstractBaseUser):
     def __str__(self) -> str:
         return f"{self.name} <{self.email}>" if self.email else self.name
 
+    def get_session_auth_hash(self) -> str:
+        return f"{super().get_session_auth_hash()}{self.session_generation or ''}"
+
     @property
     def in_organisation(self) -> bool:
         return self.role in ORGANISATION
@@ -99,6 +104,14 @@ class Person(AbstractBaseUser):
     @property
     def manages(self) -> bool:
         return self.role in MANAGERS
+
+
+class PasswordLink(models.Model):
+    """A link for choosing a password. Deleting the row ends the link."""
+
+    person = models.ForeignKey(Person, CASCADE, related_name="password_links")
+    maker = models.ForeignKey(Person, CASCADE, null=True, related_name="+")
+    """The owner or admin who made it. There is none if the person asked for it."""
 
 
 class SignInFailure(models.Model):
@@ -266,9 +279,34 @@ class Job(models.Model):
 class Mail(models.Model):
     """The outbox. A mail commits with the change that it tells of, and is deleted once it is sent."""
 
-    to = models.EmailField()
+    class Kind(models.TextChoices):
+        NEWS = "news"
+        NOTE = "note"
+        PASSWORD = "password"
+        BLOCKED = "blocked"
+        SENT_BACK = "sent_back"
+        APPROVAL = "approval"
+        OVERDUE = "overdue"
+
+    class State(models.TextChoices):
+        QUEUED = "queued", "Will be tried again"
+        UNCONFIRMED = "unconfirmed", "Not confirmed"
+        FAILED = "failed", "Failed"
+
+    person = models.ForeignKey(Person, CASCADE, related_name="+")
+    kind = models.CharField(max_length=20, choices=Kind, default=Kind.NEWS)
     subject = models.TextField()
     body = models.TextField()
+    created_at = models.DateTimeField(default=timezone.now)
+
+    # What it is about, as far as its kind has these.
+    provider = models.ForeignKey(Provider, CASCADE, null=True, related_name="+")
+    revision = models.ForeignKey(Revision, CASCADE, null=True, related_name="+")
+    link = models.ForeignKey(PasswordLink, CASCADE, null=True, related_name="+")
+    reminders = models.JSONField(default=list)
+
+    state = models.CharField(max_length=20, choices=State, default=State.QUEUED)
+    error = models.TextField(default="")
     send_at = models.DateTimeField(default=timezone.now)
     attempts = models.IntegerField(default=0)
 

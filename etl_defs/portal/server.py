@@ -5,6 +5,7 @@ import signal
 import threading
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from cheroot import wsgi
@@ -20,6 +21,7 @@ from etl_defs.portal.settings import ADDRESS
 from etl_defs.portal.snapshots import current_contracts
 from etl_defs.portal.storage import Storage, scratch
 
+_LAST_MAIL_SECONDS = 30  # How long a stop waits for the mail server's answer.
 _log = logging.getLogger(__name__)
 
 
@@ -47,7 +49,9 @@ def serve(host: str, port: int, on_ready: Callable[[], None]) -> None:
     with scratch() as uploads, Workers(Job.objects.all()) as workers, suppress(KeyboardInterrupt):
         settings.FILE_UPLOAD_TEMP_DIR = uploads
         threading.Thread(target=server.serve, daemon=True).start()
-        threading.Thread(target=_repeat, args=[mail.send_queued, 2, stopping], daemon=True).start()
+        send_mail = partial(mail.send_queued, stopping)
+        sender = threading.Thread(target=_repeat, args=[send_mail, 2, stopping], daemon=True)
+        sender.start()
         threading.Thread(target=_repeat, args=[mail.remind_of_overdue, 600, stopping], daemon=True).start()
         try:
             current_contracts()  # So that the first visitor does not wait for them to load.
@@ -56,6 +60,7 @@ def serve(host: str, port: int, on_ready: Callable[[], None]) -> None:
         finally:
             stopping.set()
             server.stop()
+            sender.join(_LAST_MAIL_SECONDS)
 
 
 def _repeat(chore: Callable[[], None], seconds: float, stopping: threading.Event) -> None:

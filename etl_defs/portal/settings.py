@@ -15,6 +15,8 @@ from etl_defs.errors import ConfigError, nearest
 
 ADDRESS = "address"
 _DEFAULT_URL = "http://127.0.0.1:8000"
+_SHORTEST_SECRET = 32
+_FEWEST_SECRET_CHARACTERS = 8  # Different ones.
 
 _FIXED = {
     "INSTALLED_APPS": [
@@ -33,9 +35,10 @@ _FIXED = {
         "django.contrib.sessions.middleware.SessionMiddleware",
         "django.contrib.auth.middleware.AuthenticationMiddleware",
         "django.contrib.messages.middleware.MessageMiddleware",
-        # These two come before the CSRF check, which reads the request's body.
+        # These three come before the CSRF check, which reads the request's body.
         "etl_defs.portal.web.submissions.LoginRequired",
         "etl_defs.portal.web.middleware.Guard",
+        "etl_defs.portal.web.uploads.ReceiveUploads",
         "django.middleware.csrf.CsrfViewMiddleware",
     ],
     "TEMPLATES": [
@@ -72,12 +75,12 @@ _FIXED = {
     "CSRF_COOKIE_NAME": "etl_csrf",
     "CSRF_FAILURE_VIEW": "etl_defs.portal.web.problems.stale_form",
     "MESSAGE_STORAGE": "django.contrib.messages.storage.session.SessionStorage",
-    "FILE_UPLOAD_HANDLERS": ["etl_defs.portal.web.middleware.Uploads"],
+    "FILE_UPLOAD_HANDLERS": ["etl_defs.portal.web.uploads.ToDisk"],
     "STATIC_URL": "/static/",
     "WHITENOISE_USE_FINDERS": True,
     "USE_I18N": False,
     "LANGUAGE_CODE": "en-gb",
-    "EMAIL_TIMEOUT": 20,
+    "EMAIL_TIMEOUT": 120,
     "LOGGING": {
         "version": 1,
         "disable_existing_loggers": False,
@@ -99,7 +102,7 @@ def django_settings() -> dict[str, Any]:
         **_address((_variable("URL") or _last_address(home)).rstrip("/")),
         **_mail(_variable("SMTP")),
         "DEFAULT_FROM_EMAIL": _variable("MAIL_FROM", "deliveries@localhost"),
-        "SECRET_KEY": _variable("SECRET") or _stored_secret(home / "secret"),
+        "SECRET_KEY": _secret(_variable("SECRET"), home / "secret"),
         "DATABASES": {"default": _database(_variable("DATABASE"), home)},
         "TIME_ZONE": _time_zone(_variable("TIME_ZONE", "UTC")),
         "PORTAL_HOME": home,
@@ -150,6 +153,16 @@ def _split(name: str, url: str) -> tuple[SplitResult, int | None]:
         raise ConfigError(f"ETL_PORTAL_{name} has a faulty host or port, or a password to percent-encode.") from None
 
 
+def _secret(given: str, stored: Path) -> str:
+    secret = given or _stored_secret(stored)
+    if len(secret) < _SHORTEST_SECRET or len(set(secret)) < _FEWEST_SECRET_CHARACTERS:
+        raise ConfigError(
+            f"{'ETL_PORTAL_SECRET' if given else stored} is too easy to guess. It needs at least {_SHORTEST_SECRET} "
+            "random characters, such as those that `openssl rand -hex 32` prints."
+        )
+    return secret
+
+
 def _stored_secret(path: Path) -> str:
     with FileLock(f"{path}.lock"):
         path.touch(mode=0o600)
@@ -197,6 +210,8 @@ def _mail(url: str) -> dict[str, Any]:
     parts, port = _split("SMTP", url)
     if parts.scheme not in ports or not parts.hostname:
         raise ConfigError("ETL_PORTAL_SMTP must start with smtps://, smtp+starttls:// or smtp://, and name a host.")
+    if parts.scheme == "smtp" and parts.password and parts.hostname not in ("localhost", "127.0.0.1", "::1"):
+        raise ConfigError("ETL_PORTAL_SMTP would send its password unencrypted. Use smtps:// or smtp+starttls://.")
     return {
         "EMAIL_HOST": parts.hostname,
         "EMAIL_PORT": port or ports[parts.scheme],

@@ -9,9 +9,9 @@ from pathlib import Path
 from etl_defs.catalogue import Catalogue
 from etl_defs.deliveries import DeliveryContract, load_contract
 from etl_defs.errors import ConfigError, nearest
-from etl_defs.portal.models import Snapshot
+from etl_defs.portal.models import CLOSED, Delivery, Snapshot
 from etl_defs.portal.refusal import Refused
-from etl_defs.portal.storage import Storage, scratch
+from etl_defs.portal.storage import Storage, scratch, sha256_of
 
 
 @dataclass(frozen=True)
@@ -71,6 +71,19 @@ def take_snapshot(name: str) -> Snapshot:
     )[0]
 
 
+def newer_parts(delivery: Delivery) -> list[str]:
+    """What has changed in the project since an open delivery's snapshot, such as 'the catalogue "accounts"'."""
+    current, snapshot = current_contracts(), delivery.revision.snapshot
+    if delivery.status in CLOSED or delivery.contract not in current.contracts:
+        return []
+    path = current.paths[delivery.contract]
+    parts = ["the contract"] if _differs(path, snapshot.contract_sha256) else []
+    for catalogue in current.contracts[delivery.contract].catalogues:
+        if _differs(path.parent / catalogue.path, snapshot.catalogues.get(catalogue.name)):
+            parts.append(f'the catalogue "{catalogue.name}"')
+    return parts
+
+
 def contract_of(snapshot: Snapshot) -> DeliveryContract:
     return _stored(snapshot.contract_sha256)
 
@@ -84,6 +97,21 @@ def restore(snapshot: Snapshot, folder: Path) -> tuple[Path, dict[str, Path]]:
         if sha256 := snapshot.catalogues[catalogue.name]:
             storage.fetch_content(sha256, catalogues[catalogue.name])
     return storage.fetch_content(snapshot.contract_sha256, folder / "contract.yaml"), catalogues
+
+
+def _differs(file: Path, sha256: str | None) -> bool:
+    """A file that cannot be read is not a newer version."""
+    try:
+        status = file.stat()
+        return _sha256(file, status.st_size, status.st_mtime_ns, status.st_ctime_ns) != sha256
+    except OSError:
+        return False
+
+
+@lru_cache(maxsize=256)
+def _sha256(file: Path, *_version: int) -> str:
+    """A catalogue can be large, and each view of a delivery asks."""
+    return sha256_of(file)
 
 
 @lru_cache(maxsize=256)

@@ -10,6 +10,7 @@ from typing import IO
 from uuid import uuid4
 
 from django.conf import settings
+from filelock import FileLock
 from fsspec import url_to_fs
 from fsspec.implementations.local import LocalFileSystem
 
@@ -45,16 +46,24 @@ class Storage:
             self._fs.put_file(str(file), self.path(key))
             return
         target = Path(self.path(key))
-        target.parent.mkdir(parents=True, exist_ok=True)
-        arriving = Path(shutil.move(file, target.with_name(f".{uuid4().hex}")))
-        _flush(arriving)
-        arriving.replace(target)
-        _flush(target.parent)
+        with _beside(file, target) as arriving:
+            arriving.replace(target)
 
     def put_content(self, file: Path) -> str:
-        """Uses `file` up, keeps it under its SHA-256, and returns that."""
+        """Uses `file` up, keeps it under its SHA-256, and returns that.
+
+        A local file that holds this content already is left alone, since a check may be reading it
+        in place. One that is damaged is mended.
+        """
         digest = sha256_of(file)
-        self.put(file, f"content/{digest}")
+        key = f"content/{digest}"
+        target = Path(self.path(key))
+        if not self._local:
+            self.put(file, key)
+        elif not _holds(target, digest):
+            with _beside(file, target) as arriving, FileLock(settings.PORTAL_HOME / "content.lock"):
+                if not _holds(target, digest):  # The same content may have arrived meanwhile.
+                    arriving.replace(target)
         return digest
 
     def put_copy(self, file: Path) -> str:
@@ -93,6 +102,24 @@ def scratch() -> Iterator[Path]:
     parent.mkdir(exist_ok=True)
     with scratch_folder(parent, uuid4().hex) as folder:
         yield folder
+
+
+def _holds(file: Path, sha256: str) -> bool:
+    return file.is_file() and sha256_of(file) == sha256
+
+
+@contextmanager
+def _beside(file: Path, target: Path) -> Iterator[Path]:
+    """Moves a file next to `target`, ready to be renamed. If that does not happen, none of it stays."""
+    target.parent.mkdir(parents=True, exist_ok=True)
+    arriving = target.with_name(f".{uuid4().hex}")
+    try:
+        shutil.move(file, arriving)
+        _flush(arriving)
+        yield arriving
+        _flush(target.parent)
+    finally:
+        arriving.unlink(missing_ok=True)
 
 
 def _flush(path: Path) -> None:

@@ -9,7 +9,7 @@ from etl_defs.portal import trail
 from etl_defs.portal.due import expected
 from etl_defs.portal.filing import files_of, missing_roles
 from etl_defs.portal.models import CLOSED, Assignment, Delivery, Person, Status, Timing
-from etl_defs.portal.snapshots import contract_of
+from etl_defs.portal.snapshots import contract_of, newer_parts
 from etl_defs.portal.wording import ERROR_CLASSES
 
 _SHOWN = ("class", "severity", "rule", "transformer", "role", "file", "line", "column", "value", "message")
@@ -28,6 +28,8 @@ def table(person: Person, *, closed: bool) -> str:
 def _lines(delivery: Delivery) -> Iterator[str]:
     revision, result = delivery.revision, delivery.revision.result
     yield f"Delivery {delivery.pk}, revision {revision.number}: {delivery.stage}. {delivery.get_status_display()}."
+    for part in newer_parts(delivery):
+        yield f"  There is a newer version of {part}. The organisation can move to it with update."
     for file in delivery.unassigned:
         yield f"  {file['name']} fits no role. Use assign-file or remove-file."
     if delivery.status == Status.WAITING:
@@ -61,6 +63,7 @@ def described(person: Person, delivery: Delivery) -> dict[str, Any]:
         "period": delivery.period.label,
         "context": delivery.context,
         "revision": revision.number,
+        "newer": newer_parts(delivery),
         "status": delivery.status,
         "stage": delivery.stage,
         "health": delivery.health,

@@ -161,6 +161,7 @@ def withdraw(person: Person, delivery: Delivery, reason: str, *, version: int | 
     """Closes a delivery that was made by mistake. Its files and its trail stay."""
     with _changing(person, "withdraw", delivery, version):
         reason = trail.written(reason, "Give a reason for withdrawing the delivery.")
+        mail.sign_offs_void(delivery, person, "withdrew the delivery")
         _void(delivery)
         delivery.status = Status.WITHDRAWN
         trail.record(delivery, person, f"Withdrew the delivery: {reason}")
@@ -172,7 +173,9 @@ def comment(person: Person, delivery: Delivery, text: str, *, internal: bool = F
         delivery.lock()
         require(person, "note" if internal else "comment", delivery)
         type_ = Entry.Type.INTERNAL_NOTE if internal else Entry.Type.COMMENT
-        trail.record(delivery, person, trail.written(text, "Write something first."), type_)
+        text = trail.written(text, "Write something first.")
+        trail.record(delivery, person, text, type_)
+        mail.commented(delivery, person, text, internal=internal)
 
 
 @contextmanager
@@ -194,6 +197,7 @@ def _revise(person: Person, delivery: Delivery, files: list[File], text: str, sn
         trail.record(delivery, person, text)
         return
     if revision.complete:
+        mail.sign_offs_void(delivery, person, "changed the contract" if snapshot else "changed the files")
         voided = " The sign-offs are void." if _void(delivery) else ""
         revision = Revision(delivery=delivery, number=revision.number + 1, snapshot=revision.snapshot)
         text += f" This makes revision {revision.number}.{voided}"

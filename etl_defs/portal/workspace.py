@@ -1,19 +1,17 @@
 """The rules for managing people, providers, their contracts and the workspace's settings."""
 
 from collections.abc import Mapping
+from copy import copy
 from datetime import date
 
-from django.conf import settings
-from django.contrib.auth.tokens import default_token_generator
 from django.core.exceptions import ValidationError
 from django.db import models, transaction
-from django.utils.http import urlsafe_base64_encode
 from django.utils.text import slugify
 
 from etl_defs.deliveries import Period
 from etl_defs.errors import nearest
-from etl_defs.portal import mail
-from etl_defs.portal.models import MANAGERS, Assignment, Person, Provider, Role, Timing, Workspace
+from etl_defs.portal import links, mail
+from etl_defs.portal.models import MANAGERS, Assignment, PasswordLink, Person, Provider, Role, Timing, Workspace
 from etl_defs.portal.refusal import Forbidden, Refused, require_role
 from etl_defs.portal.snapshots import current_contracts
 
@@ -40,29 +38,33 @@ def found(email: str, name: str) -> Person:
     Workspace.objects.select_for_update().get()
     if Person.objects.exists():
         raise Refused("This workspace already has an owner.")
-    return _new_person(email, name, Role.OWNER, None)
+    owner = _new_person(email, name, Role.OWNER, None)
+    PasswordLink.objects.create(person=owner)
+    return owner
 
 
 @transaction.atomic
 def invite(manager: Person, email: str, name: str, role: str, provider: Provider | None = None) -> Person:
+    """Makes an account, and mails its person a link for choosing a password."""
     require_rank(manager, role)
-    if Person.objects.filter(email=email.strip().lower()).exists():
-        raise Refused(f"{email} already has an account.")
     person = _new_person(email, name, role, provider)
-    mail.invitation(person, password_link(person))
+    reset_password(manager, person)
     return person
 
 
+@transaction.atomic
 def reset_password(manager: Person, person: Person) -> None:
-    """Mails the person a link. The old password holds until they use it."""
+    """Makes a link for choosing a password, and mails it. The old password holds until it is used."""
+    _lock_people(manager, person)
     require_rank(manager, person.role)
-    (mail.password_reset if person.has_usable_password() else mail.invitation)(person, password_link(person))
+    if not person.is_active:
+        raise Refused(f"{person.name} cannot sign in. Switch the account on first.")
+    mail.password_link(PasswordLink.objects.create(person=person, maker=manager))
 
 
 def password_link(person: Person) -> str:
-    """It works for three days, and until the person has chosen a password or signed in."""
-    who = urlsafe_base64_encode(str(person.pk).encode())
-    return f"{settings.PORTAL_URL}/password/{who}/{default_token_generator.make_token(person)}/"
+    """The URL of the link that has just been made for the person."""
+    return links.url(person.password_links.latest("id"))
 
 
 @transaction.atomic
@@ -70,22 +72,41 @@ def change_person(
     manager: Person,
     person: Person,
     *,
-    name: str | None,
-    role: str | None,
-    provider: Provider | None,
-    active: bool | None,
-) -> None:
-    """What is None stays as it is."""
-    Workspace.objects.select_for_update().get()
-    person.refresh_from_db()
+    name: str | None = None,
+    email: str | None = None,
+    role: str | None = None,
+    provider: Provider | None = None,
+    active: bool | None = None,
+) -> bool:
+    """Changes an account, and ends the access that rested on what it was. What is None stays as it is.
+
+    Returns:
+        Whether a new link for choosing a password was made, since the person had no way in left.
+    """
+    _lock_people(manager, person)
     require_rank(manager, person.role)
     require_rank(manager, role or person.role)
+    before = copy(person)
     person.name, person.role = (name or person.name).strip(), role or person.role
+    person.email = (email or person.email).strip().lower()
     person.provider = provider or (person.provider if person.role == Role.PROVIDER else None)
     person.is_active = person.is_active if active is None else active
+    if person.is_active != before.is_active:
+        person.session_generation += 1
+    if person.email != before.email and person != manager:
+        person.set_unusable_password()  # Whoever reads the old address may have chosen it.
     _save_person(person)
     if not Person.objects.filter(role=Role.OWNER, is_active=True).exists():
         raise Refused("The workspace needs an owner. Make someone else one first.")
+
+    if _standing(person) == _standing(before):
+        return False
+    person.password_links.all().delete()
+    links.revoke_unauthorised(person)
+    locked_out = person.is_active and not person.has_usable_password() and person != manager
+    if locked_out:
+        reset_password(manager, person)
+    return locked_out
 
 
 def add_provider(manager: Person, name: str) -> Provider:
@@ -153,6 +174,18 @@ def require_rank(manager: Person, role: str) -> None:
         raise Forbidden("Only an owner can make or change an owner.")
 
 
+def _lock_people(*people: Person) -> None:
+    """Changes of accounts and of their links take turns, and each starts from what the last one left."""
+    Workspace.objects.select_for_update().get()
+    for person in people:
+        person.refresh_from_db()
+
+
+def _standing(person: Person) -> tuple[object, ...]:
+    """What a link for this person was made in view of."""
+    return person.email, person.role, person.provider_id, person.is_active
+
+
 def _new_person(email: str, name: str, role: object, provider: Provider | None) -> Person:
     person = Person(email=email.strip().lower(), name=name.strip(), role=role, provider=provider)
     person.set_unusable_password()
@@ -163,6 +196,8 @@ def _new_person(email: str, name: str, role: object, provider: Provider | None) 
 def _save_person(person: Person) -> None:
     if (person.role == Role.PROVIDER) != (person.provider is not None):
         raise Refused('Choose a provider for the role "provider", and for no other role.')
+    if Person.objects.filter(email=person.email).exclude(pk=person.pk).exists():
+        raise Refused(f"{person.email} already has an account.")
     _save(person)
 
 

@@ -3,6 +3,7 @@ from datetime import timedelta
 from pathlib import Path
 
 import pytest
+from django.contrib.auth import base_user
 from django.test import Client, override_settings
 from django.utils import timezone
 
@@ -11,6 +12,7 @@ from etl_defs.portal import settings, workspace
 from etl_defs.portal.models import Person, Provider, SignInFailure, Workspace
 from etl_defs.portal.refusal import Forbidden, Refused
 from etl_defs.portal.web.accounts import set_up_link
+from tests.portal.forms import form_on
 from tests.portal.team import CONTRACT, signed_in
 
 PASSWORD = "three unrelated words"
@@ -30,6 +32,20 @@ def choose_password(link, password=PASSWORD):
 
 def sign_in(email, password):
     return Client().post("/sign-in/", {"username": email, "password": password}, follow=True).text
+
+
+def works(link):
+    return "Choose a password</h1>" in Client().get(link, follow=True).text
+
+
+def link_by(manager, person):
+    workspace.reset_password(manager, person)
+    return workspace.password_link(person)
+
+
+def edit(manager, person, **typed):
+    page = f"/people/{person.pk}/"
+    return form_on(signed_in(manager), page, page).post(**typed)
 
 
 def test_the_set_up_link_makes_one_owner(store):
@@ -58,8 +74,8 @@ def test_a_manager_adds_a_provider_with_its_contract_and_its_people(team):
     assert "From Östlich &amp; Co" in choose_password(link).text
     assert "no longer works" in choose_password(link, "some other words").text
 
-    admin.post(f"{url}end-contract/", {"contract": CONTRACT})
-    admin.post("/settings/", {"name": "Fund", "stage_timing": "on"})
+    form_on(admin, url, "end/").post()
+    form_on(admin, "/settings/", "/settings/").post(name="Fund", stage_timing="on")
     assert (east.assignments.count(), Workspace.objects.get().stage_timing) == (0, True)
 
 
@@ -77,12 +93,91 @@ def test_the_last_owner_stays(team):
     assert Person.objects.get(role="owner").is_active
 
 
-def test_switching_an_account_off_ends_its_sessions_and_its_links(team):
-    client = signed_in(team.member)
-    link = workspace.password_link(team.member)
-    signed_in(team.admin).post(f"/people/{team.member.pk}/", {"name": "Gone", "role": "member"})
-    assert client.get("/").status_code == 302
-    assert "no longer works" in choose_password(link).text
+def test_switching_an_account_off_ends_its_sessions_and_its_links_for_good(team):
+    choose_password(workspace.password_link(team.member))
+    team.member.refresh_from_db()
+    looks_meanwhile, looks_later = signed_in(team.member), signed_in(team.member)
+    link = link_by(team.admin, team.member)
+    assert works(link)
+    edit(team.admin, team.member, active="")
+    assert (looks_meanwhile.get("/").status_code, works(link)) == (302, False)
+    with pytest.raises(Refused, match="Switch the account on"):
+        workspace.reset_password(team.admin, team.member)
+    edit(team.admin, team.member, active="on")
+    assert (looks_later.get("/").status_code, works(link)) == (302, False)
+    assert "Sign out" in sign_in(team.member.email, PASSWORD)
+
+
+@pytest.mark.parametrize("change", ["role", "provider", "email"])
+def test_a_link_dies_with_what_it_was_made_for_and_stays_dead(team, change):
+    link = link_by(team.admin, team.provider)
+    there = {"role": {"role": "owner"}, "provider": {"provider": team.south}, "email": {"email": "x@example.org"}}
+    workspace.change_person(team.owner, team.provider, **there[change])
+    assert not works(link)
+    back = {"role": "provider", "provider": team.north, "email": "provider@example.org"}
+    assert workspace.change_person(team.owner, team.provider, **back), "who has no password gets a new link"
+    assert (works(link), works(workspace.password_link(team.provider))) == (False, True)
+
+
+@pytest.mark.parametrize(
+    ("change", "for_a_member", "for_an_owner"),
+    [
+        ({"name": "Renamed"}, True, True),
+        ({"role": "admin"}, True, False),
+        ({"role": "approver"}, False, False),
+        ({"active": False}, False, False),
+    ],
+)
+def test_a_link_lasts_while_its_maker_could_make_it(team, change, for_a_member, for_an_owner):
+    maker, owner = (workspace.invite(team.owner, f"{name}@example.org", name, "owner") for name in ("maker", "other"))
+    made = [link_by(maker, team.member), link_by(maker, owner), link_by(team.admin, team.member)]
+    workspace.change_person(team.owner, maker, **change)
+    workspace.change_person(team.owner, maker, role="owner", active=True)
+    assert list(map(works, made)) == [for_a_member, for_an_owner, True]
+
+
+def test_a_link_that_is_already_open_dies_too(team):
+    client = Client()
+    form = client.get(link_by(team.admin, team.member), follow=True).request["PATH_INFO"]
+    workspace.change_person(team.owner, team.admin, active=False)
+    assert "no longer works" in client.post(form, {"new_password1": PASSWORD, "new_password2": PASSWORD}).text
+
+
+def test_a_token_fits_only_its_own_link(team):
+    dead = link_by(team.admin, team.member)
+    workspace.change_person(team.owner, team.admin, active=False)
+    alive = link_by(team.owner, team.member)
+    assert not works(f"{alive.rsplit('/', 2)[0]}/{dead.split('/')[-2]}/")
+    assert not works("/password/OTk5OTk5OTk5OTk5OTk5OTk5OTk5OTk5/x/")
+
+
+def test_choosing_a_password_undoes_no_switch_off_that_came_meanwhile(team, monkeypatch):
+    make_password = base_user.make_password
+
+    def slowly(password):
+        workspace.change_person(team.owner, team.member, active=False)
+        return make_password(password)
+
+    monkeypatch.setattr(base_user, "make_password", slowly)
+    assert "Sign out" not in choose_password(workspace.password_link(team.member)).text
+    assert not Person.objects.get(pk=team.member.pk).is_active
+
+
+def test_correcting_an_address_shuts_out_whoever_reads_the_mistyped_one(team):
+    outsider = choose_password(workspace.password_link(team.member)).client
+    assert "already has an account" in edit(team.admin, team.member, email="Owner@example.org").text
+    answer = edit(team.admin, team.member, email="Right@example.org")
+    assert outsider.get("/").status_code == 302
+    assert "is wrong" in sign_in("right@example.org", PASSWORD)
+    [link] = re.findall(r'value="(http[^"]*/password/[^"]*)"', answer.text)
+    assert "right@example.org" in choose_password(link).text
+
+
+def test_correcting_ones_own_address_keeps_the_password(team):
+    choose_password(workspace.password_link(team.owner))
+    team.owner.refresh_from_db()
+    assert "are saved" in edit(team.owner, team.owner, email="right@example.org").text
+    assert "Sign out" in sign_in("right@example.org", PASSWORD)
 
 
 @pytest.mark.parametrize("email", ["member@example.org", "nobody@example.org"])

@@ -1,39 +1,21 @@
-import email.policy
+"""Who is told what, and that it is still true when it is sent."""
+
 from datetime import date
 
 import pytest
-from aiosmtpd.controller import Controller
-from django.test import Client, override_settings
+from django.test import Client
 from django.utils import timezone
 
 from etl_defs.portal import mail, workflow, workspace
 from etl_defs.portal.models import Mail
+from tests.portal.mail_server import mail_server
 from tests.portal.team import BAD_DATE, CONTRACT, JOURNAL, MARCH
-from tests.servers import free_port
-
-
-class Post:
-    def __init__(self):
-        self.letters = []
-
-    async def handle_DATA(self, server, session, envelope):
-        self.letters.append(email.message_from_bytes(envelope.content, policy=email.policy.default))
-        return "250 OK"
-
-    def collect(self):
-        """What has been sent since the last look, by the name before the @."""
-        self.letters.clear()
-        mail.send_queued()
-        return {letter["To"].split("@")[0]: f"{letter['Subject']}\n{letter.get_content()}" for letter in self.letters}
 
 
 @pytest.fixture
-def post(team):
-    server = Controller(Post(), hostname="127.0.0.1", port=free_port())
-    server.start()
-    with override_settings(EMAIL_HOST="127.0.0.1", EMAIL_PORT=server.port):
-        yield server.handler
-    server.stop()
+def post(team, monkeypatch):
+    with mail_server(monkeypatch) as mailbox:
+        yield mailbox
 
 
 def test_people_are_told_when_a_delivery_needs_them(team, post):
@@ -76,12 +58,85 @@ def test_a_line_break_in_a_name_stays_out_of_the_headers(team, post):
     assert "North Bcc: x@example.org for March" in post.collect()["provider"]
 
 
-def test_mail_waits_while_the_server_is_down(team, post):
-    workspace.invite(team.admin, "new@example.org", "New", "member")
-    with override_settings(EMAIL_PORT=free_port()):
-        assert post.collect() == {}
-    Mail.objects.update(send_at=timezone.now())
-    assert (post.collect().keys(), Mail.objects.count()) == ({"new"}, 0)
+def test_a_reminder_that_waited_names_only_what_is_still_missing(team, post, monkeypatch):
+    workspace.assign_contract(team.owner, team.north, CONTRACT, MARCH, {})
+    monkeypatch.setattr(timezone, "localdate", lambda: date(2026, 5, 20))
+    mail.remind_of_overdue()
+    team.uploaded()
+    text = post.collect()["provider"]
+    assert "April 2026" in text and "March 2026" not in text
+
+
+@pytest.mark.parametrize("change", ["files arrive", "contract ends", "switched off", "other provider"])
+def test_a_reminder_that_is_no_longer_true_is_dropped(team, post, monkeypatch, change):
+    workspace.assign_contract(team.owner, team.north, CONTRACT, MARCH, {})
+    monkeypatch.setattr(timezone, "localdate", lambda: date(2026, 4, 20))
+    mail.remind_of_overdue()
+    assert Mail.objects.count() == 1
+    {
+        "files arrive": team.uploaded,
+        "contract ends": lambda: workspace.end_contract(team.owner, team.north, CONTRACT),
+        "switched off": lambda: workspace.change_person(team.owner, team.provider, active=False),
+        "other provider": lambda: workspace.change_person(team.owner, team.provider, provider=team.south),
+    }[change]()
+    assert (any("overdue" in text for text in post.collect().values()), Mail.objects.count()) == (False, 0)
+
+
+def test_a_request_that_was_answered_while_it_waited_is_dropped(team, post):
+    delivery = team.replace(team.checked(BAD_DATE), JOURNAL)
+    workflow.confirm(team.provider, delivery, 2)
+    workflow.send_back(team.approver, delivery, 2, "Look again.")
+    workflow.confirm(team.provider, delivery, 2)
+    workflow.approve(team.approver, delivery, 2)
+    workspace.change_person(team.owner, team.second, role="member")
+    asked = {name for name, text in post.collect().items() if "awaits your approval" in text}
+    assert asked == {"owner", "admin"}
+    assert len(post.letters) == 3, "the third is the new invitation of the person whose role changed"
+
+
+def test_a_comment_reaches_the_other_people_of_the_delivery_and_a_note_no_provider(team, post):
+    delivery = team.created()
+    workflow.comment(team.provider, delivery, "Which template?")
+    sent = post.collect()
+    assert sent.keys() == {"member"}
+    assert "The provider <provider@example.org> wrote" in sent["member"] and "Which template?" in sent["member"]
+    workflow.comment(team.approver, delivery, "The new one.")
+    assert post.collect().keys() == {"member", "provider"}
+    workflow.comment(team.member, delivery, "They always ask.", internal=True)
+    assert post.collect().keys() == {"approver"}
+
+    workflow.comment(team.member, delivery, "Between ourselves.", internal=True)
+    workspace.change_person(team.owner, team.approver, role="provider", provider=team.north)
+    assert "Between ourselves" not in "".join(post.collect().values())
+
+
+def test_a_comment_reaches_the_managers_if_nobody_else_took_part(team, post):
+    workflow.comment(team.provider, workflow.create(team.provider, team.north, CONTRACT, MARCH, {}), "Hello?")
+    assert post.collect().keys() == {"owner", "admin"}
+
+
+@pytest.mark.parametrize(
+    ("deed", "told"),
+    [
+        ("upload", {"approver", "second"}),
+        ("withdraw", {"approver", "second", "provider"}),
+        ("send back", {"approver"}),
+    ],
+)
+def test_those_whose_sign_off_is_void_are_told(team, post, deed, told):
+    delivery = team.approved()
+    {
+        "upload": lambda: team.replace(delivery, JOURNAL.replace("Repair", "Mending")),
+        "withdraw": lambda: workflow.withdraw(team.member, delivery, "A mistake."),
+        "send back": lambda: workflow.send_back(team.second, delivery, 1, "Look again."),
+    }[deed]()
+    assert {name for name, text in post.collect().items() if "lost your sign-off" in text} == told
+
+
+def test_a_corrected_address_gets_the_invitation_and_the_mistyped_one_nothing(team, post):
+    person = workspace.invite(team.admin, "mistyped@example.org", "New", "member")
+    workspace.change_person(team.admin, person, email="right@example.org")
+    assert (post.collect().keys(), len(post.letters)) == ({"right"}, 1)
 
 
 def test_without_a_server_nothing_is_queued(team):

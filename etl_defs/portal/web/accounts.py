@@ -1,6 +1,7 @@
 """Signing in, passwords, and the first owner."""
 
 import math
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import timedelta
 from typing import Any
@@ -9,7 +10,7 @@ from django.conf import settings
 from django.contrib import messages
 from django.contrib.auth import login, views
 from django.contrib.auth.decorators import login_not_required
-from django.contrib.auth.forms import AuthenticationForm
+from django.contrib.auth.forms import AuthenticationForm, PasswordChangeForm, SetPasswordForm
 from django.contrib.messages.views import SuccessMessageMixin
 from django.core import signing
 from django.core.exceptions import ValidationError
@@ -21,8 +22,8 @@ from django.utils import timezone
 from django.utils.crypto import constant_time_compare
 from django.views.generic.edit import FormMixin
 
-from etl_defs.portal import mail, workspace
-from etl_defs.portal.models import Person, Reminder, SignInFailure
+from etl_defs.portal import links, mail, workspace
+from etl_defs.portal.models import PasswordLink, Person, Reminder, SignInFailure
 from etl_defs.portal.web import forms
 from etl_defs.portal.web.problems import problem
 
@@ -73,17 +74,43 @@ class _NewPassword(FormMixin):
         return form
 
 
+class _SavesOnlyThePassword:
+    """Saving the whole row would undo a change of role, or a switch-off, made while the password was hashed."""
+
+    user: Person
+    set_password_and_save: Callable[..., Person]
+
+    def save(self) -> Person:
+        self.set_password_and_save(self.user, "new_password1", commit=False)
+        self.user.save(update_fields=["password"])
+        self.user.password_links.all().delete()
+        return self.user
+
+
+class _ChosenPassword(_SavesOnlyThePassword, SetPasswordForm):
+    pass
+
+
+class _ChangedPassword(_SavesOnlyThePassword, PasswordChangeForm):
+    pass
+
+
 class ChoosePassword(_NewPassword, views.PasswordResetConfirmView):
     template_name = "portal/choose_password.html"
+    form_class = _ChosenPassword
     post_reset_login = True
 
     def get_user(self, uidb64: str) -> Person | None:
-        person = super().get_user(uidb64)
-        return person if person and person.is_active else None
+        link = links.find(uidb64)
+        if link is None:
+            return None
+        self.token_generator = links.tokens(link)
+        return link.person
 
 
 class ChangePassword(SuccessMessageMixin, _NewPassword, views.PasswordChangeView):
     template_name = "portal/account.html"
+    form_class = _ChangedPassword
     success_message = "Your password is changed."
 
 
@@ -93,7 +120,7 @@ def forgot_password(request: HttpRequest) -> HttpResponse:
         if person := Person.objects.filter(email=email.lower(), is_active=True).first():
             five_minutes = int(timezone.now().timestamp() // 300)
             if Reminder.objects.get_or_create(about=f"password/{person.pk}/{five_minutes}")[1]:
-                mail.password_reset(person, workspace.password_link(person))
+                mail.password_link(PasswordLink.objects.create(person=person))
 
     form = forms.ForgotPassword.of(request)
     if mail.configured() and form.attempt(send):

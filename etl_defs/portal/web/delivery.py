@@ -11,7 +11,7 @@ from etl_defs.files.limits import UPLOAD_BYTES
 from etl_defs.portal import permissions, trail
 from etl_defs.portal.findings import Rows
 from etl_defs.portal.models import Entry, Revision, Status, Timing
-from etl_defs.portal.snapshots import contract_of
+from etl_defs.portal.snapshots import contract_of, newer_parts
 from etl_defs.portal.web.grid import grid
 from etl_defs.portal.web.lookup import delivery_for, revision_for, whole_number
 from etl_defs.portal.web.stepper import steps
@@ -36,6 +36,7 @@ def page(request: HttpRequest, number: int) -> HttpResponse:
         "current": current,
         "running": current and delivery.status in (Status.CHECKING, Status.EXPORTING),
         "contract": contract,
+        "newer": newer_parts(delivery) if current else [],
         "result": result,
         "can": permissions.possible_actions(request.user, delivery) if current else set(),
         "steps": steps(delivery, revision, contract, sign_offs, timing),

@@ -127,6 +127,11 @@ class Invitation(Account):
 
 
 class ChangedAccount(Account):
+    email = forms.EmailField(
+        label="Email address",
+        help_text="Changing someone else's address signs them out, and they choose a new password.",
+    )
+    field_order = ("name", "email")
     active = forms.BooleanField(label="Can sign in", required=False, help_text="Their sign-offs and comments stay.")
 
 

@@ -18,7 +18,7 @@ from etl_defs.portal.web import forms
 from etl_defs.portal.web.submissions import View, digest, once, require_unchanged
 
 
-def _for_managers(view: View) -> View:
+def for_managers(view: View) -> View:
     """Forms are handled one at a time, so that nothing changes between comparing a page's values and saving."""
 
     @once
@@ -34,7 +34,7 @@ def _for_managers(view: View) -> View:
     return guarded
 
 
-@_for_managers
+@for_managers
 def people(request: HttpRequest) -> HttpResponse:
     form = _with_roles(request, forms.Invitation.of(request, initial={"provider": request.GET.get("provider")}))
     if form.attempt(partial(workspace.invite, request.user)):
@@ -44,18 +44,20 @@ def people(request: HttpRequest) -> HttpResponse:
     return render(request, "portal/people.html", {"form": form, "people": everyone})
 
 
-@_for_managers
+@for_managers
 def person(request: HttpRequest, number: int) -> HttpResponse:
     who = get_object_or_404(Person, pk=number)
     workspace.require_rank(request.user, who.role)
     form = _with_roles(request, forms.ChangedAccount.editing(request, _account(who)))
     if form.attempt(partial(workspace.change_person, request.user, who)):
         messages.success(request, f"The changes to {who.name} are saved.")
+        if form.outcome:
+            _tell_link(request, who)
         return redirect("people" if who != request.user or who.manages else "deliveries")
     return render(request, "portal/person.html", {"form": form, "person": who})
 
 
-@_for_managers
+@for_managers
 @require_POST
 def password_link(request: HttpRequest, number: int) -> HttpResponse:
     who = get_object_or_404(Person, pk=number)
@@ -66,7 +68,7 @@ def password_link(request: HttpRequest, number: int) -> HttpResponse:
     return redirect("person", number)
 
 
-@_for_managers
+@for_managers
 def providers(request: HttpRequest) -> HttpResponse:
     form = forms.Named.of(request)
     if form.attempt(partial(workspace.add_provider, request.user)):
@@ -75,7 +77,7 @@ def providers(request: HttpRequest) -> HttpResponse:
     return render(request, "portal/providers.html", {"form": form, "providers": everyone})
 
 
-@_for_managers
+@for_managers
 def provider(request: HttpRequest, number: int) -> HttpResponse:
     which = get_object_or_404(Provider, pk=number)
     form = forms.Named.editing(request, {"name": which.name})
@@ -86,7 +88,7 @@ def provider(request: HttpRequest, number: int) -> HttpResponse:
     return _provider_page(request, number, form, forms.NewAssignment(initial={"since": this_month.label}))
 
 
-@_for_managers
+@for_managers
 @require_POST
 def assign_contract(request: HttpRequest, number: int) -> HttpResponse:
     which = get_object_or_404(Provider, pk=number)
@@ -99,7 +101,7 @@ def assign_contract(request: HttpRequest, number: int) -> HttpResponse:
     return _provider_page(request, number, rename, form)
 
 
-@_for_managers
+@for_managers
 def assignment(request: HttpRequest, number: int) -> HttpResponse:
     which = Assignment.objects.filter(pk=number).first()
     if which is None:
@@ -112,7 +114,7 @@ def assignment(request: HttpRequest, number: int) -> HttpResponse:
     return render(request, "portal/assignment.html", context)
 
 
-@_for_managers
+@for_managers
 @require_POST
 def end_contract(request: HttpRequest, number: int) -> HttpResponse:
     which = Assignment.objects.filter(pk=number).first()
@@ -124,7 +126,7 @@ def end_contract(request: HttpRequest, number: int) -> HttpResponse:
     return redirect("provider", which.provider_id)
 
 
-@_for_managers
+@for_managers
 def configure(request: HttpRequest) -> HttpResponse:
     form = forms.Settings.editing(request, Workspace.objects.values("name", "stage_timing").get())
     if form.attempt(partial(workspace.configure, request.user)):

@@ -2,17 +2,14 @@
 
 from collections.abc import Callable
 from http import HTTPStatus
-from typing import Any
 
 from django.contrib import messages
 from django.core.exceptions import PermissionDenied
-from django.core.files.uploadhandler import TemporaryFileUploadHandler
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 from django.template.defaultfilters import filesizeformat
 
 from etl_defs.files.limits import UPLOAD_BYTES
-from etl_defs.portal.filing import shown_name
 from etl_defs.portal.refusal import Forbidden, Refused
 from etl_defs.portal.web.problems import problem
 from etl_defs.portal.web.submissions import previous_page
@@ -52,13 +49,3 @@ class Guard:
             return None
         messages.error(request, error.message)
         return redirect(previous_page(request))
-
-
-class Uploads(TemporaryFileUploadHandler):
-    """Streams each file to disk, under a name that owes nothing to the sender's."""
-
-    chunk_size = 1_048_576
-
-    def new_file(self, field_name: str, file_name: str, *args: Any, **kwargs: Any) -> None:
-        super().new_file(field_name, "upload", *args, **kwargs)
-        self.file.name = shown_name(file_name)

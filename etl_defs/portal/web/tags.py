@@ -33,6 +33,7 @@ def workspace(request: HttpRequest) -> dict[str, Any]:
     return {
         "workspace": Workspace.objects.get(),
         "mail_configured": mail.configured(),
+        "undelivered_mail": lambda: mail.undelivered(request.user).count(),
         "demo_key": request.session.get("demo_key") if settings.PORTAL_DEMO_KEY else None,
     }
 

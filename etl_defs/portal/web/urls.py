@@ -1,7 +1,7 @@
 from django.contrib.auth.views import LogoutView
 from django.urls import include, path
 
-from etl_defs.portal.web import accounts, actions, delivery, downloads, listing, manage, problems, submissions
+from etl_defs.portal.web import accounts, actions, delivery, downloads, listing, manage, outbox, problems, submissions
 
 handler400, handler403 = problems.bad_request, problems.forbidden
 handler404, handler500 = problems.not_found, problems.server_error
@@ -39,6 +39,9 @@ urlpatterns = [
     path("assignments/<int:number>/", manage.assignment, name="assignment"),
     path("assignments/<int:number>/end/", manage.end_contract, name="end-contract"),
     path("settings/", manage.configure, name="settings"),
+    path("mail/", outbox.page, name="mail"),
+    path("mail/<int:number>/send-again/", outbox.send_again, name="send-mail-again"),
+    path("mail/<int:number>/dismiss/", outbox.dismiss, name="dismiss-mail"),
     path("account/", accounts.ChangePassword.as_view(), name="account"),
     path("sign-in/", accounts.SignIn.as_view(), name="sign-in"),
     path("resume/", submissions.resume, name="resume"),

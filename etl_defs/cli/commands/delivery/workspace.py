@@ -38,17 +38,31 @@ def invite(manager: "Person", email: str, name: str, role: str, provider: str | 
 @group.command("change-person")
 @click.argument("email")
 @click.option("--name")
+@click.option("--email", "new_email", help="A new address. Anyone but yourself then chooses a new password.")
 @click.option("--role", type=_ROLES)
 @click.option("--provider", help="Whose person this is, for the role provider.")
 @click.option("--active/--inactive", default=None, help="Whether they can sign in.")
 @acting
 def change_person(
-    manager: "Person", email: str, name: str | None, role: str | None, provider: str | None, active: bool | None
+    manager: "Person",
+    email: str,
+    name: str | None,
+    new_email: str | None,
+    role: str | None,
+    provider: str | None,
+    active: bool | None,
 ) -> None:
-    """Change a person's name or role, or switch their account off."""
+    """Change a person's name, address or role, or switch their account off.
+
+    If that leaves them without a password or a link that works, it prints a new link.
+    """
     person = portal.workspace.person_named(email)
     whose = portal.workspace.provider_named(provider) if provider else None
-    portal.workspace.change_person(manager, person, name=name, role=role, provider=whose, active=active)
+    new_link = portal.workspace.change_person(
+        manager, person, name=name, email=new_email, role=role, provider=whose, active=active
+    )
+    if new_link:
+        click.echo(portal.workspace.password_link(person))
 
 
 @group.command("password-link")
@@ -113,3 +127,18 @@ def settings(manager: "Person", name: str | None, timing: bool | None) -> None:
     """Change the workspace's settings, and print them."""
     now = portal.workspace.configure(manager, name=name, stage_timing=timing)
     click.echo(f"Organisation: {now.name}\nStage timing: {'on' if now.stage_timing else 'off'}")
+
+
+@group.command()
+@click.option("--send-again", type=int, multiple=True, metavar="NUMBER", help="Try this mail again now.")
+@click.option("--dismiss", type=int, multiple=True, metavar="NUMBER", help="Give this mail up.")
+@acting
+def mail(manager: "Person", send_again: tuple[int, ...], dismiss: tuple[int, ...]) -> None:
+    """List the mail that was not delivered, with the reasons."""
+    for number in send_again:
+        portal.mail.send_again(manager, number)
+    for number in dismiss:
+        portal.mail.dismiss(manager, number)
+    portal.mail.send_queued()
+    for each in portal.mail.undelivered(manager):
+        click.echo(f"{each.pk}  {each.get_state_display()}  {each.person.email}  {each.subject!r}  {each.error!r}")

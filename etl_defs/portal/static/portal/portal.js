@@ -1,18 +1,70 @@
 // Uploads with progress, and a delivery that updates while it runs. Every page also works without this script.
 
 const $ = (selector, root = document) => root.querySelector(selector);
+const submitted = new Set();
 let uploading = false;
 
-/** Replaces the page's content with that of `page`, and keeps a comment that is being written. */
+/** The elements of the page's content that stand for the same thing as `element`, in any version of the page. */
+function counterparts(element) {
+  const identity = (each) =>
+    [each.closest("[id]")?.id, each.getAttribute("href"), each.form?.getAttribute("action"), each.name].join();
+  const wanted = identity(element);
+  return () => [...$("main").querySelectorAll(element.tagName)].filter((each) => identity(each) === wanted);
+}
+
+/** Notes where an element is, and returns a function that finds its successor once the content is replaced. */
+function successorOf(element) {
+  const find = counterparts(element);
+  const position = find().indexOf(element);
+  return () => find()[position];
+}
+
+function focusOn(element) {
+  if (element.tabIndex < 0) element.tabIndex = -1;
+  element.focus({ preventScroll: true });
+}
+
+const headline = () => $(".next-step h2") ?? $("main");
+
+/** Replaces the page's content with that of `page`. The focus stays, and so does what is opened or being written. */
 function show(page) {
-  const draft = $("#comment-text");
-  const typing = draft && document.activeElement === draft;
-  const composer = draft?.form;
+  const focused = $("main").contains(document.activeElement) && successorOf(document.activeElement);
+  const opened = [...document.querySelectorAll("main details[open]")].map(successorOf);
+  const drafts = [...document.querySelectorAll("main textarea[id]")];
+  const composer = $("#comment-text")?.form;
   $("main").replaceWith($("main", page));
   if (composer) $("#comment-text")?.form.replaceWith(composer);
-  if (typing) draft.focus({ preventScroll: true });
+  for (const draft of drafts) if (!draft.isConnected) document.getElementById(draft.id)?.replaceWith(draft);
+  for (const successor of opened) successor()?.setAttribute("open", "");
+  if (focused) {
+    focusOn(focused() ?? headline());
+    if (document.activeElement === document.body) focusOn(headline()); // Its successor is folded away.
+  }
   $("#announcement").textContent = $(".next-step h2")?.textContent ?? "";
   enhance();
+}
+
+/** Scrolls the grid sideways to the cell that a line's link is about, or else to its first offending cell. */
+function revealCell() {
+  const row = $(".grid tr:target");
+  const offending = [...(row ?? document).querySelectorAll(".offending")];
+  const column = new URLSearchParams(location.search).get("column");
+  const header = (cell) => $(".grid thead tr").cells[cell.cellIndex].textContent;
+  const cell = offending.find((each) => header(each) === column) ?? offending[0];
+  if (!cell) return row;
+  const frame = cell.closest(".scroll");
+  const besideLineNumbers = cell.offsetLeft - $(".line", frame).offsetWidth;
+  const atRightEdge = cell.offsetLeft + cell.offsetWidth + 48 - frame.clientWidth;
+  frame.scrollLeft = Math.min(besideLineNumbers, atRightEdge);
+  return row && cell;
+}
+
+/** The browser scrolls to a link's row by itself, and sideways to its start. This comes after that. */
+async function followLineLink() {
+  await document.fonts.ready;
+  await new Promise(requestAnimationFrame);
+  const target = revealCell();
+  if (target) focusOn(target);
 }
 
 function upload(form, files) {
@@ -38,10 +90,10 @@ function upload(form, files) {
     if (!request.response || !$("main", request.response)) return request.onerror();
     uploading = false;
     $("#sending").hidden = true;
-    if (!$("[data-version]", request.response) && request.status === 200) return location.reload();
+    if (!$("[data-version]", request.response) && request.status === 200) return location.assign(request.responseURL);
     history.replaceState(null, "", location.pathname);
     show(request.response);
-    $("main").focus({ preventScroll: true });
+    focusOn($("main [role=alert]") ?? headline());
     scrollTo(0, 0);
   };
   tell(`Uploading ${files.length === 1 ? files[0].name : `${files.length} files`}…`, false);
@@ -52,7 +104,9 @@ async function watch() {
   const shown = $("[data-running]");
   if (shown && !uploading) {
     try {
-      const page = new DOMParser().parseFromString(await (await fetch(location.href)).text(), "text/html");
+      const answer = await fetch(location.href);
+      if (answer.redirected) return location.reload(); // The session has ended.
+      const page = new DOMParser().parseFromString(await answer.text(), "text/html");
       const version = $("[data-version]", page)?.dataset.version;
       if (version && version !== shown.dataset.version && shown.isConnected) show(page);
     } catch {
@@ -74,12 +128,13 @@ function enhance() {
     // With the keyboard, arrows pass through the choices, and Enter applies one.
     let pointed = false;
     select.onpointerdown = () => (pointed = true);
-    select.onkeydown = (event) => (event.key === "Enter" ? select.form.requestSubmit() : (pointed = false));
+    select.onkeydown = (event) => {
+      pointed = false;
+      if (event.key === "Enter") select.form.requestSubmit();
+    };
     select.onchange = () => pointed && select.form.requestSubmit();
   }
-  const cell = $(":target .offending") ?? $(".offending");
-  const frame = cell?.closest(".scroll");
-  if (cell) frame.scrollLeft = Math.max(0, cell.offsetLeft + cell.offsetWidth + 48 - frame.clientWidth);
+  revealCell();
   for (const input of document.querySelectorAll("[data-select-all]")) input.onfocus = () => input.select();
 }
 
@@ -97,6 +152,16 @@ addEventListener("drop", (event) => {
 });
 addEventListener("click", (event) => event.target.closest(".me") || $(".me")?.removeAttribute("open"));
 addEventListener("keydown", (event) => event.key === "Escape" && $(".me")?.removeAttribute("open"));
+addEventListener("load", followLineLink);
+addEventListener("click", (event) => event.target.closest("a[href*='#row-']") && setTimeout(followLineLink));
+addEventListener("submit", (event) => {
+  // A double click sends a form once.
+  if (event.target.method !== "post") return;
+  if (submitted.has(event.target)) event.preventDefault();
+  submitted.add(event.target);
+  setTimeout(() => submitted.delete(event.target), 5000); // The visitor may have stopped the loading.
+});
+addEventListener("pageshow", () => submitted.clear());
 addEventListener("beforeunload", (event) => uploading && event.preventDefault());
 
 enhance();

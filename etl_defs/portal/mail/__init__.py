@@ -1,0 +1,28 @@
+"""Mail: `notices` says who is told what, `outbox` keeps it until it is sent, and `smtp` sends it."""
+
+from etl_defs.portal.mail.notices import (
+    approval_waiting,
+    blocked,
+    commented,
+    configured,
+    password_link,
+    remind_of_overdue,
+    sent_back,
+    sign_offs_void,
+)
+from etl_defs.portal.mail.outbox import dismiss, send_again, send_queued, undelivered
+
+__all__ = [
+    "approval_waiting",
+    "blocked",
+    "commented",
+    "configured",
+    "dismiss",
+    "password_link",
+    "remind_of_overdue",
+    "send_again",
+    "send_queued",
+    "sent_back",
+    "sign_offs_void",
+    "undelivered",
+]

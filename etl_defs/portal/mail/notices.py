@@ -1,0 +1,181 @@
+"""Who is told what by mail. Without an SMTP server nothing is queued.
+
+A mail can wait for days, so `current_text` asks again, just before it is sent, whether it is still
+true and whether its person may still read it.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import Any
+
+from django.conf import settings
+from django.db import transaction
+from django.db.models import Q, QuerySet
+
+from etl_defs.portal import links
+from etl_defs.portal.due import expected
+from etl_defs.portal.models import (
+    APPROVERS,
+    MANAGERS,
+    ORGANISATION,
+    Assignment,
+    Delivery,
+    Mail,
+    PasswordLink,
+    Person,
+    Provider,
+    Reminder,
+    Status,
+    Workspace,
+)
+from etl_defs.portal.wording import ERROR_CLASSES, period_name
+
+Kind = Mail.Kind
+
+# These ask someone to act, and hold only while their revision has one of these statuses.
+_REQUESTS: dict[Any, set[Any]] = {
+    Kind.BLOCKED: {Status.BLOCKED, Status.BROKEN},
+    Kind.SENT_BACK: {Status.SENT_BACK},
+    Kind.APPROVAL: {Status.TO_APPROVE},
+}
+
+
+def configured() -> bool:
+    return bool(settings.EMAIL_HOST)
+
+
+def password_link(link: PasswordLink) -> None:
+    """The URL is made when the mail is sent, so its three days start then, and the store never holds it."""
+    if link.person.has_usable_password() or link.maker is None:
+        subject = "Reset your password"
+        text = "If you did not ask for this, you need do nothing. Choose a new password"
+    else:
+        subject = "Your invitation"
+        text = f"You are invited to the delivery portal of {Workspace.objects.get().name}. Choose your password"
+    _queue([link.person], Kind.PASSWORD, subject, f"{text} here, within three days:", link=link)
+
+
+def blocked(delivery: Delivery) -> None:
+    who = Q(role__in=MANAGERS) if delivery.error_class == "system" else Q(provider=delivery.provider)
+    creator = Q(pk=delivery.created_by_id, provider=None)
+    error = ERROR_CLASSES[delivery.error_class]
+    _about(delivery, _active(who | creator), Kind.BLOCKED, "is blocked", f"{error.headline}. {error.advice}")
+
+
+def sent_back(delivery: Delivery, approver: Person, reason: str) -> None:
+    """Call it while the sign-offs still stand."""
+    people = _active(Q(provider=delivery.provider) | Q(pk__in=_signers(delivery, "confirmed")))
+    text = f"{approver} sent the delivery back:\n\n{reason}"
+    _about(delivery, people, Kind.SENT_BACK, "was sent back", text)
+    others = _active(Q(pk__in=_signers(delivery, "approved"))).exclude(pk__in=people).exclude(pk=approver.pk)
+    _about(delivery, others, Kind.NEWS, "has lost your sign-off", text)
+
+
+def sign_offs_void(delivery: Delivery, person: Person, deed: str) -> None:
+    """Call it while the sign-offs still stand. `deed` is what the person did, such as "withdrew it"."""
+    signers = _active(Q(pk__in=_signers(delivery, "confirmed", "approved"))).exclude(pk=person.pk)
+    text = f"Your sign-off of revision {delivery.revision.number} is void, since {person} {deed}."
+    _about(delivery, signers, Kind.NEWS, "has lost your sign-off", text)
+
+
+def approval_waiting(delivery: Delivery) -> None:
+    people = _active(Q(role__in=APPROVERS)).exclude(pk__in=_signers(delivery, "approved"))
+    text = "The delivery is confirmed. Please approve it or send it back."
+    _about(delivery, people, Kind.APPROVAL, "awaits your approval", text)
+
+
+def commented(delivery: Delivery, author: Person, text: str, *, internal: bool) -> None:
+    """Tells the organisation's people who took part in the delivery and, but for a note, the provider's."""
+    took_part = (
+        Q(pk=delivery.created_by_id)
+        | Q(email__in=delivery.entries.values("author_email"))
+        | Q(pk__in=delivery.revisions.values("sign_offs__person"))
+    )
+    people = list(_active(took_part, Q(role__in=ORGANISATION)))
+    if not people and not author.in_organisation:
+        people = list(_active(Q(role__in=MANAGERS)))
+    if not internal:
+        people += _active(Q(provider=delivery.provider))
+    readers = [person for person in people if person != author]
+    kind, news = (Kind.NOTE, "has a new internal note") if internal else (Kind.NEWS, "has a new comment")
+    _about(delivery, readers, kind, news, f"{author} wrote:\n\n{text}")
+
+
+def remind_of_overdue() -> None:
+    """Tells a provider's people, or the owners and admins if it has none. Each period is told of once."""
+    if not configured():
+        return
+    for provider, lines in _overdue(Provider.objects.all()).items():
+        with transaction.atomic():
+            news = [key for key in lines if Reminder.objects.get_or_create(about=key)[1]]
+            if news:
+                people = _active(Q(provider=provider)) or _active(Q(role__in=MANAGERS))
+                subject, text = f"A delivery of {provider} is overdue", "The files have not arrived for:"
+                _queue(people, Kind.OVERDUE, subject, text, provider=provider, reminders=news)
+
+
+def current_text(mail: Mail) -> str | None:
+    """What the mail says now, or None if it is no longer true, or no longer for its person."""
+    if not _may_read(mail) or (mail.kind in _REQUESTS and not _still_asked(mail)):
+        return None
+    if mail.link:
+        return f"{mail.body}\n{links.url(mail.link)}\n"
+    if mail.kind == Kind.OVERDUE:
+        late = _overdue(Provider.objects.filter(pk=mail.provider_id))[mail.provider]
+        lines = "".join(late.get(key, "") for key in mail.reminders)
+        return f"{mail.body}\n{lines}\n{settings.PORTAL_URL}/\n" if lines else None
+    return mail.body
+
+
+def _may_read(mail: Mail) -> bool:
+    person = mail.person
+    if not person.is_active:
+        return False
+    if person.in_organisation:
+        return mail.kind != Kind.APPROVAL or person.role in APPROVERS
+    return mail.provider_id in (None, person.provider_id) and mail.kind not in (Kind.APPROVAL, Kind.NOTE)
+
+
+def _still_asked(mail: Mail) -> bool:
+    delivery = mail.revision.delivery
+    if delivery.revision_id != mail.revision_id or delivery.status not in _REQUESTS[mail.kind]:
+        return False
+    return mail.kind != Kind.APPROVAL or mail.person_id not in _signers(delivery, "approved")
+
+
+def _overdue(providers: QuerySet) -> dict[Provider, dict[str, str]]:
+    """For each provider, a line of text for each late period, under the key of its reminder."""
+    waiting = Delivery.objects.filter(status=Status.WAITING, provider__in=providers).select_related("provider")
+    lines = defaultdict[Provider, dict[str, str]](dict)
+    for late in [*expected(Assignment.objects.filter(provider__in=providers)), *waiting]:
+        if late.overdue:
+            key = f"overdue/{late.provider.pk}/{late.contract}/{late.period}"
+            lines[late.provider][key] = f"- {late.contract} for {period_name(late.period)}, due on {late.due_on}\n"
+    return lines
+
+
+def _active(*conditions: Q) -> QuerySet:
+    return Person.objects.filter(*conditions, is_active=True)
+
+
+def _signers(delivery: Delivery, *actions: str) -> list[int]:
+    sign_offs = delivery.revision.sign_offs.filter(action__in=actions, void=False)
+    return list(sign_offs.values_list("person", flat=True))
+
+
+def _about(delivery: Delivery, people: Iterable[Person], kind: Any, news: str, text: str) -> None:
+    if kind in _REQUESTS:  # The new request takes the place of those that have not gone out.
+        Mail.objects.filter(kind=kind, revision=delivery.revision).delete()
+    subject = f"The delivery of {delivery.provider} for {period_name(delivery.period)} {news}"
+    text = f"{text}\n\n{settings.PORTAL_URL}/deliveries/{delivery.pk}/"
+    _queue(people, kind, subject, text, provider=delivery.provider, revision=delivery.revision)
+
+
+def _queue(people: Iterable[Person], kind: Any, subject: str, text: str, **about: object) -> None:
+    if not configured():
+        return
+    one_line = " ".join(subject.split())
+    Mail.objects.bulk_create(
+        Mail(person=person, kind=kind, subject=one_line, body=f"Hello {person.name},\n\n{text}\n", **about)
+        for person in people
+    )
