@@ -21,6 +21,10 @@ class Outcome(BaseModel):
     caught: int = 0
     """The errors that were born here and went to a guard."""
     caught_errors: list[CaughtError] = []
+    failed_reasons: dict[str, int] = {}
+    """What failed here by reason, wherever it went: records, or a delivery's violations."""
+    blocks: bool = False
+    """Whether what failed here blocks a delivery."""
     metrics: dict[str, Any] = {}
     own_report: Any = None
     aborted: bool = False

@@ -27,6 +27,8 @@ def route(work: Work) -> None:
     by_reason = f"SELECT {ERROR}.reason, count(*) FROM ({united(work.failures)}) GROUP BY 1 ORDER BY 2 DESC, 1"
     reasons: dict[str, int] = dict(work.db.rows(by_reason)) if work.failures else {}
     count = sum(reasons.values())
+    if count and not work.node.read_again:
+        work.outcome.failed_reasons = reasons
     if work.node.dead_letter:
         _reject(work, work.node.dead_letter, reasons)
     elif count and work.node.guard:

@@ -1,8 +1,9 @@
 """One run of a plan, as each process that takes part in it sees it."""
 
+import hashlib
 import os
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -12,7 +13,7 @@ from etl_defs.connectors.s3 import is_s3
 from etl_defs.connectors.settings import Param
 from etl_defs.database import Database
 from etl_defs.engine.s3_staging import s3_staging
-from etl_defs.engine.staging import Staging, local_staging
+from etl_defs.engine.staging import Role, Staging, local_staging
 from etl_defs.errors import ConfigError
 from etl_defs.graph.order import Order, order_of
 from etl_defs.graph.params import set_variable
@@ -37,19 +38,24 @@ class Run:
             set_variable(db, key, type_, self.params[value.name] if isinstance(value, Param) else value)
         return db
 
+    def close(self) -> None:
+        if "db" in vars(self):
+            self.db.connection.close()
 
-@contextmanager
-def open_run(plan: Plan, run_id: str, params: Mapping[str, Any]) -> Iterator[Run]:
+
+def open_staging(pipeline: str, run_id: str, role: Role) -> AbstractContextManager[Staging]:
+    """Where `ETL_STAGING` says. One Dagster run may hold several pipelines, each with its own staging."""
     parent = os.environ.get("ETL_STAGING", "")
     if "://" in parent and not is_s3(parent):
         raise ConfigError("ETL_STAGING must be a folder or an s3:// URL.")
-    with (s3_staging if is_s3(parent) else local_staging)(parent, run_id) as staging:
-        run = Run(plan, run_id, params, staging)
-        try:
-            yield run
-        finally:
-            if "db" in vars(run):
-                run.db.connection.close()
+    name = f"{run_id}-{hashlib.sha256(pipeline.encode()).hexdigest()[:8]}"
+    return (s3_staging if is_s3(parent) else local_staging)(parent, name, role)
+
+
+@contextmanager
+def open_run(plan: Plan, run_id: str, params: Mapping[str, Any], role: Role = "own") -> Iterator[Run]:
+    with open_staging(plan.name, run_id, role) as staging, closing(Run(plan, run_id, params, staging)) as run:
+        yield run
 
 
 def check_connectors(plan: Plan, params: Mapping[str, Any]) -> None:

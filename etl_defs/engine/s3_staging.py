@@ -12,7 +12,7 @@ from uuid import uuid4
 from etl_defs.connectors import s3
 from etl_defs.database import Database, staged_names
 from etl_defs.engine.handle import Handle
-from etl_defs.engine.staging import ALIVE, Staging, file_name, private_root
+from etl_defs.engine.staging import ALIVE, Role, Staging, file_name, private_root
 from etl_defs.engine.timers import every
 from etl_defs.errors import EtlError
 from etl_defs.scratch import scratch_folder
@@ -53,20 +53,16 @@ class S3Staging(Staging):
             s3.download(f"{self._url}/{name}", self.folder / name)
             self._in_both.add(name)
 
-    @contextmanager
-    def kept_alive(self) -> Iterator[None]:
-        """Until the block ends, when it is removed. What cannot be removed then is left to a later run."""
+    def remove(self) -> None:
+        with suppress(EtlError), self._objects() as objects:
+            objects.rm_file(f"{self._url}/{file_name(ALIVE)}")
+            if left := objects.find(self._url):
+                objects.rm(left)
+
+    def create(self) -> None:
         self.write(ALIVE, "")
-        try:
-            with suppress(EtlError):
-                self._remove_abandoned()
-            with every(_SECONDS_BETWEEN_SIGNS_OF_LIFE, lambda: self.write(ALIVE, "")):
-                yield
-        finally:
-            with suppress(EtlError), self._objects() as objects:
-                objects.rm_file(f"{self._url}/{file_name(ALIVE)}")
-                if left := objects.find(self._url):
-                    objects.rm(left)
+        with suppress(EtlError):
+            self._remove_abandoned()
 
     def _remove_abandoned(self) -> None:
         """By the bucket's own clock, for which this run's first object stands."""
@@ -87,12 +83,14 @@ class S3Staging(Staging):
 
 
 @contextmanager
-def s3_staging(parent: str, run_id: str) -> Iterator[Staging]:
-    """The first process of a run keeps its objects alive. The others find them there."""
+def s3_staging(parent: str, name: str, role: Role) -> Iterator[Staging]:
     with scratch_folder(private_root(), uuid4().hex) as folder, ExitStack() as stack:
-        staging = S3Staging(folder, f"{parent.rstrip('/')}/etl-staging/{run_id}")
-        if staging.read(ALIVE) is None:
-            stack.enter_context(staging.kept_alive())
+        staging = S3Staging(folder, f"{parent.rstrip('/')}/etl-staging/{name}")
+        if role != "join":
+            staging.create()
+        if role == "own":
+            stack.callback(staging.remove)
+            stack.enter_context(every(_SECONDS_BETWEEN_SIGNS_OF_LIFE, lambda: staging.write(ALIVE, "")))
         yield staging
 
 

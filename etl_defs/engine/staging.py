@@ -1,11 +1,17 @@
 """A run's private folder: its staged records, each node's outcome, and the marker that aborts it."""
 
 import hashlib
+import json
+import multiprocessing
 import os
+import shutil
+import socket
 import tempfile
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import Literal, TypeAlias
 from uuid import uuid4
 
 from etl_defs.database import Database
@@ -17,6 +23,13 @@ from etl_defs.scratch import scratch_folder, scratch_path
 
 ALIVE = "alive"
 """The key that is there for as long as the run lasts."""
+
+Role: TypeAlias = Literal["own", "create", "join"]
+"""A process that outlives all steps can `own` the staging: it makes it, and removes it in the end. Where there is
+none, the first step must `create` it and the last one remove it. Every other process will `join` it."""
+
+_PROCESSES = "processes"
+_ORPHANED_AFTER_SECONDS = 24 * 3600
 
 
 class Staging:
@@ -46,6 +59,10 @@ class Staging:
     def fetch(self, *handles: Handle | None) -> None:
         """Brings the files that other processes have shared into `folder`."""
 
+    def remove(self) -> None:
+        """What cannot be removed now is left to a later run."""
+        shutil.rmtree(self.folder, ignore_errors=True)
+
     def save(self, node_id: str, outcome: Outcome) -> None:
         self.write(f"outcome of {node_id}", outcome.model_dump_json())
 
@@ -72,16 +89,43 @@ def file_name(key: str) -> str:
 
 
 @contextmanager
-def local_staging(parent: str | None, run_id: str) -> Iterator[Staging]:
-    """The first process of a run makes the folder and removes it in the end. The others find it there."""
+def local_staging(parent: str | None, name: str, role: Role) -> Iterator[Staging]:
     root = private_root(parent)
-    if (folder := scratch_path(root, run_id)).exists():
-        yield Staging(folder)
-    else:
-        with scratch_folder(root, run_id) as folder:
-            staging = Staging(folder)
+    staging = Staging(scratch_path(root, name))
+    with ExitStack() as stack:
+        if role != "join":
+            _remove_orphans(root)
+            if role == "own":
+                stack.enter_context(scratch_folder(root, name))
+            else:
+                staging.folder.mkdir(mode=0o700)
+                staging.write(_PROCESSES, _processes_of_this_run())
             staging.write(ALIVE, "")
-            yield staging
+        yield staging
+
+
+def _processes_of_this_run() -> str:
+    """Dagster's multiprocess executor is the parent of each step, and outlives them all."""
+    processes = (multiprocessing.current_process(), multiprocessing.parent_process())
+    return json.dumps([socket.gethostname(), [process.pid for process in processes if process]])
+
+
+def _remove_orphans(root: Path) -> None:
+    """Of the folders that no process owns, those whose run has died or has been silent for a day."""
+    for marker in root.glob(f".*/{file_name(_PROCESSES)}"):
+        with suppress(FileNotFoundError):
+            host, pids = json.loads(marker.read_text(encoding="utf-8"))
+            dead = host == socket.gethostname() and not any(map(_is_running, pids))
+            if dead or time.time() - marker.parent.stat().st_mtime > _ORPHANED_AFTER_SECONDS:
+                Staging(marker.parent).remove()
+
+
+def _is_running(pid: int) -> bool:
+    try:
+        os.kill(pid, 0)
+    except (ProcessLookupError, PermissionError):  # The run's processes were this user's.
+        return False
+    return True
 
 
 @contextmanager

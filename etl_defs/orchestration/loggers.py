@@ -13,7 +13,7 @@ class _Lines(logging.Handler):
         meta = getattr(record, "dagster_meta", {})
         message = meta.get("orig_message", record.getMessage())
         is_event = meta.get("dagster_event") or getattr(record, "dagster_event", None)
-        if not is_event and not message.startswith(_ABOUT_SKIPPED_STEPS):
+        if getattr(record, "console", True) and not is_event and not message.startswith(_ABOUT_SKIPPED_STEPS):
             print(message, file=sys.stderr)
 
 

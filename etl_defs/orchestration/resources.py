@@ -52,7 +52,7 @@ def resources_of(plan: Plan, partitions: Daily | None) -> dict[str, Any]:
     @dg.resource(required_resource_keys={"params"}, description="The run's staging folder and database")
     def run(context: dg.InitResourceContext) -> Iterator[Run]:
         assert context.run
-        with open_run(plan, context.run.run_id, context.resources.params) as opened, _until_cancelled(opened):
+        with open_run(plan, context.run.run_id, context.resources.params, "join") as opened, _until_cancelled(opened):
             yield opened
 
     @dg.io_manager(required_resource_keys={"run"}, description="Passes handles through the run's staging folder")

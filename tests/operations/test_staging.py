@@ -46,8 +46,8 @@ def anywhere(request, tmp_path, monkeypatch):
         request.getfixturevalue("bucket")
 
 
-def process_of_a_run():
-    return open_run(tiny.plan(), "run-id", {})
+def process_of_a_run(role="own"):
+    return open_run(tiny.plan(), "run-id", {}, role)
 
 
 def test_the_folder_is_private(tmp_path, monkeypatch):
@@ -60,7 +60,7 @@ def test_the_folder_is_private(tmp_path, monkeypatch):
 
 
 def test_the_first_abort_stands_for_every_process(anywhere):
-    with process_of_a_run() as first, process_of_a_run() as second:
+    with process_of_a_run() as first, process_of_a_run("join") as second:
         assert first.staging.aborted() is None
         second.staging.mark_aborted(abort_of(EtlError("first"), None))
         first.staging.mark_aborted(abort_of(EtlError("second"), None))
@@ -68,14 +68,14 @@ def test_the_first_abort_stands_for_every_process(anywhere):
 
 
 def test_a_step_that_outlives_its_run_finds_it_cancelled(anywhere):
-    with process_of_a_run(), process_of_a_run() as step:
+    with process_of_a_run(), process_of_a_run("join") as step:
         pass
     assert step.staging.aborted().is_cancellation
 
 
 def test_a_users_file_and_attached_queries_reach_a_process_without_that_disk(bucket, tmp_path):
     (file := tmp_path / "n.csv").write_text("n\n1\n2\n")
-    with process_of_a_run() as here, process_of_a_run() as there:
+    with process_of_a_run() as here, process_of_a_run("join") as there:
         extra = here.db.stage("SELECT 42").query
         handle = Handle.of(here.db, f"FROM '{file}'", 2, fingerprints={str(file): []}, attached={"extra": extra})
         shared = here.staging.share(here.db, handle)

@@ -117,6 +117,10 @@ class ContractStep(Step):
     def isolates(self) -> bool:
         return False
 
+    @property
+    def is_check(self) -> bool:
+        return True
+
     def shape(self, db: Database, inputs: Sequence[Columns]) -> Columns | None:
         return None
 
@@ -145,6 +149,9 @@ class ContractStep(Step):
         finally:
             if visit.findings.violations:
                 work.ctx.count("violations", visit.findings.violations)
+                by_rule = {self.names.get("rule", "violations"): visit.findings.violations}
+                work.outcome.failed_reasons = work.outcome.rejected_reasons or by_rule
+                work.outcome.blocks = visit.findings.blocks
             work.run.staging.write(f"findings of {work.node.id}", visit.findings.model_dump_json())
 
 
@@ -153,6 +160,10 @@ class Gate(ContractStep):
     """The end of a stage. Nothing below it runs if the stage found an error."""
 
     operation = "gate"
+
+    @property
+    def is_check(self) -> bool:
+        return False
 
     def perform(self, visit: Visit) -> Handle | None:
         if visit.delivery.strays or any(visit.found_by(id).blocks for id in visit.inputs):

@@ -21,6 +21,7 @@ from etl_defs.deliveries.result import (
 )
 from etl_defs.deliveries.steps.base import ContractStep, Findings, Visit, node_of
 from etl_defs.deliveries.steps.validate import Checking
+from etl_defs.deliveries.violation_log import log_violations
 from etl_defs.deliveries.violations import COLUMNS, ROW_ORDER, as_query, one_after_another
 from etl_defs.engine.handle import Handle
 from etl_defs.report.model import Kind
@@ -49,6 +50,10 @@ class Conclude(ContractStep):
             first = with_cells(db, db.stage(first).query, cells)
         result = summary.result([Violation(**dict(zip(COLUMNS, row, strict=True))) for row in db.rows(first)])
         visit.work.outcome.extracted = result.violation_count
+        visit.work.outcome.blocks = result.health == "blocked"
+        if result.violation_count:
+            console = not self.setup.on_result  # A caller that gets the result shows it in full.
+            visit.work.outcome.failed_reasons = log_violations(db, summary.violations, ctx.log, console=console)
         ctx.metrics.update(result.model_dump(include={"stage", "health", "error_class"}, exclude_none=True))
         if self.setup.on_result:
             self.setup.on_result(result)

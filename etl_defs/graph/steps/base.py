@@ -43,6 +43,11 @@ class Step:
         return False
 
     @property
+    def is_check(self) -> bool:
+        """Whether it holds records to a contract or a rule, and so is an asset check in Dagster."""
+        return self.contract is not None
+
+    @property
     def connector(self) -> Connector | None:
         return None
 
