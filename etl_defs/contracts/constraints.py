@@ -9,8 +9,8 @@ from typing import Any
 
 from etl_defs.contracts import numbers
 from etl_defs.contracts.failures import label
-from etl_defs.contracts.model import TEXT, Check, Column
-from etl_defs.contracts.text import matches, rewrite, shown
+from etl_defs.contracts.model import TEXT, Check, Column, Pattern
+from etl_defs.contracts.text import case, matches, rewrite, shown
 from etl_defs.contracts.values import value_of
 from etl_defs.sql import decimal_size, literal
 
@@ -21,9 +21,13 @@ _LISTED = 10
 def constraint_checks(column: Column, typed: str) -> Iterator[Check]:
     for rules, content in ((_format_rules, False), (_range_rules, True)):
         for rule, broken, fault in rules(column, typed):
-            start = literal(f"{label(column.name)}: value ")
-            message = f"{start} || {shown(_display(column, typed))} || {literal(f' {fault}')}"
+            message = quoting(column.name, _display(column, typed), literal(fault))
             yield Check(column.name, rule, broken, message, f"{label(column.name)} {fault}", content)
+
+
+def quoting(name: str, value: str, fault: str) -> str:
+    """The message about a column's value. Both `value` and `fault` are SQL."""
+    return f"{literal(f'{label(name)}: value ')} || {shown(value)} || ' ' || {fault}"
 
 
 def constant(value: Any, type_: str) -> str:
@@ -32,6 +36,10 @@ def constant(value: Any, type_: str) -> str:
         return literal(str(value))
     if isinstance(value, datetime):
         value = (value.astimezone(UTC) if value.tzinfo else value).replace(tzinfo=None)
+    if type_ in numbers.INTEGERS and isinstance(value, float):
+        value = Decimal(value)
+    if isinstance(value, Decimal):
+        value = f"{value:f}"
     if type_ in numbers.FLOATS:
         return f"'{float(value)}'::{type_}"
     if isinstance(value, bytes):
@@ -50,18 +58,25 @@ def _format_rules(column: Column, typed: str) -> Iterator[tuple[str, str, str]]:
     text = typed if type_ == TEXT else f"CAST({typed} AS VARCHAR)"
     for pattern in column.patterns:
         found = matches(text, pattern.regex) if pattern.whole else f"regexp_matches({text}, {literal(pattern.regex)})"
-        fault = f"is not {pattern.meaning}" if pattern.meaning else f"does not match the pattern {pattern.shown}"
-        yield "pattern", f"NOT {found}", fault
+        if pattern.also:
+            found = case({found: f"coalesce({pattern.also(text)}, false)", f"{text} IS NOT NULL": "false"})
+        yield "pattern", f"NOT {found}", _mismatch(pattern)
     length, unit = f"length({typed})", "character" if type_ == TEXT else "item"
     if type_ == "JSON":
         length = f"(json_array_length({typed}) + len(json_keys({typed})))"
     elif type_ == "BLOB":
         length, unit = f"octet_length({typed})", "byte"
     # Empty text is missing, so it never gets here.
-    if (least := column.min_length) and (least > 1 or type_ != TEXT):
+    if (least := column.min_length) and (least > 1 or type_ != TEXT or column.keeps_empty):
         yield "minLength", f"{length} < {least}", f"has fewer than {least} {unit}{'s' * (least != 1)}"
     if (most := column.max_length) is not None:
         yield "maxLength", f"{length} > {most}", f"has more than {most} {unit}{'s' * (most != 1)}"
+
+
+def _mismatch(pattern: Pattern) -> str:
+    if pattern.hint:
+        return f"is not in the agreed format ({pattern.hint})"
+    return f"is not {pattern.meaning}" if pattern.meaning else f"does not match the pattern {pattern.shown}"
 
 
 def _range_rules(column: Column, typed: str) -> Iterator[tuple[str, str, str]]:
@@ -104,8 +119,9 @@ def _compared(typed: str, type_: str, operator: str, limit: Any) -> str:
 
 def _has_remainder(typed: str, type_: str, step: Decimal) -> str:
     if type_ in numbers.FLOATS:
-        quotient = f"{typed} / {float(step)!r}::DOUBLE"
-        return f"abs({quotient} - round({quotient})) > 1e-9"
+        # This is pydantic's own tolerance.
+        size = f"'{float(step)!r}'::DOUBLE"
+        return f"isfinite({typed}) AND abs({typed} - round({typed} / {size}) * {size}) > 1e-9::DOUBLE"
     units = Fraction(step) * 10 ** _scale(type_)
     return f"replace(CAST({typed} AS VARCHAR), '.', '')::HUGEINT % {units.numerator} <> 0"
 

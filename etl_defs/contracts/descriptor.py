@@ -11,7 +11,7 @@ from pydantic_core import PydanticCustomError
 
 from etl_defs.errors import nearest
 
-_DESCRIPTIVE = r"examples?|(?:title|description|name)[_.-].*"
+_DESCRIPTIVE = r"examples?|units?|(?:title|description|name)[_.-].*"
 _OTHER_WORDS = {
     "nullable": "required",
     "notnull": "required",

@@ -3,8 +3,8 @@
 import re
 import unicodedata
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeAlias
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 from etl_defs.errors import EtlError
 from etl_defs.sql import Record
@@ -16,6 +16,10 @@ OPEN_DECIMAL = "DECIMAL"
 
 Validator: TypeAlias = Callable[[list[Record]], list[Record | EtlError]]
 """Python that runs over a batch. It gives one result for each record, in order."""
+
+
+UNRECORDED = {"in_plan": False}
+"""Marks a property that a plan's snapshot leaves out, because earlier releases' snapshots lack it."""
 
 
 def name_key(text: str) -> str:
@@ -33,6 +37,10 @@ class Pattern:
     """The expression as the contract has it, where that differs."""
     meaning: str | None = None
     """What a matching value is, such as "an email address", for messages."""
+    hint: str | None = None
+    """The author's own words for the format, which a message gives in place of the expression."""
+    also: Callable[[str], str] | None = None
+    """Builds a further predicate on the text, for what a regular expression cannot say."""
 
     @property
     def shown(self) -> str:
@@ -47,15 +55,23 @@ class Column:
     required: bool = False
     default: Any = None
     """The value where the input lacks the column, and for each missing value of a required one."""
+    checks_default: bool = field(default=False, metadata=UNRECORDED)
+    """Whether the constraints also apply to the default."""
     may_be_absent: bool = False
     aliases: tuple[str, ...] = ()
     description: str | None = None
 
     trim: bool = True
     missing_values: tuple[str, ...] = ("",)
+    keeps_empty: bool = False
+    """Whether empty text is a value. Files do not tell it from null, so null text is one too."""
     decimal_char: str = "."
     group_char: str | None = None
     bare_number: bool = True
+    units: tuple[str, ...] = ()
+    """What may stand beside a number that is not bare, apart from currencies and per cent signs."""
+    offset: Literal["aware", "naive"] | None = field(default=None, metadata=UNRECORDED)
+    """Whether a date and time must come with an offset from UTC, or without one."""
     format: str | None = None
     """How a date or time is spelt: a strptime pattern, "any", or None for ISO 8601."""
     orders: tuple[str, ...] | None = None
@@ -151,6 +167,8 @@ class Check:
     """Whether the value is well-formed, and only out of range."""
     symptom: str | None = None
     """A quicker predicate for sorting rows out. It holds where this check is broken, or another with that symptom."""
+    cause: str = "NULL::VARCHAR"
+    """An expression for a stable code, such as "decimal_comma", where a rule can be broken in several ways."""
 
 
 class Conversion(NamedTuple):

@@ -1,9 +1,11 @@
 """Reads numbers exactly. DuckDB's casts round and accept too much, so each one's text is checked."""
 
+from dataclasses import replace
 from functools import partial
 
 from etl_defs.contracts.model import Column
-from etl_defs.contracts.text import SPACE, Reader, case, escape, let, matches, rewrite
+from etl_defs.contracts.text import SPACE, Fault, Reader, case, escape, extract, let, matches, rewrite
+from etl_defs.contracts.units import BUILT_IN, without_units
 from etl_defs.sql import decimal_size, literal
 
 _BITS = {"TINYINT": 8, "SMALLINT": 16, "INTEGER": 32, "BIGINT": 64, "HUGEINT": 128}
@@ -13,10 +15,12 @@ MAX_DIGITS = 38
 _QUICK_DIGITS = 18
 """Such a decimal fits 64 bits."""
 
-_EXPONENT = r"(?:[eE][+-]?0*\d{1,3})?"
-_CHANGES_THE_VALUE = r"(?i)(?:.*\PL)?(?:cr|dr|k|tsd|mio|mrd|mn|bn|thousand|[mb]illions?)(?:\PL.*)?"
-"""A credit or debit mark, or a multiple, which is no unit to drop."""
-_NOT_IN_UNIT = r"\d+\p{Pd}−()<>≤≥~≈"  # noqa: RUF001 (a minus sign)
+_MINUS = "\u2212"
+_EXPONENT = rf"(?:[eE][+{_MINUS}-]?0*\d{{1,3}})?"
+_APOSTROPHES = "'\u2019"
+_LONG = 10**11
+"""From here on, Excel saves an integer with six digits and an exponent."""
+_CUT_BY_EXCEL = r"-?[1-9]\.\d{4,5}E\+(?:1[1-9]|[2-9]\d)"
 _NAMES = {".": "point", ",": "comma", " ": "space", "'": "apostrophe"}
 
 
@@ -29,22 +33,26 @@ def reader(column: Column) -> Reader:
     if column.format == "%Y":
         return Reader("year", lambda text: case({matches(text, r"\d{4}"): f"TRY_CAST({text} AS {type_})"}))
     noun = "whole number" if type_ in INTEGERS else "number"
-    return Reader(noun, partial(_read, column), partial(_usual, column), partial(_faults, column), _shape(column))
+    shape = f"[+{_MINUS}-]?{_unsigned(column)}" if column.bare_number else Reader.shape
+    return Reader(noun, partial(_read, column), partial(_usual, column), partial(_faults, column), shape)
 
 
 def plain(column: Column, text: str) -> str:
     """The number with a decimal point and no groups, unit or exponent, or null if the text is no number."""
+    return let("__number", _standard(column, text), _without_exponent("__number"))
+
+
+def _without_exponent(number: str) -> str:
     parts = literal(r"^([+-]?)(\d*)\.?(\d*)[eE](.*)")
     zeros = "repeat('0', abs(__parts.power::INTEGER))"
     digits = f"{zeros} || __parts.whole || __parts.fraction || {zeros}"
     point = "strlen(__parts.whole) + greatest(2 * __parts.power::INTEGER, 0)"
     shifted = let(
         "__parts",
-        f"regexp_extract(__number, {parts}, ['sign', 'whole', 'fraction', 'power'])",
+        f"regexp_extract({number}, {parts}, ['sign', 'whole', 'fraction', 'power'])",
         f"__parts.sign || left({digits}, {point}) || '.' || substr({digits}, {point} + 1)",
     )
-    unshifted = case({"contains(__number, 'e') OR contains(__number, 'E')": shifted}, "__number")
-    return case({_is_number(column, text): let("__number", _standard(column, text), unshifted)})
+    return case({f"contains({number}, 'e') OR contains({number}, 'E')": shifted}, number)
 
 
 def _usual(column: Column, text: str) -> dict[str, str]:
@@ -54,7 +62,7 @@ def _usual(column: Column, text: str) -> dict[str, str]:
     precision, scale = decimal_size(type_) or (60, 30)
     whole = rf"\d{{1,{precision - scale}}}" if precision > scale else "0"
     if column.group_char:
-        whole = f"(?:{whole}|{_grouped(column.group_char)})"
+        whole = f"(?:{whole}|{_grouped(escape(column.group_char))})"
     fraction = rf"(?:{escape(column.decimal_char)}\d{{1,{scale}}})?" if scale else ""
     value = f"TRY_CAST({_repunctuated(column, text)} AS {type_})"
     usual = {matches(text, f"-?{whole}{fraction}"): value}
@@ -68,38 +76,76 @@ def _read(column: Column, text: str) -> str:
     type_ = column.sql_type
     if type_ in FLOATS:
         number = f"TRY_CAST({_standard(column, text)} AS {type_})"
-        return case({_is_number(column, text): let("__float", number, case({"isfinite(__float)": "__float"}))})
+        return let("__float", number, case({"isfinite(__float)": "__float"}))
     scale = (decimal_size(type_) or (0, 0))[1]
     shortest = rewrite("__plain", r"^(?:\+|(-))?0*(\d*?)(?:(\.\d*[1-9])0*|\.0*)?$", r"\10\2\3")
     fits = matches("__plain", rf"[+-]?\d*(?:\.\d{{0,{scale}}}0*)?")
-    return let("__plain", plain(column, text), case({fits: f"TRY_CAST({shortest} AS {type_})"}))
+    value = case({f"{fits} AND NOT {_has_lost_digits(type_, '__number')}": f"TRY_CAST({shortest} AS {type_})"})
+    return let("__number", _standard(column, text), let("__plain", _without_exponent("__number"), value))
 
 
-def _faults(column: Column, text: str) -> dict[str, str]:
-    type_, mark = column.sql_type, column.decimal_char
-    scale = (decimal_size(type_) or (0, 0))[1]
-    too_fine = f"has more than {scale} decimal place{'s' * (scale > 1)}" if scale else "is not a whole number"
-    shape = _shape(column)
-    other = "," if mark == "." else "."
-    groups = rf"[+-]?[1-9]\d{{0,2}}(?:[.,'’{SPACE}]\d{{3}})+(?:{escape(mark)}\d+)?"  # noqa: RUF001
-    foreign_mark = f"has a decimal {_NAMES[other]}; the agreed format uses a {_named(mark)}"
-    agreed_groups = f"a {_named(column.group_char)}" if column.group_char else "none"
-    faults = {}
-    if type_ not in FLOATS:
-        fraction = matches(plain(column, text), rf".*\.\d{{{scale}}}0*[1-9]\d*")
-        faults[case({matches(text, shape): fraction})] = too_fine
-    faults[_is_number(column, text)] = _too_large(type_)
-    foreign = matches(text, rf"[+-]?(?:\d*|\d{{1,3}}(?:[{escape(mark)}'{SPACE}]\d{{3}})+){escape(other)}\d+")
+def _has_lost_digits(type_: str, number: str) -> str:
+    """Whether an exponent stands for the last digits of a long integer. A measurement may be that round."""
     if type_ not in INTEGERS:
-        faults[foreign] = foreign_mark
-    faults[matches(text, groups)] = f"has a thousands separator; the agreed format uses {agreed_groups}"
-    faults.setdefault(foreign, too_fine)
-    faults[matches(text, r"[\d.,]*\d-|\([\d.,]*\d\)")] = "is not a valid number; write a minus sign in front"
+        return matches(number, _CUT_BY_EXCEL)
+    power = f"TRY_CAST({extract(number, '[eE](.*)', 1)} AS INTEGER)"
+    places = f"strlen({extract(number, '[.]([0-9]*)', 1)})"
+    return f"coalesce({power} > {places} AND abs(TRY_CAST({number} AS DOUBLE)) >= {_LONG}, false)"
+
+
+def _faults(column: Column, text: str) -> list[Fault]:
+    type_ = column.sql_type
+    number = _standard(column, text)
+    faults = []
+    if type_ not in FLOATS:
+        scale = (decimal_size(type_) or (0, 0))[1]
+        too_fine = matches(plain(column, text), rf".*\.\d{{{scale}}}0*[1-9]\d*")
+        lost = "has lost its last digits, as happens to long numbers in a spreadsheet; write out every digit"
+        faults += [
+            Fault(too_fine, "too_precise", _too_fine(scale)),
+            Fault(let("__number", number, _has_lost_digits(type_, "__number")), "lost_digits", lost),
+        ]
+    faults.append(Fault(f"{number} IS NOT NULL", "too_large", _too_large(type_)))
+    faults += _punctuation_faults(column, text if column.bare_number else without_units(column, text))
+    figure = r"[\d.,]*\d"
+    sign = "is not a valid number; write a minus sign in front"
     if column.bare_number:
-        faults[matches(text, r"-?\p{Sc} ?-?[\d.,]*\d|-?[\d.,]*\d\p{Zs}?[%\p{Sc}]")] = (
-            "has a currency or per cent sign; the agreed format is the bare number"
-        )
-    return faults
+        unit = rf"-?(?:{BUILT_IN})\p{{Zs}}?-?{figure}|-?{figure}\p{{Zs}}?(?:{BUILT_IN})"
+        bare = "has a currency or per cent sign; the agreed format is the bare number"
+        return [
+            *faults,
+            Fault(matches(text, rf"{figure}-|\({figure}\)|\p{{Pd}} ?{figure}"), "sign", sign),
+            Fault(matches(text, unit), "unit", bare),
+        ]
+    allowed = ", ".join(["a currency", "%", *column.units])
+    mark = (
+        f"has a mark that could be a sign or a multiple; write the full amount, with a minus sign if it is negative, "
+        f"and nothing beside it but one of: {allowed}"
+    )
+    return [*faults, Fault(matches(text, rf"\D+{figure}\D*|{figure}\D+"), "unit", mark)]
+
+
+def _punctuation_faults(column: Column, text: str) -> list[Fault]:
+    mark = column.decimal_char
+    other = "," if mark == "." else "."
+    sign = f"[+{_MINUS}-]?"
+    groups = _grouped(f"[.,{_APOSTROPHES}{SPACE}]")
+    agreed = f"a {_named(column.group_char)}" if column.group_char else "none"
+    grouped = Fault(
+        matches(text, rf"{sign}{groups}(?:{escape(mark)}\d+)?"),
+        "thousands_separator",
+        f"has a thousands separator; the agreed format uses {agreed}",
+    )
+    whole = _grouped(f"[{escape(mark)}{_APOSTROPHES}{SPACE}]")
+    foreign = matches(text, rf"{sign}(?:\d*|{whole}){escape(other)}\d+")
+    if column.sql_type in INTEGERS:
+        return [grouped, Fault(foreign, "too_precise", _too_fine(0))]
+    words = f"has a decimal {_NAMES[other]}; the agreed format uses a {_named(mark)}"
+    return [Fault(foreign, f"decimal_{_NAMES[other]}", words), grouped]
+
+
+def _too_fine(scale: int) -> str:
+    return f"has more than {scale} decimal place{'s' * (scale > 1)}" if scale else "is not a whole number"
 
 
 def _too_large(type_: str) -> str:
@@ -113,37 +159,37 @@ def _named(char: str) -> str:
     return _NAMES.get(char, f'"{char}"')
 
 
-def _shape(column: Column) -> str:
-    """A number as this column spells it. The groups are the sign and the rest, without any unit."""
+def _unsigned(column: Column) -> str:
+    """A regular expression for a number as this column spells it."""
     mark = escape(column.decimal_char)
-    whole = r"\d+"
-    if column.group_char:
-        whole += "|" + _grouped(column.group_char, any_space=True)
-    number = rf"(?:{whole})(?:{mark}\d*)?"
-    if column.bare_number:
-        return rf"([+-]?)((?:{number}|{mark}\d+){_EXPONENT})"
-    # A unit holds nothing that could be a sign, and "Fr.95" is neither 95 nor 0.95.
-    before = rf"(?:[^{_NOT_IN_UNIT}]*[^{_NOT_IN_UNIT}.,{mark}])?"
-    return rf"(?:([+-]){before}|{before}([+-]?))({number}{_EXPONENT})[^{_NOT_IN_UNIT}]*"
+    whole = rf"\d+|{_grouped(_separator(column.group_char))}" if column.group_char else r"\d+"
+    return rf"(?:(?:{whole})(?:{mark}\d*)?|{mark}\d+){_EXPONENT}"
 
 
-def _is_number(column: Column, text: str) -> str:
-    shaped = matches(text, _shape(column))
-    return shaped if column.bare_number else f"{shaped} AND NOT {matches(text, _CHANGES_THE_VALUE)}"
+def _separator(char: str) -> str:
+    """Programs differ in which space or apostrophe they write."""
+    if char.isspace():
+        return r"\p{Zs}"
+    return f"[{_APOSTROPHES}]" if char in _APOSTROPHES else escape(char)
 
 
-def _grouped(char: str, any_space: bool = False) -> str:
-    separator = r"\p{Zs}" if any_space and char.isspace() else escape(char)
-    return rf"[1-9]\d{{0,2}}(?:{separator}\d{{3}})+"
+def _grouped(separator: str) -> str:
+    """In thousands, or in lakhs and crores."""
+    western = rf"[1-9]\d{{0,2}}(?:{separator}\d{{3}})+"
+    indian = rf"[1-9]\d?(?:{separator}\d\d)+{separator}\d{{3}}"
+    return f"(?:{western}|{indian})"
 
 
 def _standard(column: Column, text: str) -> str:
-    """Text of the column's shape, as DuckDB spells numbers."""
+    """The number as DuckDB spells numbers, or null if the text is none."""
+    text = f"replace({text}, '{_MINUS}', '-')"
     if not column.bare_number:
-        text = rewrite(text, f"^{_shape(column)}$", r"\1\2\3")
-    if column.group_char and column.group_char.isspace():
-        text = rewrite(text, r"\p{Zs}", "", "g")
-    return _repunctuated(column, text)
+        # A minus counts only after a digit: "95.-" is how a round amount is written.
+        negative = r"^(?:\(\p{Zs}*(.*?)\p{Zs}*\)|(.*\d)\p{Zs}*-|-\p{Zs}+(.*))$"
+        text = rewrite(without_units(column, text), negative, r"-\1\2\3")
+    digits = rewrite("__signed", _separator(column.group_char), "", "g") if column.group_char else "__signed"
+    digits = _repunctuated(replace(column, group_char=None), digits)
+    return let("__signed", text, case({matches("__signed", f"[+-]?{_unsigned(column)}"): digits}))
 
 
 def _repunctuated(column: Column, text: str) -> str:

@@ -5,49 +5,43 @@ from functools import cache
 
 import duckdb
 
-from etl_defs.contracts.model import Pattern
+_SPACES = r"\s\v\x85\pZ"
+WORD = r"_\pL\pN\pM"
+RUST_WORD = r"\pL\pM\p{Nd}\p{Nl}\p{Pc}\x{200C}\x{200D}"
+"""What pydantic and Polars take for a word's characters."""
 
-UUID = "-?".join(f"[0-9a-fA-F]{{{size}}}" for size in (8, 4, 4, 4, 12))
-_NUMBER = r"\s*-?\d+(?:\.\d+)?\s*"
-_LATER = r"T(?:\d+H(?:\d+M)?(?:[\d.]+S)?|\d+M(?:[\d.]+S)?|[\d.]+S)"
-_OBJECT = Pattern(r"(?s)\{.*", meaning="a JSON object")
-FORMATS = {
-    "string": {
-        "email": Pattern(r"[^\s@,;<>]+@(?:[\pL\pN-]+\.)+[\pL\pN-]{2,}", meaning="an email address"),
-        "uri": Pattern(r"[A-Za-z][A-Za-z\d+.-]*:\S+", meaning="a URI"),
-        "uuid": Pattern(UUID, meaning="a UUID"),
-        "binary": Pattern(r"(?:[A-Za-z\d+/]{4})*(?:[A-Za-z\d+/]{2}[A-Za-z\d+/=]=)?", meaning="Base64"),
-    },
-    "yearmonth": {"default": Pattern(r"\d{4}-(?:0[1-9]|1[0-2])", meaning="a month as YYYY-MM")},
-    "duration": {
-        "default": Pattern(rf"-?P(?:(?:\d+[YMWD]){{1,3}}(?:{_LATER})?|{_LATER})", meaning="an ISO 8601 duration")
-    },
-    "geopoint": {
-        "default": Pattern(f"{_NUMBER},{_NUMBER}", meaning='a point as "longitude, latitude"'),
-        "array": Pattern(rf"\[{_NUMBER},{_NUMBER}\]", meaning="a point as [longitude, latitude]"),
-    },
-    "object": {"default": _OBJECT},
-    "geojson": {"default": _OBJECT, "topojson": _OBJECT},
-    "array": {"default": Pattern(r"(?s)\[.*", meaning="a JSON array")},
+_TOKEN = r"(?s)\\.|\[:\w+:\]|\[\^?\]?|\(\?(?:<?[=!]|P=|>|\()|[*+?]\+|\{,|&&|--|."
+_UNSUPPORTED = {
+    r"\(\?[=!]": "a look-ahead",
+    r"\(\?<[=!]": "a look-behind",
+    r"\\[1-9k]|\(\?P=": "a back-reference",
+    r"\\[bB<>]": "a word boundary",
+    r"\(\?>": "an atomic group",
+    r"\(\?\(": "a condition",
+    r"[*+?]\+": "a possessive quantifier",
+    r"\{,": "a repeat without a lower bound",
+    r"\\[icIC]": "a class of XML name characters",
 }
-"""Table Schema's types and formats that are text of a certain shape."""
+_UNSUPPORTED_IN_CLASS = {r"\[\^?|&&|--": "a class within a class", r"\\[WSb]": "an escape within a class"}
 
-_UNICODE = {"d": r"\p{Nd}", "w": r"_\pL\pN\pM", "s": r"\s\v\x85\pZ"}
+
+class UnsupportedPatternError(ValueError):
+    """The expression is not valid, or cannot mean the same in RE2. The message goes on from "The pattern"."""
 
 
 @cache
-def portable(regex: str) -> str | None:
-    """The expression for RE2, or None if it cannot mean the same there, as with look-ahead and back-references."""
+def translate(regex: str, word: str = WORD) -> str:
+    """The expression for RE2. `word` is the inside of the class of a word's characters."""
+    classes = {r"\d": r"\p{Nd}", r"\w": word, r"\s": _SPACES}
     translated, in_class = "", False
-    for token in re.findall(r"(?s)\\.|\[:\w+:\]|\[\^?\]?|&&|--|.", regex.replace(r"[\s\S]", "(?s:.)")):
-        letter = token[1:] if token.startswith("\\") else ""
-        members = _UNICODE.get(letter.lower())
-        if letter in ("b", "B") or (in_class and (token in ("[", "[^", "&&", "--") or letter in ("W", "S"))):
-            return None
-        if letter == "D":
+    for token in re.findall(_TOKEN, regex.replace(r"[\s\S]", "(?s:.)")):
+        for construct, name in (_UNSUPPORTED_IN_CLASS if in_class else _UNSUPPORTED).items():
+            if re.fullmatch(construct, token):
+                raise UnsupportedPatternError(f'has {name}, "{token}", which is not supported')
+        if token == r"\D":
             token = r"\P{Nd}"
-        elif members:
-            token = members if in_class else f"[{'^' * letter.isupper()}{members}]"
+        elif members := classes.get(token.lower()):
+            token = members if in_class else f"[{'^' * token.isupper()}{members}]"
         elif token.startswith("[") and not in_class:
             in_class = not token.startswith("[:")
         elif token == "]":
@@ -57,6 +51,15 @@ def portable(regex: str) -> str | None:
     try:
         with duckdb.connect() as connection:
             connection.execute("SELECT regexp_matches('', ?)", [translated])
-    except duckdb.Error:
+    except duckdb.Error as error:
+        why = str(error).partition("Error: ")[2].replace(translated, regex).splitlines()[0]
+        raise UnsupportedPatternError(f"is not valid ({why})") from None
+    return translated
+
+
+def portable(regex: str, word: str = WORD) -> str | None:
+    """As `translate`, but None where it raises."""
+    try:
+        return translate(regex, word)
+    except UnsupportedPatternError:
         return None
-    return None if "{," in translated else translated

@@ -10,8 +10,9 @@ from pydantic import Field, StrictBool, StrictInt, field_validator, model_valida
 
 from etl_defs.contracts import numbers, times
 from etl_defs.contracts.descriptor import Descriptor, refuse
+from etl_defs.contracts.formats import FORMATS
 from etl_defs.contracts.model import OPEN_DECIMAL, TEXT, TIMESTAMP, Column, Pattern
-from etl_defs.contracts.patterns import FORMATS, portable
+from etl_defs.contracts.patterns import UnsupportedPatternError, translate
 from etl_defs.errors import nearest
 
 SQL_TYPES = {
@@ -38,7 +39,7 @@ _RANGES = ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum")
 _ONLY_FOR = {
     "decimalChar": ("number",),
     "etl:scale": ("number",),
-    **dict.fromkeys(("groupChar", "bareNumber"), ("number", "integer")),
+    **dict.fromkeys(("groupChar", "bareNumber", "etl:units"), ("number", "integer")),
     **dict.fromkeys(("trueValues", "falseValues"), ("boolean",)),
     **dict.fromkeys(("categories", "categoriesOrdered"), ("string", "integer")),
     **dict.fromkeys(("delimiter", "itemType"), ("list",)),
@@ -95,6 +96,7 @@ class TableField(Descriptor):
     item_type: str = Field("string", json_schema_extra={"enum": [*_ITEM_TYPES]})
     scale: Annotated[Count, Field(le=numbers.MAX_DIGITS)] | None = Field(None, alias="etl:scale")
     aliases: list[str] = Field([], alias="etl:aliases")
+    units: list[str] = Field([], alias="etl:units")
     trim: StrictBool = Field(True, alias="etl:trim")
 
     @field_validator("type", "item_type")
@@ -117,6 +119,13 @@ class TableField(Descriptor):
         for key, mark in (("groupChar", self.group_char), ("decimalChar", self.decimal_char)):
             if mark and (len(mark) > 1 or mark.isalnum() or mark in "+-"):
                 refuse((key,), f'"{key}" must be one character that is no letter, digit or sign.')
+        if self.units and self.bare_number:
+            refuse(("etl:units",), 'A number with "etl:units" needs "bareNumber: false".')
+        for n, unit in enumerate(self.units):
+            if not re.fullmatch(r"[^\d\s().,+\u2212-](?:.*\S)?", unit):
+                refuse(
+                    ("etl:units", n), f'The unit "{unit}" must start with a letter or symbol, and not end in a space.'
+                )
         if both := set(self.true_values) & set(self.false_values):
             refuse(("trueValues",), f'"{min(both)}" is among both "trueValues" and "falseValues".')
         self.column()
@@ -125,6 +134,8 @@ class TableField(Descriptor):
     def column(self, missing_values: tuple[str, ...] = ("",)) -> Column:
         """`missing_values` are the schema's, which the field's own replace."""
         rules = self.constraints
+        if self.missing_values is not None:
+            missing_values = markers(self.missing_values)
         column = Column(
             self.name,
             self._sql_type(),
@@ -132,10 +143,12 @@ class TableField(Descriptor):
             aliases=tuple(self.aliases),
             description=self.description or self.title,
             trim=self.trim,
-            missing_values=missing_values if self.missing_values is None else markers(self.missing_values),
+            missing_values=missing_values,
+            keeps_empty=not missing_values,
             decimal_char=self.decimal_char if self.group_char != self.decimal_char else ",",
             group_char=self.group_char or None,
             bare_number=self.bare_number,
+            units=tuple(self.units),
             format=self._spelling(),
             true_values=tuple(self.true_values),
             false_values=tuple(self.false_values),
@@ -173,13 +186,16 @@ class TableField(Descriptor):
             )
         patterns = [formats.get(self.format)]
         if (written := self.constraints.pattern) is not None:
-            if (regex := portable(written)) is None:
-                refuse(
-                    ("constraints", "pattern"),
-                    "The pattern is not valid, or needs look-around, a back-reference, \\b or a class in a class.",
-                )
-            patterns.append(Pattern(regex, written=written))
+            try:
+                patterns.append(Pattern(translate(written), written=written, hint=self._hint()))
+            except UnsupportedPatternError as error:
+                refuse(("constraints", "pattern"), f"The pattern {error}.")
         return tuple(filter(None, patterns))
+
+    def _hint(self) -> str | None:
+        description = " ".join((self.description or "").split()).removesuffix(".")
+        example = "" if self.example is None else f'for example "{self.example}"'
+        return "; ".join(filter(None, (description, example))) or None
 
     def _choices(self) -> tuple[Any, ...] | None:
         categories = [self._value(_unlabelled(each), "categories", n) for n, each in enumerate(self.categories or ())]
@@ -193,6 +209,8 @@ class TableField(Descriptor):
         if SQL_TYPES[self.type] == TEXT:
             if not isinstance(value, str):
                 refuse(place, f"The value {value} must be text: put it in quotation marks.")
+            if self.type == "yearmonth" and not re.fullmatch(FORMATS["yearmonth"]["default"].regex, value):
+                refuse(place, f'"{value}" is not a valid yearmonth.')
             return value
         try:
             if self.type == "boolean":
@@ -205,7 +223,9 @@ class TableField(Descriptor):
     def _number(self, value: Any) -> Decimal:
         text = str(value)
         if isinstance(value, str):
-            if self.group_char and re.search(rf"{re.escape(self.group_char)}(?!\d{{3}}(?!\d))", text):
+            if self.group_char and re.search(
+                rf"{re.escape(self.group_char)}(?!\d{{3}}(?!\d)|\d\d{re.escape(self.group_char)})", text
+            ):
                 raise ValueError(text)
             text = text.replace(self.group_char or "", "").replace(self.decimal_char, ".")
         if not (number := Decimal(text)).is_finite():
@@ -223,11 +243,12 @@ class TableField(Descriptor):
 
 
 def markers(missing_values: list[Any]) -> tuple[str, ...]:
+    """The empty cell is among them, unless there are none at all."""
     texts = tuple(map(_unlabelled, missing_values))
     for n, text in enumerate(texts):
         if not isinstance(text, str):
             refuse(("missingValues", n), "A missing value must be text: put it in quotation marks.")
-    return tuple(dict.fromkeys(("", *texts)))
+    return tuple(dict.fromkeys(("", *texts))) if texts else ()
 
 
 def _unlabelled(item: Any) -> Any:

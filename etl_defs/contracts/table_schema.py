@@ -10,8 +10,8 @@ from pydantic.alias_generators import to_camel
 
 from etl_defs.contracts import numbers
 from etl_defs.contracts.descriptor import Descriptor, refuse
+from etl_defs.contracts.formats import FORMATS
 from etl_defs.contracts.model import TEXT, Column, ForeignKey, Schema, name_key
-from etl_defs.contracts.patterns import FORMATS
 from etl_defs.contracts.table_field import SQL_TYPES, TableField, markers
 from etl_defs.errors import nearest
 from etl_defs.sql import decimal_size

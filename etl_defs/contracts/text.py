@@ -7,16 +7,26 @@ reader puts the usual spelling first, and nothing else costs a clean file any ti
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import islice
+from typing import NamedTuple
 
 from etl_defs.contracts.failures import QUOTED_LENGTH
 from etl_defs.contracts.model import Column
 from etl_defs.sql import literal
 
-SPACE = r"\t\n\r\p{Zs}"
-"""The inside of a character class. It includes no-break spaces."""
+SPACE = r"\x00\t\n\r\p{Zs}"
+"""The inside of a character class. It includes no-break spaces, and the NUL with which some systems pad."""
 
 Sql = Callable[[str], str]
 """Builds an expression from another."""
+
+
+class Fault(NamedTuple):
+    """One way in which a text can be unreadable."""
+
+    test: str
+    cause: str
+    """A stable code, by which errors are grouped."""
+    words: str
 
 
 @dataclass(frozen=True)
@@ -28,8 +38,8 @@ class Reader:
     """The value of a trimmed text, or null."""
     usual: Callable[[str], dict[str, str]] = lambda text: {}
     """Cheap tests of the untouched text, each with the value where it holds."""
-    faults: Callable[[str], dict[str, str]] = lambda text: {}
-    """For text that cannot be read: tests, each with the words that name the fault. The first that holds is told."""
+    faults: Callable[[str], list[Fault]] = lambda text: []
+    """For text that cannot be read. The first that holds is told."""
     shape: str = "(?s:.+)"
     """A regular expression that every readable text matches, to spare the others the slow way."""
 
@@ -37,6 +47,8 @@ class Reader:
 def cell(column: Column, source: str) -> str:
     """The text without the spaces around it, or null if it is missing."""
     text = _trimmed(source) if column.trim else source
+    if column.keeps_empty:
+        return f"coalesce({text}, '')"
     markers = [marker for marker in column.missing_values if marker or not column.trim]
     return case({f"{text} NOT IN {values(markers)}": text}) if markers else text
 
@@ -54,7 +66,7 @@ def read(column: Column, reader: Reader, source: str, depth: int = 0) -> str:
 
 def _trimmed(text: str) -> str:
     """DuckDB's trim is slow, and leaves tabs and line ends."""
-    has_controls = " OR ".join(f"contains({text}, chr({code}))" for code in (9, 10, 13))
+    has_controls = " OR ".join(f"contains({text}, chr({code}))" for code in (0, 9, 10, 13))
     inside = rf"[^{SPACE}]"
     return case(
         {

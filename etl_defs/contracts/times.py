@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from functools import partial
 
 from etl_defs.contracts.model import TIMESTAMP, Column
-from etl_defs.contracts.text import Reader, case, escape, extract, let, matches, rewrite
+from etl_defs.contracts.text import Fault, Reader, case, escape, extract, let, matches, rewrite
 from etl_defs.sql import literal
 
 NOUNS = {"DATE": "date", "TIME": "time", "TIMESTAMP": "date and time", TIMESTAMP: "date and time"}
@@ -130,6 +130,9 @@ def _formatted(type_: str, pattern: str, text: str) -> dict[str, str]:
         moment = f"try_strptime({text}, {literal(pattern)})"
     if type_ == "DATE" and re.search("%[HI]", pattern):
         moment = let("__moment", moment, case({"__moment::TIME = TIME '00:00'": "__moment"}))
+    for weekday in re.findall("%[aA]", pattern) if "%z" not in pattern else ():  # UTC may be on another day.
+        agrees = f"contains(lower({text}), lower(strftime(__moment, '{weekday}')))"
+        moment = let("__moment", moment, case({agrees: "__moment"}))
     return {matches(text, _shape(pattern)): _from_utc(type_, moment)}
 
 
@@ -184,27 +187,29 @@ def _shape(pattern: str) -> str:
     return re.sub("(?s)%(.)|.", part, pattern)
 
 
-def _faults(column: Column, text: str) -> dict[str, str]:
+def _faults(column: Column, text: str) -> list[Fault]:
     type_, invalid = column.type, f"is not a valid {NOUNS[column.type]}"
-    faults = {}
+    faults = []
     if column.format in (None, "any"):
         agreed = {"DATE": "YYYY-MM-DD", "TIME": "hh:mm:ss"}.get(type_, "YYYY-MM-DD hh:mm:ss")
-        faults[matches(text, _ISO.get(type_, _MOMENT))] = invalid
-        faults[matches(text, r".*:\d\d\.\d{6}0*[1-9].*")] = "is more precise than a microsecond"
+        faults += [
+            Fault(matches(text, _ISO.get(type_, _MOMENT)), "impossible", invalid),
+            Fault(matches(text, r".*:\d\d\.\d{6}0*[1-9].*"), "too_precise", "is more precise than a microsecond"),
+        ]
     else:
         agreed = re.sub("%(.)", lambda match: _DIRECTIVES[match[1]][1], column.format)
         if type_ != "DATE" or not re.search("%[HI]", column.format):
-            faults[matches(text, _shape(column.format))] = invalid
+            faults.append(Fault(matches(text, _shape(column.format)), "impossible", invalid))
     if type_ == "DATE":
-        faults[matches(text, rf".*\d[T ]{_ANY_CLOCK}") + f" AND NOT contains({text}, '00:00:00')"] = (
-            "has a time of day; the agreed format is a date alone"
-        )
-    faults[matches(text, r"\d{1,5}(?:\.\d+)?")] = f"is a plain number, not a {NOUNS[type_]}"
+        timed = matches(text, rf".*\d[T ]{_ANY_CLOCK}") + f" AND NOT contains({text}, '00:00:00')"
+        faults.append(Fault(timed, "time_of_day", "has a time of day; the agreed format is a date alone"))
+    faults.append(
+        Fault(matches(text, r"\d{1,5}(?:\.\d+)?"), "plain_number", f"is a plain number, not a {NOUNS[type_]}")
+    )
     if column.format != "any":
-        return {**faults, "true": f"{invalid}; the agreed format is {agreed}"}
+        words = f"{invalid}; the agreed format is {agreed}"
+        return [*faults, Fault(matches(text, r".*\d.*"), "other_format", words), Fault("true", "invalid", words)]
     unproven = [pattern for pattern in ORDERS if pattern not in (column.orders or ())]
     readable = f"{_first_of(day_part(text), unproven)} IS NOT NULL"
-    faults[f"{matches(day_part(text), _DAY_AND_MONTH)} AND {readable}"] = (
-        f"is ambiguous: the column does not show whether the day or the month comes first; write it as {agreed}"
-    )
-    return faults
+    words = f"is ambiguous: the column does not show whether the day or the month comes first; write it as {agreed}"
+    return [*faults, Fault(f"{matches(day_part(text), _DAY_AND_MONTH)} AND {readable}", "ambiguous", words)]

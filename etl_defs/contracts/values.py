@@ -6,10 +6,13 @@ from dataclasses import dataclass, replace
 import duckdb
 
 from etl_defs.contracts import numbers, times
+from etl_defs.contracts.formats import UUID
 from etl_defs.contracts.model import TEXT, TIMESTAMP, Column
-from etl_defs.contracts.patterns import UUID
-from etl_defs.contracts.text import Reader, case, cell, escape, let, matches, read, rewrite, values
+from etl_defs.contracts.text import Fault, Reader, case, cell, escape, let, matches, read, rewrite, values
 from etl_defs.sql import NULL_TYPE, decimal_size, json_pointer, literal, quote
+
+_JSON_PART = "JSON PART"
+"""Stands for the type of an item or member of JSON whose numbers are in quotation marks."""
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,9 @@ def value_of(column: Column, source: str, source_type: str, depth: int = 0) -> V
         return Value(f"CAST(NULL AS {type_})", "NULL")
     # A marker such as -999 or 9999-12-31 also occurs among typed values, and is found in their text.
     marked = not is_nested(source_type) and any(re.match(r"-?\d", marker) for marker in column.missing_values)
+    marked |= column.format == "%Y" and type_ in numbers.INTEGERS  # So is whether a number is a year.
+    if source_type in numbers.FLOATS and not numbers.is_number(type_):
+        source = case({f"NOT isnan({source})": source})  # That is how pandas says that a value is missing.
     if source_type == type_ != TEXT and not marked:
         return Value(source, source)
     reader = _reader(column, depth)
@@ -42,14 +48,18 @@ def value_of(column: Column, source: str, source_type: str, depth: int = 0) -> V
     if type_ == TEXT:
         return Value(cell(column, text), cell(column, text))
     reader = _reader(column, depth)
-    return Value(read(column, reader, text, depth), cell(column, text), reader)
+    value = read(column, reader, text, depth)
+    if source_type in numbers.FLOATS and type_ in numbers.INTEGERS:
+        # Beyond that, a float stands for several integers.
+        value = case({f"abs({source}) <= {2 ** (53 if source_type == 'DOUBLE' else 24)}": value})
+    return Value(value, cell(column, text), reader)
 
 
 def as_text(column: Column, source: str, source_type: str) -> tuple[Column, str]:
     """The source as text, and the column that reads it: typed values are in DuckDB's spelling, not the agreed one."""
     if source_type == TEXT:
         return column, source
-    text = f"CAST({source} AS VARCHAR)"
+    column, text = replace(column, keeps_empty=False), f"CAST({source} AS VARCHAR)"
     if source_type == "JSON":
         # Numbers stay as they are written, since unpacking them would make doubles of them.
         return column, case({f"""starts_with({text}, '"')""": f"{source} ->> '$'"}, f"nullif({text}, 'null')")
@@ -85,13 +95,26 @@ def _reader(column: Column, depth: int) -> Reader:
     if type_ == "UUID":
         return Reader("UUID", lambda text: case({matches(text, UUID): f"TRY_CAST({text} AS UUID)"}))
     if type_ == "BLOB":
-        return Reader("binary value", lambda text: f"encode({text})")
+        return Reader("binary value", _binary)
     if type_ == "JSON":
-        return Reader("JSON value", lambda text: f"TRY_CAST({text} AS JSON)")
+        return Reader("JSON value", lambda text: case({_is_json(text): f"TRY_CAST({text} AS JSON)"}))
     if is_nested(type_):
         noun = "list" if type_.endswith("]") else "object"
         return Reader(f"{noun} of the agreed type", lambda text: _nested_from_text(column, text, depth))
     return Reader("text" if type_ == TEXT else type_.lower(), lambda text: f"TRY_CAST({text} AS {type_})")
+
+
+def _binary(text: str) -> str:
+    """A text file holds bytes as DuckDB escapes them. Any other text stands for its UTF-8."""
+    unescaped = f"TRY_CAST({text} AS BLOB)"
+    return case({f"{unescaped}::VARCHAR = {text}": unescaped}, f"encode({text})")
+
+
+def _is_json(text: str) -> str:
+    """DuckDB's parser also takes a trailing comma, NaN and Infinity."""
+    outside_strings = rewrite(text, r'"(?:[^"\\]|\\.)*"', '""', "g")
+    lax = literal(r"(?i),\s*[\]}]|nan|inf")
+    return f"json_valid({text}) AND NOT regexp_matches({outside_strings}, {lax})"
 
 
 def _boolean(column: Column) -> Reader:
@@ -101,7 +124,7 @@ def _boolean(column: Column) -> Reader:
         return {f"{text} IN {values(words)}": f"{text} IN {values(column.true_values)}"}
 
     fault = f"is not a valid yes or no; the agreed values are {', '.join(words)}"
-    return Reader("yes or no", lambda text: case(usual(text)), usual, lambda text: {"true": fault})
+    return Reader("yes or no", lambda text: case(usual(text)), usual, lambda text: [Fault("true", "invalid", fault)])
 
 
 def is_nested(type_: str) -> bool:
@@ -135,28 +158,46 @@ def _from_nested(column: Column, source: str, source_type: str, depth: int) -> s
 
 
 def _nested_from_text(column: Column, text: str, depth: int) -> str:
-    type_ = column.sql_type
-    if column.delimiter:
-        separator = f" *{escape(column.delimiter)} *" if column.trim else escape(column.delimiter)
-        return _list(type_, f"string_split_regex({text}, {literal(separator)})", TEXT, depth)
+    type_, json = column.sql_type, f"__json{depth}"
     # With its numbers in quotation marks, the JSON parser keeps every digit.
     quoted = rewrite(text, r'"((?:[^"\\]|\\.)*)"|(-?\d[\d.eE+-]*)', r'"\1\2"', "g")
+    opening = "[" if _item_type(type_) else "{"
+    is_json = f"starts_with({text}, '{opening}') AND {_is_json(text)} AND json_valid({quoted})"
+    from_json = let(json, f"TRY_CAST({quoted} AS JSON)", _from_json(type_, json, depth))
+    if not column.delimiter:
+        return case({is_json: from_json})
+    separator = f" *{escape(column.delimiter)} *" if column.trim else escape(column.delimiter)
+    items = f"string_split_regex({text}, {literal(separator)})"
+    return case({is_json: from_json}, _list(type_, items, TEXT, depth))
+
+
+def _from_json(type_: str, json: str, depth: int) -> str:
     if wanted := _field_types(type_):
-        fields = {name: (f"json_extract_string({quoted}, {json_pointer(name)})", TEXT) for name in wanted}
-        opening, value = "{", _struct(wanted, fields, depth)
-    elif _item_type(type_):
-        opening, value = "[", _list(type_, f"json_extract_string({quoted}, '$[*]')", TEXT, depth)
-    else:
-        return f"CAST(NULL AS {type_})"
-    return case({f"starts_with({text}, '{opening}') AND json_valid({text}) AND json_valid({quoted})": value})
+        fields = {name: (f"json_extract({json}, {json_pointer(name)})", _JSON_PART) for name in wanted}
+        return _struct(wanted, fields, depth)
+    if _item_type(type_):
+        return _list(type_, f"json_extract({json}, '$[*]')", _JSON_PART, depth)
+    if type_.startswith("MAP"):
+        key_type, value_type = (str(child) for _, child in duckdb.sqltype(type_).children)
+        keys = _list(f"{key_type}[]", f"json_keys({json})", TEXT, depth)
+        members = _list(f"{value_type}[]", f"json_extract({json}, '$.*')", _JSON_PART, depth)
+        return f"TRY(map({keys}, {members}))"
+    return f"CAST(NULL AS {type_})"
 
 
 def _inner(type_: str, source: str, source_type: str, depth: int) -> tuple[str, str]:
     """An item or field: its value, and whether it is valid. Text inside a list or struct stays as it is."""
+    if source_type == _JSON_PART:
+        value, valid = _inner(type_, f"({source} ->> '$')", TEXT, depth)
+        if type_ == TEXT:
+            valid = f"coalesce(json_type({source}) NOT IN ('ARRAY', 'OBJECT'), true)"
+        return value, valid
     if type_ == source_type:
         return source, "true"
     value = value_of(Column("", type_), source, source_type, depth + 1)
-    return value.sql, f"({value.cell} IS NULL OR {value.sql} IS NOT NULL)" if value.reader else "true"
+    # Empty text is no number or date. Nor is it missing, where JSON has null for that.
+    absent = f"{source if source_type == TEXT else value.cell} IS NULL"
+    return value.sql, f"({absent} OR {value.sql} IS NOT NULL)" if value.reader else "true"
 
 
 def _list(type_: str, source: str, item_type: str, depth: int) -> str:

@@ -36,7 +36,8 @@ class Test(NamedTuple):
     def of(cls, check: Check, place: Says, *, private: bool) -> "Test":
         """The message about a private field quotes no value."""
         message = literal(check.summary) if private else check.message
-        return cls(check.broken, {**place, "rule": literal(check.rule), "message": message}, check.symptom)
+        says = {**place, "rule": literal(check.rule), "cause": check.cause, "message": message}
+        return cls(check.broken, says, check.symptom)
 
 
 def texts(**values: str | None) -> dict[str, str]:

@@ -38,7 +38,7 @@ def split_checked(db: Database, records: Handle, contract: Schema) -> Split:
             column_checks = convert(column, source, source_type, source).checks
             checks += [check for check, fact in zip(column_checks, check_facts, strict=True) if fact not in proven]
         else:
-            if SPACELESS in proven:
+            if SPACELESS in proven and not column.keeps_empty:
                 value, column_checks = convert(_untrimmed(column), source, source_type, typed)
             outputs[column.name], conversions[typed] = typed, value
             checks += column_checks

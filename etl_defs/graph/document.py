@@ -106,7 +106,8 @@ def _columns(node: Node, schemas: list[Schema]) -> list[Json]:
 
 def _column(column: Column) -> Json:
     """Only what differs from the default, so that an option added in a later release changes no plan."""
-    stated = {field.name: value for field in fields(column) if (value := getattr(column, field.name)) != field.default}
+    recorded = [field for field in fields(column) if field.metadata.get("in_plan", True)]
+    stated = {field.name: value for field in recorded if (value := getattr(column, field.name)) != field.default}
     if column.patterns:
         stated["patterns"] = [pattern.meaning or pattern.shown for pattern in column.patterns]
     for name in stated.keys() & {"enum", "excluded"}:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from etl_defs.contracts.patterns import UUID
+from etl_defs.contracts.formats import UUID
 from etl_defs.database import Database
 from etl_defs.sql import json_pointer, literal, retyped
 

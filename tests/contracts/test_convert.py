@@ -61,6 +61,31 @@ def test_missing_values():
     assert read(required, ["NA"]) == [Refused("required", 'Column "x" is empty, but a value is required')]
 
 
+def test_without_missing_values_an_empty_cell_is_a_value():
+    assert read(field("string", missingValues=[], constraints={"required": True}), [None, " ", "a"]) == ["", "", "a"]
+    assert rules(read(field("integer", missingValues=[]), [None, "", "1"])) == ["type", "type", None]
+
+
+def test_padding_and_accents_do_not_tell_texts_apart():
+    assert read(field("string"), ["a\0\0", "\0"]) == ["a", None]
+    column = field("string", constraints={"enum": ["Zürich", "Gene\u0300ve", "Bern"]})
+    assert read(column, ["Zu\u0308rich", "Genève", "Bern"]) == ["Zürich", "Gene\u0300ve", "Bern"]
+
+
+def test_nan_is_no_text():
+    assert read(field("string"), ["nan", "1.5"], "DOUBLE") == [None, "1.5"]
+
+
+def test_what_a_text_file_holds_of_lists_maps_and_bytes_reads_back():
+    assert read(field("list"), ['["a, b", "c"]', "[a],b"]) == [["a, b", "c"], ["[a]", "b"]]
+    assert rules(read(field("list"), ['[{"a": 1}]'])) == ["type"]
+    assert rules(read(field("list", itemType="integer"), ["1,,2", "[1, null]"])) == ["type", None]
+    column = Column("x", "MAP(INTEGER, DECIMAL(38,2))")
+    assert read(column, ['{"1": 12345678901234567890.12}', "{}"]) == [{1: Decimal("12345678901234567890.12")}, {}]
+    assert rules(read(column, ['{"a": 1}', '{"1": 1.005}', '{"1": 1, "1": 2}'])) == ["type"] * 3
+    assert read(Column("x", "BLOB"), [r"a\x00\xFF", "é"]) == [b"a\0\xff", "é".encode()]
+
+
 def test_booleans():
     assert read(field("boolean"), ["true", " 0 ", ""]) == [True, False, None]
     assert rules(read(field("boolean"), ["t", "yes", "2"])) == ["type"] * 3

@@ -17,6 +17,10 @@ def oracle(text, type_):
     if not re.fullmatch(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?0*[0-9]{1,3})?", text.strip()):
         return None
     number = Decimal(text)
+    if re.fullmatch(r"-?[1-9]\.\d{4,5}E\+(1[1-9]|[2-9]\d)", text.strip()):
+        return None
+    if type_ in LIMITS and number.as_tuple().exponent > 0 and number.copy_abs() >= 10**11:
+        return None
     if type_ in LIMITS:
         scale, fits = 0, -LIMITS[type_] <= number < LIMITS[type_]
     else:
@@ -64,7 +68,8 @@ def test_typed_numbers_are_never_rounded(source):
         texts = [text.partition(".")[0] if source in LIMITS else text for text in texts]
     for type_ in TYPES:
         got = values(read(Column("x", type_, decimal_char=",", group_char="."), texts, source))
-        assert got == [oracle(text, type_) for text in texts], type_
+        inexact = [source == "DOUBLE" and type_ in LIMITS and abs(float(text)) > 2**53 for text in texts]
+        assert got == [None if lost else oracle(text, type_) for text, lost in zip(texts, inexact, strict=True)], type_
 
 
 @pytest.mark.parametrize("type_", ["BIGINT", "DECIMAL(18,2)", "DECIMAL", "DOUBLE"])
@@ -121,11 +126,71 @@ def test_groups_have_three_digits():
     assert read(field("integer", groupChar=" "), ["1 000", "1\xa0000", "1\u202f000"]) == [1000] * 3
 
 
-def test_a_unit_never_hides_a_sign_or_a_digit():
-    column = field("number", bareNumber=False)
-    assert read(column, ["€95", "95 %", "EUR -95", "-$95", "Fr. 95"]) == [95, 95, -95, -95, 95]
-    assert values(read(column, ["(95)", "95-", "\u221295", "Fr.95", "9 of 5", "--95", "EUR"])) == [None] * 7
-    assert values(read(column, ["5 CR", "5k", "1.2 Mio. €", "<5", "5 kg", "5 kr"])) == [*[None] * 4, 5, 5]
+def test_indian_groups_and_either_apostrophe():
+    texts = ["1,23,456.5", "-12,34,56,789", "\u22121,234", "1,23,45", "123,45,678", "1,234,56,789"]
+    assert values(read(field("number", groupChar=","), texts)) == [123456.5, -123456789, -1234, None, None, None]
+    assert read(field("integer", groupChar="'"), ["1'000", "1\u2019000"]) == [1000, 1000]
+
+
+def test_known_units_are_dropped_and_signs_kept():
+    column = field("number", bareNumber=False, **{"etl:units": ["kg", "m", "m2", "Stk."]})
+    positive = ["€95", "95 %", "Fr. 95", "CHF95", "95\xa0kr", "US$ 95", "$95 USD", "95kg", "95 m2", "95 Stk.", "+£95"]
+    assert read(column, positive) == [95] * len(positive)
+    negative = ["EUR -95", "-$95", "- 95 €", "(95)", "($95)", "$(95)", "(95) EUR", "(95%)", "95-", "95 €-", "95- €"]
+    assert read(column, [*negative, "\u221295", "95\u2212"]) == [-95] * (len(negative) + 2)
+    assert read(column, ["$.50"]) == [Decimal("0.5")]
+
+
+def test_any_other_mark_is_refused():
+    marks = [
+        "S",
+        "H",
+        "CR",
+        "Credit",
+        "TEUR",
+        "M€",
+        "T€",
+        "k",
+        "K",
+        "M$",
+        "Mio.",
+        "bn",
+        "¢",
+        "‰",
+        "▲",
+        "▼",
+        "<",
+        "~",
+        "*",
+        "kg",
+        "\u2013",
+        "±",
+    ]
+    texts = [f"95 {mark}" for mark in marks] + [f"{mark}95" for mark in marks]
+    texts += ["Fr.95", "95.-", "95+", "9 of 5", "--95", "-95-", "(-95)", "(95", "95)", "EUR", "$-", "95 k€", "(95)-"]
+    results = read(field("number", bareNumber=False), texts)
+    assert [text for text, result in zip(texts, results, strict=True) if not isinstance(result, Refused)] == []
+    assert "could be a sign or a multiple" in results[0].message
+
+
+def test_an_exponent_does_not_stand_for_lost_digits():
+    texts = ["4.71235E+12", "1E+12", "4.712345678901E+12", "1.5e3", "1e9"]
+    assert values(read(field("integer"), texts)) == [None, None, 4712345678901, 1500, 10**9]
+    assert values(read(field("number"), ["4.71235E+12", "1.5E+12"])) == [None, 15 * 10**11]
+    assert "has lost its last digits" in read(field("integer"), texts)[0].message
+
+
+@pytest.mark.parametrize(
+    ("type_", "causes"),
+    [
+        ("number", {"12,50": "decimal_comma", "n/a": "invalid", "1,234.5": "thousands_separator", "5-": "sign"}),
+        ("integer", {"1.5": "too_precise", "5 €": "unit", "9" * 20: "too_large", "4.71235E+12": "lost_digits"}),
+        ("date", {"2026-02-30": "impossible", "1.3.2026": "other_format", "n/a": "invalid", "46000": "plain_number"}),
+    ],
+)
+def test_each_way_to_fail_has_its_cause(type_, causes):
+    (check,) = convert(field(type_), "x", "VARCHAR", "typed").checks
+    assert dict(database().rows(f"SELECT x, {check.cause} FROM unnest(?) AS t(x)", [list(causes)])) == causes
 
 
 def scale_of(cells, source="VARCHAR", **options):

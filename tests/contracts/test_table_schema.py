@@ -7,6 +7,7 @@ from etl_defs.contracts import ForeignKey, TableSchema, schema_of, table_schema_
 from etl_defs.errors import ConfigError
 from tests.contracts.support import Refused, field, read
 
+POINT = '{"type": "Point", "coordinates": [8.5, 47]}'
 PUBLISHED = {
     "$schema": "https://datapackage.org/profiles/2.0/tableschema.json",
     "homepage": "https://example.org",
@@ -35,7 +36,7 @@ def test_keys_and_columns():
     assert schema.unique_keys == (("id",), ("code",), ("code", "since"))
     assert schema.foreign_keys == (ForeignKey(("parent",), None, ("id",)),)
     assert [column.name for column in schema.columns if column.required] == ["id"]
-    assert [column.missing_values for column in schema.columns[-2:]] == [("", "-"), ("",)]
+    assert [column.missing_values for column in schema.columns[-2:]] == [("", "-"), ()]
 
 
 def test_version_1_names_keys_without_a_list():
@@ -77,6 +78,11 @@ def refusal(descriptor):
         ({"constraints": {"minimum": 1}}, "constraints.minimum", 'not supported for a field of type "string"'),
         ({"constraints": {"enum": ["a", 100]}}, "constraints.enum.1", "quotation marks"),
         ({"constraints": {"pattern": "("}}, "constraints.pattern", "not valid"),
+        ({"constraints": {"pattern": "(?!0)a"}}, "constraints.pattern", 'a look-ahead, "(?!"'),
+        ({"constraints": {"pattern": r"(a)\1"}}, "constraints.pattern", "a back-reference"),
+        ({"constraints": {"pattern": "[a-z-[aeiou]]"}}, "constraints.pattern", "a class within a class"),
+        ({"type": "number", "etl:units": ["kg"]}, "etl:units", "bareNumber: false"),
+        ({"type": "number", "bareNumber": False, "etl:units": ["000"]}, "etl:units.0", "start with a letter"),
         ({"type": "object", "constraints": {"jsonSchema": {}}}, "constraints.jsonSchema", "not supported"),
         ({"type": "date", "constraints": {"maximum": "soon"}}, "constraints.maximum", "not a valid date"),
         ({"type": "interger"}, "type", 'Did you mean "integer"?'),
@@ -115,21 +121,54 @@ def test_a_faulty_schema_is_refused_at_its_key(properties, place, words):
 @pytest.mark.parametrize(
     ("type_", "format_", "good", "bad"),
     [
-        ("string", "email", "a.b@example.org", "a@b"),
-        ("string", "uri", "https://example.org/a", "example.org"),
-        ("string", "uuid", "123e4567-e89b-12d3-a456-426614174000", "123"),
-        ("string", "binary", "YWJjZA==", "YWJjZA"),
-        ("year", "default", "2026", "26"),
-        ("yearmonth", "default", "2026-03", "2026-13"),
-        ("duration", "default", "P1Y2MT3.5S", "PT"),
-        ("geopoint", "default", "90.5, -45", "90.5"),
-        ("object", "default", '{"a": 1}', "[1]"),
-        ("array", "default", "[1]", "[1"),
+        (
+            "string",
+            "email",
+            ["a.b+c@example.org", "zoë@bücher.de"],
+            ["a@b", "a..b@x.org", "a@-x.org", "mailto:a@x.org"],
+        ),
+        (
+            "string",
+            "uri",
+            ["https://example.org:80/a?b=%20#c", "urn:isbn:1", "file:///a", "mailto:a@x.org"],
+            ["example.org", "http://", "C:\\temp", "http://a/%zz", "http://<a>", "http://a:b"],
+        ),
+        ("string", "uuid", ["123e4567-e89b-12d3-a456-426614174000"], ["123", "123e4567-e89b12d3a456426614174000"]),
+        ("string", "binary", ["YWJjZA=="], ["YWJjZA"]),
+        ("year", "default", ["2026"], ["26"]),
+        ("yearmonth", "default", ["2026-03"], ["2026-13", "0000-01"]),
+        (
+            "duration",
+            "default",
+            ["P1Y2MT3.5S", "PT1.5H", "P2W", "-P1D"],
+            ["P", "PT", "P1DT", "PT1.2.3S", "PT.S", "P1D1Y", "P1Y1Y", "PT1.5H2M", "P1S"],
+        ),
+        ("geopoint", "default", ["90.5, -45", "-180,90.0"], ["90.5", "999, 999", "180.1, 0", "0, 90.5"]),
+        ("geopoint", "array", ["[179.9, 1e-05]"], ["[0, 91]"]),
+        ("object", "default", ['{"a": "NaN, }"}'], ["[1]", '{"a": NaN}', '{"a": 1,}']),
+        ("array", "default", ["[1]"], ["[1", "[1,]", "[-Infinity]"]),
+        (
+            "geojson",
+            "default",
+            [POINT, f'{{"type": "FeatureCollection", "features": [{{"type": "Feature", "geometry": {POINT}}}]}}'],
+            ["{}", POINT.replace("Point", "Polygon"), '{"type": "FeatureCollection", "features": [{}]}'],
+        ),
+        ("geojson", "topojson", ['{"type": "Topology", "objects": {}}'], [POINT]),
+        ("date", "%a %Y-%m-%d", [], ["Mon 2026-03-01"]),
     ],
 )
 def test_other_types_and_formats(type_, format_, good, bad):
-    accepted, refused = read(field(type_, format=format_), [good, bad])
-    assert (str(accepted), type(refused)) == (good, Refused)
+    results = read(field(type_, format=format_), [None, *good, *bad])
+    assert [str(result) for result in results if not isinstance(result, Refused)] == ["None", *good]
+
+
+def test_a_typed_number_must_be_a_year_too():
+    assert [type(result) for result in read(field("year"), ["2026", "99999"], "BIGINT")] == [int, Refused]
+
+
+def test_a_message_gives_the_authors_words_for_a_pattern():
+    column = field("string", description="Four digits.", example="4000", constraints={"pattern": r"\d{4}"})
+    assert read(column, ["1"])[0].message.endswith('is not in the agreed format (Four digits; for example "4000")')
 
 
 def test_typed_output_is_described_in_default_spellings():
