@@ -132,7 +132,7 @@ def main() -> None:
         timed(*sql(journal(folder / "journal.csv", rows)))
         with (folder / "large.bin").open("wb") as large:
             for _ in range(rows * UPLOAD_BYTES_PER_ROW // 1_000_000):
-                large.write(os.urandom(1_000_000))
+                large.write(os.urandom(500_000).hex().encode())
 
         with serving(fill_store()) as (portal, pid):
             small = portal.create("2026-04")

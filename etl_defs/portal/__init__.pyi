@@ -1,4 +1,4 @@
-from . import filing as filing
+from . import due as due
 from . import jobs as jobs
 from . import mail as mail
 from . import models as models

@@ -1,4 +1,4 @@
-"""The deliveries that a contract expects, and that nobody has created."""
+"""Which periods a contract expects, by when, and which of them nobody has delivered."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -9,10 +9,12 @@ from django.db.models import QuerySet
 from django.utils import timezone
 
 from etl_defs.deliveries import DeliveryContract, Period
-from etl_defs.portal.models import Assignment, Delivery, Provider, Status
+from etl_defs.portal.models import DUE, OVERDUE, Assignment, Delivery, Person, Provider, Status
+from etl_defs.portal.refusal import Refused
 from etl_defs.portal.snapshots import current_contracts
 
 _DAY = timedelta(days=1)
+_YEAR = timedelta(days=366)
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,10 @@ class Expected:
     def overdue(self) -> bool:
         return self.due_on < timezone.localdate()
 
+    @property
+    def shown_status(self) -> str:
+        return OVERDUE if self.overdue else DUE
+
 
 def deadline(contract: DeliveryContract, period: Period) -> date | None:
     if contract.due is None:
@@ -40,13 +46,45 @@ def deadline(contract: DeliveryContract, period: Period) -> date | None:
     return date.fromordinal(min(period.end.toordinal() + contract.due.after_days, date.max.toordinal()))
 
 
+def update_deadlines() -> None:
+    """Gives the deliveries that wait for files the deadline of their contract as it is now."""
+    contracts = current_contracts().contracts
+    waiting = Delivery.objects.filter(status=Status.WAITING, contract__in=contracts)
+    for name, end, due_on in waiting.values_list("contract", "period_end", "due_on").distinct():
+        current = deadline(contracts[name], Period(end, end))
+        if current != due_on:
+            waiting.filter(contract=name, period_end=end).update(due_on=current)
+
+
+def require_plausible(person: Person, contract: DeliveryContract, period: Period) -> None:
+    """Refuses a period that is most likely mistyped. Only the organisation can depart from a contract's rhythm."""
+    today = timezone.localdate()
+    if contract.due is None:
+        latest_start = today + _YEAR
+    else:
+        every = contract.due.every
+        latest_start = Period.around(today, every).end + _DAY
+        too_long = period.end - period.start > _YEAR
+        if too_long or not (person.in_organisation or period == Period.around(period.start, every)):
+            example = Period.around(period.start, every)
+            raise Refused(f"This contract takes one delivery for each {every}. Give a {every}, such as {example}.")
+    if period.start > latest_start:
+        raise Refused(f"The period {period} lies too far in the future. Check its year.")
+
+
 def expected(assignments: QuerySet) -> list[Expected]:
-    """The periods that have ended and that deliveries do not cover, the longest overdue first."""
+    """The periods that have ended and that deliveries do not cover, the longest overdue first.
+
+    A delivery that waits for files stands in only for the very period that the contract expects.
+    """
     contracts, today = current_contracts().contracts, timezone.localdate()
     covered = defaultdict[tuple[int, str], list[tuple[date, date]]](list)
     deliveries = Delivery.objects.exclude(status=Status.WITHDRAWN).filter(provider__in=assignments.values("provider"))
-    for provider, name, start, end in deliveries.values_list("provider", "contract", "period_start", "period_end"):
-        covered[provider, name].append((start, end))
+    spans = deliveries.values_list("provider", "contract", "status", "period_start", "period_end")
+    for provider, name, status, start, end in spans:
+        due = name in contracts and contracts[name].due
+        if due and (status != Status.WAITING or Period(start, end) == Period.around(start, due.every)):
+            covered[provider, name].append((start, end))
 
     found = []
     for assignment in assignments.select_related("provider"):

@@ -7,13 +7,14 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
-from etl_defs.deliveries import DeliveryContract
+from etl_defs.deliveries import DeliveredFile, DeliveryContract
 from etl_defs.deliveries.sheets import Sheets
 from etl_defs.errors import nearest
-from etl_defs.files import check_upload_size
+from etl_defs.files import FileRefused, check_upload_size, probe
 from etl_defs.portal.models import Delivery
 from etl_defs.portal.refusal import Refused
 from etl_defs.portal.storage import Storage, scratch
+from etl_defs.portal.wording import spoken
 
 _LONGEST_NAME = 200
 
@@ -29,6 +30,11 @@ class File:
     @property
     def is_workbook(self) -> bool:
         return self.name.lower().endswith(".xlsx")
+
+    @property
+    def identity(self) -> tuple[str, str]:
+        """What a workbook's entries for its several roles have in common."""
+        return self.name, self.sha256
 
     @classmethod
     def all_of(cls, stored: Sequence[dict[str, Any]]) -> list[Self]:
@@ -46,6 +52,34 @@ def stored_copy(path: Path, role: str | None = None) -> File:
     name, size = shown_name(path.name), path.stat().st_size
     check_upload_size(name, size)
     return File(name, Storage().put_copy(path), size, role)
+
+
+def require_readable(contract: DeliveryContract, uploads: Sequence[DeliveredFile]) -> None:
+    """Refuses all the files if one of them is a PDF, empty, damaged or otherwise unreadable in any role it may get."""
+    problems = []
+    for upload in uploads:
+        if not upload.path.is_file():
+            raise Refused(f"There is no file {upload.path}.")
+        name = shown_name(upload.shown)
+        check_upload_size(name, upload.path.stat().st_size)
+        roles = [upload.role] if upload.role else contract.roles_of(name)
+        sources = [source for source in contract.sources if source.role in roles] or contract.sources
+        if problem := _why_unreadable(upload.path, name, [source.encoding for source in sources]):
+            problems.append(f"{name} cannot be read. {problem}")
+    if problems:
+        raise Refused(" ".join([*problems, "The delivery is unchanged."]))
+
+
+def _why_unreadable(path: Path, name: str, encodings: Sequence[str | None]) -> str | None:
+    problems = []
+    for encoding in dict.fromkeys(encodings):
+        try:
+            probe(path, name, encoding)
+        except FileRefused as refusal:
+            problems.append(refusal.problem)
+        else:
+            return None
+    return problems[0]
 
 
 def as_stored(files: Sequence[File]) -> list[dict[str, Any]]:
@@ -77,7 +111,7 @@ def with_arrivals(
     if twice := [name for (_, name), count in names.items() if count > 1]:
         raise Refused(f'Two of the files are called "{twice[0]}". Rename one of them.')
 
-    arrivals, result = _as_a_whole(files, arrivals), list(files)
+    arrivals, result = _as_a_whole(files, arrivals, sheets), list(files)
     placed = []
     for arrival in arrivals:
         roles = _roles_by_sheet(sheets.get(arrival.sha256), files, arrivals, arrival)
@@ -86,13 +120,32 @@ def with_arrivals(
         placed += [replace(arrival, role=role) for role in roles or _roles_by_name(contract, files, arrival)]
 
     claims = Counter(arrival.role for arrival in placed)
+    contested = {file.identity for file in placed if file.role and not multiple[file.role] and claims[file.role] > 1}
+    placed = [replace(file, role=None) if file.identity in contested else file for file in placed]
     for arrival in placed:
         takes_one = arrival.role is not None and not multiple[arrival.role]
-        if takes_one and claims[arrival.role] > 1:
-            arrival, takes_one = replace(arrival, role=None), False
         result = [old for old in result if old.role != arrival.role or not (takes_one or old.name == arrival.name)]
         result.append(arrival)
+
+    for arrival in arrivals:
+        if arrival.is_workbook and (roles := _held(placed, arrival)):
+            by_sheet = None if arrival.role else sheets.get(arrival.sha256)
+            earlier = [old for old in files if old.identity not in {new.identity for new in arrivals}]
+            result = _without_predecessors(contract, earlier, result, arrival, set(roles), by_sheet)
     return result
+
+
+def consequences(before: Sequence[File], after: Sequence[File]) -> str:
+    """What new files have done to the others, beyond replacing them."""
+    lost = {file.role for file in before if file.role} - {file.role for file in after}
+    doubtful = [file.name for file in after if not file.role and _held(before, file) and file not in before]
+    if doubtful:
+        return f"Say whether {', '.join(doubtful)} still holds a part of this delivery, or remove it."
+    return " ".join(
+        f"{spoken(file.role)} came from {file.name}, which is replaced, and is no longer delivered."
+        for file in before
+        if file.role and file.role in lost
+    )
 
 
 def under_contract(contract: DeliveryContract, files: Sequence[File]) -> list[File]:
@@ -107,13 +160,51 @@ def missing_roles(contract: DeliveryContract, files: Sequence[File]) -> list[str
     return [source.role for source in contract.sources if source.required and source.role not in delivered]
 
 
-def _as_a_whole(files: Sequence[File], arrivals: Sequence[File]) -> Sequence[File]:
-    """A workbook that has several roles is replaced in all of them, also when it is uploaded for one."""
-    if len(arrivals) == 1 and arrivals[0].is_workbook:
-        held = [old.role for old in files if old.role and old.name == arrivals[0].name]
-        if len(held) > 1 and arrivals[0].role in held:
-            return [replace(arrivals[0], role=None)]
+def _held(files: Sequence[File], file: File) -> list[str]:
+    return [each.role for each in files if each.role and each.identity == file.identity]
+
+
+def _as_a_whole(files: Sequence[File], arrivals: Sequence[File], sheets: Mapping[str, Sheets]) -> Sequence[File]:
+    """A workbook that has several roles is replaced in all of them, also when its successor is uploaded for one."""
+    if len(arrivals) != 1 or not arrivals[0].is_workbook or arrivals[0].sha256 not in sheets:
+        return arrivals
+    [arrival] = arrivals
+    has_the_sheet = sheets[arrival.sha256].filled.get(arrival.role or "")
+    for old in files:
+        if old.role == arrival.role and len(_held(files, old)) > 1 and (has_the_sheet or old.name == arrival.name):
+            return [replace(arrival, role=None)]
     return arrivals
+
+
+def _without_predecessors(
+    contract: DeliveryContract,
+    earlier: Sequence[File],
+    files: list[File],
+    arrival: File,
+    roles: set[str],
+    sheets: Sheets | None,
+) -> list[File]:
+    """Leaves no sheet of an earlier workbook in force beside the one that has taken over from it.
+
+    The earlier one goes if the `arrival` has all its required tables. Otherwise it loses its roles, so that people say
+    what it still holds.
+    """
+    required = {source.role for source in contract.sources if source.required}
+    blank = {role for role, filled in sheets.filled.items() if not filled} if sheets else set()
+    rightly_blank = blank & {source.role for source in contract.sources if not source.rows_needed}
+    for old in dict.fromkeys(replace(file, role=None) for file in earlier if file.is_workbook):
+        kept = set(_held(files, old))
+        taken_over = (set(_held(earlier, old)) - kept) & roles
+        emptied = (kept & blank) - set(contract.roles_of(old.name))
+        if not kept or not (taken_over or emptied):
+            continue
+        files = [file for file in files if file.identity != old.identity]
+        lacking = (kept & required) - roles
+        if taken_over and (lacking <= rightly_blank or old.name == arrival.name):
+            files += [replace(arrival, role=role) for role in sorted(lacking & rightly_blank)]
+        else:
+            files.append(old)
+    return files
 
 
 def _roles_by_sheet(sheets: Sheets | None, files: Sequence[File], new: Sequence[File], arrival: File) -> list[str]:

@@ -3,10 +3,9 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from etl_defs.deliveries import Period
+from etl_defs.deliveries import DeliveredFile, Period
 from etl_defs.errors import EtlError
 from etl_defs.portal import jobs, mail, workflow
-from etl_defs.portal.filing import stored_copy
 from etl_defs.portal.models import CLOSED, Delivery, Person, Provider, Role
 from etl_defs.portal.refusal import Refused
 
@@ -40,7 +39,6 @@ def _deliver(slug: str, contract: str, label: str, *, files: Sequence[Path]) -> 
     open_ones = list(of_period.exclude(status__in=CLOSED))
     if len(open_ones) > 1:
         raise Refused(f"Several deliveries are open for {period}. Upload the files in the portal.")
-    arrivals = [stored_copy(file) for file in files]
     delivery = open_ones[0] if open_ones else workflow.create(inbox, provider, contract, period, {})
-    workflow.add_files(inbox, delivery, arrivals)
+    workflow.upload(inbox, delivery, [DeliveredFile(None, file) for file in files])
     return delivery

@@ -45,6 +45,19 @@ class Status(models.TextChoices):
 CLOSED = (Status.EXPORTED, Status.WITHDRAWN)
 UNCHECKED = (Status.WAITING, Status.CHECKING, Status.WITHDRAWN)
 
+OVERDUE, DUE, TO_ASSIGN = "overdue", "due", "to_assign"
+"""Statuses that are shown but never stored. `DUE` is that of a period without a delivery."""
+_HELD_UP_BY_A_FILE = (Status.WAITING, Status.TO_CONFIRM, Status.TO_APPROVE, Status.TO_EXPORT)
+
+
+def shown_status() -> models.Case:
+    """`Delivery.shown_status` for a query."""
+    return models.Case(
+        models.When(status=Status.WAITING, due_on__lt=timezone.localdate(), then=models.Value(OVERDUE)),
+        models.When(status__in=_HELD_UP_BY_A_FILE, unassigned__0__isnull=False, then=models.Value(TO_ASSIGN)),
+        default="status",
+    )
+
 
 class Workspace(models.Model):
     """There is one row."""
@@ -194,6 +207,13 @@ class Delivery(models.Model):
     @property
     def overdue(self) -> bool:
         return self.status == Status.WAITING and self.due_on is not None and self.due_on < timezone.localdate()
+
+    @property
+    def shown_status(self) -> str:
+        """The status, unless the deadline has passed or a file without a role prevents the next step."""
+        if self.overdue:
+            return OVERDUE
+        return TO_ASSIGN if self.unassigned and self.status in _HELD_UP_BY_A_FILE else self.status
 
 
 class Revision(models.Model):

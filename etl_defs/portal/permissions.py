@@ -3,7 +3,17 @@
 from typing import Any, Literal
 
 from etl_defs.deliveries import DeliveryContract
-from etl_defs.portal.models import APPROVERS, CLOSED, EVERYONE, ORGANISATION, Delivery, Person, Provider, Status
+from etl_defs.portal.models import (
+    APPROVERS,
+    CLOSED,
+    EVERYONE,
+    ORGANISATION,
+    Delivery,
+    Person,
+    Provider,
+    SignOff,
+    Status,
+)
 from etl_defs.portal.refusal import Forbidden, Refused, require_role
 
 Action = Literal["comment", "note", "upload", "update", "confirm", "approve", "send_back", "export", "withdraw"]
@@ -41,7 +51,8 @@ def require(
 ) -> None:
     """Raises `Refused`, with the reason, unless the person can do this now. A sign-off names the `revision` seen."""
     roles, statuses = _RULES[action]
-    require_role(person, roles)
+    may_undo = action == "withdraw" and not person.in_organisation and _is_providers_own_and_empty(delivery)
+    require_role(person, EVERYONE if may_undo else roles)
     require_own(person, delivery.provider)
     if version not in (None, delivery.version):
         raise Refused("The delivery has changed since you opened the page, so nothing was done. Look at it again.")
@@ -67,6 +78,13 @@ def possible_actions(person: Person, delivery: Delivery) -> set[Action]:
             continue
         possible.add(action)
     return possible
+
+
+def _is_providers_own_and_empty(delivery: Delivery) -> bool:
+    """The inbox, which is no person, creates deliveries for the provider."""
+    if delivery.created_by and delivery.created_by.in_organisation:
+        return False
+    return not delivery.revision.files and not SignOff.objects.filter(revision__delivery=delivery).exists()
 
 
 def may_create(person: Person, contract: DeliveryContract) -> bool:

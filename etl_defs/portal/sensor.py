@@ -35,12 +35,13 @@ def inbox_definitions() -> dg.Definitions:
             return
         open_store()
         from etl_defs.portal.inbox import take
+        from etl_defs.portal.wording import status_label
 
         try:
             delivery = take(inbox / config.path, files)
         except EtlError as error:
             raise dg.Failure(error.message) from None
-        context.log.info(f"Delivery {delivery.pk}: {delivery.get_status_display()}.")
+        context.log.info(f"Delivery {delivery.pk}: {status_label(delivery.shown_status)}.")
 
     @dg.job(executor_def=dg.in_process_executor)
     def delivery_inbox() -> None:

@@ -6,13 +6,13 @@ from typing import Any
 from etl_defs.deliveries import Violation
 from etl_defs.deliveries.summary import printable, told
 from etl_defs.portal import trail
-from etl_defs.portal.due import expected
+from etl_defs.portal.due import expected, update_deadlines
 from etl_defs.portal.filing import files_of, missing_roles
-from etl_defs.portal.models import CLOSED, Assignment, Delivery, Person, Status, Timing
+from etl_defs.portal.models import CLOSED, TO_ASSIGN, Assignment, Delivery, Person, Status, Timing
 from etl_defs.portal.snapshots import contract_of, newer_parts
-from etl_defs.portal.wording import ERROR_CLASSES
+from etl_defs.portal.wording import ERROR_CLASSES, status_label
 
-_SHOWN = ("class", "severity", "rule", "transformer", "role", "file", "line", "column", "value", "message")
+_SHOWN = ("class", "severity", "rule", "cause", "transformer", "role", "file", "line", "column", "value", "message")
 
 
 def state(delivery: Delivery) -> str:
@@ -27,11 +27,12 @@ def table(person: Person, *, closed: bool) -> str:
 
 def _lines(delivery: Delivery) -> Iterator[str]:
     revision, result = delivery.revision, delivery.revision.result
-    yield f"Delivery {delivery.pk}, revision {revision.number}: {delivery.stage}. {delivery.get_status_display()}."
+    status = status_label(delivery.shown_status)
+    yield f"Delivery {delivery.pk}, revision {revision.number}: {delivery.stage}. {status}."
     for part in newer_parts(delivery):
         yield f"  There is a newer version of {part}. The organisation can move to it with update."
     for file in delivery.unassigned:
-        yield f"  {file['name']} fits no role. Use assign-file or remove-file."
+        yield f"  {file['name']} has no role. Use assign-file or remove-file."
     if delivery.status == Status.WAITING:
         for role in missing_roles(contract_of(revision.snapshot), files_of(delivery)):
             yield f"  {role} is missing."
@@ -64,7 +65,8 @@ def described(person: Person, delivery: Delivery) -> dict[str, Any]:
         "context": delivery.context,
         "revision": revision.number,
         "newer": newer_parts(delivery),
-        "status": delivery.status,
+        "status": TO_ASSIGN if delivery.shown_status == TO_ASSIGN else delivery.status,
+        "overdue": delivery.overdue,
         "stage": delivery.stage,
         "health": delivery.health,
         "errorClass": delivery.error_class,
@@ -83,10 +85,11 @@ def described(person: Person, delivery: Delivery) -> dict[str, Any]:
 
 def _listed(person: Person, *, closed: bool) -> Iterator[tuple[object, ...]]:
     yield "NUMBER", "PROVIDER", "CONTRACT", "PERIOD", "REVISION", "STAGE", "HEALTH", "ERROR CLASS", "STATUS"
+    update_deadlines()
     deliveries = Delivery.objects.seen_by(person).exclude(status__in=() if closed else CLOSED)
     for row in deliveries.select_related("provider", "revision").defer("revision__result").order_by("id"):
         what = (row.pk, row.provider.slug, row.contract, row.period, row.revision.number, row.stage)
-        status = "Overdue" if row.overdue else row.get_status_display()
+        status = status_label(row.shown_status)
         yield *what, row.health if row.checked else "-", row.error_class or "-", status
     for missing in expected(Assignment.objects.seen_by(person)):
         status = f"{'Overdue since' if missing.overdue else 'Due on'} {missing.due_on}"

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from etl_defs.deliveries import Period
+from etl_defs.portal.models import DUE, OVERDUE, TO_ASSIGN, Status
 
 
 class ErrorWords(NamedTuple):
@@ -59,6 +60,11 @@ _BUILT_IN_RULES = {
     "encoding": "Wrong character encoding",
     "quote": "Misplaced quotation mark",
 }
+
+
+def status_label(status: str) -> str:
+    labels = {**dict(Status.choices), OVERDUE: "Overdue", DUE: "Due", TO_ASSIGN: "File needs a role"}
+    return labels[status]
 
 
 def period_name(period: Period) -> str:

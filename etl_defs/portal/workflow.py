@@ -10,10 +10,21 @@ from dataclasses import replace
 
 from django.db import transaction
 
-from etl_defs.deliveries import DeliveryContract, Period
+from etl_defs.deliveries import DeliveredFile, DeliveryContract, Period
 from etl_defs.portal import mail, trail
-from etl_defs.portal.due import deadline
-from etl_defs.portal.filing import File, as_stored, files_of, missing_roles, sheets_in, under_contract, with_arrivals
+from etl_defs.portal.due import deadline, require_plausible
+from etl_defs.portal.filing import (
+    File,
+    as_stored,
+    consequences,
+    files_of,
+    missing_roles,
+    require_readable,
+    sheets_in,
+    stored_copy,
+    under_contract,
+    with_arrivals,
+)
 from etl_defs.portal.models import (
     CLOSED,
     EVERYONE,
@@ -53,6 +64,7 @@ def create(
         raise Forbidden(f"Under this contract only the {contract_of(snapshot).created_by} creates deliveries.")
     if not person.in_organisation and (fixed := sorted(context.keys() & assignment.context.keys())):
         raise Refused(f'The context value "{fixed[0]}" is set by the organisation.')
+    require_plausible(person, contract_of(snapshot), period)
     bound = {
         "provider": provider,
         "contract": contract,
@@ -66,6 +78,8 @@ def create(
             raise AlreadyExists(f"{provider} already has an open delivery for {period}: number {twin.pk}.", twin.pk)
         if not correction and (done := Delivery.objects.filter(**bound, status=Status.EXPORTED).last()):
             raise AlreadyExists(f"{provider} has already delivered for {period}: number {done.pk}.", done.pk)
+        if contract_of(snapshot).due or not person.in_organisation:
+            _refuse_overlap(provider, contract, period, bound["context"])
         delivery = Delivery.objects.create(
             **bound, due_on=deadline(contract_of(snapshot), period), created_by=person if person.pk else None
         )
@@ -74,17 +88,27 @@ def create(
     return delivery
 
 
-def add_files(person: Person, delivery: Delivery, arrivals: Sequence[File], *, version: int | None = None) -> None:
-    """The files' content must be in the storage already."""
+def upload(person: Person, delivery: Delivery, files: Sequence[DeliveredFile]) -> str:
+    """Stores copies of local files and adds them, unless one of them is unreadable."""
+    require(person, "upload", delivery)
+    require_readable(_contract(delivery), files)
+    return add_files(person, delivery, [stored_copy(file.path, file.role) for file in files])
+
+
+def add_files(person: Person, delivery: Delivery, arrivals: Sequence[File], *, version: int | None = None) -> str:
+    """Adds files that are in the storage already. Returns what the person must know about the others, if anything."""
     sheets = sheets_in(_contract(delivery), arrivals)  # It can take seconds, so it does not hold the lock.
     with _changing(person, "upload", delivery, version):
-        files = with_arrivals(_contract(delivery), files_of(delivery), arrivals, sheets)
-        _revise(person, delivery, files, f"Uploaded {', '.join(file.name for file in arrivals)}.")
+        before = files_of(delivery)
+        files = with_arrivals(_contract(delivery), before, arrivals, sheets)
+        notice = consequences(before, files)
+        _revise(person, delivery, files, f"Uploaded {', '.join(file.name for file in arrivals)}. {notice}".strip())
+    return notice
 
 
 def assign_file(
     person: Person, delivery: Delivery, name: str, roles: Sequence[str], *, version: int | None = None
-) -> None:
+) -> str:
     """Gives a role to a file that has none. A workbook can have several, with a sheet for each."""
     with _changing(person, "upload", delivery, version):
         if not roles:
@@ -93,8 +117,10 @@ def assign_file(
         if not (file := next((file for file in files if file.name == name and not file.role), None)):
             raise Refused(f'The delivery has no file "{name}" without a role.')
         files.remove(file)
-        files = with_arrivals(_contract(delivery), files, [replace(file, role=role) for role in roles], {})
-        _revise(person, delivery, files, f"Assigned {name} to {', '.join(roles)}.")
+        after = with_arrivals(_contract(delivery), files, [replace(file, role=role) for role in roles], {})
+        notice = consequences(files, after)
+        _revise(person, delivery, after, f"Assigned {name} to {', '.join(roles)}. {notice}".strip())
+    return notice
 
 
 def remove_file(person: Person, delivery: Delivery, name: str, role: str | None, *, version: int | None = None) -> None:
@@ -187,6 +213,15 @@ def _changing(
         require(person, action, delivery, revision, version)
         delivery.version += 1
         yield
+
+
+def _refuse_overlap(provider: Provider, contract: str, period: Period, context: object) -> None:
+    """The days would be delivered twice. Only a delivery for the very same period is a correction."""
+    others = provider.deliveries.filter(contract=contract, context=context).exclude(status=Status.WITHDRAWN)
+    others = others.exclude(period_start=period.start, period_end=period.end)
+    if other := others.filter(period_start__lte=period.end, period_end__gte=period.start).first():
+        advice = "A correction must have that same period." if other.status in CLOSED else "Use or withdraw that one."
+        raise Refused(f"{period} overlaps delivery {other.pk}, which is for {other.period}. {advice}")
 
 
 def _revise(person: Person, delivery: Delivery, files: list[File], text: str, snapshot: Snapshot | None = None) -> None:

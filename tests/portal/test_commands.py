@@ -29,7 +29,7 @@ def test_a_deliverys_whole_life(store):
     Path("march.csv").write_text(BAD_DATE)
     Path("rent_roll.csv").write_text(RENT_ROLL)
     assert etl("create north-co monthly-ledger 2026-03", "books") == "1\n"
-    assert "march.csv fits no role" in etl("upload 1 march.csv rent_roll.csv", "books")
+    assert "march.csv has no role" in etl("upload 1 march.csv rent_roll.csv", "books")
     assert "march.csv, line 4" in etl("assign-file 1 march.csv journal", "books", exit_code=1)
     etl("download 1 violations violations.xlsx", "books")
     Path("march.csv").write_text(JOURNAL)

@@ -1,6 +1,5 @@
 """How violations are grouped, and compared with those of earlier revisions."""
 
-
 import pytest
 
 from etl_defs.portal import workflow

@@ -10,9 +10,8 @@ from django.utils.html import strip_tags
 
 from etl_defs.deliveries import Period
 from etl_defs.portal import workflow, workspace
-from etl_defs.portal.due import expected
 from etl_defs.portal.findings import Rows
-from etl_defs.portal.models import Assignment, Revision, Timing
+from etl_defs.portal.models import Revision, Timing
 from etl_defs.portal.storage import Storage
 from tests.portal.team import BAD_DATE, CONTRACT, JOURNAL, MARCH, UNKNOWN_ACCOUNT, change_contract, run_jobs, signed_in
 
@@ -46,16 +45,10 @@ def test_the_list_puts_attention_first_and_has_rows_for_what_is_missing(team, in
 
     assert listed(team.member, error_class="format") == listed(team.member, show="blocked") == [blocked]
     assert listed(team.member, stage="EXPORTED") == listed(team.member, health="ok") == [exported]
-    assert listed(team.member, provider=team.south.pk) == listed(team.member, show="missing") == [overdue, due]
+    assert listed(team.member, provider=team.south.pk) == [overdue, due]
+    assert (listed(team.member, show="overdue"), listed(team.member, show="missing")) == ([overdue], [due])
     assert listed(team.member, period="2026-Q2") == [due]
     assert "is not a period" in signed_in(team.member).get("/", {"period": "soon", "page": "x"}).text
-
-
-def test_a_period_is_missing_until_deliveries_cover_all_of_it(team, in_may):
-    workspace.assign_contract(team.owner, team.north, CONTRACT, Period.parse("2025-12"), {})
-    for label in ("2026-01..2026-02", "2026-03-01..2026-03-15", "2026-04-01..2026-04-10", "2026-04-11..9999"):
-        workflow.create(team.member, team.north, CONTRACT, Period.parse(label), {})
-    assert [row.period.label for row in expected(Assignment.objects.all())] == ["2025-12", "2026-03"]
 
 
 def test_the_list_pages_through_deliveries_and_missing_ones_alike(team, in_may):

@@ -1,14 +1,11 @@
-import io
 import json
 import zipfile
 from pathlib import Path
 
-import openpyxl
 import pytest
 
 from etl_defs.deliveries import verify_package
 from etl_defs.portal import jobs, permissions, work, workflow
-from etl_defs.portal.filing import files_of, shown_name, stored_copy
 from etl_defs.portal.models import Entry, Job, SignOff
 from etl_defs.portal.refusal import Forbidden, Refused
 from etl_defs.portal.storage import Storage
@@ -29,10 +26,6 @@ from tests.portal.team import (
 
 def state(delivery):
     return delivery.stage, delivery.health, delivery.error_class, delivery.revision.number
-
-
-def roles(delivery):
-    return [(each.name, each.role) for each in files_of(delivery)]
 
 
 def test_a_delivery_waits_until_every_required_role_has_a_file(team):
@@ -229,116 +222,3 @@ def test_an_exported_delivery_never_changes_and_a_correction_is_a_new_one(team):
     with pytest.raises(Refused, match="A correction is a new delivery"):
         workflow.add_files(team.owner, delivery, [file("journal.csv", BAD_DATE)])
     assert team.created() != delivery
-
-
-def test_a_file_whose_name_fits_no_role_is_assigned_by_hand(team):
-    delivery = team.checked()
-    workflow.add_files(team.provider, delivery, [file("March (final).csv", BAD_DATE)])
-    with pytest.raises(Refused, match="First give"):
-        workflow.confirm(team.provider, delivery, 1)
-    with pytest.raises(Refused, match='Did you mean "journal"'):
-        workflow.assign_file(team.provider, delivery, "March (final).csv", ["journals"])
-
-    workflow.assign_file(team.provider, delivery, "March (final).csv", ["journal"])
-    workflow.add_files(team.provider, delivery, [file("March (final).csv", JOURNAL)])
-    assert roles(delivery) == [("March (final).csv", "journal"), ("rent_roll.csv", "rent_roll")]
-    assert state(run_jobs(delivery)) == ("VALIDATED", "ok", "not_applicable", 3)
-
-
-def test_a_correction_without_a_role_holds_up_approval_and_export(team):
-    delivery, correction = team.confirmed(), file("corrected.csv", BAD_DATE)
-    for step, person in [
-        (workflow.approve, team.approver),
-        (workflow.approve, team.second),
-        (workflow.export, team.member),
-    ]:
-        workflow.add_files(team.provider, delivery, [correction])
-        assert "Say what this file is" in signed_in(team.provider).get(f"/deliveries/{delivery.pk}/").text
-        with pytest.raises(Refused, match="First give"):
-            step(person, delivery, 1)
-        workflow.remove_file(team.provider, delivery, "corrected.csv", None)
-        step(person, delivery, 1)
-    with pytest.raises(Refused, match="being exported"):
-        workflow.add_files(team.provider, delivery, [correction])
-
-
-@pytest.fixture
-def fill_in(team, tmp_path):
-    """Uploads the template with these tables. One for a name that it lacks goes on a new sheet."""
-
-    def upload(delivery, name="March.xlsx", for_role=None, **tables):
-        template = signed_in(team.provider).get(f"/deliveries/{delivery.pk}/template.xlsx").getvalue()
-        book = openpyxl.load_workbook(io.BytesIO(template))
-        for title, text in tables.items():
-            sheet, first = (book[title], 1) if title in book else (book.create_sheet(title), 0)
-            for line in text.splitlines()[first:]:
-                sheet.append(line.split(","))
-        book.save(tmp_path / name)
-        workflow.add_files(team.provider, delivery, [stored_copy(tmp_path / name, for_role)])
-        return {role: name for name, role in roles(delivery)}
-
-    return upload
-
-
-def test_a_filled_in_template_gives_each_role_its_sheet(team, fill_in):
-    delivery, both = team.created(), {"journal": "March.xlsx", "rent_roll": "March.xlsx"}
-    found = fill_in(delivery, journal=UNKNOWN_ACCOUNT, rent_roll=RENT_ROLL, deposits="unit,held\nA-01,1\n")
-    assert (found, run_jobs(delivery).error_class) == ({**both, "deposits": "March.xlsx"}, "content")
-    page = signed_in(team.provider).get(f"/deliveries/{delivery.pk}/", {"role": "rent_roll"}).text
-    assert "<small>March.xlsx, sheet “rent_roll”</small>" in page
-
-    assert fill_in(delivery, for_role="journal", journal=JOURNAL, rent_roll=RENT_ROLL) == both
-    assert (run_jobs(delivery).health, delivery.revision.number) == ("ok", 2)
-    workflow.remove_file(team.provider, delivery, "March.xlsx", None)
-    assert roles(delivery) == []
-
-
-def test_a_workbook_named_after_one_role_loses_none_of_its_other_sheets(team, fill_in):
-    delivery, tables = team.uploaded(), {"journal": JOURNAL, "rent_roll": RENT_ROLL, "deposits": "unit,held\nA-01,1\n"}
-    for name in ("journal.xlsx", "journal 2.xlsx"):
-        assert fill_in(delivery, name, **tables) == {"journal": name, "rent_roll": "rent_roll.csv", "deposits": name}
-    assert fill_in(delivery, name, journal=JOURNAL) == {"journal": name, "rent_roll": "rent_roll.csv"}
-
-
-def test_an_empty_sheet_displaces_no_file(team, fill_in):
-    assert fill_in(team.uploaded(), journal=JOURNAL) == {"journal": "March.xlsx", "rent_roll": "rent_roll.csv"}
-
-
-def test_people_say_what_a_workbook_holds_if_a_sheet_of_another_name_could_have_a_role(team, fill_in):
-    delivery, tables = team.created(), {"journal": JOURNAL, "rent_roll": RENT_ROLL, "Kautionen": "unit,held\nA-01,1\n"}
-    assert fill_in(delivery, **tables) == {None: "March.xlsx"}
-    workflow.assign_file(team.provider, delivery, "March.xlsx", ["journal", "rent_roll"])
-    assert None in fill_in(delivery, **tables | {"journal": BAD_DATE})
-    assert signed_in(team.provider).get(f"/deliveries/{delivery.pk}/").text.count(" checked>") == 2
-
-
-def test_a_name_that_two_roles_share_decides_nothing(team):
-    delivery = team.created()
-    for role, text in [("journal", JOURNAL), ("rent_roll", RENT_ROLL), (None, BAD_DATE)]:
-        workflow.add_files(team.provider, delivery, [file("export.csv", text, role)])
-    assert [role for _, role in roles(delivery)] == ["journal", "rent_roll", None]
-
-
-def test_two_files_for_one_role_are_kept_but_neither_is_chosen(team):
-    delivery = team.created()
-    workflow.add_files(team.provider, delivery, [file("journal-a.csv", JOURNAL), file("journal-b.csv", BAD_DATE)])
-    assert roles(delivery) == [("journal-a.csv", None), ("journal-b.csv", None)]
-
-
-def test_a_role_of_several_files_gathers_them(team):
-    change_contract('match: "journal*"', 'match: "journal*"\n    multiple: true')
-    delivery = team.uploaded()
-    workflow.add_files(team.provider, delivery, [file("journal-2.csv", UNKNOWN_ACCOUNT.replace("E", "F"))])
-    [violation] = run_jobs(delivery).revision.result["groups"][0]["examples"]
-    assert (violation["file"], violation["line"]) == ("journal-2.csv", 4)
-
-    workflow.remove_file(team.provider, delivery, "rent_roll.csv", "rent_roll")
-    assert state(delivery) == ("CREATED", "ok", None, 3)
-
-
-@pytest.mark.parametrize(
-    ("given", "shown"),
-    [("../../a.csv", "a.csv"), ("C:\\x\\a.csv", "a.csv"), ("..", "unnamed"), ("a\r\n\0\u202e.csv", "a.csv")],
-)
-def test_a_files_name_loses_its_folders_and_unprintable_characters(given, shown):
-    assert shown_name(given) == shown

@@ -13,7 +13,7 @@ from django.db import transaction
 from django.db.models import Q, QuerySet
 
 from etl_defs.portal import links
-from etl_defs.portal.due import expected
+from etl_defs.portal.due import expected, update_deadlines
 from etl_defs.portal.models import (
     APPROVERS,
     MANAGERS,
@@ -145,6 +145,7 @@ def _still_asked(mail: Mail) -> bool:
 
 def _overdue(providers: QuerySet) -> dict[Provider, dict[str, str]]:
     """For each provider, a line of text for each late period, under the key of its reminder."""
+    update_deadlines()
     waiting = Delivery.objects.filter(status=Status.WAITING, provider__in=providers).select_related("provider")
     lines = defaultdict[Provider, dict[str, str]](dict)
     for late in [*expected(Assignment.objects.filter(provider__in=providers)), *waiting]:

@@ -12,12 +12,12 @@ from django.urls import reverse
 from django.utils import timezone
 from django.views.decorators.http import require_POST
 
-from etl_defs.deliveries import Period, context_names
+from etl_defs.deliveries import DeliveredFile, Period, context_names
 from etl_defs.portal import permissions, workflow
-from etl_defs.portal.filing import File, files_of
+from etl_defs.portal.filing import File, files_of, require_readable
 from etl_defs.portal.models import Assignment, Delivery
 from etl_defs.portal.refusal import AlreadyExists, Refused
-from etl_defs.portal.snapshots import current_contracts
+from etl_defs.portal.snapshots import contract_of, current_contracts
 from etl_defs.portal.storage import Storage
 from etl_defs.portal.web import forms
 from etl_defs.portal.web.lookup import delivery_for, whole_number
@@ -75,15 +75,18 @@ def _button(action: Callable[[HttpRequest, Delivery], str | None]) -> Callable[[
     return view
 
 
+@once
 @_button
 def upload(request: HttpRequest, delivery: Delivery) -> None:
-    permissions.require(request.user, "upload", delivery)
+    permissions.require(request.user, "upload", delivery, version=_version(request))
     if not (uploads := request.FILES.getlist("files")):
         raise Refused("Choose a file first.")
     storage, role = Storage(), request.POST.get("role") or None
+    received = [DeliveredFile(role, Path(up.temporary_file_path()), up.name) for up in uploads]
+    require_readable(contract_of(delivery.revision.snapshot), received)
     files = [File(up.name, storage.put_content(Path(up.temporary_file_path())), up.size, role) for up in uploads]
     before = files_of(delivery)
-    workflow.add_files(request.user, delivery, files, version=_version(request))
+    messages.warning(request, workflow.add_files(request.user, delivery, files, version=_version(request)))
     if files_of(delivery) == before:
         messages.info(request, "Nothing has changed: the delivery already holds exactly what you uploaded.")
 
@@ -91,9 +94,8 @@ def upload(request: HttpRequest, delivery: Delivery) -> None:
 @once
 @_button
 def assign_file(request: HttpRequest, delivery: Delivery) -> None:
-    workflow.assign_file(
-        request.user, delivery, request.POST.get("name", ""), request.POST.getlist("role"), version=_version(request)
-    )
+    name, roles = request.POST.get("name", ""), request.POST.getlist("role")
+    messages.warning(request, workflow.assign_file(request.user, delivery, name, roles, version=_version(request)))
 
 
 @once

@@ -9,6 +9,7 @@ from django.shortcuts import render
 from etl_defs.deliveries import DeliveryContract
 from etl_defs.files.limits import UPLOAD_BYTES
 from etl_defs.portal import permissions, trail
+from etl_defs.portal.due import update_deadlines
 from etl_defs.portal.findings import Rows
 from etl_defs.portal.models import Entry, Revision, Status, Timing
 from etl_defs.portal.snapshots import contract_of, newer_parts
@@ -22,6 +23,7 @@ _PAGE = 100
 
 
 def page(request: HttpRequest, number: int) -> HttpResponse:
+    update_deadlines()
     delivery = delivery_for(request, number)
     revision = revision_for(request, delivery)
     contract, result, current = contract_of(revision.snapshot), revision.result, revision == delivery.revision

@@ -1,5 +1,6 @@
 """The list of deliveries, with those that are due and missing among them."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -9,12 +10,23 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 
 from etl_defs.portal import permissions
-from etl_defs.portal.due import Expected, expected
-from etl_defs.portal.models import UNCHECKED, Assignment, Delivery, Provider, Status
+from etl_defs.portal.due import Expected, expected, update_deadlines
+from etl_defs.portal.models import (
+    DUE,
+    OVERDUE,
+    TO_ASSIGN,
+    UNCHECKED,
+    Assignment,
+    Delivery,
+    Provider,
+    Status,
+    shown_status,
+)
 from etl_defs.portal.snapshots import current_contracts
 from etl_defs.portal.web.forms import Filters
 
 _PAGE = 50
+_NOT_YET_LATE = (TO_ASSIGN, Status.WAITING, DUE)
 
 
 class Tile(NamedTuple):
@@ -28,12 +40,14 @@ _FOR_ORGANISATION = {
     "approve": Tile("Awaiting approval", "info", (Status.TO_APPROVE,)),
     "export": Tile("Ready to export", "good", (Status.TO_EXPORT,)),
     "confirm": Tile("Ready to confirm", "info", (Status.TO_CONFIRM,)),
-    "missing": Tile("Files missing", "warn", (Status.WAITING,)),
+    "overdue": Tile("Overdue", "bad", (OVERDUE,)),
+    "missing": Tile("Waiting for files", "warn", _NOT_YET_LATE),
 }
 _FOR_PROVIDERS = {
     "blocked": Tile("To correct", "bad", (Status.BLOCKED, Status.SENT_BACK)),
     "confirm": Tile("To confirm", "info", (Status.TO_CONFIRM,)),
-    "missing": Tile("To send", "warn", (Status.WAITING,)),
+    "overdue": Tile("Overdue", "bad", (OVERDUE,)),
+    "missing": Tile("To send", "warn", _NOT_YET_LATE),
 }
 
 
@@ -55,6 +69,7 @@ class _Joined:
 
 
 def page(request: HttpRequest) -> HttpResponse:
+    update_deadlines()
     person, current = request.user, current_contracts()
     tiles = _FOR_ORGANISATION if person.in_organisation else _FOR_PROVIDERS
     assignments, deliveries = Assignment.objects.seen_by(person), Delivery.objects.seen_by(person)
@@ -71,16 +86,21 @@ def page(request: HttpRequest) -> HttpResponse:
     chosen = {name: value for name, value in filters.cleaned_data.items() if value}
     deliveries, missing = _filtered(deliveries, assignments, chosen)
 
-    counts = dict(deliveries.values_list("status").annotate(Count("id")))
-    counts[Status.WAITING] = counts.get(Status.WAITING, 0) + len(missing)
+    deliveries = deliveries.annotate(shown=shown_status())
+    counts = Counter(dict(deliveries.values_list("shown").annotate(Count("id"))))
+    counts.update(row.shown_status for row in missing)
     if shown := tiles.get(request.GET.get("show", "")):
-        deliveries = deliveries.filter(status__in=shown.statuses)
-        missing = missing if Status.WAITING in shown.statuses else []
+        deliveries = deliveries.filter(shown__in=shown.statuses)
+        missing = [row for row in missing if row.shown_status in shown.statuses]
 
-    urgent = [status for tile in tiles.values() for status in tile.statuses]
+    urgent = [status for tile in tiles.values() for status in tile.statuses if status not in _NOT_YET_LATE]
     deliveries = deliveries.select_related("provider")
     rows = _Joined(
-        _ordered(deliveries, urgent), missing, _ordered(deliveries, [s for s in Status.values if s not in urgent])
+        _ordered(deliveries, urgent),
+        [row for row in missing if row.overdue],
+        _ordered(deliveries, _NOT_YET_LATE),
+        [row for row in missing if not row.overdue],
+        _ordered(deliveries, [status for status in Status.values if status not in (*urgent, *_NOT_YET_LATE)]),
     )
     creatable = {
         name for name in names & current.contracts.keys() if permissions.may_create(person, current.named(name))
@@ -112,5 +132,5 @@ def _filtered(deliveries: QuerySet, assignments: QuerySet, chosen: dict[str, Any
 
 
 def _ordered(deliveries: QuerySet, statuses: Sequence[Any]) -> QuerySet:
-    rank = Case(*(When(status=status, then=index) for index, status in enumerate(statuses)))
-    return deliveries.filter(status__in=statuses).order_by(rank, "-period_end", "provider__name", "-id")
+    rank = Case(*(When(shown=status, then=index) for index, status in enumerate(statuses)))
+    return deliveries.filter(shown__in=statuses).order_by(rank, "-period_end", "provider__name", "-id")

@@ -43,7 +43,8 @@ def once(view: View) -> View:
     def deduplicated(request: HttpRequest, **named: object) -> HttpResponse:
         if "csrfmiddlewaretoken" not in request.POST:
             return view(request, **named)
-        posted = digest([request.user.pk, request.path, dict(request.POST.lists())])
+        files = [(file.name, file.size) for file in request.FILES.getlist("files")]
+        posted = digest([request.user.pk, request.path, dict(request.POST.lists()), files])
         submission = _claim(posted)
         if submission.location:
             return HttpResponseRedirect(submission.location)

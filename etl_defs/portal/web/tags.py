@@ -13,8 +13,8 @@ from etl_defs.portal import mail, wording
 from etl_defs.portal.models import STAGES, Workspace
 
 _TONES = {
-    "bad": "blocked broken sent_back failed error ERROR violated",
-    "warn": "warning warned waiting MISSING",
+    "bad": "overdue blocked broken sent_back failed error ERROR violated",
+    "warn": "warning warned waiting to_assign MISSING",
     "good": "ok to_export exported done passed PARSED TRANSFORMED",
     "info": "to_confirm to_approve checking exporting",
 }
@@ -25,6 +25,7 @@ _SYMBOLS = {"good": "check", "bad": "cross", "warn": "alert", "received": "file"
 register = template.Library()
 register.filter(wording.period_name)
 register.filter(wording.spoken)
+register.filter(wording.status_label)
 register.filter(wording.duration)
 register.filter("error_words", lambda error_class: wording.ERROR_CLASSES.get(error_class))
 

@@ -26,6 +26,7 @@ def _on_delivery(command: Command) -> Command:
     @acting
     @wraps(command)
     def run(person: "Person", number: int, **options: Any) -> None:
+        portal.due.update_deadlines()
         if not (delivery := portal.models.Delivery.objects.seen_by(person).filter(pk=number).first()):
             raise ConfigError(f"There is no delivery {number}. See `etl delivery list`.")
         command(person, delivery, **options)
@@ -64,9 +65,8 @@ def create(person: "Person", provider: str, contract: str, period: str, context:
 @click.argument("files", nargs=-1, required=True, metavar="[ROLE=]FILE...")
 def upload(person: "Person", delivery: "Delivery", files: tuple[str, ...]) -> None:
     """Add or replace files, and wait for the check. Exits with 1 if the delivery is blocked."""
-    portal.permissions.require(person, "upload", delivery)
-    arrivals = [portal.filing.stored_copy(file.path, file.role) for file in map(deliveries.DeliveredFile.parse, files)]
-    portal.workflow.add_files(person, delivery, arrivals)
+    if notice := portal.workflow.upload(person, delivery, [deliveries.DeliveredFile.parse(file) for file in files]):
+        click.echo(deliveries.summary.printable(notice))
 
 
 @group.command("assign-file")
@@ -75,7 +75,8 @@ def upload(person: "Person", delivery: "Delivery", files: tuple[str, ...]) -> No
 @click.argument("roles", nargs=-1, required=True)
 def assign_file(person: "Person", delivery: "Delivery", name: str, roles: tuple[str, ...]) -> None:
     """Give a role to an uploaded file whose name fits none. A workbook can have several."""
-    portal.workflow.assign_file(person, delivery, name, roles)
+    if notice := portal.workflow.assign_file(person, delivery, name, roles):
+        click.echo(deliveries.summary.printable(notice))
 
 
 @group.command("remove-file")

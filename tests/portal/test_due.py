@@ -1,0 +1,98 @@
+"""Which periods can be delivered, and which are missing or overdue."""
+
+from datetime import date
+
+import pytest
+from django.utils import timezone
+
+from etl_defs.deliveries import Period
+from etl_defs.portal import workflow, workspace
+from etl_defs.portal.due import expected
+from etl_defs.portal.models import Assignment, Delivery
+from etl_defs.portal.refusal import Forbidden, Refused
+from tests.portal.forms import form_on
+from tests.portal.team import CONTRACT, JOURNAL, MARCH, RENT_ROLL, change_contract, file, signed_in
+
+DUE = "due: {every: month, afterDays: 10}"
+
+
+@pytest.fixture(autouse=True)
+def in_may(monkeypatch):
+    monkeypatch.setattr(timezone, "localdate", lambda: date(2026, 5, 5))
+
+
+def create(person, team, label):
+    return workflow.create(person, team.north, CONTRACT, Period.parse(label), {})
+
+
+def missing():
+    return [row.period.label for row in expected(Assignment.objects.all())]
+
+
+def test_a_period_is_missing_until_deliveries_with_files_cover_all_of_it(team):
+    workspace.assign_contract(team.owner, team.north, CONTRACT, Period.parse("2025-11"), {})
+    labels = ["2026-01..2026-02", "2026-03-01..2026-03-15", "2026-04-01..2026-04-10", "2026-04-11..2026-12"]
+    deliveries = [create(team.member, team, label) for label in ["2025-11", *labels]]
+    assert missing() == ["2025-12", "2026-01", "2026-02", "2026-03", "2026-04"]
+    for delivery in deliveries:
+        workflow.add_files(team.member, delivery, [file("journal.csv", JOURNAL), file("rent_roll.csv", RENT_ROLL)])
+    assert missing() == ["2025-12", "2026-03"]
+
+
+def test_an_implausible_or_overlapping_period_is_refused(team):
+    team.created()
+    for person, label, reason in [
+        (team.provider, "2026", "one delivery for each month"),
+        (team.provider, "2026-Q2", "such as 2026-04"),
+        (team.member, "2026-04..9999", "one delivery for each month"),
+        (team.member, "2062-03", "too far in the future"),
+        (team.member, "2026-07", "too far in the future"),
+        (team.member, "2026-Q1", "overlaps delivery 1, which is for 2026-03"),
+        (team.member, "2026-03-31..2026-04-02", "overlaps delivery 1"),
+    ]:
+        with pytest.raises(Refused, match=reason):
+            create(person, team, label)
+    assert create(team.provider, team, "2026-06")
+
+
+def test_without_a_rhythm_next_years_plan_and_the_organisations_overlaps_are_taken(team):
+    change_contract(DUE, "")
+    team.created()
+    for label, reason in [("2062", "too far in the future"), ("2026-Q1", "overlaps")]:
+        with pytest.raises(Refused, match=reason):
+            create(team.provider, team, label)
+    assert create(team.provider, team, "2027") and create(team.member, team, "2026-Q1")
+
+
+def test_a_provider_withdraws_only_an_empty_delivery_that_it_created(team):
+    own, filled = create(team.provider, team, "2026-01"), create(team.provider, team, "2026-02")
+    workflow.add_files(team.provider, filled, [file("journal.csv", JOURNAL)])
+    for person, delivery in [(team.provider, team.created()), (team.provider, filled), (team.stranger, own)]:
+        with pytest.raises(Forbidden):
+            workflow.withdraw(person, delivery, "A mistake.")
+    form = form_on(signed_in(team.provider), f"/deliveries/{own.pk}/", "withdraw/")
+    assert "<h2>Withdrawn" in form.post(reason="The wrong month.").text
+
+
+@pytest.mark.parametrize("page", ["/", "/deliveries/1/"])
+def test_a_changed_deadline_reaches_a_delivery_that_waits_for_files(team, page):
+    change_contract(DUE, "# due")
+    team.created()
+    client = signed_in(team.member)
+    for old, new, due_on, overdue in [
+        ("# due", DUE, date(2026, 4, 10), True),
+        ("afterDays: 10", "afterDays: 40", date(2026, 5, 10), False),
+        ("due: {", "# due: {", None, False),
+    ]:
+        change_contract(old, new)
+        assert (">Overdue</span>" in client.get(page).text) == overdue
+        assert Delivery.objects.get().due_on == due_on
+
+
+def test_overdue_has_its_own_count_and_filter(team):
+    workspace.assign_contract(team.owner, team.north, CONTRACT, Period.parse("2026-02"), {})
+    workflow.create(team.member, team.north, CONTRACT, MARCH, {})
+    for person in (team.member, team.provider):
+        text = signed_in(person).get("/", {"show": "overdue"}).text
+        assert "<b>2</b> Overdue" in text and "February 2026" in text and "March 2026" in text
+        assert "April 2026" not in text
