@@ -29,6 +29,7 @@ _SETTINGS = """
     SET enable_progress_bar = false;
     SET enable_external_file_cache = false;
     SET python_enable_replacements = false;
+    SET ieee_floating_point_ops = false;  -- 1e0 / 0 is an error, not infinity
     -- The first turns TRY_CAST over a CSV file into CAST. The second takes any CSV file for 42 rows,
     -- and so would build a join's hash table on its large left side.
     SET disabled_optimizers = 'type_pushdown, build_side_probe_side';

@@ -38,7 +38,7 @@ def check_sql(contract: DeliveryContract) -> None:
         with Sandbox(Path(scratch), inputs, 0) as sandbox:
             for transformer in contract.transformers:
                 with _blaming(f'Transformer "{transformer.name}"'), sandbox.explaining(mapping.SUBJECT):
-                    sandbox.columns(mapping.Mapping(contract, transformer, values).query())
+                    sandbox.columns(sandbox.exact(mapping.Mapping(contract, transformer, values).query()))
         with Sandbox(Path(scratch), tables, 0) as sandbox:
             entities = {rule.id: entity.name for entity in contract.entities for rule in entity.rules}
             for rule in contract.all_rules:
@@ -48,7 +48,7 @@ def check_sql(contract: DeliveryContract) -> None:
                     query = statement.sql(values)
                     if rule.id in entities:
                         query = f"SELECT *, {query} FROM {quote(entities[rule.id])}"
-                    rules.says_of(rule, sandbox.columns(query))
+                    rules.says_of(rule, sandbox.columns(sandbox.exact(query)))
 
 
 @contextmanager

@@ -7,9 +7,9 @@ from sqlglot import exp, parse_one
 from sqlglot.errors import SqlglotError
 from sqlglot.lineage import Node, lineage
 
-from etl_defs.deliveries.statements import DIALECT
 from etl_defs.sql import quote
 
+DIALECT = "duckdb"
 ANY_COLUMN = ""
 """Stands for what SQLGlot cannot follow, such as a whole row. It may stem from any table, and points at no cell."""
 

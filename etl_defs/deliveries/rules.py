@@ -8,7 +8,7 @@ from etl_defs.deliveries.lineage import ANY_COLUMN, Origin, origins, the_one
 from etl_defs.deliveries.mapping import Mapping, mappings_of
 from etl_defs.deliveries.messages import message_sql, subject_sql
 from etl_defs.deliveries.references import PROVENANCE
-from etl_defs.deliveries.statements import Statement, Values
+from etl_defs.deliveries.statements import Statement
 from etl_defs.deliveries.violations import AT_ROW, IN_CELL, ROW_ORDER, Says, select_violations, showing, texts
 from etl_defs.errors import ConfigError, nearest
 from etl_defs.sql import HIDDEN, literal, quote
@@ -38,8 +38,8 @@ def entity_place(mappings: Sequence[Mapping], name: str) -> Says:
     return {key: case({test: place[key] for test, place in places.items()}) for key in next(iter(places.values()))}
 
 
-def row_violations(entity: Entity, mappings: Sequence[Mapping], rule: RowRule, rows: str, values: Values) -> str:
-    """`rows` are the entity's, with their hidden columns."""
+def row_violations(entity: Entity, mappings: Sequence[Mapping], rule: RowRule, rows: str, predicate: str) -> str:
+    """`rows` are the entity's, with their hidden columns, and `predicate` is the rule's, ready to run."""
     statement, fields = statement_of(rule), list(entity.compiled.types)
     says = {**says_of(rule, [*fields, *PROVENANCE]), **AT_ROW, "transformer": TRANSFORMER}
     if name := rule.column or _only_cell(entity, mappings, statement):
@@ -49,7 +49,7 @@ def row_violations(entity: Entity, mappings: Sequence[Mapping], rule: RowRule, r
         if name in fields:
             says |= showing(name, private=any(mapping.is_private(name) for mapping in mappings))
     # In the select list, a predicate may hold a window.
-    tested = f"SELECT *, {statement.sql(values)} AS {_HOLDS} FROM ({rows}) AS {quote(entity.name)}"
+    tested = f"SELECT *, {predicate} AS {_HOLDS} FROM ({rows}) AS {quote(entity.name)}"
     return select_violations(says, f"(FROM ({tested}) WHERE NOT {_HOLDS} ORDER BY {ROW_ORDER})")
 
 

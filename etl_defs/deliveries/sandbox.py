@@ -13,19 +13,11 @@ from etl_defs.deliveries.culprits import BadValue
 from etl_defs.deliveries.statements import ONLY_TABLES
 from etl_defs.errors import ConfigError, EtlError, TransformError, nearest
 from etl_defs.sql import HIDDEN, literal, quote
+from etl_defs.sql.authored import exact_query
 
 _BASE_SECONDS = 30
 _SECONDS_PER_MILLION_ROWS = 60
 _SPILL_LIMIT = "20GB"
-
-_EXACT_DIVISION = """
-    CREATE MACRO approximate(a, b) AS system.main."/"(a, b)::DECIMAL(38, 15);
-    CREATE MACRO "/"(a, b) AS list_transform([(a, b)], lambda __pair: list_transform(
-        [approximate(__pair[1], __pair[2])],
-        lambda __near: __near + coalesce(TRY(approximate(__pair[1] - __near * __pair[2], __pair[2])), 0)
-    )[1])[1];
-"""
-"""DuckDB divides decimals as doubles, so that 2.01 / 2 rounds to 1.00. The exact remainder corrects that quotient."""
 
 _FAULTS = {
     r'Referenced column "(.*?)" (?:was )?not found': 'references an unknown column "{0}"',
@@ -43,7 +35,7 @@ _FAULTS = {
     r"^Permission Error": ONLY_TABLES,
     r"^Conversion Error|Could not parse string": "cannot convert a value to the type that it needs",
     r"^Out of Range Error": "computes a number that is too large",
-    r"Division by zero": "divides by zero",
+    r"[Dd]ivision by zero": "divides by zero",
     r"More than one row returned by a subquery": "has a subquery that finds several rows where one is needed",
     r"^Out of Memory Error": "needs more memory than it may use. Simplify it, or raise ETL_MEMORY_LIMIT",
     r"maximum execution time": "takes longer than it may. Simplify it, or raise ETL_SQL_TIMEOUT",
@@ -58,18 +50,20 @@ class Sandbox(Database):
         super().__init__(scratch)
         self._megabytes = None  # The memory limit does not rise.
         self._tables = tables
-        self.connection.execute(_EXACT_DIVISION)
         for name, query in tables.items():
             self.connection.execute(f"CREATE VIEW {quote(name)} AS {query}")
         self.connection.execute(f"""
             SET allowed_directories = [{literal(str(scratch))}];
             SET max_temp_directory_size = '{_SPILL_LIMIT}';
             SET max_execution_time = {_seconds(rows) * 1000};
-            SET ieee_floating_point_ops = false;  -- 1 / 0 is an error, not infinity
             SET disabled_optimizers = 'type_pushdown';  -- an author's joins come in any order
             SET enable_external_access = false;
             SET lock_configuration = true;
         """)
+
+    def exact(self, query: str) -> str:
+        """A query that holds an author's SQL, with exact arithmetic."""
+        return exact_query(query, self.columns)
 
     @contextmanager
     def explaining(self, subject: str) -> Iterator[None]:

@@ -6,11 +6,10 @@ import duckdb
 
 from etl_defs.database import Database
 from etl_defs.engine.handle import Handle
-from etl_defs.engine.syntax import needs_rows
 from etl_defs.errors import ConfigError
-from etl_defs.graph.fragments import unknown_column
 from etl_defs.graph.steps import Query
 from etl_defs.sql import NULL_TYPE, Columns, nothing, visible
+from etl_defs.sql.authored import unknown_column
 
 
 def bound_query(db: Database, step: Query, inputs: Sequence[Handle]) -> str | None:
@@ -18,12 +17,14 @@ def bound_query(db: Database, step: Query, inputs: Sequence[Handle]) -> str | No
     blank = [position for position, records in enumerate(inputs) if records.is_blank]
     if not blank:
         step.shape(db, [records.columns for records in inputs])
-        return step.query([records.records for records in inputs])
+        return step.query(
+            step.code(db, [records.columns for records in inputs]), [records.records for records in inputs]
+        )
     tables: list[Columns] = [records.columns for records in inputs]
     while True:
         name = None
         try:
-            if visible(db.columns(step.query([nothing(columns) for columns in tables]))):
+            if visible(db.columns(step.query(step.sql.code, [nothing(columns) for columns in tables]))):
                 break
         except duckdb.Error as error:
             name = unknown_column(error)
@@ -32,12 +33,14 @@ def bound_query(db: Database, step: Query, inputs: Sequence[Handle]) -> str | No
         lacking = next((position for position in blank if wanted.keys() - tables[position].keys()), None)
         if lacking is not None:
             tables[lacking] = {**wanted, **tables[lacking]}
-        elif not any(records.count for records in inputs) and needs_rows(step.sql, db):
+        elif not any(records.count for records in inputs) and step.sql.needs_rows:
             return None
         else:
             _check_binding(db, step, tables, step.tables[blank[0]])
             break
-    return step.query([nothing(tables[at]) if at in blank else each.records for at, each in enumerate(inputs)])
+    return step.query(
+        step.code(db, tables), [nothing(tables[at]) if at in blank else each.records for at, each in enumerate(inputs)]
+    )
 
 
 def _check_binding(db: Database, step: Query, tables: Sequence[Columns], blank: str) -> None:

@@ -16,9 +16,9 @@ from etl_defs.engine.failures import Split, error_sql, failures_of
 from etl_defs.engine.handle import Handle
 from etl_defs.engine.raw import as_json
 from etl_defs.errors import TransformError
-from etl_defs.graph.fragments import Sql
 from etl_defs.spool import Spool
 from etl_defs.sql import FAULTS, HIDDEN, ROW, aliased, literal, names
+from etl_defs.sql.authored import Sql
 
 VALUE_ERRORS = (*DATA_ERRORS, duckdb.NotImplementedException)
 """The last is what a value such as an unknown time zone raises."""
@@ -115,7 +115,7 @@ def _explained(db: Database, records: Handle, marked: Staged, expressions: Mappi
     """The failures. Each message has the expression, the values that it was given, and DuckDB's reason."""
     arguments, errors = [], []
     for position, (label, sql) in enumerate(expressions.items()):
-        used = {name: type_ for name, type_ in records.columns.items() if _mentions(sql.code, name)}
+        used = sql.used(records.columns)
         message = f"{literal(f'Cannot compute {sql.text} from ')} || {_ARGUMENTS} || coalesce(': ' || {_CAUSE}, '')"
         summary = literal(f"The SQL for {label} failed on the record")
         arguments.append(f"WHEN {position} THEN {as_json(used)}")
@@ -161,7 +161,3 @@ def _on_sound_rows(records: Handle, code: str) -> str:
 
 def _with_values(query: str, codes: list[str]) -> str:
     return f"SELECT *, {aliased({value_column(position): code for position, code in enumerate(codes)})} FROM ({query})"
-
-
-def _mentions(code: str, column: str) -> bool:
-    return bool(re.search(rf"(?<!\w){re.escape(column.replace(chr(34), chr(34) * 2))}(?!\w)", code, re.IGNORECASE))

@@ -19,6 +19,7 @@ from etl_defs.engine.run import Run
 from etl_defs.engine.runners import run_step
 from etl_defs.engine.runners.guard import caught_by
 from etl_defs.engine.runners.sink import Stopped
+from etl_defs.engine.unconverted import unconverted_in
 from etl_defs.engine.work import Work
 from etl_defs.errors import Unisolated
 from etl_defs.graph.plan import Node
@@ -90,7 +91,9 @@ def _complete(work: Work, inputs: Sequence[Handle | None]) -> None:
             check_counts(work, outcome.extracted, output.count)
     shared = work.run.staging.share(work.db, _bounded(work, output.without(RAW, PLACE, ROW)))
     check_files([output])
-    outcome.output = replace(shared, starved=not output.count and _lost_records(work, list(filter(None, inputs))))
+    given = list(filter(None, inputs))
+    starved = not output.count and _lost_records(work, given)
+    outcome.output = replace(shared, starved=starved, unconverted=unconverted_in(output, step, given))
     outcome.finished_at = datetime.now(UTC)
 
 

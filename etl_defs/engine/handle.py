@@ -32,6 +32,8 @@ class Handle:
     fingerprints: dict[str, Any] = field(default_factory=dict)
     proven: dict[str, list[str]] = field(default_factory=dict)
     """For each column, the checks that all its values have passed."""
+    unconverted: tuple[str, ...] = ()
+    """The columns that are still text from a file, which no contract has converted."""
     attached: dict[str, str] = field(default_factory=dict)
     """Further queries that a step hands on beside its records."""
 

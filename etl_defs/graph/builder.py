@@ -103,7 +103,7 @@ class Graph:
         def step() -> Query:
             if not tables:
                 raise ConfigError("A query needs a flow to read.")
-            statement = fragments.statement(sql, self.variables, self.draft.db)
+            statement = fragments.statement(sql, self.variables)
             return Query(statement, tuple(tables), contract=contract_if_any(returns))
 
         return self.add(id, step, list(tables.values()), **labels)

@@ -12,9 +12,10 @@ from etl_defs.errors import ConfigError, nearest
 from etl_defs.graph import steps
 from etl_defs.graph.envelope import DeadLetter
 from etl_defs.graph.fit import contract_if_any, contract_of
-from etl_defs.graph.fragments import Sql, expression
+from etl_defs.graph.fragments import expression
 from etl_defs.graph.plan import Node, Outlet
 from etl_defs.sql import Columns, quote
+from etl_defs.sql.authored import Sql
 
 if TYPE_CHECKING:
     from etl_defs.graph.builder import Graph

@@ -89,6 +89,11 @@ def decimal_size(type_: str) -> tuple[int, int] | None:
     return (int(match[1]), int(match[2])) if match else None
 
 
+def exact_size(type_: str) -> tuple[int, int] | None:
+    """The precision and scale of a decimal or integer type."""
+    return (_INTEGER_DIGITS[type_], 0) if type_ in _INTEGER_DIGITS else decimal_size(type_)
+
+
 def tight_decimals(tables: Iterable[Columns]) -> dict[str, str]:
     """The columns that a `UNION` of these tables would round, since no decimal type has digits for all of them.
 
@@ -97,7 +102,7 @@ def tight_decimals(tables: Iterable[Columns]) -> dict[str, str]:
     sizes = defaultdict(list)
     for columns in tables:
         for name, type_ in columns.items():
-            sizes[name].append(decimal_size(type_) or (_INTEGER_DIGITS.get(type_, 0), 0))
+            sizes[name].append(exact_size(type_) or (0, 0))
     scales = {name: max(scale for _, scale in found) for name, found in sizes.items()}
     return {
         name: f"DECIMAL(38,{widest})"

@@ -1,6 +1,7 @@
 """What differs between two plans. Names for people, purposes and descriptions are not compared."""
 
 import json
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from itertools import groupby
@@ -137,11 +138,20 @@ def _edges(document: Json) -> dict[Edge, None]:
 def _changes(node: str | None, old: _Behaviour, new: _Behaviour) -> Iterator[Change]:
     for fact in {**old.facts, **new.facts}:
         before, after = old.facts.get(fact), new.facts.get(fact)
-        if before != after and not (before and after and is_sql(fact) and _tokens(before) == _tokens(after)):
+        if before != after and not (before and after and _means_the_same(fact, before, after)):
             yield Change(node, fact, before, after)
     kept = set(old.columns) & set(new.columns)
     if [name for name in old.columns if name in kept] != [name for name in new.columns if name in kept]:
         yield Change(node, "order of columns", ", ".join(old.columns), ", ".join(new.columns))
+
+
+def _means_the_same(fact: str, before: str, after: str) -> bool:
+    if is_sql(fact):
+        return _tokens(before) == _tokens(after)
+    # Older snapshots have the types that SQL gave before its arithmetic was exact. A contract's columns are spelt
+    # otherwise, and a change to the SQL itself is a fact of its own.
+    inexact, exact = r"DOUBLE|FLOAT|DECIMAL\(\d+,\d+\)", r"DECIMAL\(38,\d+\)"
+    return fact.startswith("column ") and bool(re.fullmatch(inexact, before) and re.fullmatch(exact, after))
 
 
 def _tokens(sql: str) -> object:

@@ -1,12 +1,13 @@
 """A pipeline's own functions: over a record, over a batch, and in a contract."""
 
 from decimal import Decimal
+from functools import partial, wraps
 
 import pyarrow.compute as pc
 import pytest
 from pydantic import field_validator
 
-from etl_defs import CancelledError, Contract, TransformError
+from etl_defs import CancelledError, ConfigError, Contract, TransformError
 from tests.engine.support import Number, guarded, numbers, refusing, through
 
 
@@ -158,3 +159,38 @@ def test_a_value_that_python_cannot_hold_fails_its_record_alone(node):
 
     assert (result.column("out"), result.raws("caught")) == ([1], [{"day": "infinity"}])
     assert result.errors("caught", "reason") == ["day: does not fit"]
+
+
+def doubled(record, factor=2):
+    record["n"] *= factor
+
+
+class Doubler:
+    def __call__(self, record):
+        if not record["n"]:
+            return
+        record["n"] *= 2
+
+
+@pytest.mark.parametrize(
+    "function",
+    [doubled, partial(doubled, factor=3), Doubler(), Doubler().__call__, wraps(doubled)(lambda r: doubled(r))],
+)
+@pytest.mark.parametrize("method", ["apply", "apply_batch", "lookup"])
+def test_a_function_that_returns_nothing_is_refused(method, function):
+    options = {"on": "n", "returns": Number} if method == "lookup" else {}
+    with pytest.raises(ConfigError, match="returns nothing"):
+        through(numbers(1), lambda flow, _: getattr(flow, method)("f", function, **options))
+
+
+def test_a_function_that_only_changes_its_record_writes_nothing():
+    result = through(numbers(1, 2), lambda flow, _: flow.apply("f", lambda record: record.update(n=0)))
+    assert result.error == ("ConfigError", "f")
+
+
+def test_a_function_may_filter_every_record():
+    def large(record):
+        record["n"] *= 2
+        return record if record["n"] > 10 else None
+
+    assert through(numbers(1, 2), lambda flow, _: flow.apply("f", large)).counts("f") == (2, 0, 0, 0, 2)

@@ -93,7 +93,7 @@ def snapshots_through_a_query(g):
         (lambda g: g.param("api_token", str), r'Use Env\("API_TOKEN"\)'),
         (lambda g: g.param("day", date, "soon"), "must be a date"),
         (
-            lambda g: orders(g).map("m", {"amount": "amount / 3"}).validate("v", Order),
+            lambda g: orders(g).map("m", {"amount": "amount / 3e0"}).validate("v", Order),
             r"CAST\(\.\.\. AS DECIMAL\(18,2\)",
         ),
         (lambda g: orders(g).map("m", {}, drop="id").validate("v", Order), 'Node "v": .* needs a column "id"'),

@@ -9,7 +9,7 @@ import pyarrow as pa
 from etl_defs.connectors.databases.link import Link
 from etl_defs.connectors.databases.sifting import sift
 from etl_defs.connectors.databases.slots import NAIVE, Slot, Slots
-from etl_defs.connectors.databases.statement import STANDARD_QUOTING, VALUE, Statement
+from etl_defs.connectors.databases.statement import VALUE, Statement
 from etl_defs.connectors.refusals import Refused
 from etl_defs.contracts.model import TEXT, TIMESTAMP
 from etl_defs.contracts.values import is_nested
@@ -17,6 +17,7 @@ from etl_defs.database import BATCH_ROWS
 from etl_defs.errors import ConfigError
 from etl_defs.spool import table_of
 from etl_defs.sql import HIDDEN, ROW, quote
+from etl_defs.sql.parameters import STANDARD_QUOTING
 
 _PORTABLE_TYPES = {
     "TINYINT": "SMALLINT",

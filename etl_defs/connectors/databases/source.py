@@ -11,11 +11,12 @@ from etl_defs.connectors.databases.column_types import spooled
 from etl_defs.connectors.databases.connector import RETRIES, TIMEOUT, DatabaseConnector
 from etl_defs.connectors.databases.session import Session, rows_of
 from etl_defs.connectors.databases.slots import IT, NAIVE, Slots, column_named, fit
-from etl_defs.connectors.databases.statement import STANDARD_QUOTING, VALUE, Statement, bound, parameters_in
+from etl_defs.connectors.databases.statement import VALUE, Statement, bound
 from etl_defs.connectors.settings import Param, Setting, params_in, variables_in
 from etl_defs.contracts import Column
 from etl_defs.errors import ConfigError, ExtractError
 from etl_defs.sql import any_of, quote
+from etl_defs.sql.parameters import STANDARD_QUOTING, parameters_in
 
 # SQL Server takes 2,100 values in a statement, and SQLite 1,000 terms in a chain of ORs.
 _VALUES_PER_FETCH = 1000

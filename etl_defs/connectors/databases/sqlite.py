@@ -13,10 +13,11 @@ import pyarrow as pa
 from etl_defs.connectors.databases.causes import Cause
 from etl_defs.connectors.databases.session import Session, unique_names
 from etl_defs.connectors.databases.slots import ANY, IT, NAIVE, Slot, Slots, decimal_slot, significant_digits
-from etl_defs.connectors.databases.statement import STANDARD_QUOTING, VALUE, Statement
+from etl_defs.connectors.databases.statement import VALUE, Statement
 from etl_defs.contracts.model import OPEN_DECIMAL, TEXT, TIMESTAMP
 from etl_defs.errors import ExtractError
 from etl_defs.sql import decimal_size
+from etl_defs.sql.parameters import STANDARD_QUOTING
 
 _REAL_DIGITS = 15
 _TYPES = {

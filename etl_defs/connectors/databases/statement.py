@@ -8,11 +8,10 @@ from itertools import count
 from pathlib import Path
 
 from etl_defs.errors import ConfigError, nearest
+from etl_defs.sql.parameters import replace_parameters
 
 VALUE = "\0"
 """Where a value belongs. No SQL holds this character."""
-
-STANDARD_QUOTING = r"""\b[eE]'(?:[^'\\]|\\.)*' | '[^']*' | "[^"]*" | `[^`]*` | \$(?P<tag>\w*)\$.*?\$(?P=tag)\$"""
 
 
 @dataclass(frozen=True)
@@ -26,17 +25,11 @@ class Statement:
         return re.sub(VALUE, lambda _: marker(next(positions)), self.text)
 
 
-def parameters_in(query: str, quoting: str = STANDARD_QUOTING) -> list[str]:
-    return [token["name"] for token in _tokens(quoting).finditer(query) if token["name"]]
-
-
 def bound(query: str, params: Mapping[str, object], quoting: str) -> Statement:
     """Takes each `$parameter` out of an author's query. A list stands for its items in parentheses."""
     values: list[object] = []
 
-    def replace(token: re.Match[str]) -> str:
-        if not (name := token["name"]):
-            return "" if token["end"] else token[0]
+    def marker(name: str) -> str:
         if name not in params:
             raise ConfigError(f'There is no parameter "{name}". {nearest(name, params)}')
         if isinstance(value := params[name], list):
@@ -47,13 +40,4 @@ def bound(query: str, params: Mapping[str, object], quoting: str) -> Statement:
         )
         return VALUE
 
-    # The line break ends a trailing comment before anything is appended.
-    return Statement(_tokens(quoting).sub(replace, query) + "\n", tuple(values))
-
-
-def _tokens(quoting: str) -> re.Pattern[str]:
-    comment = r"--[^\n]* | /\*.*?\*/"
-    return re.compile(
-        rf"{comment} | {quoting} | (?<![\w$])\$(?P<name>[^\W\d]\w*) | (?P<end>;)(?=(?>\s|{comment})*+\Z)",
-        re.VERBOSE | re.DOTALL,
-    )
+    return Statement(replace_parameters(query, marker, quoting), tuple(values))

@@ -74,7 +74,10 @@ class Transform(ContractStep):
     def _multiplied(self, sandbox: Sandbox, mapping: Mapping) -> Staged | None:
         """Several matches in a delivered table are the provider's to mend, and in a catalogue the organisation's."""
         for table, might_multiply, violations in mapping.multiplying_joins():
-            if sandbox.value(might_multiply) and (staged := sandbox.stage(violations)).count:
+            if (
+                sandbox.value(sandbox.exact(might_multiply))
+                and (staged := sandbox.stage(sandbox.exact(violations))).count
+            ):
                 if isinstance(self.setup.contract.inputs[table], Source):
                     return staged
                 file, line = sandbox.row(f"SELECT file, line FROM {staged.scan} LIMIT 1")
@@ -97,6 +100,7 @@ def _converted(sandbox: Sandbox, mapping: Mapping) -> Converted:
 
 
 def _convert(sandbox: Sandbox, mapping: Mapping, query: str) -> Converted:
+    query = sandbox.exact(query)
     schema, table = mapping.schema, mapping.transformer.table
     constants = texts(_source=table)
     if not mapping.several_files:

@@ -11,6 +11,7 @@ from etl_defs.deliveries.constraints import Constraints
 from etl_defs.deliveries.contract import Catalogue, Entity, QueryRule, RowRule, Rule, Source
 from etl_defs.deliveries.culprits import Tables, locating
 from etl_defs.deliveries.mapping import Mapping, mappings_of
+from etl_defs.deliveries.sandbox import Sandbox
 from etl_defs.deliveries.steps.base import ContractStep, Visit
 from etl_defs.deliveries.steps.parse import broken_catalogue
 from etl_defs.deliveries.violations import (
@@ -25,6 +26,7 @@ from etl_defs.deliveries.violations import (
 )
 from etl_defs.engine.handle import Handle
 from etl_defs.sql import Columns, names
+from etl_defs.sql.authored import Sql
 
 
 @dataclass(frozen=True)
@@ -118,11 +120,13 @@ class CheckRule(Checking):
         with visit.sandbox(seen) as sandbox, sandbox.explaining(rules.SUBJECT):
             return sandbox.stage(self._query(visit, sandbox, tables))
 
-    def _query(self, visit: Visit, sandbox: Database, tables: Tables) -> str:
+    def _query(self, visit: Visit, sandbox: Sandbox, tables: Tables) -> str:
+        code = rules.statement_of(self.rule).sql(visit.values)
         if self.entity and isinstance(self.rule, RowRule):
             rows, mappings = tables[self.entity.name], self.mappings(visit, self.entity)
-            return rules.row_violations(self.entity, mappings, self.rule, rows, visit.values)
+            predicate = Sql(self.rule.predicate, code).exact(sandbox.columns, sandbox.columns(rows), self.entity.name)
+            return rules.row_violations(self.entity, mappings, self.rule, rows, predicate.code)
         assert isinstance(self.rule, QueryRule)
-        query = rules.statement_of(self.rule).sql(visit.values)
+        query = f"({sandbox.exact(code)})"
         only_files = {role: files[0].shown for role, files in visit.delivery.files.items() if len(files) == 1}
         return rules.query_violations(self.setup.contract, self.rule, query, sandbox.columns(query), only_files)

@@ -15,6 +15,7 @@ from etl_defs.engine.routing import tolerates_failures
 from etl_defs.engine.runners.validate import validate
 from etl_defs.engine.work import Work
 from etl_defs.errors import ConfigError, EtlError, TransformError
+from etl_defs.graph.functions import may_filter
 from etl_defs.graph.steps import Apply, ApplyBatch
 from etl_defs.spool import Spool
 from etl_defs.sql import NULL_TYPE, Record, decimal_size
@@ -22,18 +23,28 @@ from etl_defs.sql import NULL_TYPE, Record, decimal_size
 
 def apply(work: Work, step: Apply, records: Handle) -> Handle:
     function = work.ctx.given_to(step.function)
+    changed_in_vain = False
 
     def results(batch: list[Record]) -> Iterator[Any]:
+        nonlocal changed_in_vain
         for record in batch:
+            before = dict(record) if record is batch[0] else None
             try:
                 result = function(record)
             except EtlError as error:
                 result = error.with_traceback(None)
-            work.outcome.filtered += result is None
+            if result is None:
+                changed_in_vain |= before is not None and before != record
+                work.outcome.filtered += 1
             yield result
 
     tolerant = tolerates_failures(work)
     output = work.keep(through_python(work.db, records, results, TransformError, _refused(step), tolerant=tolerant))
+    if changed_in_vain and not output.count and not may_filter(step.function):
+        raise ConfigError(
+            f"The function {function_name(step.function)} changed records, but returned None for all of them. "
+            f"It must return {step.result}."
+        )
     # Python forgets a decimal's width, and the type of a column of nulls. Each is taken back from the input.
     types = {name: type_ for name, type_ in records.columns.items() if _holds(type_, output.columns.get(name, ""))}
     return validate(work, step, output.cast(types))

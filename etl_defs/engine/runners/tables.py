@@ -5,7 +5,7 @@ from etl_defs.engine.evaluation import VALUE_ERRORS, first_failure
 from etl_defs.engine.handle import Handle
 from etl_defs.engine.lineage import merged
 from etl_defs.engine.routing import halt
-from etl_defs.engine.syntax import aggregated_in
+from etl_defs.engine.unconverted import refuse_ordered_text
 from etl_defs.engine.validation import split_valid
 from etl_defs.engine.work import Work
 from etl_defs.errors import TransformError, Unisolated, withheld
@@ -28,8 +28,10 @@ def union(work: Work, step: Union, *given: Handle | None) -> Handle:
 
 def group_by(work: Work, step: GroupBy, records: Handle) -> Handle:
     step.shape(work.db, [records.columns])
+    for sql in (*step.by.values(), *step.aggregates.values()):
+        refuse_ordered_text(work.db, sql, [records])
     try:
-        groups = Handle.staged(work.db, step.query(records.query, merged(records)))
+        groups = Handle.staged(work.db, step.query(work.db, records.columns, records.query, merged(records)))
     except VALUE_ERRORS as error:
         if failures := _first_to_blame(work, step, records):
             halt(work, failures, "A group_by cannot leave a record out: filter or validate above it.", consuming=True)
@@ -39,6 +41,7 @@ def group_by(work: Work, step: GroupBy, records: Handle) -> Handle:
 
 def query(work: Work, step: Query, *inputs: Handle) -> Handle:
     sql = bound_query(work.db, step, inputs) or nothing(work.node.columns or {})
+    refuse_ordered_text(work.db, step.sql, inputs, step.query)
     try:
         result = Handle.staged(work.db, sql, loose=any(records.is_blank for records in inputs))
     except VALUE_ERRORS as error:
@@ -50,9 +53,11 @@ def _first_to_blame(work: Work, step: GroupBy, records: Handle) -> list[str]:
     """The first record whose key, or argument to an aggregate, fails."""
     expressions = dict(step.by)
     for name, aggregate in step.aggregates.items():
-        for argument in aggregated_in(aggregate, work.db):
+        for argument in aggregate.aggregated():
             expressions[name if name not in expressions else f"{name} ({argument.text})"] = argument
-    return first_failure(work.db, records, expressions)
+    return first_failure(
+        work.db, records, {label: sql.exact(work.db.columns, records.columns) for label, sql in expressions.items()}
+    )
 
 
 def _emitted(work: Work, step: Step, result: Handle) -> Handle:

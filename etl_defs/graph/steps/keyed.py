@@ -10,6 +10,7 @@ from etl_defs.contracts import Schema
 from etl_defs.database import Database
 from etl_defs.errors import ConfigError
 from etl_defs.graph.fit import require
+from etl_defs.graph.functions import check_returns
 from etl_defs.graph.steps.base import Step, check_at_least
 from etl_defs.sql import NULL_TYPE, Columns, distinct_names
 
@@ -74,6 +75,8 @@ class Lookup(Step):
         if not isinstance(self.using, Source) and not callable(self.using):
             raise ConfigError(f"It needs a source or a function, not a {type(self.using).__name__}.")
         check_at_least(1, batch_size=self.batch_size)
+        if not isinstance(self.using, Source):
+            check_returns(self.using, "a dict of records by key")
 
     @property
     def purpose(self) -> str:

@@ -2,15 +2,17 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 from etl_defs.connectors.custom import function_name
 from etl_defs.database import Database
 from etl_defs.errors import ConfigError
 from etl_defs.graph.fit import require
-from etl_defs.graph.fragments import Sql, type_of
+from etl_defs.graph.fragments import type_of
+from etl_defs.graph.functions import check_returns
 from etl_defs.graph.steps.base import Step, check_at_least, check_new_columns
 from etl_defs.sql import NULL_TYPE, Columns, distinct_names
+from etl_defs.sql.authored import Sql
 
 
 @dataclass(frozen=True)
@@ -79,12 +81,14 @@ class Filter(Step):
 @dataclass(frozen=True)
 class Apply(Step):
     operation = "apply"
+    result: ClassVar[str] = "the new record, or None for one that it filters out"
 
     function: Callable[..., Any]
 
     def __post_init__(self) -> None:
         if not callable(self.function):
             raise ConfigError("It needs a Python function. For SQL, use map or filter.")
+        check_returns(self.function, self.result)
 
     @property
     def purpose(self) -> str:
@@ -104,6 +108,7 @@ class Apply(Step):
 @dataclass(frozen=True)
 class ApplyBatch(Apply):
     operation = "apply_batch"
+    result = "an Arrow batch or table"
     per_record = False
     keeps_lineage = False
 

@@ -6,9 +6,10 @@ from typing import Any
 
 from etl_defs.database import Database, storable
 from etl_defs.errors import ConfigError
-from etl_defs.graph.fragments import Sql, explained, type_of
+from etl_defs.graph.fragments import type_of
 from etl_defs.graph.steps.base import Step, check_new_columns
 from etl_defs.sql import NULL_TYPE, Columns, aliased, distinct_names, nothing, quote, tight_decimals
+from etl_defs.sql.authored import Sql, exact_query, explained
 
 _INTEGERS = ("TINYINT", "SMALLINT", "INTEGER", "BIGINT")
 
@@ -71,11 +72,11 @@ class GroupBy(Stateful):
         for key in self.by.values():
             type_of(db, key, inputs[0])
         with explained(", ".join(sql.text for sql in self.aggregates.values()), inputs[0]):
-            return storable(db.columns(self.query(nothing(inputs[0]), {})))
+            return storable(db.columns(self.query(db, inputs[0], nothing(inputs[0]), {})))
 
-    def query(self, records: str, lineage: Mapping[str, str]) -> str:
+    def query(self, db: Database, columns: Columns, records: str, lineage: Mapping[str, str]) -> str:
         """Groups come in the order of their keys. No records make no group, even without keys."""
-        outputs = {name: sql.code for name, sql in {**self.by, **self.aggregates}.items()}
+        outputs = {name: sql.exact(db.columns, columns).code for name, sql in {**self.by, **self.aggregates}.items()}
         keys = ", ".join(str(position + 1) for position in range(len(self.by)))
         grouping = f"GROUP BY {keys} ORDER BY {keys}" if keys else "HAVING count(*) > 0"
         return f"SELECT {aliased({**outputs, **lineage})} FROM ({records}) {grouping}"
@@ -101,11 +102,16 @@ class Query(Stateful):
 
     def shape(self, db: Database, inputs: Sequence[Columns]) -> Columns:
         with explained(self.sql.text, {name: type_ for columns in inputs for name, type_ in columns.items()}):
-            return storable(db.columns(self.query([nothing(columns) for columns in inputs])))
+            return storable(db.columns(self.query(self.code(db, inputs), [nothing(columns) for columns in inputs])))
 
-    def query(self, inputs: Sequence[str]) -> str:
+    def code(self, db: Database, inputs: Sequence[Columns]) -> str:
+        """The SQL with exact arithmetic, for inputs with these columns."""
+        tables = [nothing(columns) for columns in inputs]
+        return f"({exact_query(self.sql.code, lambda sql: db.columns(self.query(f'({sql})', tables)))})"
+
+    def query(self, code: str, inputs: Sequence[str]) -> str:
         tables = ", ".join(f"{quote(name)} AS ({query})" for name, query in zip(self.tables, inputs, strict=True))
-        return f"WITH {tables} FROM {self.sql.code}"
+        return f"WITH {tables} FROM {code}"
 
     def behaviour(self) -> dict[str, Any]:
         return {"sql": self.sql.text, "tables": list(self.tables)}

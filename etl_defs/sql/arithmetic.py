@@ -1,0 +1,285 @@
+"""Exact arithmetic: what integers and decimals give in an author's SQL, in pipelines and deliveries alike.
+
+DuckDB divides them as floating-point numbers, so that `round(2.01 / 2, 2)` is 1.0, and drops decimal places where two
+types have no common one. Each such operation is spelt anew for the types of its operands. DuckDB's binder tells those:
+the operation is replaced by a probe, which fails to bind with the types in its message.
+"""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, TypeAlias
+
+import duckdb
+
+from etl_defs.sql import HIDDEN, NULL_TYPE, exact_size, quote
+from etl_defs.sql.tree import Tree, arguments_of, copied, fill, function_of, overwrite, render, walk
+
+QUOTIENT_PLACES = 15
+_MAX_DIGITS = 38
+_PROBED = re.compile(rf'Could not find key "{HIDDEN}(\d+)\t(.*?)\t" in struct', re.DOTALL)
+
+Bind: TypeAlias = Callable[[str], object]
+"""Binds SQL where it is to run, and raises DuckDB's error if it cannot."""
+
+
+class Size(NamedTuple):
+    precision: int
+    scale: int
+
+
+@dataclass(frozen=True, eq=False)
+class Operation:
+    """A node whose meaning depends on the types of its operands."""
+
+    node: Tree
+    operands: list[Tree]
+    rewrite: Callable[["Operation", Sequence[str]], bool]
+    """Changes the tree for these types of the operands, and says whether it had to."""
+
+
+def exact(tree: Tree, bind: Bind) -> str | None:
+    """The SQL of an expression or query with exact arithmetic, or None if it is exact as written.
+
+    SQL that does not bind is rewritten as far as it binds, and fails when it is used.
+    """
+    tree = copied(tree)
+    pending = [each for each in _operations(tree) if each.operands and not _has_star(each.node)]
+    if not pending:
+        return None
+    _keep_column_names(tree, pending)
+    seen: dict[str, Sequence[str]] = {}
+    spellings = {operation: _spelling(operation.node) for operation in pending}
+    changed = False
+    while pending:
+        try:
+            bind(_with_probes(tree, pending))
+            break  # What is left is never bound, as in a WITH clause that nothing reads.
+        except duckdb.Error as error:
+            probed = _PROBED.search(str(error))
+        if probed:
+            operation = pending[int(probed[1])]
+            seen[spellings[operation]] = probed[2].replace('""', '"').split("\t")
+        # A repeat of a GROUP BY expression binds only when it is spelt like that one.
+        elif repeat := next((each for each in reversed(pending) if spellings[each] in seen), None):
+            operation = repeat
+        else:
+            break
+        pending.remove(operation)
+        changed |= operation.rewrite(operation, seen[spellings[operation]])
+    return render(tree) if changed else None
+
+
+def _operations(tree: Tree) -> Iterator[Operation]:
+    for node in walk(tree):
+        name = function_of(node)
+        if node.get("type") == "SET_OPERATION_NODE":
+            yield Operation(node, node["children"], _align_columns)
+        elif node.get("class") == "CASE":
+            results = [check["then_expr"] for check in node["case_checks"]]
+            yield Operation(node, [*results, node["else_expr"]], _align)
+        elif node.get("type") == "OPERATOR_COALESCE":
+            yield Operation(node, node["children"], _align)
+        elif name == "quantile_cont" and len(node["arguments"]) == 1:  # WITHIN GROUP
+            yield Operation(node, [order["expression"] for order in node["order_bys"]["orders"]], _median)
+        elif name in _REWRITES:
+            yield Operation(node, arguments_of(node)[1 if name == "if" else 0 :], _REWRITES[name])
+
+
+def _has_star(expression: Tree) -> bool:
+    """`COLUMNS(*)` makes several operations of one, each with its own types."""
+    own = walk(expression, prune=lambda node: "subquery" in node or "cte_map" in node)
+    return any(node.get("class") == "STAR" for node in own)
+
+
+def _keep_column_names(tree: Tree, operations: Sequence[Operation]) -> None:
+    """A column without an alias is named after its expression, which is about to change."""
+    nodes = {id(operation.node) for operation in operations}
+    for select in walk(tree):
+        for column in select.get("select_list", ()):
+            if not column["alias"] and not _has_star(column) and any(id(node) in nodes for node in walk(column)):
+                column["alias"] = render(column)
+
+
+def _spelling(node: Tree) -> str:
+    """The same for two nodes that differ only in naming a column's table."""
+    parts = (
+        part.get("column_names", [""])[-1] + str(part.get("function_name", part.get("text"))) for part in walk(node)
+    )
+    return " ".join(parts).lower()
+
+
+def _with_probes(tree: Tree, operations: Sequence[Operation]) -> str:
+    originals = [dict(operation.node) for operation in operations]
+    for number, operation in reversed(list(enumerate(operations))):
+        overwrite(operation.node, _probe(number, operation))
+    sql = render(tree)
+    for operation, original in zip(operations, originals, strict=True):
+        operation.node.clear()
+        operation.node.update(original)
+    return sql
+
+
+def _probe(number: int, operation: Operation) -> Tree:
+    operands = operation.operands
+    if operation.rewrite in (_average, _median):
+        operands = [_calling(operation.node, "any_value", operands[:1])]
+    parts = {f"{HIDDEN}{position}": operand for position, operand in enumerate(operands)}
+    is_query = "class" not in operation.node
+    types = ", ".join(f"typeof({name if is_query else '$' + name})" for name in parts)
+    probe = f"struct_extract({{'x': 0}}, concat_ws(chr(9), '{HIDDEN}{number}', {types}, ''))"
+    if not is_query:
+        return fill(probe, **parts)
+    tables = ", ".join(f"(FROM {name}) AS {name}" for name in parts)
+    return {**fill(f"SELECT {probe} FROM {tables}", **parts), "cte_map": operation.node["cte_map"]}
+
+
+def _sizes(types: Sequence[str]) -> list[Size] | None:
+    """None unless all are exact numbers."""
+    sizes = [(1, 0) if type_ == NULL_TYPE else exact_size(type_) for type_ in types]
+    return [Size(*size) for size in sizes if size] if all(sizes) else None
+
+
+def _calling(call: Tree, function: str, arguments: Sequence[Tree]) -> Tree:
+    """Another aggregate with the same filter and window."""
+    given = [{"expression": argument} for argument in arguments]
+    return {**call, "function_name": function, "qualified_name": {"path": [function]}, "arguments": given}
+
+
+def _once(template: str, a: Tree, b: Tree) -> Tree:
+    """Fills in `$a` and `$b` so that each is computed once, however often the template names it."""
+    repeated = [part for name, part in (("$a", a), ("$b", b)) if template.count(name) > 1]
+    if all(part["class"] in ("COLUMN_REF", "CONSTANT") for part in repeated):
+        return fill(template, a=a, b=b)
+    body = template.replace("$a", "__pair['a']").replace("$b", "__pair['b']")
+    return fill(f"list_transform([{{'a': $a, 'b': $b}}], lambda __pair: {body})[1]", a=a, b=b)
+
+
+def _divide(operation: Operation, types: Sequence[str]) -> bool:
+    if sizes := _sizes(types):
+        overwrite(operation.node, _once(_quotient(*sizes), *operation.operands))
+    return bool(sizes)
+
+
+def _quotient(a: Size, b: Size) -> str:
+    """`decimal_division` is quick, but takes only a dividend whose type leaves room for any quotient."""
+    places = max(QUOTIENT_PLACES, a.scale)
+    room = _MAX_DIGITS - places - b.scale
+    if room <= 0:
+        return _long_division(max(a.scale, b.scale), places)
+    dividend = f"$a::DECIMAL({min(a.precision, room + a.scale)}, {a.scale})"
+    divisor = f"$b::DECIMAL({b.precision}, {b.scale})"
+    quick = f"decimal_division({dividend}, {divisor}, {places})::DECIMAL(38, {places})"
+    if a.precision - a.scale <= room:
+        return quick
+    limit, slow = "9" * room, _long_division(max(a.scale, b.scale), places)
+    return f"CASE WHEN $a NOT BETWEEN -{limit} AND {limit} THEN {slow} ELSE {quick} END"
+
+
+def _long_division(scale: int, places: int) -> str:
+    """Digit by digit, in 128-bit integers. A half rounds to the even digit, as in `decimal_division`."""
+    a, b = _unscaled("$a", scale), _unscaled("$b", scale)
+    start = f"{{'quotient': abs({a}) // abs({b}), 'rest': abs({a}) % abs({b}), 'divisor': abs({b})}}"
+    step = """{
+        'quotient': __at['quotient'] * 10 + __at['rest'] * 10 // __at['divisor'],
+        'rest': __at['rest'] * 10 % __at['divisor'],
+        'divisor': __at['divisor']
+    }"""
+    end = f"list_reduce(range({places}), lambda __at, __digit: {step}, {start})"
+    rounded = "__at['quotient'] + (__at['rest'] * 2 + __at['quotient'] % 2 > __at['divisor'])::INTEGER"
+    units = f"list_transform([{end}], lambda __at: {rounded})[1] * sign($a) * sign($b)"
+    return f"(({units})::DECIMAL(38, 0) * .{1:0{places}})::DECIMAL(38, {places})"
+
+
+def _unscaled(operand: str, scale: int) -> str:
+    return f"replace({operand}::DECIMAL(38, {scale})::VARCHAR, '.', '')::HUGEINT"
+
+
+def _divide_to_whole(operation: Operation, types: Sequence[str]) -> bool:
+    """DuckDB's `//` cuts the fraction off only for integers."""
+    sizes = _sizes(types)
+    if not sizes or not any(type_.startswith("DECIMAL") for type_ in types):
+        return False
+    scale = max(size.scale for size in sizes)
+    whole = f"({_unscaled('$a', scale)} // {_unscaled('$b', scale)})::DECIMAL(38, 0)"
+    overwrite(operation.node, _once(whole, *operation.operands))
+    return True
+
+
+def _multiply(operation: Operation, types: Sequence[str]) -> bool:
+    """A product of two quotients has the places of one. With those of both, it would overflow at 100 million."""
+    sizes = _sizes(types)
+    if not sizes or min(size.scale for size in sizes) < QUOTIENT_PLACES:
+        return False
+    places = max(size.scale for size in sizes)
+    fractions = "round($a - trunc($a), 19)::DECIMAL(20, 19) * round($b - trunc($b), 19)::DECIMAL(20, 19)"
+    product = f"trunc($a) * $b + ($a - trunc($a)) * trunc($b) + round({fractions}, {places})"
+    overwrite(operation.node, _once(f"({product})::DECIMAL(38, {places})", *operation.operands))
+    return True
+
+
+def _average(operation: Operation, types: Sequence[str]) -> bool:
+    sizes = _sizes(types)
+    if sizes:
+        _widen(operation.operands[0], max(QUOTIENT_PLACES, sizes[0].scale))
+        overwrite(operation.node, _calling(operation.node, "decimal_average", operation.operands))
+    return bool(sizes)
+
+
+def _median(operation: Operation, types: Sequence[str]) -> bool:
+    """DuckDB cuts the middle of two decimals down to their own places."""
+    sizes = _sizes(types)
+    if not sizes or not types[0].startswith("DECIMAL"):
+        return False
+    _widen(operation.operands[0], max(QUOTIENT_PLACES, sizes[0].scale))
+    return True
+
+
+def _align(operation: Operation, types: Sequence[str]) -> bool:
+    scale = _lost_scale(types)
+    if scale:
+        for operand in operation.operands:
+            _widen(operand, scale)
+    return bool(scale)
+
+
+def _align_columns(operation: Operation, types: Sequence[str]) -> bool:
+    """As `_align`, for each column of a `UNION`, `EXCEPT` or `INTERSECT`."""
+    by_name = operation.node["setop_type"] == "UNION_BY_NAME"
+    tables = [
+        {name.lower() if by_name else position: (name, str(type_)) for position, (name, type_) in enumerate(columns)}
+        for columns in (duckdb.sqltype(row).children for row in types)
+    ]
+    keys = {key for table in tables for key in table}
+    scales = {key: _lost_scale([table[key][1] for table in tables if key in table]) for key in keys}
+    if not any(scales.values()):
+        return False
+    for query, table in zip(operation.operands, tables, strict=True):
+        columns = (
+            f"{quote(name)}::DECIMAL(38, {scales[key]}) AS {quote(name)}" if scales[key] else quote(name)
+            for key, (name, _) in table.items()
+        )
+        overwrite(query, fill(f"SELECT {', '.join(columns)} FROM (FROM branch)", branch=dict(query)))
+    return True
+
+
+def _lost_scale(types: Sequence[str]) -> int:
+    """The most places among these types, if no decimal type has both those and all their whole digits. Else 0."""
+    sizes = _sizes(types) or []
+    scale = max((size.scale for size in sizes), default=0)
+    return scale if any(size.precision - size.scale + scale > _MAX_DIGITS for size in sizes) else 0
+
+
+def _widen(operand: Tree, scale: int) -> None:
+    """The cast fails on a number that is too large, where DuckDB's own would round another."""
+    overwrite(operand, fill(f"$operand::DECIMAL(38, {scale})", operand=dict(operand)))
+
+
+_REWRITES: dict[str | None, Callable[[Operation, Sequence[str]], bool]] = {
+    "/": _divide,
+    "*": _multiply,
+    **dict.fromkeys(["//", "divide"], _divide_to_whole),
+    **dict.fromkeys(["avg", "mean"], _average),
+    **dict.fromkeys(["median", "quantile_cont"], _median),
+    **dict.fromkeys(["%", "mod", "if", "greatest", "least", "list_value"], _align),
+}
