@@ -11,10 +11,11 @@ from django.conf import settings
 from django.contrib import messages
 from django.core.files.uploadedfile import TemporaryUploadedFile
 from django.core.files.uploadhandler import TemporaryFileUploadHandler
-from django.http import HttpRequest, HttpResponse
+from django.http import HttpRequest, HttpResponse, UnreadablePostError
 from django.shortcuts import redirect
 
 from etl_defs.portal.filing import shown_name
+from etl_defs.portal.web.problems import problem
 
 _CHUNK_BYTES = 1_048_576
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
@@ -63,6 +64,8 @@ class ReceiveUploads:
             return _no_room(request)
         try:
             request.FILES  # noqa: B018
+        except UnreadablePostError:
+            return problem(request, 400, "The upload broke off", "Nothing was uploaded. Go back and try again.")
         except OSError as error:
             if error.errno not in _NO_ROOM:
                 raise
