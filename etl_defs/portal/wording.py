@@ -60,6 +60,21 @@ _BUILT_IN_RULES = {
     "encoding": "Wrong character encoding",
     "quote": "Misplaced quotation mark",
 }
+_CAUSES: dict[str | None, str] = {
+    "decimal_comma": "Decimal comma",
+    "decimal_point": "Decimal point",
+    "thousands_separator": "Thousands separator",
+    "too_precise": "Too many decimal places",
+    "too_large": "Number too large",
+    "lost_digits": "Digits lost",
+    "sign": "Sign in the wrong form",
+    "unit": "Number with a unit",
+    "impossible": "Impossible date or time",
+    "other_format": "Date or time in another format",
+    "time_of_day": "Date with a time of day",
+    "plain_number": "Number in place of a date or time",
+    "ambiguous": "Ambiguous value",
+}
 
 
 def status_label(status: str) -> str:
@@ -95,6 +110,4 @@ def group_title(group: Mapping[str, Any]) -> str:
         return f"{ERROR_CLASSES[group['class']].label} error"
     if group["class"] == "system":
         return f"{spoken(group['rule'])}: could not run"
-    title = _BUILT_IN_RULES.get(group["rule"]) or spoken(group["rule"])
-    cause = group.get("cause")
-    return f"{title}: {spoken(cause).lower()}" if cause and cause != group["rule"] else title
+    return _CAUSES.get(group.get("cause")) or _BUILT_IN_RULES.get(group["rule"]) or spoken(group["rule"])

@@ -1,5 +1,7 @@
 """How violations are grouped, and compared with those of earlier revisions."""
 
+import re
+
 import pytest
 
 from etl_defs.portal import workflow
@@ -49,3 +51,12 @@ def test_violations_that_were_not_checked_again_are_remembered(team):
     assert changes(team.replace(delivery, UNKNOWN_ACCOUNT)) == {"fixed": 3, "remaining": 1}
     fixed = signed_in(team.provider).get(f"/deliveries/{delivery.pk}/violations/", {"group": "fixed"}).text
     assert "differ by 5.00" in fixed and "2026-02-30" in fixed
+
+
+def test_one_odd_value_does_not_hide_among_many_of_another_cause(team):
+    commas = 'E3,2026-03-20,1200,"1,50",,\n' * 300
+    delivery = team.checked(f"{JOURNAL}{commas}E4,2026-03-21,1200,n/a,,\n{commas}")
+    page = signed_in(team.provider).get(f"/deliveries/{delivery.pk}/").text
+    groups = re.findall(r'<details class="group".*?<b>(.*?)</b>.*?(\d+) error', page, re.S)
+    assert groups == [("Decimal comma", "600"), ("Unreadable value", "1")]
+    assert "&quot;n/a&quot;" in page
