@@ -72,9 +72,11 @@ def test_from_an_empty_folder_to_a_verified_package(project, visit, tmp_path):
 
         provider.evaluate(DROP, {"journal.csv": BAD_DATE, "rent_roll.csv": RENT_ROLL})
         expect(provider.locator(".stepper .running")).to_be_visible()
+        provider.evaluate(DROP, {"journal.pdf": "%PDF-1.7"})
         provider.get_by_label("Your comment").fill("A draft that outlasts the update")
         expect(provider.locator("#error-class")).to_have_text("Format")
         expect(provider.locator("td.offending")).to_have_text("2026-02-30")
+        expect(provider.get_by_role("alert")).to_contain_text("is a PDF")  # The updates have not swept it away.
         expect(provider.locator("tr.why")).to_contain_text("booked_on")
         expect(provider.get_by_label("Your comment")).to_have_value("A draft that outlasts the update")
         expect(provider.get_by_role("button", name="Confirm")).to_have_count(0)
@@ -84,6 +86,12 @@ def test_from_an_empty_folder_to_a_verified_package(project, visit, tmp_path):
         expect(provider.locator("td.offending")).to_have_text("0630")
         expect(provider.locator("#changes")).to_contain_text("1 fixed")
 
+        provider.context.clear_cookies(name="etl_session")
+        replace(JOURNAL)
+        expect(provider.get_by_role("alert")).to_contain_text("was not saved")
+        fill(provider, "Sign in", {"Email address": "books@example.org", "Password": PASSWORD})
+        expect(provider.get_by_role("alert")).to_contain_text("your upload was not saved")
+
         replace(JOURNAL)
         provider.get_by_role("button", name="Confirm the delivery").press("Enter")
         expect(provider.get_by_role("heading", name="Awaiting approval")).to_be_visible()
@@ -91,9 +99,10 @@ def test_from_an_empty_folder_to_a_verified_package(project, visit, tmp_path):
         for name, then in [("first", "Awaiting a second approval"), ("second", "Approved")]:
             approver = invited(name, Role="Approver")
             approver.get_by_role("link", name="North").click()
-            approver.get_by_role("button", name="Approve").click()
+            approver.get_by_role("button", name="Approve").dblclick()
             expect(approver.get_by_role("heading", name=then)).to_be_visible()
             expect(approver.get_by_role("button", name="Approve")).to_have_count(0)
+            expect(approver.get_by_role("alert")).to_have_count(0)
 
         approver.get_by_role("button", name="Export").click()
         with approver.expect_download() as download:

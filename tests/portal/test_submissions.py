@@ -83,13 +83,14 @@ def test_an_assignment_is_edited_and_never_reset(team):
     assert "has been ended" in edit.post().text
 
 
-def test_ending_a_contract_and_removing_a_signed_file_ask_first(team):
+def test_ending_a_contract_and_voiding_sign_offs_ask_first(team):
     owner, delivery = signed_in(team.owner), team.checked()
     url = f"/deliveries/{delivery.pk}/"
     assert form_on(owner, f"/providers/{team.north.pk}/", "end/").asks_first
     assert not form_on(owner, url, "remove-file/").asks_first
     workflow.confirm(team.provider, delivery, 1)
     assert form_on(owner, url, "remove-file/").asks_first
+    assert form_on(owner, url, "update/").asks_first
 
 
 def test_a_form_that_is_posted_twice_acts_once_and_shows_no_error(team):

@@ -108,7 +108,10 @@ async function watch() {
       if (answer.redirected) return location.reload(); // The session has ended.
       const page = new DOMParser().parseFromString(await answer.text(), "text/html");
       const version = $("[data-version]", page)?.dataset.version;
-      if (version && version !== shown.dataset.version && shown.isConnected) show(page);
+      if (version && version !== shown.dataset.version && shown.isConnected) {
+        $("main", page).prepend(...document.querySelectorAll("main > .message")); // They may not have been read yet.
+        show(page);
+      }
     } catch {
       // The server may be restarting. The next look will tell.
     }
