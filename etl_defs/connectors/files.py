@@ -3,13 +3,17 @@
 import glob
 import os
 import re
+import shutil
+import stat
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from datetime import UTC, datetime
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, Literal, Self
+from urllib.parse import unquote
 from uuid import uuid4
 
 from etl_defs.connectors import s3
@@ -17,21 +21,19 @@ from etl_defs.connectors.base import SPACELESS, Extract, Load, Rows, Sink, Sourc
 from etl_defs.connectors.context import Context
 from etl_defs.connectors.settings import Setting, path_text, resolve
 from etl_defs.contracts import Column, name_key
+from etl_defs.contracts.constraints import constant
 from etl_defs.database import Database
 from etl_defs.errors import ConfigError, ExtractError, LoadError
 from etl_defs.files import Dialect, FileTable, read_file
+from etl_defs.files.writer import WRITERS
 from etl_defs.scratch import scratch_folder
 from etl_defs.spool import united
 from etl_defs.sql import FILE, aliased, literal, quote
 
 _FILES_PER_QUERY = 100
 """More are staged in groups, since each file that a query reads takes memory."""
-_TEXT_FORMATS = {
-    ".csv": "FORMAT csv, HEADER",
-    ".tsv": "FORMAT csv, HEADER, DELIMITER '\t'",
-    ".jsonl": "FORMAT json",
-    ".ndjson": "FORMAT json",
-}
+_PARTITION = re.compile(r"(\w[\w %.-]*)=(.*)", re.DOTALL)
+_NULL_PARTITIONS = ("", "__HIVE_DEFAULT_PARTITION__")
 
 
 class FileSource(Source):
@@ -53,13 +55,19 @@ class FileSource(Source):
         _location(self.path, params)
 
     def read(self, ctx: Context, wanted: Sequence[Column]) -> Extract:
-        def table_in(path: Path, name: str | None = None) -> FileTable:
-            return read_file(ctx.db, path, wanted, dialect=self._dialect, encoding=self.encoding, name=name)
+        pattern = _location(self.path, ctx.params)
 
-        if not s3.is_s3(pattern := _location(self.path, ctx.params)):
-            tables = {path: table_in(Path(path).absolute()) for path in _matching(pattern)}
+        def table_in(path: Path, location: str) -> FileTable:
+            name = location if s3.is_s3(location) else None
+            partition = _partition(location, pattern, wanted)
+            return read_file(
+                ctx.db, path, wanted, dialect=self._dialect, encoding=self.encoding, name=name, partition=partition
+            )
+
+        if not s3.is_s3(pattern):
+            tables = {path: table_in(Path(path).absolute(), path) for path in _matching(pattern)}
             fingerprints = {str(Path(path).absolute()): table.fingerprint for path, table in tables.items()}
-            return replace(_united(ctx.db, tables), fingerprints=fingerprints)
+            return replace(_united(ctx.db, tables, wanted), fingerprints=fingerprints)
         tables = {}
         for url in s3.matching(pattern):
             s3.download(url, copy := ctx.db.new_file(".download"))
@@ -67,7 +75,20 @@ class FileSource(Source):
             # The copy is on this machine only, while staged records follow the run.
             tables[url] = replace(table, query=ctx.db.stage(table.query).query)
             copy.unlink()
-        return _united(ctx.db, tables)
+        return _united(ctx.db, tables, wanted)
+
+
+def _partition(path: str, pattern: str, wanted: Sequence[Column]) -> dict[str, str | None]:
+    """The columns in folder names such as `country=CH`. A contract gets those that the pattern fixes only by asking."""
+    fixed = set(pattern.split("/"))
+    asked = {name_key(name) for column in wanted for name in (column.name, *column.aliases)}
+    values = {}
+    for folder in path.split("/")[:-1]:
+        if match := _PARTITION.fullmatch(folder):
+            name, value = map(unquote, match.groups())
+            if not wanted or folder not in fixed or name_key(name) in asked:
+                values[name] = None if value in _NULL_PARTITIONS else value
+    return values
 
 
 class FileSink(Sink):
@@ -82,6 +103,7 @@ class FileSink(Sink):
         self.path = str(path)
         self.mode = mode or "replace"
         self._declared_mode = mode
+        self._replaces_last = False
         if "." in self.path.rpartition("}")[2]:  # Or else a reference may bring the extension.
             _check_format(self.path)
 
@@ -89,7 +111,9 @@ class FileSink(Sink):
         return {"system": "file", "path": self.path, "mode": self.mode}
 
     def for_failed_records(self) -> Self:
-        return type(self)(self.path, mode=self._declared_mode or "per-run")
+        sink = type(self)(self.path, mode=self._declared_mode or "per-run")
+        sink._replaces_last = sink.mode == "replace"  # A run that fails must leave the last good run's file.
+        return sink
 
     def check(self, params: Mapping[str, Any]) -> None:
         _check_format(_location(self.path, params))
@@ -103,15 +127,38 @@ class FileSink(Sink):
     def write(self, ctx: Context, rows: Rows) -> Iterator[Load]:
         path = _location(self.path, ctx.params)
         suffix = Path(path).suffix
-        if self.mode == "per-run":
-            node = re.sub(r"[^\w-]", "_", ctx.node_id)
-            path = f"{path.removesuffix(suffix)}-{datetime.now(UTC):%Y%m%dT%H%M%SZ}-{node}-{ctx.run_id[:8]}{suffix}"
+        if self.mode == "per-run" or self._replaces_last:
+            path = _run_file(path, f"{datetime.now(UTC):%Y%m%dT%H%M%SZ}", ctx.node_id, ctx.run_id)
         with _uploading(ctx.db.new_file(suffix), path) if s3.is_s3(path) else _replacing(Path(path)) as draft:
-            yield Load(write_file(ctx.db, rows.query, draft))
+            yield Load(WRITERS[suffix.lower()](ctx.db, rows.query, draft))
+
+    def finish(self, params: Mapping[str, Any], node_id: str, run_id: str) -> None:
+        """For failed records in the mode `replace`: moves the file of a run that has succeeded over the last one."""
+        if not self._replaces_last:
+            return
+        path = _location(self.path, params)
+        pattern = _run_file(glob.escape(path), "????????T??????Z", node_id, run_id)
+        if s3.is_s3(path):
+            for url in sorted(s3.listing(pattern)):
+                s3.move(url, path)
+            return
+        try:
+            for own in sorted(local_files(pattern)):
+                with _replacing(Path(path)) as draft:
+                    shutil.copyfile(own, draft)
+                Path(own).unlink()
+        except OSError as error:
+            raise LoadError(f"Cannot write {path}: {error.strerror}.") from None
+
+
+def _run_file(path: str, time: str, node_id: str, run_id: str) -> str:
+    suffix = Path(path).suffix
+    node = re.sub(r"[^\w-]", "_", node_id)
+    return f"{path.removesuffix(suffix)}-{time}-{node}-{run_id[:8]}{suffix}"
 
 
 def _check_format(path: str) -> None:
-    if Path(path).suffix.lower() not in (".parquet", *_TEXT_FORMATS):
+    if Path(path).suffix.lower() not in WRITERS:
         raise ConfigError(f"Cannot tell the format of {path}: end its name in .parquet, .csv, .tsv or .jsonl.")
 
 
@@ -137,12 +184,6 @@ def _uploading(draft: Path, url: str) -> Iterator[Path]:
     draft.unlink()
 
 
-def write_file(db: Database, query: str, path: Path) -> int:
-    if options := _TEXT_FORMATS.get(path.suffix.lower()):
-        return int(db.value(f"COPY ({query}) TO {literal(str(path))} ({options})"))
-    return db.write_parquet(query, path)
-
-
 def _location(setting: str, params: Mapping[str, Any]) -> str:
     path = path_text(resolve(setting, params))
     if s3.is_s3(path):
@@ -152,7 +193,10 @@ def _location(setting: str, params: Mapping[str, Any]) -> str:
     return path
 
 
-def _united(db: Database, tables: Mapping[str, FileTable]) -> Extract:
+def _united(db: Database, tables: Mapping[str, FileTable], wanted: Sequence[Column]) -> Extract:
+    for column in wanted:  # Where only some files lack a column, its contract would see nulls rather than a gap.
+        if column.default is not None and any(column.name in table.labels for table in tables.values()):
+            tables = {path: _with_default(db, table, column) for path, table in tables.items()}
     spellings: dict[str, str] = {}
     queries = [
         f"SELECT *{_respelling(table, spellings)}, {literal(path)} AS {quote(FILE)} FROM ({table.query})"
@@ -170,6 +214,13 @@ def _united(db: Database, tables: Mapping[str, FileTable]) -> Extract:
     )
 
 
+def _with_default(db: Database, table: FileTable, column: Column) -> FileTable:
+    if column.name in table.labels or column.name in db.columns(table.query):
+        return table
+    default = aliased({column.name: constant(column.default, column.sql_type)})
+    return replace(table, query=f"SELECT *, {default} FROM ({table.query})")
+
+
 def _respelling(table: FileTable, spellings: dict[str, str]) -> str:
     """A clause that spells undeclared columns as the first file does. Two that match each other keep their names."""
     keys = {name: name_key(name) for name in table.surplus}
@@ -179,10 +230,47 @@ def _respelling(table: FileTable, spellings: dict[str, str]) -> str:
     return f" RENAME ({aliased(changed)})" if changed else ""
 
 
-def local_files(pattern: str) -> Iterator[str]:
-    """Those that match, less the lock files that Excel keeps beside an open workbook."""
-    found = glob.iglob(pattern, recursive=True)  # noqa: PTH207
-    return (path for path in found if Path(path).is_file() and not Path(path).name.startswith("~$"))
+def local_files(pattern: str) -> list[str]:
+    """Those that match, less hidden ones and the lock files that Excel keeps beside an open workbook.
+
+    Python's `glob` would pass over a folder that it cannot list, and so over its records.
+    """
+    parts = pattern.split("/")
+    try:
+        return list(dict.fromkeys(_walk("", parts)))
+    except OSError as error:
+        raise ExtractError(f"Cannot read {error.filename}, for the pattern {pattern}: {error.strerror}.") from None
+
+
+def _walk(folder: str, parts: Sequence[str], above: frozenset[Path] = frozenset()) -> Iterator[str]:
+    """`folder` is empty or ends in a slash. `above` keeps `**` from following a link in circles."""
+    part, *rest = parts
+    if part == "**":
+        if (real := Path(folder).resolve()) not in above:
+            yield from _walk(folder, rest or ["*"])
+            for name in _names(folder, "*"):
+                if Path(folder, name).is_dir():
+                    yield from _walk(f"{folder}{name}/", parts, above | {real})
+        return
+    for name in _names(folder, part) if glob.has_magic(part) else [part]:
+        path = folder + name
+        if rest:
+            yield from _walk(f"{path}/", rest)
+        elif not name.startswith("~$") and _is_file(Path(path)):
+            yield path
+
+
+def _is_file(path: Path) -> bool:
+    """Raises for a link that leads nowhere."""
+    return stat.S_ISREG(path.stat().st_mode) if path.is_symlink() else path.is_file()
+
+
+def _names(folder: str, pattern: str) -> list[str]:
+    try:
+        names = [path.name for path in Path(folder).iterdir()]
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+    return [name for name in names if fnmatchcase(name, pattern) and (pattern[0] == "." or name[0] != ".")]
 
 
 def _matching(pattern: str) -> list[str]:

@@ -2,12 +2,12 @@
 
 import glob
 import os
+import re
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from fnmatch import fnmatchcase
 from functools import lru_cache
-from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,8 @@ from etl_defs.errors import EtlError, ExtractError, LoadError
 
 _SCHEME = "s3://"
 _CHUNK_BYTES = 16 << 20
+_TRIES = 5
+_TRANSIENT_STATUSES = (429, 500, 502, 503, 504)
 
 
 def is_s3(url: str) -> bool:
@@ -23,18 +25,29 @@ def is_s3(url: str) -> bool:
 
 
 def filesystem() -> Any:
-    """An s3fs file system that caches no listing. It retries passing faults by itself."""
+    """An s3fs file system that caches no listing. It tries a request five times."""
     return _filesystem(os.getpid(), frozenset(item for item in os.environ.items() if item[0].startswith("AWS_")))
 
 
 @lru_cache(maxsize=1)
 def _filesystem(_process: int, _variables: frozenset[tuple[str, str]]) -> Any:
-    return driver("s3fs", "S3", "s3fs>=2025.9").S3FileSystem(
+    s3fs = driver("s3fs", "S3", "s3fs>=2025.9")
+    session = driver("aiobotocore.session", "S3", "s3fs>=2025.9").AioSession()
+    session.register("needs-retry.s3", _pause_after_server_error)
+    return s3fs.S3FileSystem(
+        session=session,
         skip_instance_cache=True,
         use_listings_cache=False,
         max_concurrency=4,
         config_kwargs={"connect_timeout": 10, "read_timeout": 60, "retries": {"total_max_attempts": 1}},
     )
+
+
+def _pause_after_server_error(attempts: int, response: Any = None, **_: Any) -> float | None:
+    """The seconds until the next try, if there is to be one. s3fs itself retries only timeouts and lost connections."""
+    if response and response[0].status_code in _TRANSIENT_STATUSES and attempts < _TRIES:
+        return float(0.1 * 2**attempts)
+    return None
 
 
 def matching(pattern: str) -> list[str]:
@@ -62,13 +75,23 @@ def listing(pattern: str) -> dict[str, Any]:
         is_lock = key.rpartition("/")[2].startswith("~$")
         return is_lock or not all(any(fnmatchcase(name, part) for part in dotted) for name in hidden)
 
+    # fsspec's `glob` would pass over a folder that it cannot list. One listing of keys fails or is complete.
+    keys = "/".join(parts)
+    prefix = re.split(r"[*?\[]", keys)[0]
+    request = {"Bucket": bucket, "Prefix": prefix}
+    if not re.search(r"/|\*\*", keys.removeprefix(prefix)):
+        request["Delimiter"] = "/"
+    matches = re.compile(driver("fsspec.utils", "S3", "s3fs>=2025.9").glob_translate(keys)).match
+    found = {}
     with telling(ExtractError, f"Cannot read {pattern}"):
-        if not (found := filesystem().glob(pattern, detail=True)):
-            # To `glob`, a missing bucket is an empty one. The prefix keeps within a policy that allows only a folder.
-            folder = "".join(f"{part}/" for part in takewhile(lambda part: not glob.has_magic(part), parts[:-1]))
-            filesystem().call_s3("list_objects_v2", Bucket=bucket, Prefix=folder, MaxKeys=1)
-    files = {key: info for key, info in found.items() if info["type"] == "file" and not key.endswith("/")}
-    return {_SCHEME + key: info for key, info in files.items() if not is_hidden(key)}
+        while True:
+            page = filesystem().call_s3("list_objects_v2", **request)
+            for info in page.get("Contents", ()):
+                if matches(key := info["Key"]) and not key.endswith("/") and not is_hidden(key):
+                    found[f"{_SCHEME}{bucket}/{key}"] = info | {"size": info["Size"]}
+            if not page.get("IsTruncated"):
+                return found
+            request["ContinuationToken"] = page["NextContinuationToken"]
 
 
 def download(url: str, path: Path) -> None:
@@ -85,6 +108,12 @@ def upload(path: Path, url: str) -> None:
     """The object appears whole or not at all."""
     with telling(LoadError, f"Cannot write {url}"):
         filesystem().put_file(str(path), url, chunksize=max(_CHUNK_BYTES, path.stat().st_size // 9000))
+
+
+def move(url: str, target: str) -> None:
+    with telling(LoadError, f"Cannot write {target}"):
+        filesystem().cp_file(url, target)
+        filesystem().rm_file(url)
 
 
 @contextmanager

@@ -143,7 +143,7 @@ class Parsing:
             line=refusal.line,
             column=refusal.column,
             message=refusal.problem.removesuffix("."),
-            detail=refusal.detail,
+            detail=refusal.detail or refusal.advice,
         )
         self.violations.append(as_query(self.db, [violation]))
 

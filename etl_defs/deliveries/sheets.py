@@ -51,6 +51,6 @@ def _rows_by_sheet(path: Path, _fingerprint: tuple[int, ...]) -> dict[str, int]:
     """Counts up to two. Each node of a run asks, and opening a large workbook takes seconds."""
     with open_workbook(path) as workbook:
         return {
-            name_key(sheet.name): len(list(islice((line for line, cells in sheet.rows() if cells), 2)))
+            name_key(sheet.name): len(list(islice((row for row in sheet.rows() if row.cells), 2)))
             for sheet in sheets_of(workbook, Layout())
         }

@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import Any
 
 from etl_defs.connectors.base import Sink
+from etl_defs.connectors.files import FileSink
 from etl_defs.connectors.s3 import is_s3
 from etl_defs.connectors.settings import Param
 from etl_defs.database import Database
@@ -56,6 +57,13 @@ def open_staging(pipeline: str, run_id: str, role: Role) -> AbstractContextManag
 def open_run(plan: Plan, run_id: str, params: Mapping[str, Any], role: Role = "own") -> Iterator[Run]:
     with open_staging(plan.name, run_id, role) as staging, closing(Run(plan, run_id, params, staging)) as run:
         yield run
+
+
+def finish_sinks(run: Run) -> None:
+    """Call it once the run has ended without a fatal error. Only then do its dead letters replace the last run's."""
+    for id, connector in run.plan.connectors():
+        if isinstance(connector, FileSink):
+            connector.finish(run.params, id, run.id)
 
 
 def check_connectors(plan: Plan, params: Mapping[str, Any]) -> None:

@@ -1,6 +1,7 @@
 """Choosing the delimiter that yields a file's header."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from itertools import islice
@@ -36,6 +37,17 @@ class Reading(NamedTuple):
         return self.header.rows[-1].text.rstrip("\r\n") if self.header.line and self.header.labels[1:] else None
 
     @property
+    def usual_width(self) -> int:
+        """How many fields a row has, with the empty ones that some programs write after the last column."""
+        columns = len(self.header.labels)
+        in_header = max(columns, len(self.header.rows[-1].cells)) if self.header.line else columns
+        widths = Counter(len(r.cells) for r in self.sample if len(filled(r.cells)) <= columns <= len(r.cells))
+        usual = max(widths, key=lambda width: (widths[width], width == in_header, -width), default=in_header)
+        # Rows that a delimiter has shifted look the same, so a habit that the header lacks must be all but uniform.
+        is_uniform = widths[usual] >= 2 and widths[usual] >= 0.9 * widths.total()
+        return usual if usual <= in_header or is_uniform else in_header
+
+    @property
     def agreeing(self) -> int:
         """How many rows of the sample are as wide as a header of several columns."""
         width = len(self.header.labels)
@@ -43,7 +55,7 @@ class Reading(NamedTuple):
 
 
 class DelimitedFile:
-    def __init__(self, path: Path, encoding: str) -> None:
+    def __init__(self, path: Path, encoding: str, name: str = "") -> None:
         self.path = path
         self.encoding = encoding
         with open_text(path, encoding) as stream:
@@ -51,6 +63,8 @@ class DelimitedFile:
         self.sep_line = announced[0] if announced else ""
         """A first line that tells Excel the delimiter. It is a line, but no row."""
         self.delimiters = [announced[1]] if announced else list(DELIMITERS)
+        if name.lower().endswith(".tsv"):  # It decides where nothing else does, as in a single column.
+            self.delimiters.sort(key=lambda mark: mark != "\t")
 
     @contextmanager
     def rows(self, splitter: Splitter) -> Iterator[Iterator[Row]]:

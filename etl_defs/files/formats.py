@@ -1,6 +1,7 @@
 """Telling a file's format from its first bytes and its name."""
 
 import codecs
+import re
 from pathlib import Path, PurePath
 from typing import Literal, TypeAlias
 
@@ -51,7 +52,8 @@ def _check_encoding(start: bytes, encoding: str) -> None:
     """Some wrong encodings decode without an error, into nonsense."""
     if start.startswith(codecs.BOM_UTF8) and encoding != UTF_8:
         raise FileRefused("encoding", f"The file is saved as UTF-8; the agreed encoding is {encoding.upper()}.")
-    wide = start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) or start.count(0) > len(start) / 4
+    unpadded = re.sub(rb"\0{4,}", b"", start)
+    wide = start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) or unpadded.count(0) > len(unpadded) / 3
     if wide and not encoding.startswith(("utf-16", "utf-32")):
         problem = f"The file is not in the encoding {encoding.upper()}, and may be UTF-16. {HOW_TO_SAVE}."
-        raise FileRefused("encoding", problem)
+        raise FileRefused("encoding", problem, advice="Or declare its encoding.")

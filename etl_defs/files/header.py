@@ -1,13 +1,14 @@
 """Finding the header among a file's first rows, and naming the columns."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from difflib import get_close_matches
 from itertools import islice, zip_longest
 from typing import NamedTuple
 
-from etl_defs.contracts.model import TEXT, Column, name_key
+from etl_defs.contracts import numbers
+from etl_defs.contracts.model import Column, name_key
 from etl_defs.files import limits
 from etl_defs.files.dialect import Dialect
 from etl_defs.files.refusal import Fault, FileRefused, check_column_count, empty, listed
@@ -16,7 +17,12 @@ from etl_defs.sql import HIDDEN
 SPACES = " \t"
 FIGURE = re.compile(r"\s*[-+]?\d[\d.,:/T -]*")
 """A number, date or time in any common spelling."""
-_LIKE_RECORDS = 3
+_NUMBER = re.compile(r"[\W_]*(?:[A-Z]{3}\W*)?\d[\d.,'’\s]*(?:[eE][-+]?\d+)?\W*(?:[^\W\d]{1,3}\W*)?")  # noqa: RUF001
+_MOMENT = re.compile(r"(?i)\d[\d.,:/T +Z-]{3,}(?:[ap]m|utc)?|\d{0,4}\W*[^\W\d]{3,9}\W+[\d.,:/ -]{2,}")
+_TEXT_RECORDS = 3
+"""So many rows of text alone must look alike before they are taken for records."""
+_MISSPELT = 0.82
+"""The similarity from which a label is taken for a slip. That of net_amount to vat_amount is 0.78."""
 
 
 class Row(NamedTuple):
@@ -95,9 +101,25 @@ class Layout:
             names[name] = None
         return list(names)
 
+    def is_complete(self, labels: Sequence[str]) -> bool:
+        """Whether the labels have each column that must be there, and at least one that may."""
+        return not self.columns or (bool(self.found(labels)) and not self.missing(labels))
+
     def check_complete(self, labels: Sequence[str], line: int | None = None) -> None:
-        if self.missing(labels):
+        if not self.is_complete(labels):
             raise self.lacking(labels, line)
+
+    def check_spelling(self, labels: Sequence[str], line: int | None) -> None:
+        """A column that may be absent would be left empty where the file only misspells it."""
+        found = self.found(labels)
+        absent = [column for column in self.columns if column.name not in found]
+        unknown = {_letters(label): label.strip() for label in labels if absent and not self.column(label)}
+        for column in absent:
+            for name in (column.name, *column.aliases):
+                for near in _misspellings(_letters(name), unknown):
+                    problem = f'Column "{column.name}" is missing. Is "{unknown[near]}" meant to be "{column.name}"?'
+                    advice = "If it is another column, add it to the contract."
+                    raise FileRefused("missing_column", problem, line, column.name, advice=advice)
 
     def lacking(self, labels: Sequence[str], line: int | None) -> NoHeader:
         missing = self.missing(labels) or list(self._by_name)
@@ -113,6 +135,21 @@ class Layout:
         refusal = NoHeader("missing_column", problem, line, missing[0])
         refusal.found = found
         return refusal
+
+
+def _misspellings(name: str, labels: Collection[str]) -> list[str]:
+    """Those with other digits, such as address2 for address1, are other columns."""
+    swapped = (name[:at] + name[at + 1] + name[at] + name[at + 2 :] for at in range(len(name) - 1))
+    near = [*get_close_matches(name, labels, cutoff=_MISSPELT), *(label for label in swapped if label in labels)]
+    return [label for label in near if re.findall(r"\d", label) == re.findall(r"\d", name)]
+
+
+def _letters(name: str) -> str:
+    return re.sub(r"[\W_]", "", name_key(name)) or name
+
+
+def is_number_column(column: Column) -> bool:
+    return numbers.is_number(column.sql_type)
 
 
 def is_blank(cells: Iterable[str]) -> bool:
@@ -149,8 +186,7 @@ def find_header(rows: Iterable[Row], layout: Layout, within: int | None = None) 
         if not is_blank(row.cells) and (layout.columns or len(above) >= preamble_rows):
             labels = filled(row.cells)
             found = len(layout.found(labels))
-            if not layout.columns or (found and not layout.missing(labels)):
-                _check_no_records(above[preamble_rows:], [layout.column(label) for label in labels], row.line)
+            if layout.is_complete(labels):
                 return Header(labels, row.line, [*above, row], above)
             if best is None or found > best[0]:
                 best = found, row
@@ -161,26 +197,70 @@ def find_header(rows: Iterable[Row], layout: Layout, within: int | None = None) 
     raise layout.lacking(best[1].cells, best[1].line)
 
 
-def _check_no_records(above: Sequence[Row], columns: Sequence[Column | None], line: int) -> None:
-    """Sorting a sheet with its header moves that below the records, which must not pass for titles."""
-    width = len(columns)
-    typed = [position for position, column in enumerate(columns) if column and column.type not in (TEXT, "BOOLEAN")]
+class RecordShape:
+    """What the records of a table look like, for telling a stray one from a title.
 
-    def is_like_a_record(cells: Sequence[str]) -> bool:
-        if len(cells) > width:
+    `sample` has the first rows of the table. A record fills the declared columns that all of them fill.
+    """
+
+    def __init__(self, header: Header, layout: Layout, sample: Sequence[Row]) -> None:
+        self._width = len(header.labels)
+        columns = {at: column for at, label in enumerate(header.labels) if (column := layout.column(label))}
+        self._typed = {at: column for at, column in columns.items() if _kind(column)}
+        self._usual = set(columns or range(self._width))
+        for row in sample:
+            self._usual &= {position for position, cell in enumerate(row.cells) if cell.strip()}
+
+    @property
+    def is_typed(self) -> bool:
+        return bool(self._typed)
+
+    def fits(self, cells: Sequence[str]) -> bool:
+        values = {position: cell.strip() for position, cell in enumerate(cells) if cell.strip()}
+        if len(values) < min(2, self._width) or max(values) >= self._width:
             return False
-        if not typed:
-            return len(set(cells) - {""}) > max(2, width // 2)
-        values = [cells[position] for position in typed if position < len(cells) and cells[position]]
-        return len(set(cells) - {""}) > max(1, width // 2) and bool(values) and all(map(FIGURE.fullmatch, values))
+        if values[min(values)].endswith(":"):  # A label, as in "Period:".
+            return False
+        is_nearly_full = 0 in values and len(values) > max(2, self._width // 2)
+        if not self._usual <= values.keys() and not is_nearly_full:
+            return False
+        if not self._typed:
+            return len(set(values.values())) > 1  # A merged title repeats its text.
+        typed = [(column, values[at]) for at, column in self._typed.items() if at in values]
+        verdicts = [_looks_like(column, text) for column, text in typed if text not in column.missing_values]
+        return bool(verdicts) and all(verdicts)
 
-    rows = above[-_LIKE_RECORDS:]
-    if len(rows) == _LIKE_RECORDS and all(is_like_a_record(filled(row.cells)) for row in rows):
+
+def _kind(column: Column) -> str | None:
+    if is_number_column(column):
+        return "number"
+    return next((kind for kind in ("DATE", "TIME", "BOOLEAN") if column.type.startswith(kind)), None)
+
+
+def _looks_like(column: Column, text: str) -> bool:
+    if column.type == "BOOLEAN":
+        return text in (*column.true_values, *column.false_values, "TRUE", "FALSE")
+    return bool((_NUMBER if is_number_column(column) else _MOMENT).fullmatch(text))
+
+
+def check_no_records_above(header: Header, layout: Layout, sample: Sequence[Row]) -> None:
+    """Sorting a sheet with its header moves that below some records, which must not pass for titles."""
+    if layout.dialect.header_rows or not header.line:
+        return
+    preamble = {row for row, _ in layout.preamble.values()}
+    above = [row for number, row in enumerate(header.above, 1) if number not in preamble]
+    shape = RecordShape(header, layout, sample)
+    strays = [row for row in above if shape.fits(row.cells)]
+    if not shape.is_typed:  # Nothing but their number and place tells such rows from titles.
+        in_a_block = len(strays) >= _TEXT_RECORDS and strays[-_TEXT_RECORDS:] == above[-_TEXT_RECORDS:]
+        strays = strays if in_a_block and len(header.labels) > 2 else []
+    if strays:
         problem = (
-            "The rows above the header look like records. Move the header to the top or, if they are none, "
-            "put an empty row above it."
+            f"The row looks like a record, but stands above the header in line {header.line}. "
+            "Move the header to the top or, if the row is a title, remove it."
         )
-        raise FileRefused("misplaced_header", problem, line)
+        advice = "Rows above a header that the dialect's headerRows pins are always titles."
+        raise FileRefused("misplaced_header", problem, strays[0].line, advice=advice)
 
 
 def _by_position(rows: Iterable[Row], layout: Layout) -> Header:

@@ -6,8 +6,11 @@ from itertools import compress, count
 from pathlib import Path
 from typing import Any
 
+import duckdb
 import pyarrow as pa
 
+from etl_defs import sql
+from etl_defs.contracts.constraints import constant
 from etl_defs.contracts.model import Column, name_key
 from etl_defs.database import Database
 from etl_defs.files import limits
@@ -16,13 +19,16 @@ from etl_defs.files.json_flat import FlatLines
 from etl_defs.files.refusal import Fault, FileRefused, check_column_count, empty, too_long
 from etl_defs.files.spelling import UNDECLARED, Number, cell_fault, spell
 from etl_defs.files.staging import RowWriter
-from etl_defs.files.table import Body
+from etl_defs.files.table import Body, position_name
 from etl_defs.files.text import lines_of, open_text
+from etl_defs.files.writer import cell_text
 
 # An object becomes a tuple of pairs, since a dict would hide a key that occurs twice.
 _DECODER = json.JSONDecoder(object_pairs_hook=tuple, parse_float=Number, parse_int=Number, parse_constant=Number)
+_NULL = "\0"
+"""Stands for a null that is written out, where an absent key means something else."""
 _REMEMBERED_SHAPES = 256
-_JSON_SPACE = " \t\r\n"
+_JSON_SPACE = " \t\r\n\0"
 _PLAIN = frozenset({str, type(None), Number})
 
 
@@ -46,9 +52,25 @@ def read_json_lines(db: Database, path: Path, layout: Layout, encoding: str) -> 
         raise empty()
     if not keys.labels:
         raise _not_json_lines(first_line)
-    if missing := layout.missing(keys.labels):
-        raise FileRefused("missing_column", layout.lacking(keys.labels, None).problem, first_line, missing[0])
-    return writer.finish(Header(keys.labels))
+    if not layout.is_complete(keys.labels):
+        lacking = layout.lacking(keys.labels, None)
+        raise FileRefused(lacking.rule, lacking.problem, first_line, lacking.column)
+    return _with_defaults(writer.finish(Header(keys.labels)), layout)
+
+
+def _with_defaults(body: Body, layout: Layout) -> Body:
+    """A line that lacks a key gets its column's default. One that says null keeps that."""
+    values = {}
+    for position, label in enumerate(body.header.labels):
+        if (column := layout.column(label)) and _has_default(column):
+            name = position_name(position)
+            default = cell_text(constant(column.default, column.sql_type), duckdb.sqltype(column.sql_type))
+            values[name] = f"if({name} IS NULL, ({default})::VARCHAR, nullif({name}, {sql.literal(_NULL)}))"
+    return body._replace(query=f"SELECT * REPLACE ({sql.aliased(values)}) FROM ({body.query})") if values else body
+
+
+def _has_default(column: Column) -> bool:
+    return column.default is not None and not column.required
 
 
 def _add(writer: RowWriter, keys: "_Keys", lines: Iterable[tuple[int, str]]) -> None:
@@ -112,7 +134,7 @@ class _Keys:
                 faults.append(cell)
                 cells[position] = cell.value
             else:
-                cells[position] = cell
+                cells[position] = cell or (_NULL if _has_default(column) else None)
             seen.add(position)
         return cells, faults
 
@@ -137,7 +159,9 @@ class _Keys:
         if len(self._shapes) == _REMEMBERED_SHAPES:
             self._shapes.clear()
         sample = Number("1.5")
-        self._shapes[keys] = positions, in_place and all(spell(sample, self._columns[p]) == sample for p in positions)
+        columns = [self._columns[position] for position in positions]
+        is_plain = all(spell(sample, column) == sample and not _has_default(column) for column in columns)
+        self._shapes[keys] = positions, in_place and is_plain
         return self._shapes[keys]
 
 

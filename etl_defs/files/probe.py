@@ -20,7 +20,7 @@ def probe(path: Path, name: str, encoding: str | None = None) -> None:
     match format_of(path, name, codec):
         case "workbook":
             with open_workbook(path) as workbook:
-                filled = any(cells for sheet in sheets_of(workbook, Layout()) for _, cells in sheet.rows())
+                filled = any(row.cells for sheet in sheets_of(workbook, Layout()) for row in sheet.rows())
         case "parquet":
             try:
                 filled = bool(pq.read_schema(path).names)

@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from types import MappingProxyType
 
 from etl_defs import sql
-from etl_defs.contracts.model import Column
+from etl_defs.contracts.model import Column, name_key
 from etl_defs.database import Database
 from etl_defs.errors import ExtractError
 from etl_defs.files.delimited import read_delimited
@@ -18,7 +19,7 @@ from etl_defs.files.parquet import read_parquet
 from etl_defs.files.refusal import FileRefused, listed
 from etl_defs.files.table import Body, FileTable, PreambleCell, ensure_unchanged, fingerprint_of, position_name
 from etl_defs.files.text import codec_name
-from etl_defs.files.totals import mark_total
+from etl_defs.files.totals import mark_totals
 from etl_defs.files.workbook import read_workbook
 
 
@@ -35,6 +36,7 @@ def read_file(
     ordered: bool = False,
     prefer_sheet: str | None = None,
     other_sheets: Sequence[str] = (),
+    partition: Mapping[str, str | None] = MappingProxyType({}),
 ) -> FileTable:
     """Reads a delimited file, JSON Lines, Parquet or a workbook, or raises `FileRefused`.
 
@@ -42,25 +44,40 @@ def read_file(
     of cells above the header; one that is also among `columns` is spelt as that column expects. `name` is what the
     file is called, where its path does not say. `closed` refuses undeclared columns, and `ordered` declared ones
     that are out of order. Where `prefer_sheet` holds the header, `other_sheets`, which are other tables', give way.
+    `partition` has the columns in the names of the file's folders, for a file that lacks them.
     """
     name = name or path.name
-    layout = Layout(columns, dialect or Dialect(), preamble, prefer_sheet, other_sheets)
+    dialect = dialect or Dialect()
+    declared_layout = Layout(columns)
+    in_folders = dict(zip(declared_layout.names(list(partition)), partition.values(), strict=True))
+    in_file = [
+        replace(column, may_be_absent=True) if column.name in in_folders else column
+        for column in columns
+        if dialect.header or column.name not in in_folders
+    ]
+    layout = Layout(in_file, dialect, preamble, prefer_sheet, other_sheets)
     with reading(path, name) as fingerprint:
         body = read_body(db, path, name, layout, codec_name(encoding))
+        layout.check_spelling(body.header.labels, body.header.line)
         cells = {field: _preamble_cell(body.header, field, *place) for field, place in preamble.items()}
         selected = _select(db, body, layout)
+        own = set(map(name_key, selected))
+        in_folders = {field: value for field, value in in_folders.items() if name_key(field) not in own}
+        selected |= {field: sql.literal(value) for field, value in in_folders.items()}
         declared = dict.fromkeys(column.name for column in columns)
         surplus = tuple(column for column in selected if column not in declared)
         if closed and surplus:
             raise _not_agreed(surplus, body.header.line)
         if ordered:
             _check_order([column for column in selected if column in declared], list(declared), body.header.line)
-    spaceless = tuple(column for column in selected if body.spaceless and column not in cells)
+    spaceless = tuple(column for column in selected if body.spaceless and column not in (*cells, *in_folders))
     selected |= {field: sql.literal(cell.value) for field, cell in cells.items()}
     selected |= {column: column for column in ([sql.LINE, sql.FAULTS] if body.faulty else [sql.LINE])}
     query = f"SELECT {sql.aliased(selected)} FROM ({body.query})"
+    header = body.header
+    labels = dict(zip(layout.names(header.labels), map(str.strip, header.labels), strict=True))
     return FileTable(
-        query, body.rows, fingerprint, body.header.line, body.first_line, surplus, cells, body.header.sheet, spaceless
+        query, body.rows, fingerprint, header.line, body.first_line, surplus, cells, header.sheet, spaceless, labels
     )
 
 
@@ -85,13 +102,13 @@ def reading(path: Path, name: str) -> Iterator[list[int]]:
 def read_body(db: Database, path: Path, name: str, layout: Layout, encoding: str) -> Body:
     match format_of(path, name, encoding):
         case "delimited":
-            return mark_total(db, read_delimited(db, path, layout, encoding), layout)
+            return mark_totals(db, read_delimited(db, path, layout, encoding, name), layout)
         case "json_lines":
             return read_json_lines(db, path, layout, encoding)
         case "parquet":
             return read_parquet(db, path, layout)
         case "workbook":
-            return mark_total(db, read_workbook(db, path, layout), layout)
+            return mark_totals(db, read_workbook(db, path, layout), layout)
 
 
 def _select(db: Database, body: Body, layout: Layout) -> dict[str, str]:

@@ -12,6 +12,7 @@ from etl_defs.files.refusal import Fault, FileRefused, too_long
 
 _STAND_IN = "\ud800"
 """For a delimiter of several characters, which `csv` lacks. No decoded text holds this one."""
+_PADDING = "\0"
 
 
 class Splitter:
@@ -27,7 +28,7 @@ class Splitter:
         inside = f"(?:[^{quote}{escape}]++{f'|{quote}{quote}' if self._doubled else ''}{escaped})*+"
         quoted = f"{quote}{inside}{quote}"
         bare = rf"(?:[^{mark}{escape}\r\n]++{escaped})*+"
-        pad = "" if delimiter == " " else " *+"
+        pad = "" if delimiter == " " else rf"[ {_PADDING}]*+"
         tight = f"(?>{quoted}|(?!{pad}{quote}){bare})"
         opening = pad if dialect.skip_initial_space else ""
         loose = rf"(?>{pad}{quoted}{pad}(?=[{mark}\r\n]|\Z)|(?!{opening}{quote}){bare})"
@@ -51,12 +52,13 @@ class Splitter:
         def feed() -> Iterator[str]:
             nonlocal line, comment
             size, numbers = 0, count(number)
-            for at, text in lines:
+            for at, whole in lines:
+                text = whole if taken else whole.lstrip(_PADDING)
                 if not taken:
                     line, size = at, 0
                     comment = next(numbers) in dialect.comment_rows or text.startswith(dialect.comment_char or ())
-                taken.append(text)
-                size += len(text)
+                taken.append(whole)
+                size += len(whole)
                 if size > limits.LINE_LENGTH:
                     raise self._unclosed(line, "".join(taken)) if taken[1:] else too_long(line)
                 yield "\n" if comment else self._rewritten(text) if rewritten else text
@@ -65,13 +67,15 @@ class Splitter:
             text = "".join(taken)
             fault = None
             if quote and quote in text and not comment:
-                marked = self._rewritten(text) if rewritten else text
+                marked = (self._rewritten(text) if rewritten else text).lstrip(_PADDING)
                 if self._tight(marked):
                     pass
                 elif self._loose(marked):
                     cells = next(self._reader([self._padded_field.sub(r"\1\2\3", marked)]))
                 else:
                     fault = self._stray_quote(line, text, len(taken))
+            if _PADDING in text:
+                cells = [cell.strip(_PADDING) for cell in cells]
             if rewritten:
                 cells = [cell.replace(_STAND_IN, self.delimiter) for cell in cells]
             yield Row(line, cells, text, fault)
@@ -97,14 +101,14 @@ class Splitter:
 
     def _stray_quote(self, line: int, text: str, lines: int) -> Fault:
         """Within one line it harms one row. Otherwise nobody can tell where the next row begins."""
-        bad = self._up_to_bad_quote.match(self._rewritten(text))
+        bad = self._up_to_bad_quote.match(self._rewritten(text).lstrip(_PADDING))
         if lines > 1 or not bad or not bad[2]:
             raise self._unclosed(line, text)
         message = "A field goes on after its closing quote. Put the whole field in quotes, and double each quote in it"
         return Fault(None, "quote", text.rstrip("\r\n"), message)
 
     def _unclosed(self, line: int, text: str) -> FileRefused:
-        text = self._rewritten(text)
+        text = self._rewritten(text).lstrip(_PADDING)
         if bad := self._up_to_bad_quote.match(text):
             line += len(re.findall(r"\r\n?|\n", text[: bad.start(1)]))
         problem = (

@@ -8,7 +8,10 @@ from etl_defs.files import limits
 
 
 class FileRefused(ExtractError):
-    """A file cannot be read as a whole. `problem` says why, and `message` adds where. Neither quotes a data cell."""
+    """A file cannot be read as a whole. `problem` says why, and `message` adds where. Neither quotes a data cell.
+
+    `problem` is for whoever made the file. `advice` is for whoever can change its contract, and `message` has both.
+    """
 
     def __init__(
         self,
@@ -18,9 +21,12 @@ class FileRefused(ExtractError):
         column: str | None = None,
         file: str | None = None,
         detail: str | None = None,
+        advice: str | None = None,
     ) -> None:
         place = ", ".join(part for part in (file, line and f"line {line}") if part)
-        super().__init__(f"{place}: {problem}" if place else problem, reason=rule, detail=detail)
+        message = f"{problem} {advice}" if advice else problem
+        super().__init__(f"{place}: {message}" if place else message, reason=rule, detail=detail)
+        self.advice = advice
         self.rule = rule
         self.problem = problem
         self.line = line
@@ -28,10 +34,10 @@ class FileRefused(ExtractError):
         self.file = file
 
     def __reduce__(self) -> tuple[type["FileRefused"], tuple[object, ...]]:
-        return FileRefused, (self.rule, self.problem, self.line, self.column, self.file, self.detail)
+        return FileRefused, (self.rule, self.problem, self.line, self.column, self.file, self.detail, self.advice)
 
     def in_file(self, name: str) -> "FileRefused":
-        return FileRefused(self.rule, self.problem, self.line, self.column, name, self.detail)
+        return FileRefused(self.rule, self.problem, self.line, self.column, name, self.detail, self.advice)
 
 
 class Fault(NamedTuple):
@@ -41,6 +47,10 @@ class Fault(NamedTuple):
     rule: str
     value: str | None
     message: str
+
+
+TOTAL_ROW = Fault(None, "total_row", None, "The row is a total, not a record. Remove it")
+FOOTNOTE = Fault(None, "footnote", None, "The row is a note beneath the table, not a record. Remove it")
 
 
 def check_upload_size(name: str, size: int) -> None:

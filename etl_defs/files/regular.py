@@ -18,15 +18,18 @@ import pyarrow.csv
 from etl_defs import sql
 from etl_defs.files.dialect import Dialect
 from etl_defs.files.table import position_name
+from etl_defs.files.totals import hint_pattern
 
 BLOCK = 1 << 19
 """Text is proven a block at a time. A block ends with a line, and is at most twice this size."""
+_BYTES = pa.binary()
 
 
 class Proof(NamedTuple):
     rows: int
     spaceless: bool
     """Whether the rows hold no space of any kind, as tables of codes and numbers often do."""
+    may_have_totals: bool
 
 
 class Grammar:
@@ -43,6 +46,7 @@ class Grammar:
         self._head = rf"\A(?:\xef\xbb\xbf)?(?:{field}(?:{mark}{field})*{end})*\z"
         repeated = "|(?:\\xef\\xbb\\xbf)?" + "".join(rf"\x{byte:02x}" for byte in header.encode()) if header else ""
         self._no_record = rf"(?:[ \t{mark}{q}]*{repeated})\r?\n"
+        self._hint = hint_pattern(delimiter)
         self._skeleton = (delimiter * (width - 1) + newline).encode()
         self._flesh = bytes(set(range(256)) - set(f"{delimiter}{quote}\r\n\0".encode()))
 
@@ -96,10 +100,10 @@ class Grammar:
                 if not file.readline(BLOCK).endswith(b"\n"):
                     return None
                 cuts.append(file.tell())
-        irregular, spaceless = False, True
+        irregular, spaceless, may_have_totals = False, True, False
 
         def count_part(start: int, stop: int) -> int:
-            nonlocal irregular, spaceless
+            nonlocal irregular, spaceless, may_have_totals
             total = 0
             for block in self._blocks(path, start, stop, end):
                 if irregular or (rows := self._count(block)) is None:
@@ -107,12 +111,14 @@ class Grammar:
                     break
                 if spaceless and (b" " in block or b"\t" in block or not block.isascii()):
                     spaceless = False
+                if not may_have_totals and _matches(block, self._hint, pa.string()):
+                    may_have_totals = True
                 total += rows
             return total
 
         with ThreadPoolExecutor(workers) as pool:
             total = sum(pool.map(count_part, cuts, [*cuts[1:], end]))
-        return None if irregular or not total else Proof(total, spaceless)
+        return None if irregular or not total else Proof(total, spaceless, may_have_totals)
 
     def scan(self, path: str, skip: int) -> str:
         """For a `FROM` clause, over a file that `prove_file` accepts.
@@ -146,10 +152,10 @@ class Grammar:
                 yield block + self._newline if cut == end and not block.endswith(b"\n") else block
 
 
-def _matches(data: bytes, pattern: str) -> bool:
+def _matches(data: bytes, pattern: str, type_: pa.DataType = _BYTES) -> bool:
     """With RE2, which takes linear time and lets other threads run."""
     offsets = pa.py_buffer(struct.pack("ii", 0, len(data)))
-    array = pa.Array.from_buffers(pa.binary(), 1, [None, offsets, pa.py_buffer(data)])
+    array = pa.Array.from_buffers(type_, 1, [None, offsets, pa.py_buffer(data)])
     return bool(pc.match_substring_regex(array, pattern)[0].as_py())
 
 

@@ -1,15 +1,33 @@
 """Typed cells as text, spelt the way their column expects, so that one conversion serves every format."""
 
+import math
+import re
 from contextlib import suppress
 from datetime import UTC, date, datetime, time, timedelta
+from decimal import Decimal
 from typing import NamedTuple, TypeAlias
 
-from etl_defs.contracts.model import TEXT, Column
+from etl_defs.contracts import numbers
+from etl_defs.contracts.formats import FORMATS
+from etl_defs.contracts.model import OPEN_DECIMAL, TEXT, Column
 from etl_defs.files.refusal import Fault
+from etl_defs.sql import decimal_size
 
 
 class Number(str):
     """A number's digits, with a decimal point."""
+
+
+class Double(Number):
+    """A sheet's number of many digits, of which the last may be the noise of binary arithmetic."""
+
+
+class Percentage(Number):
+    """A number that its sheet shows in per cent: 0.19 for 19%."""
+
+
+class Truncated(Number):
+    """A whole number that was longer than a sheet can hold, so that zeros stand for its last digits."""
 
 
 class Code(str):
@@ -24,11 +42,20 @@ class Unreadable(NamedTuple):
     problem: str
 
 
-Cell: TypeAlias = str | bool | datetime | time | timedelta | Unreadable
+class Covered(NamedTuple):
+    """A cell that a merged cell covers, with the value of that one."""
+
+    value: "Cell"
+
+
+Cell: TypeAlias = str | bool | datetime | time | timedelta | Unreadable | Covered
 
 UNDECLARED = Column("", TEXT)
 """Stands for a column that no contract names."""
 
+NOISY_DIGITS = 12
+"""A number with fewer significant digits is as someone typed it."""
+_NOISE = re.compile(r"-?(?:[1-9]\d*\.|0\.0*(?=[1-9]))\d*?(?=0{7}|9{7})")
 _SERIAL_DIGITS = 7
 
 
@@ -39,6 +66,8 @@ def spell(cell: Cell, column: Column) -> str | Fault:
         return cell
     if isinstance(cell, Unreadable):
         return cell_fault(column.name, *cell)
+    if isinstance(cell, Covered):
+        return _covered(cell.value, column)
     if isinstance(cell, bool):
         words = column.true_values if cell else column.false_values
         return words[0] if column.type == "BOOLEAN" and words else str(cell).upper()
@@ -59,7 +88,53 @@ def _pattern(column: Column) -> str | None:
     return column.format if _is_temporal(column) and column.format != "any" else None
 
 
+def _covered(value: Cell, column: Column) -> str | Fault:
+    text = spell(value, column)
+    if isinstance(text, Fault) or not numbers.is_number(column.sql_type) or column.type in numbers.INTEGERS:
+        return text
+    problem = "the cell is merged with another, so its amount would count twice. Give each row its own amount"
+    return cell_fault(column.name, "merged_cell", text, problem)
+
+
+def significant_digits(digits: str) -> int:
+    return len(digits.replace(".", "").strip("-0"))
+
+
+def _without_noise(digits: str, column: Column) -> str:
+    """10000.1 - 10000 is 0.100000000000364 in a sheet, which shows 0.1."""
+    if significant_digits(digits) < NOISY_DIGITS or "." not in digits or column.type in numbers.FLOATS:
+        return digits
+    value, size = Decimal(digits), decimal_size(column.type)
+    if size or column.type in numbers.INTEGERS:
+        places = size[1] if size else 0
+        if len(digits.partition(".")[2]) <= places:
+            return digits
+        rounded = round(value, places)
+        if abs(rounded - value) >= Decimal(10) ** -(max(places, 2) + 4):
+            return digits
+    elif before_noise := _NOISE.match(digits):
+        rounded = round(value, len(before_noise[0].partition(".")[2]))
+    elif column.type == OPEN_DECIMAL and _is_residue(float(value)):
+        return "0"
+    else:
+        return digits
+    return f"{rounded.normalize() + 0:f}"
+
+
+def _is_residue(value: float) -> bool:
+    """What is left of a difference that should be zero is a few units of some last bit."""
+    bits = math.frexp(value)[0] * 1024
+    return abs(value) < 1e-8 and abs(bits - round(bits)) < 1e-9
+
+
 def _number(digits: Number | Code, column: Column) -> str | Fault:
+    if isinstance(digits, Percentage) and not column.bare_number:
+        digits = Double(f"{Decimal(digits).scaleb(2):f}")
+    if isinstance(digits, Double | Percentage):
+        digits = Number(_without_noise(digits, column))
+    elif isinstance(digits, Truncated) and column.type not in numbers.FLOATS:
+        problem = "the number is longer than the 15 digits that a sheet keeps, and has lost its end. Enter it as text"
+        return cell_fault(column.name, "lost_digits", digits, problem)
     if column.type == TEXT:
         return digits
     if not _is_temporal(column):
@@ -94,4 +169,6 @@ def _duration(span: timedelta, column: Column) -> str | Fault:
     minutes, seconds = divmod(span // timedelta(seconds=1), 60)
     hours, minutes = divmod(minutes, 60)
     fraction = f".{span.microseconds:06}".rstrip(".0")
+    if FORMATS["duration"]["default"] in column.patterns:
+        return f"{sign}PT{hours}H{minutes}M{seconds}{fraction}S"
     return f"{sign}{hours:02}:{minutes:02}:{seconds:02}{fraction}"

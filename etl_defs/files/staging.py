@@ -1,5 +1,6 @@
 """Staging rows of text in bounded memory, in the order of their lines."""
 
+from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import islice, zip_longest
@@ -11,7 +12,7 @@ from etl_defs import sql
 from etl_defs.database import Database
 from etl_defs.files.header import Header
 from etl_defs.files.refusal import Fault
-from etl_defs.files.table import Body, position_name
+from etl_defs.files.table import TAIL_LINES, Body, position_name
 from etl_defs.spool import Spool
 
 _FAULTS = pa.list_(pa.struct([(name, pa.string()) for name in Fault._fields]))
@@ -26,6 +27,7 @@ class RowWriter:
 
     def __init__(self, db: Database, width: int) -> None:
         self.width = width
+        self.blank_lines: deque[int] = deque(maxlen=TAIL_LINES)
         self._spool = Spool(db)
         self._rows: list[Sequence[str | None]] = []
         self._lines: list[int] = []
@@ -70,7 +72,8 @@ class RowWriter:
         count = self._spool.count
         gapless = self._first_line is not None and self._last_line - self._first_line == count - 1
         first_line = self._first_line if gapless else None
-        return Body(header, self._spool.finish(), count, self._faulty, first_line, self._last_line)
+        query = self._spool.finish()
+        return Body(header, query, count, self._faulty, first_line, self._last_line, list(self.blank_lines))
 
     def _flush(self, up_to: int | None = None) -> None:
         due = pc.sum(pc.less(self._waiting[sql.LINE], up_to), min_count=0).as_py() if up_to else len(self._waiting)

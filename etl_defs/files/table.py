@@ -11,6 +11,9 @@ from etl_defs.database import Database
 from etl_defs.errors import ExtractError
 from etl_defs.files.header import Header
 
+TAIL_LINES = 100
+"""How far from the end of a table footnotes are looked for."""
+
 
 class PreambleCell(NamedTuple):
     line: int
@@ -32,6 +35,8 @@ class FileTable:
     sheet: str | None = None
     spaceless: tuple[str, ...] = ()
     """Text columns in which no value is empty or holds a space, so that they need no trimming."""
+    labels: Mapping[str, str] = field(default_factory=dict)
+    """How the file spells each of its columns."""
 
 
 class Body(NamedTuple):
@@ -43,7 +48,9 @@ class Body(NamedTuple):
     faulty: bool = False
     first_line: int | None = None
     last_line: int | None = None
-    """Set for staged rows, whose columns are all text and end with `sql.LINE` and `sql.FAULTS`."""
+    """Set for rows of text among which there may be a total or a footnote."""
+    blank_lines: Sequence[int] = ()
+    """Those among the last `TAIL_LINES` lines."""
     spaceless: bool = False
 
 

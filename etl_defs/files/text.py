@@ -13,7 +13,7 @@ from etl_defs.files import limits
 from etl_defs.files.refusal import FileRefused
 
 UTF_8 = "utf-8"
-HOW_TO_SAVE = 'Save it as UTF-8 (in Excel: "CSV UTF-8"), or declare its encoding'
+HOW_TO_SAVE = 'Save it as UTF-8 (in Excel: "CSV UTF-8")'
 _BYTE_ORDER_MARK = "\ufeff"
 
 
@@ -36,8 +36,9 @@ def open_text(path: Path, encoding: str) -> Iterator[TextIO]:
             yield stream
     except UnicodeError:
         example = ", such as windows-1252" if encoding == UTF_8 else ""
-        problem = f"The file is not in the encoding {encoding.upper()}. {HOW_TO_SAVE}{example}."
-        raise FileRefused("encoding", problem, _undecodable_line(path, encoding)) from None
+        problem = f"The file is not in the encoding {encoding.upper()}. {HOW_TO_SAVE}."
+        advice = f"Or declare its encoding{example}."
+        raise FileRefused("encoding", problem, _undecodable_line(path, encoding), advice=advice) from None
 
 
 def lines_of(stream: TextIO) -> Iterator[str]:

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from itertools import islice
 from operator import itemgetter
 from pathlib import Path
 from xml.etree.ElementTree import ParseError
@@ -15,14 +16,28 @@ from etl_defs.contracts.model import TEXT, Column, name_key
 from etl_defs.database import Database
 from etl_defs.errors import nearest
 from etl_defs.files import limits
-from etl_defs.files.header import SPACES, Header, Layout, NoHeader, Row, find_header
-from etl_defs.files.refusal import Fault, FileRefused, listed, repeated_header, too_long
-from etl_defs.files.spelling import UNDECLARED, Cell, spell
+from etl_defs.files.header import (
+    SPACES,
+    Header,
+    Layout,
+    NoHeader,
+    RecordShape,
+    Row,
+    check_no_records_above,
+    find_header,
+    first_rows,
+    is_blank,
+)
+from etl_defs.files.refusal import TOTAL_ROW, Fault, FileRefused, listed, repeated_header, too_long
+from etl_defs.files.spelling import UNDECLARED, Cell, Covered, spell
 from etl_defs.files.staging import RowWriter
 from etl_defs.files.table import Body
-from etl_defs.files.xlsx import Merge, SheetPart, Workbook, too_large
+from etl_defs.files.xlsx import SheetPart, Workbook, too_large
+from etl_defs.files.xlsx_cells import Area, SheetRow
 
-_DAMAGE = (BadZipFile, ParseError, zlib.error, EOFError, LookupError, ValueError, RuntimeError)
+_DAMAGE = (BadZipFile, ParseError, zlib.error, EOFError, LookupError, ValueError, RuntimeError, OverflowError)
+_SAMPLE_ROWS = 50
+_NAME_THE_SHEET = "Or name the table's sheet in the dialect's sheetName."
 
 
 @contextmanager
@@ -45,13 +60,19 @@ def read_workbook(db: Database, path: Path, layout: Layout) -> Body:
         writer = RowWriter(db, len(columns))
         labels = header.labels if header.line and header.labels[1:] else None
         count = characters = 0
-        for line, cells in sheet.rows(after=len(header.rows)):
+        previous = len(header.rows)
+        for line, cells, is_total in sheet.rows(after=previous):
             texts, faults = _spelt(cells, columns)
             size = sum(map(len, texts))
             if not faults and not any(text.strip(SPACES) for text in texts):
                 continue
+            if line > previous + 1:
+                writer.blank_lines.append(line - 1)
+            previous = line
             if texts == labels:
                 faults = [repeated_header("\t".join(texts))]
+            elif is_total and not layout.dialect.totals_are_data:
+                faults = [TOTAL_ROW._replace(value="\t".join(texts))]
             count, characters = count + len(columns), characters + size
             if size > limits.LINE_LENGTH:
                 raise too_long(line)
@@ -69,17 +90,17 @@ class SheetReader:
         self._workbook, self._part, self._layout = workbook, part, layout
         self._merges = workbook.merges(part)
 
-    def rows(self, after: int = 0) -> Iterator[tuple[int, dict[int, Cell]]]:
+    def rows(self, after: int = 0) -> Iterator[SheetRow]:
         """The rows below a line, with merged cells filled in. One that begins higher up, in the header, is not."""
-        covering: dict[int, list[Merge]] = defaultdict(list)
+        covering: dict[int, list[Area]] = defaultdict(list)
         for merge in self._merges:
             for line in merge.lines if merge.lines[0] > after else ():
                 covering[line].append(merge)
-        values: dict[Merge, Cell | None] = {}
+        values: dict[Area, Cell | None] = {}
         previous: dict[int, Cell] = {}
         # A sheet does not store its empty rows, even where a merged cell covers them.
-        covered: Iterator[tuple[int, dict[int, Cell]]] = ((line, {}) for line in sorted(covering))
-        for line, cells in heapq.merge(self._workbook.rows(self._part), covered, key=itemgetter(0)):
+        covered = (SheetRow(line, {}) for line in sorted(covering))
+        for line, cells, is_total in heapq.merge(self._workbook.rows(self._part), covered, key=itemgetter(0)):
             if line <= after:
                 continue
             after = line
@@ -90,10 +111,12 @@ class SheetReader:
                 for position in merge.positions:
                     cells.pop(position, None)
                 if (value := values[merge]) is not None:
-                    cells |= dict.fromkeys(merge.positions, value)
+                    cells |= dict.fromkeys(merge.positions, Covered(value))
+                    if line == merge.lines[0]:
+                        cells[merge.positions[0]] = value
             # A record whose every cell is merged with the one below is one tall row, not two rows.
-            tall = inherited and len(cells) > 1 and cells == previous
-            yield line, {} if tall or self._is_comment(line, cells) else cells
+            tall = inherited and len(cells) > 1 and _uncovered(cells) == _uncovered(previous)
+            yield SheetRow(line, {} if tall or self._is_comment(line, cells) else cells, is_total)
             previous = cells
 
     def head(self) -> Iterator[Row]:
@@ -103,16 +126,25 @@ class SheetReader:
             for name, (row, column) in self._layout.preamble.items()
         }
         last = 0
-        for line, cells in self.rows():
+        for line, cells, _ in self.rows():
             yield from (Row(gap, []) for gap in range(last + 1, line))
             last = line
             columns = [preamble.get((line, position), UNDECLARED) for position in range(max(cells, default=-1) + 1)]
-            texts, faults = _spelt(cells, columns)
+            texts, faults = _spelt(_uncovered(cells), columns)
             yield Row(line, texts, fault=next((fault for fault in faults if fault.column), None))
+
+    def sample(self, after: int = 0) -> list[Row]:
+        """The first rows below a line that hold something."""
+        used = (row for row in islice(self.head(), after, None) if not is_blank(row.cells))
+        return list(first_rows(used, _SAMPLE_ROWS))
 
     def _is_comment(self, line: int, cells: dict[int, Cell]) -> bool:
         dialect, first = self._layout.dialect, cells.get(0)
         return line in dialect.comment_rows or (type(first) is str and first.startswith(dialect.comment_char or ()))
+
+
+def _uncovered(cells: dict[int, Cell]) -> dict[int, Cell]:
+    return {position: cell.value if isinstance(cell, Covered) else cell for position, cell in cells.items()}
 
 
 def _spelt(cells: dict[int, Cell], columns: list[Column]) -> tuple[list[str], list[Fault]]:
@@ -151,27 +183,52 @@ def _choose(workbook: Workbook, layout: Layout) -> tuple[SheetReader, Header]:
     refusals: list[tuple[SheetReader, FileRefused]] = []
     for sheet in sheets_of(workbook, layout):
         try:
-            if any(cells for _, cells in sheet.rows()):
+            if any(row.cells for row in sheet.rows()):
                 found.append((sheet, find_header(sheet.head(), layout)))
         except FileRefused as refusal:
             if not isinstance(refusal, NoHeader) and refusal.rule != "empty":
                 raise
             refusals.append((sheet, refusal))
     preferred = name_key(layout.prefer_sheet or "")
+    others = set(map(name_key, layout.other_sheets)) - {preferred}
     if any(name_key(sheet.name) == preferred for sheet, _ in found):
-        others = set(map(name_key, layout.other_sheets)) - {preferred}
         found = [(sheet, header) for sheet, header in found if name_key(sheet.name) not in others]
     if len(found) == 1:
-        return found[0]
+        sheet, header = found[0]
+        sample = sheet.sample(after=len(header.rows))
+        check_no_records_above(header, layout, sample)
+        for further, _ in refusals:
+            if name_key(further.name) not in others:
+                _check_no_continuation(further, header, layout, sample)
+        return sheet, header
     if found:
         names = listed(sheet.name for sheet, _ in found)
-        problem = f"The sheets {names} could each be the table. Keep one, or name it in the dialect's sheetName."
-        raise FileRefused("sheet", problem)
+        problem = f"The sheets {names} could each be the table. Keep one."
+        raise FileRefused("sheet", problem, advice=_NAME_THE_SHEET)
     if not refusals:
         raise FileRefused("empty", "The workbook has no visible sheet with anything on it, or its agreed one is empty.")
     sheet, best = max(refusals, key=lambda pair: (name_key(pair[0].name) == preferred, getattr(pair[1], "found", -1)))
     where = f' The closest match is on the sheet "{sheet.name}".' if len(workbook.sheets) > 1 else ""
     raise FileRefused(best.rule, best.problem + where, best.line, best.column)
+
+
+def _check_no_continuation(sheet: SheetReader, header: Header, layout: Layout, sample: list[Row]) -> None:
+    """Refuses a further sheet with rows that fit the table, unless a header of their own makes them another table."""
+    shape = RecordShape(header, layout, sample)
+    rows = sheet.sample()
+    fitting = [index for index, row in enumerate(rows) if shape.fits(row.cells)]
+    if not fitting or len(fitting) < (len(rows) - fitting[0]) / 2:
+        return
+    first = rows[fitting[0]]
+    if fitting[0]:
+        labels = {cell for cell in rows[fitting[0] - 1].cells if cell.strip()}
+        if len(labels) >= len({cell for cell in first.cells if cell.strip()}) and not layout.found(labels):
+            return
+    problem = (
+        f'The rows on the sheet "{sheet.name}" look like more records of the table. Move them beneath the others or, '
+        "if they are none, hide or remove that sheet."
+    )
+    raise FileRefused("sheet", problem, advice=_NAME_THE_SHEET)
 
 
 def _named(sheets: list[SheetPart], layout: Layout) -> list[SheetPart]:

@@ -6,7 +6,9 @@ or how large a sparse sheet is before they allocate it.
 
 import posixpath
 import re
+from collections import defaultdict
 from collections.abc import Iterator
+from functools import cache
 from typing import NamedTuple
 from xml.etree.ElementTree import Element, TreeBuilder, XMLParser, fromstring
 from zipfile import ZipFile
@@ -14,13 +16,13 @@ from zipfile import ZipFile
 from etl_defs.files import limits
 from etl_defs.files.formats import SAVE_AS, UNPACK
 from etl_defs.files.refusal import FileRefused
-from etl_defs.files.spelling import Cell
-from etl_defs.files.xlsx_cells import LAST_ROW, CellReader, column_index, number_style, text_of
+from etl_defs.files.xlsx_cells import LAST_ROW, Area, CellReader, SheetRow, number_style, text_of
 
 _CHUNK = 1 << 16
 _TREE_BYTES = 32 * 1024**2
 """The most XML that is held as a tree: one row, or a part that lists sheets or styles."""
-_MERGED = re.compile(rb"""<(?:\w+:)?mergeCell\s[^<>]*?ref\s*=\s*["']\$?([A-Z]+)\$?(\d+):\$?([A-Z]+)\$?(\d+)""")
+_MERGED = re.compile(rb"""<(?:\w+:)?mergeCell\s[^<>]*?ref\s*=\s*["'](\$?[A-Z]+\$?\d+:\$?[A-Z]+\$?\d+)""")
+_LONG_NUMBER = re.compile(rb"v>-?[1-9]\d{14}0*[1-9]\d*<|v>-?[1-9]\.\d{14}[1-9][eE]\+?15<")
 
 
 class SheetPart(NamedTuple):
@@ -28,11 +30,6 @@ class SheetPart(NamedTuple):
     visible: bool
     part: str | None
     """None for a chart."""
-
-
-class Merge(NamedTuple):
-    lines: range
-    positions: range
 
 
 class Workbook:
@@ -61,33 +58,65 @@ class Workbook:
             self._styles(parts.get("styles")),
             from_1904=_is_set(root, "workbookPr", "date1904"),
             uncalculated=_is_set(root, "calcPr", "fullCalcOnLoad"),
+            keeps_long_numbers=cache(lambda: any(map(self._has_long_number, worksheets))),
         )
 
-    def rows(self, part: str) -> Iterator[tuple[int, dict[int, Cell]]]:
-        """Each row's number, and the cells that hold something by their position from 0."""
-        line = 0
-        for row in self._children(part, "*/{*}sheetData"):
-            previous, line = line, int(row.get("r") or line + 1)
+    def rows(self, part: str) -> Iterator[SheetRow]:
+        """The rows that the sheet stores."""
+        totals = self._totals_lines(part)
+        in_arrays: defaultdict[int, set[int]] = defaultdict(set)
+        line = array_cells = 0
+
+        def on_array(area: Area) -> None:
+            nonlocal array_cells
+            array_cells += area.size
+            if array_cells > limits.MERGED_CELLS:
+                raise too_large(f"has more than {limits.MERGED_CELLS:,} cells in array formulas")
+            for covered in area.lines:
+                in_arrays[covered].update(area.positions)
+
+        for element in self._children(part, "*/{*}sheetData"):
+            previous, line = line, int(element.get("r") or line + 1)
             if not previous < line <= LAST_ROW:
                 raise ValueError("The rows are out of order.")
-            yield line, self._reader.cells(row)
+            row = self._reader.row(element, line, in_arrays[line], on_array)
+            del in_arrays[line]
+            yield row._replace(is_total=True) if line in totals else row
 
-    def merges(self, part: str) -> list[Merge]:
+    def merges(self, part: str) -> list[Area]:
         """They come after the rows, so they take a pass of their own. It parses no XML, and is quick."""
-        merges, rest = [], b""
-        for chunk in self._chunks(part):
-            data, opening, rest = (rest[:1024] + chunk).rpartition(b"<")
-            rest = opening + rest
-            for left, top, right, bottom in _MERGED.findall(data) if b"mergeCell" in data else ():
-                positions = range(column_index(left.decode()), column_index(right.decode()) + 1)
-                merges.append(Merge(range(int(top), min(int(bottom), LAST_ROW) + 1), positions))
-                self._merged_cells += max(1, len(merges[-1].lines)) * max(1, len(positions))
+        merges = []
+        for data in self._whole_tags(part):
+            for reference in _MERGED.findall(data) if b"mergeCell" in data else ():
+                merges.append(Area.of(reference.decode()))
+                self._merged_cells += merges[-1].size
                 if self._merged_cells > limits.MERGED_CELLS:
                     raise too_large(f"has more than {limits.MERGED_CELLS:,} merged cells")
         return [merge for merge in merges if merge.lines and merge.positions]
 
+    def _totals_lines(self, part: str) -> set[int]:
+        """The totals rows of the sheet's Excel tables."""
+        tables = (self._tree(table) for kind, table in self._related(part).values() if kind == "table")
+        return {
+            line
+            for table in tables
+            if int(table.get("totalsRowCount", 0))
+            for line in Area.of(table.attrib["ref"]).lines[-1:]
+        }
+
+    def _has_long_number(self, part: str) -> bool:
+        return any(_LONG_NUMBER.search(data + b"<") for data in self._whole_tags(part))
+
+    def _whole_tags(self, part: str) -> Iterator[bytes]:
+        """Chunks that end before a tag."""
+        rest = b""
+        for chunk in self._chunks(part):
+            data, opening, rest = (rest[:1024] + chunk).rpartition(b"<")
+            rest = opening + rest
+            yield data
+
     def _main_part(self) -> str:
-        main = dict(self._related("").values()).get("officeDocument") if "_rels/.rels" in self._parts else None
+        main = dict(self._related("").values()).get("officeDocument")
         if main and posixpath.basename(main).startswith("workbook") and main.endswith(".xml"):
             return main
         if main or "mimetype" in self._parts or "index/document.iwa" in self._parts:
@@ -98,12 +127,13 @@ class Workbook:
     def _related(self, part: str) -> dict[str, tuple[str, str]]:
         """The kind and name of each part that this one refers to, by its id."""
         folder, name = posixpath.split(part)
+        links = posixpath.join(folder, "_rels", f"{name}.rels")
         return {
             link.attrib["Id"]: (
                 posixpath.basename(link.attrib["Type"]),
                 posixpath.normpath(posixpath.join("/", folder, link.attrib["Target"])).lstrip("/").lower(),
             )
-            for link in self._tree(posixpath.join(folder, "_rels", f"{name}.rels"))
+            for link in (self._tree(links) if links in self._parts else ())
         }
 
     def _shared_texts(self, part: str | None) -> list[str]:

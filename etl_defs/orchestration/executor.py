@@ -15,7 +15,7 @@ from dagster._core.execution.plan.plan import ExecutionPlan
 
 from etl_defs.engine.diagnosis import abort_of, frames_of
 from etl_defs.engine.reporting import build_report, shown_params
-from etl_defs.engine.run import Run, check_connectors, open_run
+from etl_defs.engine.run import Run, check_connectors, finish_sinks, open_run
 from etl_defs.errors import ConfigError, EtlError
 from etl_defs.graph.triggers import Daily
 from etl_defs.orchestration.executors import chosen_executor, execution_field, requirements_of
@@ -113,6 +113,11 @@ class ReportingExecutor(dg.Executor):
                     plan_context.log.error(f"{abort.error.message}\n{frames_of(error)}")
         self._a_step_failed = watch.a_step_failed
         watch.finish()
+        if not watch.abort:
+            try:
+                finish_sinks(run)
+            except EtlError as error:
+                watch.stop(abort_of(error, None))
         first = watch.abort
         report = build_report(run, watch.outcomes, started_at, first.error if first else None)
         return report, first.detail if first else ""

@@ -12,7 +12,7 @@ from etl_defs.database import DATA_ERRORS, Database
 from etl_defs.engine.handle import Handle
 from etl_defs.engine.raw import keys_in, restored
 from etl_defs.errors import ExtractError
-from etl_defs.files import FileRefused, read_file
+from etl_defs.files import Dialect, FileRefused, read_file
 from etl_defs.graph.envelope import ENVELOPE_COLUMNS
 from etl_defs.replay.evident import evident_types
 from etl_defs.sql import FAULTS, FILE, LINE, literal
@@ -101,7 +101,7 @@ def read_envelopes(db: Database, paths: Sequence[Path]) -> Rejects:
 def _query(db: Database, path: Path) -> str:
     wanted = [Column(name, "VARCHAR") for name in ("raw", "error", "pipeline", "source", "line")]
     try:
-        table = read_file(db, path.absolute(), wanted)
+        table = read_file(db, path.absolute(), wanted, dialect=Dialect(totals_are_data=True))
     except FileRefused as refusal:
         raise ExtractError(f"{path} does not hold envelopes. {refusal.message}") from None
     columns, struct = db.columns(table.query), ENVELOPE_COLUMNS["error"]

@@ -31,8 +31,8 @@ _MALFORMED = (
     "not seen. Correct those in the file."
 )
 _IS_READERS_FAULT = """(
-    regexp_full_match(reason, 'row:(too_(many|few)_fields|quote|repeated_header|total_row|json|unparsed)')
-    OR regexp_full_match(reason, '.*:(error_cell|formula|cut|duplicate_column)')
+    regexp_full_match(reason, 'row:(too_(many|few)_fields|quote|repeated_header|total_row|footnote|json|unparsed)')
+    OR regexp_full_match(reason, '.*:(error_cell|formula|cut|merged_cell|lost_digits|duplicate_column)')
     -- The reason of a workbook's cell of the wrong kind is also that of a text which a contract cannot convert.
     OR starts_with(message, 'Column "' || regexp_replace(reason, ':type$', '') || '": the cell ')
 )"""

@@ -77,7 +77,8 @@ def _query(db: Database, path: Path, sheet: str) -> str | None:
             return None
         raise
     # Without declared columns, the reader minds an error in any cell.
-    whole = read_file(db, path.absolute(), dialect=Dialect(sheet_name=sheet, header_rows=(table.header_line or 1,)))
+    dialect = Dialect(sheet_name=sheet, header_rows=(table.header_line or 1,), totals_are_data=True)
+    whole = read_file(db, path.absolute(), dialect=dialect)
     columns = db.columns(whole.query)
     for missing in (column.name for column in _ABOUT if column.name not in (*columns, *_OPTIONAL)):
         raise ExtractError(f'{path}, sheet "{sheet}": the column {missing} has been removed.')

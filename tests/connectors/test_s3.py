@@ -1,6 +1,10 @@
 import glob
+import itertools
 import json
 import os
+import threading
+from http.client import HTTPConnection
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
@@ -87,6 +91,61 @@ def test_a_server_that_is_down_is_not_taken_for_an_empty_one(s3_bucket, monkeypa
     monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://{HOST}:{free_port()}")
     with pytest.raises(etl.ExtractError, match="Could not connect"):
         read(etl.FileSource(f"{s3_bucket}/*.csv"))
+
+
+@pytest.fixture
+def faults(s3_bucket, monkeypatch):
+    """Puts a proxy before the server. It answers with the status that `faults.status` gives for a request, if any."""
+    server = os.environ["AWS_ENDPOINT_URL"].removeprefix("http://")
+
+    class Proxy(BaseHTTPRequestHandler):
+        protocol_version = "HTTP/1.1"
+        status = staticmethod(lambda request: None)
+
+        def answer(self):
+            body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            if status := Proxy.status(f"{self.command} {self.path}"):
+                headers, body = [("Content-Length", "0")], b""
+            else:
+                connection = HTTPConnection(server)
+                connection.request(
+                    self.command, self.path, body, {k: v for k, v in self.headers.items() if k != "Expect"}
+                )
+                response = connection.getresponse()
+                status, headers, body = response.status, response.getheaders(), response.read()
+                connection.close()
+            self.send_response_only(status)
+            for header in headers:
+                self.send_header(*header)
+            self.end_headers()
+            self.wfile.write(body)
+
+        do_GET = do_HEAD = do_PUT = answer
+
+    with ThreadingHTTPServer((HOST, 0), Proxy) as proxy:
+        threading.Thread(target=proxy.serve_forever, daemon=True).start()
+        monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://{HOST}:{proxy.server_port}")
+        yield Proxy
+        proxy.shutdown()
+
+
+def test_a_request_is_tried_five_times(s3_bucket, faults):
+    statuses = itertools.cycle([500, 503, None])
+    faults.status = lambda request: next(statuses)
+    write(RECORDS, etl.FileSink(f"{s3_bucket}/t.csv"))
+    assert visible(etl.FileSource(f"{s3_bucket}/*.csv")) == RECORDS
+    requests = []
+    faults.status = lambda request: requests.append(request) or 500
+    with pytest.raises(etl.LoadError):
+        write(RECORDS, etl.FileSink(f"{s3_bucket}/t.csv"))
+    assert len(requests) == 5
+
+
+@pytest.mark.parametrize("pattern", ["in/*/*.csv", "in/**/*.csv", "in/b/*.csv"])
+def test_a_listing_that_is_denied_is_not_taken_for_an_empty_one(s3_bucket, faults, pattern):
+    faults.status = lambda request: 403 if "list-type" in request else None
+    with pytest.raises(etl.ExtractError, match="Cannot read"):
+        read(etl.FileSource(f"{s3_bucket}/{pattern}"))
 
 
 def test_other_urls_do_not_become_local_folders():

@@ -6,7 +6,7 @@ from uuid import uuid4
 
 from etl_defs.engine.execute import collect, execute
 from etl_defs.engine.reporting import build_report
-from etl_defs.engine.run import open_run
+from etl_defs.engine.run import finish_sinks, open_run
 from etl_defs.graph.order import order_of
 
 LOG = logging.getLogger("etl")
@@ -24,5 +24,7 @@ def run_plan(plan, tasks=None):
                 outcome = execute(run, node, [handles[outlet] for outlet in node.inputs], LOG)
                 handles[task] = outcome and outcome.output
         abort = run.staging.aborted()
+        if not abort:
+            finish_sinks(run)
         outcomes = {id: outcome for id in plan.nodes if (outcome := run.staging.outcome(id))}
         return build_report(run, outcomes, started_at, abort and abort.error)

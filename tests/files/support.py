@@ -2,9 +2,9 @@ from dataclasses import dataclass
 
 import pytest
 
-from etl_defs.contracts import Column
+from etl_defs.contracts import Column, convert, schema_of, settle
 from etl_defs.files import Dialect, FileRefused, FileTable, read_file
-from etl_defs.sql import FAULTS, HIDDEN, LINE
+from etl_defs.sql import FAULTS, HIDDEN, LINE, quote
 
 
 @dataclass
@@ -62,3 +62,23 @@ class Reader:
         with pytest.raises(FileRefused) as caught:
             self(*arguments, **options)
         return caught.value
+
+
+def rows_and_errors(read, path, fields):
+    """The converted rows by their lines, and the places of the errors."""
+    schema = schema_of({"fields": [{**field, "type": field["type"].replace("decimal", "number")} for field in fields]})
+    try:
+        result = read(path, *schema.columns)
+    except FileRefused as refusal:
+        return {}, [{"line": refusal.line, "column": refusal.column}]
+    errors = {(line, column): value for line, column, _, value in result.faults}
+    columns = []
+    for column in settle(schema, read.db, result.table.query).columns:
+        value, checks = convert(column, quote(column.name), "VARCHAR", "typed")
+        broken = " OR ".join(["false", *(f"({check.broken})" for check in checks)])
+        typed = f"SELECT *, {value} AS typed FROM ({result.table.query})"
+        cells = read.db.rows(f"SELECT typed, {LINE}, {quote(column.name)}, {broken} FROM ({typed})")
+        columns.append([cell[0] for cell in cells])
+        errors |= {(line, column.name): text for _, line, text, is_broken in cells if is_broken}
+    places = [{"line": line, "column": column, "value": value} for (line, column), value in errors.items()]
+    return dict(zip(result.lines, zip(*columns, strict=True), strict=True)), places

@@ -5,7 +5,7 @@ import pytest
 from etl_defs.contracts import Column
 from etl_defs.errors import ConfigError, ExtractError
 from etl_defs.files import ensure_unchanged, regular
-from etl_defs.sql import LINE
+from etl_defs.sql import FAULTS, LINE
 
 ROWS = [("1", "x"), ("2", "y")]
 
@@ -22,7 +22,9 @@ ROWS = [("1", "x"), ("2", "y")]
         ('"sep=;"\na;b\n1;x\n2;y\n', [3, 4], False),
         ("a,b,,\n1,x,,\n2,y,,\n", [2, 3], True),
         (",a,b\n,1,x\n,2,y\n", [2, 3], True),
-        ("a,b\n1,x,\n2,y,, \n", [2, 3], False),
+        ("a,b\n1,x,\n2,y, \n", [2, 3], False),
+        ("a,b,\n1,x,\n2,y\n", [2, 3], False),
+        ('a,b\n\0"1",x\0\0\n\0\0\n2\0,"y"\0\n' + "\0" * 512, [2, 4], False),
         ("a,b\r1,x\r2,y\r", [2, 3], False),
         ("a,b\r\n1,x\n\r2,y\r\n", [2, 4], False),
         ('a,b\n,\n1,x\n \n"",""\n,,,\n2,y\n , \n', [3, 7], False),
@@ -87,15 +89,41 @@ def test_records_above_the_header_do_not_pass_for_titles(read):
     assert read.refusal(f"{records}a,b,c\n", "a", "b", "c").rule == "misplaced_header"
     assert read(f"{records}\na,b,c\n", "a", "b", "c").rows == []
     assert read.refusal("x,1\ny,2\nz,5\na,b\n", "a", Column("b", "BIGINT")).rule == "misplaced_header"
-    assert read("Client,Acme\nYear,2026\nMonth,3\na,b\n", "a", Column("b", "BIGINT")).rows == []
+    assert read("Client,Acme\nYear:,2026\n2026\na,b\n", "a", Column("b", "BIGINT")).rows == []
+    assert read.refusal("Title\nx,1\n\na,b\ny,2\n", "a", Column("b", "BIGINT")).line == 2
+    assert read("Year,2026\na,b\n", "a", Column("b", "BIGINT"), dialect={"headerRows": [2]}).rows == []
 
 
-def test_a_total_beneath_the_table_is_no_record(read):
-    text = "no;a;b\n1;x;1.000,50\n2;y;0,25\n;Total:;1.000,75\n\n"
-    assert read(text, "a", "b").faults == [(4, None, "total_row", "\tTotal:\t1.000,75")]
-    assert read("a,b\nx,1\ny,2\nTotal,3\nExported today,\n", "a", "b").faults == [(4, None, "total_row", "Total\t3")]
-    assert read(text.replace("75", "76"), "a", "b").faults == []
-    assert read(text, Column("a", "VARCHAR", enum=("x", "y", "Total:")), "b").faults == []
+@pytest.mark.parametrize(
+    ("text", "faults"),
+    [
+        ("a,b,c\n1,2,\n1,2,5,\n", {3: "too_many_fields"}),
+        ("a,b,c\n1,2,5,\n", {2: "too_many_fields"}),
+        ("a,b,c\n1,2,5,\n1,2,5,\n1,2,x\n", {2: "too_many_fields", 3: "too_many_fields"}),
+        ("a,b,c,\n1,2,,\n1,2,5,,\n12,x,\n1,2,x,\n1,2,x,\n", {3: "too_many_fields", 4: "too_few_fields"}),
+    ],
+)
+def test_empty_fields_past_the_last_column_must_be_the_files_habit(read, text, faults):
+    assert {line: rule for line, _, rule, _ in read(text, "a", "b", "c").faults} == faults
+
+
+def test_a_shifted_row_is_shown_with_its_likely_cause(read):
+    [fault] = read("a;b\n1;2;\n").records[0][FAULTS]
+    assert "unquoted delimiter" in fault["message"]
+    assert fault["message"].endswith("semicolon in quotes. The line is: 1;2;")
+
+
+def test_two_stray_quotes_swallow_no_records(read):
+    result = read('n,a\n1,"pipe\n2,tube 3"\n3,"two\nlines, really"\n', Column("n", "BIGINT"), "a")
+    assert result.faults == [(2, None, "quote", '1,"pipe\n2,tube 3"')]
+
+
+@pytest.mark.parametrize("label", ["vat_amout", "VatAmount", "vat_amuont", "VAT-Amount (€)"])
+def test_a_column_that_may_be_absent_may_not_be_misspelt(read, label):
+    optional = Column("vat_amount", "VARCHAR", may_be_absent=True)
+    assert f'Is "{label}" meant to be "vat_amount"?' in read.refusal(f"a,{label}\n1,2\n", "a", optional).problem
+    assert read.refusal(f'{{"a":1,"{label}":2}}', "a", optional).column == "vat_amount"
+    assert read("a,net_amount,vat_amount_2\n1,2,3\n", "a", optional).table.count == 1
 
 
 def test_a_repeated_header_is_no_record(read):

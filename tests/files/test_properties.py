@@ -15,7 +15,7 @@ from etl_defs.files.json_flat import FlatLines
 
 ROUNDS = int(os.environ.get("PROPERTY_ROUNDS", "40"))
 PLAIN = ["a", "NA", "007", "1.5", "é", "漢", "😀", " ", "#", "x y", "\ufeff", "\u2028", "\x0b", "\x1a", "null"]
-AWKWARD = [",", ";", "\t", "|", '"', "'", "\\", '""', "\n", "\r\n", "\r", "\0"]
+AWKWARD = [",", ";", "\t", "|", '"', "'", "\\", '""', "\n", "\r\n", "\r", "a\0b"]
 
 
 @dataclass
@@ -40,7 +40,7 @@ def value(rng, pieces):
 def random_sample(rng):
     width = rng.randint(2, 5)
     delimiter, quote = rng.choice(",;\t|"), rng.choice('"""\'')
-    dialect = {"quoteChar": quote} | ({"delimiter": delimiter} if rng.random() < 0.3 else {})
+    dialect = {"quoteChar": quote, "etl:totalsAreData": True} | ({"delimiter": delimiter} if rng.random() < 0.3 else {})
     sample = Sample([f"col_{n}" for n in range(width)], dialect, rng.choice(["utf-8"] * 4 + ["utf-8-sig", "utf-16"]))
     ends = rng.choice([["\n"], ["\n"], ["\r\n"], ["\r\n"], ["\r"], ["\n", "\r\n", "\r"]])
     pieces = PLAIN + rng.choice([[], AWKWARD[:8], AWKWARD])
@@ -77,10 +77,10 @@ def random_sample(rng):
             write(broken[kind])
         elif kind == "inch":
             sample.rows[sample.line] = (f"3{quote} pipe", *["v"] * (width - 1))
-            write(delimiter.join(sample.rows[sample.line]))
+            write(delimiter.join(sample.rows[sample.line]) + trailing)
         elif kind == "padded":
             sample.rows[sample.line] = ("a", *["v"] * (width - 1))
-            write(delimiter.join(f" {quote}{cell}{quote} " for cell in sample.rows[sample.line]))
+            write(delimiter.join(f" {quote}{cell}{quote} " for cell in sample.rows[sample.line]) + trailing)
         else:
             sample.rows[sample.line] = tuple(cell or None for cell in cells)
             text = joined(cells)

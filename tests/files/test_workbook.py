@@ -4,6 +4,7 @@ from datetime import date, datetime, time, timedelta
 import pytest
 import xlsxwriter
 from openpyxl.utils.datetime import CALENDAR_MAC_1904
+from openpyxl.worksheet.formula import ArrayFormula
 
 from etl_defs.contracts import Column
 from tests.files.workbooks import with_sheet, workbook, zipped
@@ -23,6 +24,19 @@ def one_cell(value, format_=None):
     [
         (4100.0, None, TEXT, "4100"),
         (1.2345678901e20, None, TEXT, "123456789010000000000"),
+        (5300118822446671, None, TEXT, "5300118822446671"),
+        (10000.1 - 10000, None, Column("a", "DECIMAL(38,2)"), "0.1"),
+        (1e9 + 0.1 - 1e9, None, Column("a", "DECIMAL(38,2)"), "0.1"),
+        (0.1 + 0.2 - 0.3, None, Column("a", "DECIMAL(38,2)"), "0"),
+        (0.1000005, None, Column("a", "DECIMAL(38,2)"), "0.1000005"),
+        (1 / 3, None, Column("a", "DECIMAL(38,2)"), "0.333333333333333"),
+        ((10000.1 - 10000) * 30, None, Column("a", "BIGINT"), "3"),
+        (10000 - 9999.7, None, GERMAN, "0,3"),
+        (0.1 + 0.2 - 0.3, None, GERMAN, "0"),
+        (1e-9 / 3, None, GERMAN, "0,000000000333333333333333"),
+        (0.075, "0.0%", Column("a", "DECIMAL", bare_number=False), "7.5"),
+        (0.19, "0%", Column("a", "BIGINT", bare_number=False), "19"),
+        (19, '0"%"', Column("a", "DECIMAL", bare_number=False), "19"),
         (0.0000528, None, TEXT, "0.0000528"),
         (0.1 + 0.2, None, TEXT, "0.3"),
         (420, "00000", TEXT, "00420"),
@@ -57,6 +71,8 @@ def test_a_cell_is_spelt_as_its_column_expects(read, value, format_, column, tex
         (1e12, "yyyy-mm-dd", DAY, "type", "1000000000000"),
         (datetime(2026, 2, 1, 8, 15), None, DOTTED, "type", "2026-02-01T08:15:00"),
         (date(1950, 2, 1), None, Column("a", "DATE", format="%d.%m.%y"), "type", "1950-02-01"),
+        (4012888888881880, None, TEXT, "lost_digits", "4012888888881880"),
+        (123456789012345678, None, Column("a", "BIGINT"), "lost_digits", "123456789012345700"),
         ("#N/A", None, TEXT, "error_cell", "#N/A"),
         ("=1+1", None, TEXT, "formula", "=1+1"),
     ],
@@ -90,6 +106,74 @@ def test_every_way_to_store_a_cell_is_read(read):
     ]
     result = read(with_sheet("".join(f"<row>{cell}</row>" for cell in cells)), TEXT)
     assert (result.rows, result.lines) == ([("0",), ("x\ry",), ("東京",), ("2026-02-01",)], [2, 4, 5, 6])
+
+
+def test_a_long_number_may_end_in_zero_where_others_show_that_all_digits_are_kept(read):
+    assert read(workbook(["a"], [4012888888881880], [4012888888881881]), TEXT).faults == []
+
+
+@pytest.mark.parametrize(
+    ("stored", "text"),
+    [
+        ("10:59:59.9999999999984025", "11:00:00"),
+        ("2026-02-01T23:59:59.99999979", "2026-02-02"),
+        ("2026-02-01T08:00:00.123456", "2026-02-01T08:00:00.123456"),
+        ("PT36H29M59.9999999S", "36:30:00"),
+        ("-P1DT2H", "-26:00:00"),
+    ],
+)
+def test_a_strict_workbook_spells_out_its_times(read, stored, text):
+    assert read(with_sheet(f'<row><c t="d"><v>{stored}</v></c></row>'), TEXT).rows == [(text,)]
+
+
+def test_no_cell_of_an_uncalculated_array_formula_has_a_result(read):
+    out = io.BytesIO()
+    with xlsxwriter.Workbook(out) as book:
+        sheet = book.add_worksheet()
+        sheet.write_column(0, 0, ["a", 1, 2, 3])
+        sheet.write_column(0, 1, ["b", None, None, 0])
+        sheet.write_array_formula("B2:B3", "{=A2:A3*2}")
+    assert [fault[:3] for fault in read(out.getvalue(), "a", "b").faults] == [(2, "b", "formula"), (3, "b", "formula")]
+    formula = ArrayFormula("B2:B3", "=A2:A3*2")
+    assert [fault[0] for fault in read(workbook(["a", "b"], [1, formula], [2]), "a", "b").faults] == [2, 3]
+
+
+def test_a_merged_amount_counts_once(read):
+    def merge(sheet):
+        for cells in ("B2:B3", "A4:A5", "B4:B5"):
+            sheet.merge_cells(cells)
+
+    result = read(workbook(["b", "a"], ["x", 5], ["y"], ["tall", 7], edit=merge), GERMAN, "b")
+    assert (result.faults, result.lines) == ([(3, "a", "merged_cell", "5")], [2, 3, 4])
+
+
+def test_a_sum_formula_over_its_own_column_is_a_total_in_any_language(read):
+    rows = "".join(f"<row><c><f>{formula}</f><v>3</v></c></row>" for formula in ("1+2", "SUM(B1:B2)", "SUM(A2:A3)"))
+    assert read(with_sheet(rows), "a").faults == [(4, None, "total_row", "3")]
+
+
+@pytest.mark.parametrize(
+    ("rows", "is_continued"),
+    [
+        ([["y", 2]], True),
+        ([["Continued"], ["y", 2], ["z", 3]], True),
+        ([["b", "amout"], ["y", 2]], True),
+        ([["code", "rate"], ["y", 2]], False),
+        ([["Please fill in"], ["Contact", "Finance"]], False),
+    ],
+)
+def test_a_further_sheet_of_records_is_not_passed_over(read, rows, is_continued):
+    def add(first):
+        further = first.parent.create_sheet("More")
+        for row in rows:
+            further.append(row)
+
+    content = workbook(["b", "a"], ["x", 1], edit=add)
+    assert read(content, "b", GERMAN, dialect={"sheetNumber": 1}).rows == [("x", "1")]
+    if is_continued:
+        assert '"More" look like more records' in read.refusal(content, "b", GERMAN).problem
+    else:
+        assert read(content, "b", GERMAN).rows == [("x", "1")]
 
 
 def test_the_table_may_lie_anywhere_on_the_sheet(read):
@@ -136,7 +220,7 @@ def several_sheets():
 @pytest.mark.parametrize(
     ("columns", "options", "sheet"),
     [
-        (["a", "april"], {}, "April"),
+        (["a", "april"], {"other_sheets": ["march"]}, "April"),
         (["a"], {"dialect": {"sheetName": "draft"}}, "Draft"),
         (["a"], {"dialect": {"sheetNumber": 4}}, "March"),
         (["a"], {"prefer_sheet": "april", "other_sheets": ["march"]}, "April"),
