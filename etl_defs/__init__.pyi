@@ -5,7 +5,7 @@ from .connectors.custom import CustomSink as CustomSink
 from .connectors.custom import FunctionSource as FunctionSource
 from .connectors.databases.sink import DatabaseSink as DatabaseSink
 from .connectors.databases.source import DatabaseSource as DatabaseSource
-from .connectors.databases.source import Watermark as Watermark
+from .connectors.databases.watermark import Watermark as Watermark
 from .connectors.files import FileSink as FileSink
 from .connectors.files import FileSource as FileSource
 from .connectors.memory import MemorySink as MemorySink

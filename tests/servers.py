@@ -182,6 +182,28 @@ class MariaDB(Server):
         return f"mariadb://{USER}:{quote(PASSWORD)}@{HOST}:{self.port}/{name}"
 
 
+class MySQL(MariaDB):
+    """Debian has no MySQL. `.ci/run` installs conda-forge's in `.venv/mysql`, and MYSQLD names another."""
+
+    def mysqld(self):
+        return program(os.environ.get("MYSQLD") or str(Path(sys.prefix) / "mysql/bin/mysqld"))
+
+    def set_up(self):
+        assert self.spawn(self.mysqld(), *self.options(), "--initialize-insecure").wait() == 0, self.log()
+        account = f"{USER}@'{HOST}'"
+        (self.folder / "init.sql").write_text(
+            f"CREATE USER IF NOT EXISTS {account} IDENTIFIED BY '{PASSWORD}';\n"
+            f"GRANT ALL ON *.* TO {account} WITH GRANT OPTION;\n"
+        )
+
+    def command(self):
+        quick = ["--mysqlx=OFF", "--skip-log-bin", "--performance-schema=OFF", "--innodb-flush-log-at-trx-commit=0"]
+        return [self.mysqld(), *super().command()[1:], *quick]
+
+    def new_database(self):
+        return super().new_database().replace("mariadb://", "mysql://")
+
+
 class Redis(Server):
     def command(self):
         return [program("redis-server"), "--bind", HOST, "--port", self.port, "--save", ""]
@@ -240,6 +262,11 @@ def mariadb():
 
 
 @pytest.fixture(scope="session")
+def mysql():
+    yield from running(MySQL())
+
+
+@pytest.fixture(scope="session")
 def redis():
     yield from running(Redis())
 
@@ -257,6 +284,11 @@ def postgres_url(postgres):
 @pytest.fixture
 def mariadb_url(mariadb):
     return mariadb.new_database()
+
+
+@pytest.fixture
+def mysql_url(mysql):
+    return mysql.new_database()
 
 
 @pytest.fixture

@@ -2,7 +2,7 @@ from .custom import CustomSink as CustomSink
 from .custom import FunctionSource as FunctionSource
 from .databases.sink import DatabaseSink as DatabaseSink
 from .databases.source import DatabaseSource as DatabaseSource
-from .databases.source import Watermark as Watermark
+from .databases.watermark import Watermark as Watermark
 from .files import FileSink as FileSink
 from .files import FileSource as FileSource
 from .memory import MemorySink as MemorySink

@@ -71,6 +71,11 @@ class Extract:
 
 
 class Source(Connector):
+    @property
+    def repeats_unasked(self) -> bool:
+        """Whether it reads some records again in the next run, without its author having accepted repeats."""
+        return False
+
     @abstractmethod
     def read(self, ctx: Context, wanted: Sequence[Column]) -> Extract:
         """`wanted` has the columns that the contracts below the source declare, if there are any."""
@@ -92,6 +97,8 @@ class Rows:
     """For a sink that isolates: the same rows in the same order, with their position from 0 in `sql.ROW`."""
     tolerant: bool = True
     """False where one refusal fails the run, so that the sink may stop at the first."""
+    inferred: frozenset[str] = frozenset()
+    """The decimal columns whose size this run's values decided, so that the next run's may differ."""
 
 
 @dataclass(frozen=True)

@@ -2,10 +2,11 @@
 
 import inspect
 import logging
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 from etl_defs.connectors.settings import Setting, resolve
 from etl_defs.database import Database
@@ -31,6 +32,13 @@ class Context:
         if name in _BUILT_IN_METRICS:
             raise ValueError(f"{name} is counted by the engine")
         self.metrics[name] = self.metrics.get(name, 0) + amount
+
+    @contextmanager
+    def attempt(self) -> Iterator[Self]:
+        """A context for work that may be repeated. What it counts is kept only if the block succeeds."""
+        own = replace(self, metrics=dict(self.metrics))
+        yield own
+        self.metrics.update(own.metrics)
 
     def resolve(self, setting: Setting) -> str:
         return resolve(setting, self.params)

@@ -51,8 +51,8 @@ class FunctionSource(Source):
 
         def attempt() -> Spool:
             spool = Spool(ctx.db)
-            with Watchdog(self.timeout) as watchdog:
-                batches = _batches(watchdog.hearing(self._items(ctx, begun)))
+            with Watchdog(self.timeout) as watchdog, ctx.attempt() as own:
+                batches = _batches(watchdog.hearing(self._items(own, begun)))
                 while (batch := watchdog.call(lambda: next(batches, None))) is not None:
                     spool.add(batch)
             return spool

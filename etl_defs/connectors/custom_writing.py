@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from etl_defs.connectors.base import Load, Rows
 from etl_defs.connectors.context import Context
 from etl_defs.connectors.narrowing import narrow
-from etl_defs.connectors.patience import Overdue, Watchdog, is_passing, with_retries
+from etl_defs.connectors.patience import Overdue, Watchdog, had_no_effect, is_passing, with_retries
 from etl_defs.connectors.records import records_for_a_sink
 from etl_defs.connectors.refusals import Refusals
 from etl_defs.errors import CancelledError, EtlError, LoadError, Unisolated, withheld
@@ -57,13 +57,14 @@ class Writing:
         sink, positions, records = self.sink, list(batch), list(batch.values())
 
         def once(part: range) -> None:
-            if len(part) == 1 and sink.isolates:
-                self.watchdog.call(partial(sink.load_one, records[part.start], self.ctx))
-            else:
-                self.watchdog.call(partial(sink.load, records[part.start : part.stop], self.ctx))
+            with self.ctx.attempt() as ctx:
+                if len(part) == 1 and sink.isolates:
+                    self.watchdog.call(partial(sink.load_one, records[part.start], ctx))
+                else:
+                    self.watchdog.call(partial(sink.load, records[part.start : part.stop], ctx))
 
         def attempt(part: range) -> None:
-            with_retries(partial(once, part), sink.retries, _may_be_repeated)
+            with_retries(partial(once, part), sink.retries, self._may_be_repeated)
 
         for index, error in narrow(range(len(records)), attempt, EtlError if sink.isolates else ()):
             yield positions[index], error
@@ -79,6 +80,8 @@ class Writing:
         except EtlError as error:
             raise Unisolated(withheld(error, LoadError, "The sink refused its records")) from error
 
-
-def _may_be_repeated(error: BaseException) -> bool:
-    return is_passing(error) and not isinstance(error, Overdue)
+    def _may_be_repeated(self, error: BaseException) -> bool:
+        """Only an upsert can take a batch twice."""
+        if self.sink.mode == "upsert":
+            return is_passing(error) and not isinstance(error, Overdue)
+        return had_no_effect(error)

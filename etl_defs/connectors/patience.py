@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from concurrent.futures import Future, wait
 from queue import SimpleQueue
 from typing import Any, Self, TypeVar
@@ -13,6 +13,40 @@ from etl_defs.errors import ConfigError, EtlError
 
 R = TypeVar("R")
 
+# Errors go by their package and class, so that no HTTP library has to be installed. Subclasses count too.
+_UNSENT_ERRORS = {
+    "builtins.ConnectionRefusedError",
+    "socket.gaierror",
+    "requests.ConnectTimeout",
+    "urllib3.ConnectTimeoutError",
+    "httpx.ConnectError",
+    "httpx.ConnectTimeout",
+    "httpx.PoolTimeout",
+    "aiohttp.ClientConnectorError",
+    "aiohttp.ConnectionTimeoutError",
+    "botocore.ConnectionError",
+}
+_TRANSIENT_ERRORS = _UNSENT_ERRORS | {
+    "builtins.ConnectionError",
+    "builtins.TimeoutError",
+    "http.IncompleteRead",
+    "ssl.SSLEOFError",
+    "requests.ConnectionError",
+    "requests.Timeout",
+    "requests.ChunkedEncodingError",
+    "urllib3.TimeoutError",
+    "urllib3.ProtocolError",
+    "httpx.TimeoutException",
+    "httpx.NetworkError",
+    "httpx.RemoteProtocolError",
+    "httpx.ProxyError",
+    "aiohttp.ClientConnectionError",
+    "aiohttp.ClientPayloadError",
+    "botocore.HTTPClientError",
+}
+_UNSERVED_STATUSES = {408, 429, 503}
+_TRANSIENT_STATUSES = _UNSERVED_STATUSES | {500, 502, 504}
+
 
 def check_patience(timeout: float | None, retries: int) -> None:
     if (timeout is not None and timeout <= 0) or retries < 0:
@@ -20,9 +54,31 @@ def check_patience(timeout: float | None, retries: int) -> None:
 
 
 def is_passing(error: BaseException) -> bool:
-    """HTTP libraries raise errors of their own, with the socket's behind them."""
-    lost = any(isinstance(link, ConnectionError | TimeoutError) for link in chain_of(error))
-    return lost and isinstance(error, Exception) and not isinstance(error, EtlError)
+    """Whether another try may succeed: after a lost connection, a timeout, or a busy or failing HTTP server."""
+    return _stems_from(error, _TRANSIENT_ERRORS, _TRANSIENT_STATUSES)
+
+
+def had_no_effect(error: BaseException) -> bool:
+    """Whether a request is known not to have been acted on. One whose answer was lost may have been."""
+    if type(error) is ConnectionError and len(list(chain_of(error))) == 1:
+        return True  # The author's own word: a socket raises only its subclasses.
+    return _stems_from(error, _UNSENT_ERRORS, _UNSERVED_STATUSES)
+
+
+def _stems_from(error: BaseException, classes: Collection[str], statuses: Collection[int]) -> bool:
+    if not isinstance(error, Exception) or isinstance(error, EtlError):
+        return False
+    for cause in chain_of(error):
+        names = (f"{kind.__module__.partition('.')[0]}.{kind.__name__}" for kind in type(cause).__mro__)
+        if _http_status(cause) in statuses or any(name in classes for name in names):
+            return True
+    return False
+
+
+def _http_status(error: BaseException) -> int | None:
+    """requests and httpx keep it on the response, and urllib and aiohttp on the error."""
+    status = getattr(getattr(error, "response", None), "status_code", None) or getattr(error, "status", None)
+    return status if isinstance(status, int) else None
 
 
 def chain_of(error: BaseException | None) -> Iterator[BaseException]:

@@ -13,6 +13,7 @@ from etl_defs.database import Database
 from etl_defs.errors import ConfigError, EtlError
 from etl_defs.graph.builder import PLAIN_NAME, Draft, Graph
 from etl_defs.graph.plan import Plan
+from etl_defs.graph.rules import check_repeats
 from etl_defs.graph.triggers import Cron, Daily, NewFiles, Trigger, check_trigger
 
 
@@ -73,6 +74,7 @@ class Pipeline:
             except Exception as error:
                 raise ConfigError(told_in_full(error)) from error
             plan = draft.plan(self.name, self.record_ids)
+        check_repeats(plan, replaced=connectors or ())
         for trigger in self.triggers:
             check_trigger(trigger, plan.params, self.partitions)
         return plan

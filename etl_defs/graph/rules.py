@@ -8,7 +8,7 @@ from etl_defs.contracts import Column, name_key
 from etl_defs.errors import ConfigError, nearest
 from etl_defs.graph.order import order_of
 from etl_defs.graph.plan import Node, Outlet, Plan
-from etl_defs.graph.steps import BornIn, Guard, Join, Map, Read, Validate
+from etl_defs.graph.steps import BornIn, Guard, Join, Map, Read, Validate, Write
 
 
 def finished(plan: Plan, discarded: Collection[Outlet]) -> Plan:
@@ -24,6 +24,27 @@ def finished(plan: Plan, discarded: Collection[Outlet]) -> Plan:
     ):
         rule(plan)
     return replace(plan, nodes={id: _informed(plan, node) for id, node in plan.nodes.items()})
+
+
+def check_repeats(plan: Plan, replaced: Collection[str]) -> None:
+    """Refuses a source that reads rows again above a sink that would then write them twice.
+
+    The sinks that a test has `replaced` do not count.
+    """
+    repeating: dict[str, str] = {}
+    for id, node in plan.nodes.items():
+        above = [repeating[each.node] for each in node.inputs if not each.catch and each.node in repeating]
+        if isinstance(node.step, Read) and node.step.source.repeats_unasked:
+            repeating[id] = id
+        elif above:
+            repeating[id] = above[0]
+        appends = isinstance(node.step, Write) and node.step.sink.mode in ("append", "per-run")
+        if above and appends and id not in replaced:
+            raise ConfigError(
+                f'Node "{id}": it appends, so it would write twice the rows that the watermark of "{above[0]}" '
+                'reads again. Give the sink mode="upsert". Or give the Watermark strictly_increasing=True, if each '
+                "new row has a greater value than all before it, or else accept_repeats=True."
+            )
 
 
 def _nothing_dangles(plan: Plan, discarded: Collection[Outlet]) -> None:

@@ -17,6 +17,7 @@ from etl_defs.connectors import DatabaseSink, DatabaseSource
 from etl_defs.connectors.base import Rows
 from etl_defs.database import Database
 from etl_defs.sql import ROW
+from tests.servers import HOST, PASSWORD, USER, fresh_name
 
 
 @dataclass
@@ -31,7 +32,7 @@ class System:
             import psycopg
 
             connection = psycopg.connect(self.url, autocommit=True)
-        elif self.name == "mariadb":
+        elif self.name in ("mariadb", "mysql"):
             import pymysql
 
             url = urlsplit(self.url)
@@ -59,6 +60,13 @@ class System:
             cursor.execute(query)
             return [tuple(row) for row in cursor.fetchall()]
 
+    def account(self, *grants):
+        """The same database, for a new account that has only these privileges."""
+        name = fresh_name()
+        host, login = ("", "LOGIN PASSWORD") if self.name == "postgresql" else (f"@'{HOST}'", "IDENTIFIED BY")
+        self.execute(f"CREATE USER {name}{host} {login} '{PASSWORD}'", *(f"GRANT {g} TO {name}{host}" for g in grants))
+        return System(self.name, self.url.replace(f"//{USER}:", f"//{name}:"))
+
     def source(self, table=None, **options):
         return DatabaseSource(self.url, table, **options)
 
@@ -67,7 +75,8 @@ class System:
 
 
 def on(*names):
-    """Runs a test on these systems alone."""
+    """Runs a test on these systems alone. MySQL runs whatever MariaDB does."""
+    names = [*names, "mysql"] if "mariadb" in names else names
     return pytest.mark.parametrize("db", names, indirect=True)
 
 

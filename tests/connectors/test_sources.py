@@ -1,17 +1,14 @@
 """Queries, parameters, watermarks and lookups, on every database."""
 
-import json
-from datetime import UTC, date, datetime
-from decimal import Decimal
+from datetime import date
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
 import etl_defs as etl
-from etl_defs.connectors import DatabaseSource, Watermark
-from etl_defs.graph.params import checked_value
-from tests.connectors.systems import context, copy, on, read, write
+from etl_defs.connectors import DatabaseSource
+from tests.connectors.systems import copy, on, read, write
 
 HOSTILE = "x' OR '1'='1' \\' -- %s ? $other"
 
@@ -69,62 +66,6 @@ def test_a_table_of_many_batches_arrives_whole_and_in_order(db):
     table = pa.table({"id": range(45_000), "text": [f"{id}\n{'x' * 200}" for id in range(45_000)]})
     write(table, db.sink("t", create=True))
     assert read(db.source(query="SELECT * FROM t ORDER BY id")) == table.to_pylist()
-
-
-@pytest.mark.parametrize(
-    ("type_", "values"),
-    [
-        (int, [2**53, 2**53 + 1, 2**53 + 2]),
-        (datetime, [datetime(2026, 3, 1, 8, 0, 0, micro, UTC) for micro in range(3)]),
-        (date, [date(2026, 3, day) for day in (1, 2, 3)]),
-        (Decimal, [Decimal("9.50"), Decimal("10.25"), Decimal("10.26")]),
-        (str, ["a", "b", "c"]),
-    ],
-)
-def test_a_watermark_reads_each_row_once(db, type_, values):
-    since = etl.Param("since", type_, required=False)
-
-    def read_past(mark):
-        with context({"since": checked_value(since, mark)}) as ctx:
-            extract = db.source("t", watermark=Watermark("mark", since)).read(ctx, ())
-            ids = [id for (id,) in ctx.db.rows(f"SELECT id FROM ({extract.query})")]
-            return ids, json.loads(json.dumps(ctx.metrics["watermark"]))
-
-    rows = [{"id": id, "mark": value} for id, value in enumerate(values)]
-    write(rows[:2], db.sink("t", create=True))
-    ids, mark = read_past(None)
-    assert ids == [0, 1]
-    assert read_past(mark) == ([], mark)
-    write(rows[2:], db.sink("t"))
-    assert read_past(mark)[0] == [2]
-
-
-@on("sqlite")
-def test_a_whole_watermark_never_passes_a_fraction_that_was_read(db):
-    db.execute("CREATE TABLE t (mark REAL)", "INSERT INTO t VALUES (1.6)")
-    _, report = reading(lambda g: db.source("t", watermark=Watermark("mark", g.param("since", int, None))))
-    assert report.metrics["in:watermark"] == 1
-
-
-def test_a_query_that_names_the_watermark_decides_for_itself(db):
-    write([{"id": id} for id in range(5)], db.sink("t", create=True))
-
-    def declare(query):
-        return lambda g: db.source(query=query, watermark=Watermark("id", g.param("since", int, 3)))
-
-    found, report = reading(declare("SELECT id FROM t"))
-    assert (found, report.metrics["in:watermark"]) == ([{"id": 4}], 4)
-    assert len(reading(declare("SELECT id FROM t WHERE id > $since - 2"))[0]) == 3
-
-
-@on("sqlite")
-def test_sqlite_compares_times_however_they_are_spelt(db):
-    db.execute("CREATE TABLE t (at TEXT)", "INSERT INTO t VALUES ('2026-03-01T08:00:00Z'), ('2026-03-01 07:00-03:00')")
-
-    def declare(g):
-        return db.source("t", watermark=Watermark("at", g.param("since", datetime)))
-
-    assert reading(declare, {"since": "2026-03-01T09:00Z"})[0] == [{"at": "2026-03-01 07:00-03:00"}]
 
 
 @pytest.mark.parametrize("key", [["id"], ["id", "day"]])

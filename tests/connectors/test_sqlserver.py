@@ -54,6 +54,8 @@ class Server:
                     "23000", 'It conflicted with the CHECK constraint "nice".', native_error=547
                 )
             self.inserted += json.loads(values[0])
+        elif "SYSUTCDATETIME" in text:
+            self.answer = [(datetime.now(UTC), datetime.now())]
         elif text.startswith("SELECT"):
             self.answer = self.data
 
@@ -125,4 +127,4 @@ def test_a_source_binds_its_watermark_and_keeps_every_digit(server):
     source = DatabaseSource(URL, "t", watermark=Watermark("day", etl.Param("since", date)))
     with context({"since": date(2026, 3, 1)}) as ctx:
         assert ctx.db.rows(source.read(ctx, ()).query) == server.data
-    assert "CONVERT(varchar(40), [at], 126), [amount], [id] FROM [t] WHERE [day] > ?" in server.statements[-2]
+    assert "CONVERT(varchar(40), [at], 126), [amount], [id] FROM [t] WHERE ([day] >= ?)" in server.statements[-2]

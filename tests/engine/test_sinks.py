@@ -170,7 +170,7 @@ def test_a_sink_is_retried_after_a_lost_connection():
         def load(self, records, ctx):
             if not self.calls:
                 self.calls.append("lost")
-                raise ConnectionResetError
+                raise ConnectionRefusedError
             super().load(records, ctx)
 
     table = Flaky()

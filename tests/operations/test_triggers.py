@@ -167,7 +167,8 @@ def test_a_schedule_takes_its_watermark_from_the_last_run_that_was_ok(instance):
 
     @pipeline("incremental", schedule=NIGHTLY)
     def incremental(g):
-        source = DatabaseSource("sqlite:///events.db", "events", watermark=Watermark("id", g.param("after", int, None)))
+        watermark = Watermark("id", g.param("after", int, None), strictly_increasing=True)
+        source = DatabaseSource("sqlite:///events.db", "events", watermark=watermark)
         g.source("events", source).sink("copy", sink)
 
     insert()

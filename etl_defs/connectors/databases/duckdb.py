@@ -10,10 +10,10 @@ from typing import Any
 import duckdb
 import pyarrow as pa
 
-from etl_defs.connectors.databases.causes import Cause
+from etl_defs.connectors.databases.connection import Cause
+from etl_defs.connectors.databases.db_types import NAIVE, VALUE, DbType, DbTypes, time_type
 from etl_defs.connectors.databases.duckdb_constraints import violations
 from etl_defs.connectors.databases.session import Session, unique_names, within
-from etl_defs.connectors.databases.slots import IT, NAIVE, Slot, Slots, time_slot
 from etl_defs.connectors.databases.statement import Statement
 from etl_defs.connectors.narrowing import narrow
 from etl_defs.connectors.refusals import Refused
@@ -70,13 +70,13 @@ class DuckDB(Session):
         """DuckDB's cursors are other connections, outside the transaction."""
         return self.connection
 
-    def describe(self, query: Statement) -> Slots:
+    def describe(self, query: Statement) -> DbTypes:
         columns = self.rows(f"DESCRIBE {query.text}", *query.values)
         unique_names([name for name, *_ in columns])
-        return {name: _slot(declared) for name, declared, *_ in columns}
+        return {name: _db_type(declared) for name, declared, *_ in columns}
 
-    def stream(self, query: Statement, slots: Slots) -> Iterator[pa.Table]:
-        relation = self.connection.sql(self.spell(query), params=query.values)
+    def stream(self, query: Statement, db_types: DbTypes) -> Iterator[pa.Table]:
+        relation = self.connection.sql(self.render(query), params=query.values)
         for batch in relation.to_arrow_reader(BATCH_ROWS):
             yield pa.Table.from_batches([batch])
 
@@ -89,7 +89,7 @@ class DuckDB(Session):
     def dependents(self, table: Sequence[str]) -> list[str]:
         return []
 
-    def wire(self, value: str, type_: str, declared: str) -> str:
+    def encode(self, value: str, type_: str, declared: str) -> str:
         return value
 
     def needs_stage(self, table: Sequence[str]) -> bool:
@@ -101,8 +101,8 @@ class DuckDB(Session):
         has_indexes = self.rows("SELECT count(*) FROM duckdb_tables() WHERE index_count > 0")[0][0]
         if (key or has_indexes) and not os.environ.get("ETL_MEMORY_LIMIT"):
             self.execute("RESET memory_limit")
-        slots = self.describe(Statement(f"SELECT {self.names(columns)} FROM {table}"))
-        self._types = {ROW: "BIGINT", **{name: slot.declared for name, slot in slots.items()}}
+        db_types = self.describe(Statement(f"SELECT {self.names(columns)} FROM {table}"))
+        self._types = {ROW: "BIGINT", **{name: db_type.declared for name, db_type in db_types.items()}}
 
     def pack(self, batch: pa.Table) -> Any:
         return batch
@@ -156,17 +156,17 @@ class DuckDB(Session):
                 yield from ((row, refusal) for row in rows)
 
 
-def _slot(declared: str) -> Slot:
+def _db_type(declared: str) -> DbType:
     """A type that would not get through Arrow and Parquet unchanged travels as text."""
     if declared in _HUGE:
-        fraction = matches(IT, r".*\.0*[1-9].*")
-        return Slot(declared, OPEN_DECIMAL, (_is_no(declared), fraction), f"CAST({IT} AS VARCHAR)")
+        fraction = matches(VALUE, r".*\.0*[1-9].*")
+        return DbType(declared, OPEN_DECIMAL, (_is_no(declared), fraction), f"CAST({VALUE} AS VARCHAR)")
     if (digits := {"TIMESTAMP_S": 0, "TIMESTAMP_MS": 3}.get(declared)) is not None:
-        return time_slot(declared, NAIVE, digits)
+        return time_type(declared, NAIVE, digits)
     if (staged := retyped(declared, _UNFIT_FOR_PARQUET, TEXT)) != declared:
-        return Slot(declared, staged, (_is_no(declared),), f"CAST({IT} AS {staged})")
-    return Slot(declared, declared)
+        return DbType(declared, staged, (_is_no(declared),), f"CAST({VALUE} AS {staged})")
+    return DbType(declared, declared)
 
 
 def _is_no(type_: str) -> str:
-    return f"TRY(CAST({IT} AS {type_})) IS NULL AND {IT} IS NOT NULL"
+    return f"TRY(CAST({VALUE} AS {type_})) IS NULL AND {VALUE} IS NOT NULL"

@@ -11,17 +11,17 @@ import pyarrow as pa
 
 from etl_defs.connectors.base import Rows
 from etl_defs.connectors.context import Context
-from etl_defs.connectors.databases.causes import Cause
+from etl_defs.connectors.databases.connection import Cause
+from etl_defs.connectors.databases.db_types import DbTypes, column_named
 from etl_defs.connectors.databases.screening import DUPLICATE_KEY, PROBLEM, duplicate_key_message, screened
 from etl_defs.connectors.databases.session import Session
 from etl_defs.connectors.databases.sifting import sift
-from etl_defs.connectors.databases.slots import Slots, column_named
 from etl_defs.connectors.refusals import Refusals
 from etl_defs.contracts.model import TEXT
 from etl_defs.errors import ConfigError, EtlError, LoadError
 from etl_defs.sql import ROW
 
-_BYTES_PER_PARCEL = 4 << 20
+_BYTES_PER_BATCH = 4 << 20
 _ROWS_PER_TRANSFER = 1_000_000
 """Keeps each statement well within a timeout."""
 
@@ -41,7 +41,7 @@ class Target:
         return ".".join(self.table)
 
 
-class Parcel(NamedTuple):
+class Batch(NamedTuple):
     """Rows that are sent in one statement, with their positions, and the records that screening took out."""
 
     problems: pa.Table
@@ -55,7 +55,7 @@ class Loading:
     def __init__(self, session: Session, target: Target, rows: Rows, ctx: Context) -> None:
         self.session, self.target, self.rows, self.ctx = session, target, rows, ctx
         self.table = session.table(target.table)
-        self.slots = self._open()
+        self.db_types = self._open()
         self.placed = self._place()
         self.key = [self._column(name) for name in target.key if self.placed]
         self.version = self._column(target.version) if target.version and self.placed else None
@@ -68,18 +68,18 @@ class Loading:
                 refused.add(row, error)
         return refused
 
-    def _open(self) -> Slots:
+    def _open(self) -> DbTypes:
         """Begins the transaction, and returns the table's columns."""
         session, target = self.session, self.target
-        slots = self._existing()
+        db_types = self._existing()
         session.begin()
-        if target.replaces or target.key or slots is None:
+        if target.replaces or target.key or db_types is None:
             session.lock(target.table)
-        if slots is None:
+        if db_types is None:
             if not self.rows.columns:
                 return {}
             session.create(self.table, self._definition())
-            slots = session.columns(target.table)
+            db_types = session.columns(target.table)
         if obstacle := session.obstacle(target.table):
             raise LoadError(f"Cannot write the table {target.name}: {obstacle}.")
         if target.replaces and (dependents := session.dependents(target.table)):
@@ -87,9 +87,9 @@ class Loading:
                 f"Cannot replace the rows of {target.name}: deleting them would change {', '.join(dependents)} "
                 "through a foreign key. Use an upsert."
             )
-        return slots
+        return db_types
 
-    def _existing(self) -> Slots | None:
+    def _existing(self) -> DbTypes | None:
         try:
             return self.session.columns(self.target.table)
         except self.session.error as error:
@@ -98,7 +98,7 @@ class Loading:
             if not self.target.create:
                 raise LoadError(
                     f"There is no table {self.target.name} in {self.session.address}. "
-                    f"Create it, or give the sink create=True. The database says: {self.session.words(error)}"
+                    f"Create it, or give the sink create=True. The database says: {self.session.message(error)}"
                 ) from None
             return None
 
@@ -112,7 +112,7 @@ class Loading:
         """The table's columns that get values, each with the records' name for it."""
         placed: dict[str, str] = {}
         for source in self.rows.columns:
-            name = column_named(source, self.slots, f"The table {self.target.name}")
+            name = column_named(source, self.db_types, f"The table {self.target.name}")
             if (other := placed.setdefault(name, source)) != source:
                 raise ConfigError(f'The columns "{other}" and "{source}" would both go into "{name}".')
         return placed
@@ -123,12 +123,12 @@ class Loading:
 
     def _load(self) -> Failures:
         session, names = self.session, self.session.names(self.placed)
-        clearing = [f"DELETE FROM {self.table}"] if self.target.replaces and self.slots else []
+        clearing = [f"DELETE FROM {self.table}"] if self.target.replaces and self.db_types else []
         is_staged = self.rows.count > 0 and (bool(self.key) or session.needs_stage(self.target.table))
         if self.placed:
             # A missing privilege or a read-only column shows here, where the database's words can quote no record.
             select = f"SELECT {names} FROM {self.table} WHERE 1 = 0"
-            session.execute(f"INSERT INTO {self.table} ({names}) {session.keeping_given_ids} {select}")
+            session.execute(f"INSERT INTO {self.table} ({names}) {session.overriding_identity} {select}")
         if is_staged:
             session.create_stage(self.table, list(self.placed), self.key)
         session.has_seen_records = True
@@ -138,7 +138,7 @@ class Loading:
             return
         yield from self._send(session.stage, [ROW, *self.placed])
         session.finish_stage()
-        yield from self._twins_by_collation()
+        yield from self._duplicates_by_collation()
         if self.version:
             stale = f"FROM {session.stage} AS s JOIN {self.table} AS t ON {self._match()} WHERE NOT {self._newer()}"
             self.ctx.metrics["stale"] = int(session.rows(f"SELECT count(*) {stale}")[0][0])
@@ -149,7 +149,7 @@ class Loading:
     def _send(self, table: str, columns: list[str]) -> Failures:
         assert self.rows.numbered
         query = screened(
-            self.session, self.rows.numbered, self.rows.columns, self.placed, self.slots, self.key, self.version
+            self.session, self.rows.numbered, self.rows.columns, self.placed, self.db_types, self.key, self.version
         )
         chunks = self.ctx.db.batches(query)
         # The next parcel is made while the database is busy with the last.
@@ -162,9 +162,9 @@ class Loading:
                     yield record[ROW], LoadError(message, reason=reason)
                 yield from self._insert(table, columns, parcel)
 
-    def _parcel(self, chunks: Iterator[pa.RecordBatch], columns: list[str]) -> Parcel | None:
+    def _parcel(self, chunks: Iterator[pa.RecordBatch], columns: list[str]) -> Batch | None:
         gathered, size = [], 0
-        while size < _BYTES_PER_PARCEL and (chunk := next(chunks, None)) is not None:
+        while size < _BYTES_PER_BATCH and (chunk := next(chunks, None)) is not None:
             gathered.append(chunk)
             size += chunk.nbytes
         if not gathered:
@@ -173,18 +173,18 @@ class Loading:
         problems = batch.select([ROW, PROBLEM]).drop_null()
         if problems.num_rows:
             batch = batch.filter(batch[PROBLEM].is_null())
-        return Parcel(problems, batch[ROW], self.session.pack(batch.select(columns)) if batch.num_rows else ())
+        return Batch(problems, batch[ROW], self.session.pack(batch.select(columns)) if batch.num_rows else ())
 
-    def _insert(self, table: str, columns: list[str], parcel: Parcel) -> Failures:
+    def _insert(self, table: str, columns: list[str], parcel: Batch) -> Failures:
         def insert(part: range) -> None:
             self.session.insert(table, columns, parcel.rows[part.start : part.stop])
 
         for index, error in sift(self.session, range(len(parcel.positions)), insert):
             yield parcel.positions[index].as_py(), error
 
-    def _twins_by_collation(self) -> Failures:
+    def _duplicates_by_collation(self) -> Failures:
         """Keys that differ as text, such as "a" and "A", can be one key to the table."""
-        if not any(self.slots[name].type == TEXT for name in self.key):
+        if not any(self.db_types[name].type == TEXT for name in self.key):
             return
         session, key = self.session, self.session.names(self.key)
         # The empty part lends the union the table's collation.
@@ -192,9 +192,9 @@ class Loading:
             f"SELECT 0 AS {ROW}, {key} FROM {self.table} WHERE 1 = 0 UNION ALL SELECT {ROW}, {key} FROM {session.stage}"
         )
         counted = f"SELECT {ROW}, count(*) OVER (PARTITION BY {key}) AS etl_count FROM ({keys}) AS u"
-        twins = [int(row) for (row,) in session.rows(f"SELECT {ROW} FROM ({counted}) AS c WHERE etl_count > 1")]
-        session.unstage(twins)
-        for row in twins:
+        duplicates = [int(row) for (row,) in session.rows(f"SELECT {ROW} FROM ({counted}) AS c WHERE etl_count > 1")]
+        session.unstage(duplicates)
+        for row in duplicates:
             yield row, LoadError(duplicate_key_message(self.key), reason=DUPLICATE_KEY)
 
     def _statements(self, chosen: str) -> list[str]:
@@ -204,7 +204,7 @@ class Loading:
         """
         session, names = self.session, self.session.names
         select = f"SELECT {names(self.placed, 's.')} FROM {session.stage} AS s"
-        insert = f"{session.insert_into} {self.table} ({names(self.placed)}) {session.keeping_given_ids} {select}"
+        insert = f"{session.insert_into} {self.table} ({names(self.placed)}) {session.overriding_identity} {select}"
         if not self.key:
             return [f"{insert} WHERE {chosen}"]
         absent = f"t.{session.quote(self.key[0])} IS NULL"
@@ -219,6 +219,6 @@ class Loading:
 
     def _newer(self) -> str:
         assert self.version
-        name, type_ = self.session.quote(self.version), self.slots[self.version].type
+        name, type_ = self.session.quote(self.version), self.db_types[self.version].type
         ours, theirs = (self.session.ordered(f"{side}.{name}", type_) for side in "st")
-        return f"(t.{name} IS NULL OR {ours} > {theirs})"
+        return f"({theirs} IS NULL OR {ours} > {theirs})"

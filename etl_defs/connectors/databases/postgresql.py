@@ -14,15 +14,16 @@ import pyarrow.csv as csv
 
 from etl_defs.connectors.databases import postgresql_binary as binary
 from etl_defs.connectors.databases.address import Address
-from etl_defs.connectors.databases.causes import Cause
+from etl_defs.connectors.databases.connection import Cause
+from etl_defs.connectors.databases.db_types import NAIVE, VALUE, DbType, DbTypes, decimal_type, text_type, time_type
 from etl_defs.connectors.databases.session import Session, plain_text, unique_names
-from etl_defs.connectors.databases.slots import IT, NAIVE, Slot, Slots, decimal_slot, text_slot, time_slot
-from etl_defs.connectors.databases.statement import VALUE, Statement
+from etl_defs.connectors.databases.statement import BIND, Statement
 from etl_defs.connectors.drivers import driver
 from etl_defs.contracts.model import OPEN_DECIMAL, TEXT, TIMESTAMP
 from etl_defs.contracts.text import matches, rewrite
 
 _CHUNK_BYTES = 4 << 20
+_BEGIN_READING = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
 _SETTINGS = {
     "TimeZone": "UTC",
     "DateStyle": "ISO",
@@ -67,7 +68,7 @@ _CAUSES = {
 
 class PostgreSQL(Session):
     variables = ("PGHOST", "PGPORT", "PGDATABASE", "PGUSER", "PGPASSWORD")
-    keeping_given_ids = "OVERRIDING SYSTEM VALUE"  # As COPY does.
+    overriding_identity = "OVERRIDING SYSTEM VALUE"  # As COPY does.
     types = {  # noqa: RUF012
         **{ours: theirs for theirs, ours in (_TYPES | _TIMES).items()},
         TEXT: "text",
@@ -97,7 +98,7 @@ class PostgreSQL(Session):
         self.connection = connection
         connection.wait = partial(connection.wait, timeout=self.timeout)
         if access == "read":
-            self._start("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
+            self._start(_BEGIN_READING)
         return connection
 
     def _start(self, begin: str) -> None:
@@ -117,30 +118,58 @@ class PostgreSQL(Session):
         is_null = error.sqlstate == "23502" and error.diag.column_name
         return f"NOT NULL ({error.diag.column_name})" if is_null else error.diag.constraint_name or None
 
-    def words(self, error: Any) -> str:
+    def message(self, error: Any) -> str:
         """Without the context, which counts lines of a `COPY` that the user never saw."""
-        return super().words(str(error).partition("\nCONTEXT:")[0])
+        return super().message(str(error).partition("\nCONTEXT:")[0])
 
-    def spell(self, statement: Statement) -> str:
-        return statement.text.replace("%", "%%").replace(VALUE, "%s")
+    def render(self, statement: Statement) -> str:
+        return statement.text.replace("%", "%%").replace(BIND, "%s")
 
-    def as_key(self, name: str, slot: Slot) -> str:
-        """An enum refuses to be compared with a word that is not among its values."""
-        is_other = slot.type == TEXT and not slot.declared.startswith(("text", "character"))
+    def comparable(self, name: str, db_type: DbType, type_: str) -> str:
+        """An enum refuses to be compared with a word that is not among its values, and money with any number."""
+        if db_type.declared == "money":
+            return f"{self.quote(name)}::numeric"
+        is_other = db_type.type == TEXT and not db_type.declared.startswith(("text", "character", "bpchar"))
         return self.quote(name) + ("::text" if is_other else "")
+
+    def highest(self, column: str, db_type: DbType) -> str:
+        return f'max({column}::text COLLATE "C")' if db_type.type == "UUID" else super().highest(column, db_type)
+
+    def earliest_start(self) -> Sequence[object]:
+        query = """
+            SELECT moment, moment AT TIME ZONE (SELECT reset_val FROM pg_settings WHERE name = 'TimeZone')
+            FROM (
+                SELECT least(min(xact_start), now()) AS moment FROM pg_stat_activity
+                WHERE datname = current_database() AND backend_type <> 'autovacuum worker'
+            ) AS oldest"""
+        return self.rows(query)[0]
+
+    def open_writers(self, *, undated: bool) -> set[object]:
+        """Every account sees all locks, but only its own transactions' starts. Describing has locked what is read."""
+        query = f"""
+            SELECT theirs.virtualtransaction
+            FROM pg_locks AS ours
+            JOIN pg_locks AS theirs USING (database, relation)
+            LEFT JOIN pg_stat_activity AS activity ON activity.pid = theirs.pid
+            WHERE ours.pid = pg_backend_pid() AND theirs.mode = 'RowExclusiveLock'
+                AND (NOT {BIND} OR activity.xact_start IS NULL)"""
+        return {transaction for (transaction,) in self.rows(query, undated)}
+
+    def refresh_snapshot(self) -> None:
+        self._start(f"COMMIT; {_BEGIN_READING}")
 
     def adapt(self, value: object) -> object:
         return value
 
-    def describe(self, query: Statement) -> Slots:
+    def describe(self, query: Statement) -> DbTypes:
         """A domain shows as the type behind it."""
         cursor = self.execute(f"SELECT * FROM ({query.text}) AS q LIMIT 0", *query.values)
         result, names = cursor.pgresult, unique_names([column.name for column in cursor.description])
         types = ", ".join(f"format_type({result.ftype(at)}, {result.fmod(at)})" for at in range(len(names)))
-        return dict(zip(names, map(_slot, self.rows(f"SELECT {types}")[0]), strict=True))
+        return dict(zip(names, map(_db_type, self.rows(f"SELECT {types}")[0]), strict=True))
 
-    def stream(self, query: Statement, slots: Slots) -> Iterator[pa.Table]:
-        names = [str(position) for position in range(len(slots))]
+    def stream(self, query: Statement, db_types: DbTypes) -> Iterator[pa.Table]:
+        names = [str(position) for position in range(len(db_types))]
         parsing = csv.ParseOptions(newlines_in_values=True, ignore_empty_lines=False)
         as_text = csv.ConvertOptions(
             column_types=dict.fromkeys(names, pa.string()),
@@ -152,13 +181,13 @@ class PostgreSQL(Session):
             # The empty line keeps a U+FEFF at the start of the first value from being taken for a byte order mark.
             reading = csv.ReadOptions(column_names=names, block_size=len(chunk) + 1, use_threads=False, skip_rows=1)
             table = csv.read_csv(pa.py_buffer(chunk), reading, parsing, as_text)
-            pairs = zip(table.columns, slots.values(), strict=True)
-            yield pa.table([_decoded(values, slot.type) for values, slot in pairs], names)
+            pairs = zip(table.columns, db_types.values(), strict=True)
+            yield pa.table([_decoded(values, db_type.type) for values, db_type in pairs], names)
 
     def _copy_out(self, copy: Statement) -> Iterator[bytearray]:
         """Whole rows in chunks, each after an empty line. Calling libpq directly is several times as fast."""
         link = self.connection.pgconn
-        link.send_query(self.cursor().mogrify(self.spell(copy), copy.values).encode())
+        link.send_query(self.cursor().mogrify(self.render(copy), copy.values).encode())
         with selectors.DefaultSelector() as selector:
             selector.register(link.socket, selectors.EVENT_READ)
 
@@ -178,25 +207,25 @@ class PostgreSQL(Session):
                 if result.status == self.psycopg.pq.ExecStatus.COPY_OUT:
                     yield from _chunks(link.get_copy_data, receive)
 
-    def columns(self, table: Sequence[str]) -> Slots:
-        slots = super().columns(table)
-        self._is_binary = all(map(binary.covers, slots.values()))
-        return slots
+    def columns(self, table: Sequence[str]) -> DbTypes:
+        db_types = super().columns(table)
+        self._is_binary = all(map(binary.covers, db_types.values()))
+        return db_types
 
     def begin(self) -> None:
         self._start("BEGIN ISOLATION LEVEL READ COMMITTED; SET CONSTRAINTS ALL IMMEDIATE")
 
     def lock(self, table: Sequence[str]) -> None:
-        self.execute(f"SELECT pg_advisory_xact_lock(hashtext('etl-defs'), hashtext({VALUE}))", table[-1])
+        self.execute(f"SELECT pg_advisory_xact_lock(hashtext('etl-defs'), hashtext({BIND}))", table[-1])
 
     def dependents(self, table: Sequence[str]) -> list[str]:
         query = f"""SELECT DISTINCT conrelid::regclass::text FROM pg_constraint
-            WHERE confrelid = {VALUE}::regclass AND conrelid <> confrelid AND confdeltype IN ('c', 'n', 'd')"""
+            WHERE confrelid = {BIND}::regclass AND conrelid <> confrelid AND confdeltype IN ('c', 'n', 'd')"""
         return [name for (name,) in self.rows(query, self.table(table))]
 
-    def wire(self, value: str, type_: str, declared: str) -> str:
+    def encode(self, value: str, type_: str, declared: str) -> str:
         if self._is_binary:
-            return binary.wire(value, type_, declared)
+            return binary.encode(value, type_, declared)
         if type_.endswith("[]"):
             text = plain_text("item", type_[:-2])
             escaped = rewrite(text, r'["\\]', r"\\\0", "g")
@@ -204,7 +233,7 @@ class PostgreSQL(Session):
             return f"'{{' || array_to_string({items}, ',') || '}}'"
         if type_ == "BLOB":
             return rf"'\x' || hex({value})"
-        return super().wire(value, type_, declared)
+        return super().encode(value, type_, declared)
 
     def pack(self, batch: pa.Table) -> Any:
         return binary.packed(batch) if self._is_binary else batch
@@ -219,7 +248,7 @@ class PostgreSQL(Session):
         """`COPY` takes no view, and no table under row-level security. Rows that refer to each other go in together."""
         query = f"""SELECT relkind = 'v' OR row_security_active(oid)
                 OR EXISTS (SELECT FROM pg_constraint WHERE conrelid = c.oid AND confrelid = c.oid)
-            FROM pg_class AS c WHERE oid = {VALUE}::regclass"""
+            FROM pg_class AS c WHERE oid = {BIND}::regclass"""
         return bool(self.rows(query, self.table(table))[0][0])
 
     def finish_stage(self) -> None:
@@ -265,24 +294,24 @@ def _decoded(values: pa.ChunkedArray, type_: str) -> pa.ChunkedArray | pa.Array:
     return pa.array([None if text is None else bytes.fromhex(text[2:]) for text in values.to_pylist()], pa.binary())
 
 
-def _slot(declared: str) -> Slot:
+def _db_type(declared: str) -> DbType:
     if declared.endswith("[]"):
-        item = _slot(declared[:-2])
+        item = _db_type(declared[:-2])
         is_plain = item.type not in (OPEN_DECIMAL, "BLOB", "JSON")
-        tests = (f"len(list_filter({IT}, lambda item: {test.replace(IT, 'item')})) > 0" for test in item.alters)
+        tests = (f"len(list_filter({VALUE}, lambda item: {test.replace(VALUE, 'item')})) > 0" for test in item.lossy)
         cast = f"::{declared}" if is_plain and item.type != TEXT else "::text[]"
-        return Slot(declared, f"{item.type if is_plain else TEXT}[]", tuple(tests), f"to_json({IT}{cast})")
+        return DbType(declared, f"{item.type if is_plain else TEXT}[]", tuple(tests), f"to_json({VALUE}{cast})")
     name, sizes = re.sub(r"\(.*\)", "", declared), [int(size) for size in re.findall(r"(?<=[(,])-?\d+", declared)]
     if name == "numeric" and sizes:
-        return decimal_slot(declared, *sizes)
+        return decimal_type(declared, *sizes)
     if name == "money":
-        return replace(decimal_slot(declared, 19, 2), read=f"{IT}::numeric")
+        return replace(decimal_type(declared, 19, 2), read=f"{VALUE}::numeric")
     if name in _TIMES:
-        return time_slot(declared, _TIMES[name], sizes[0] if sizes else 6)
+        return time_type(declared, _TIMES[name], sizes[0] if sizes else 6)
     if name in _TYPES:
-        return Slot(declared, _TYPES[name])
-    cut = {"name": [f"strlen({IT}) > 63"], '"char"': [f"strlen({IT}) > 1"]}.get(name, [])
+        return DbType(declared, _TYPES[name])
+    cut = {"name": [f"strlen({VALUE}) > 63"], '"char"': [f"strlen({VALUE}) > 1"]}.get(name, [])
     if sizes and name.startswith(("interval", "time")):
-        cut = [matches(IT, rf".*\.\d{{{sizes[0]}}}0*[1-9].*")]
+        cut = [matches(VALUE, rf".*\.\d{{{sizes[0]}}}0*[1-9].*")]
     length = sizes[0] if sizes and name.startswith("character") else None
-    return text_slot(declared, length, f"contains({IT}, chr(0))", *cut)
+    return text_type(declared, length, f"contains({VALUE}, chr(0))", *cut)

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from etl_defs.connectors.databases.slots import NAIVE, Slot
+from etl_defs.connectors.databases.db_types import NAIVE, DbType
 from etl_defs.contracts.model import TEXT, TIMESTAMP
 from etl_defs.sql import decimal_size
 
@@ -19,15 +19,15 @@ _EPOCH = "DATE '2000-01-01'"
 _NEGATIVE = 0x4000
 
 
-def covers(slot: Slot) -> bool:
-    if size := decimal_size(slot.type):
-        return size[0] <= 18 and slot.declared != "money"
-    if slot.type == TEXT:
-        return slot.declared == "text" or slot.declared.startswith("character")
-    return slot.type in (*_AS_THEY_ARE, "UUID", "DATE", "TIME", NAIVE, TIMESTAMP)
+def covers(db_type: DbType) -> bool:
+    if size := decimal_size(db_type.type):
+        return size[0] <= 18 and db_type.declared != "money"
+    if db_type.type == TEXT:
+        return db_type.declared == "text" or db_type.declared.startswith("character")
+    return db_type.type in (*_AS_THEY_ARE, "UUID", "DATE", "TIME", NAIVE, TIMESTAMP)
 
 
-def wire(value: str, type_: str, declared: str) -> str:
+def encode(value: str, type_: str, declared: str) -> str:
     """In DuckDB's SQL: a number, a decimal or bytes, for `packed`."""
 
     def or_infinite(finite: str, bits: int) -> str:

@@ -2,15 +2,15 @@
 
 from collections.abc import Mapping, Sequence
 
+from etl_defs.connectors.databases.db_types import VALUE, DbTypes, fit
 from etl_defs.connectors.databases.session import Session
-from etl_defs.connectors.databases.slots import IT, Slots, fit
 from etl_defs.contracts.model import TEXT
 from etl_defs.contracts.text import case, matches, shown
 from etl_defs.sql import HIDDEN, ROW, Columns, aliased, any_of, literal, quote
 
 PROBLEM = f"{HIDDEN}problem"
 DUPLICATE_KEY = "duplicate key"
-_IS_TWIN = f"{HIDDEN}is_twin"
+_IS_DUPLICATE = f"{HIDDEN}is_duplicate"
 
 
 def screened(
@@ -18,7 +18,7 @@ def screened(
     numbered: str,
     columns: Columns,
     placed: Mapping[str, str],
-    slots: Slots,
+    db_types: DbTypes,
     key: Sequence[str],
     version: str | None,
 ) -> str:
@@ -26,14 +26,14 @@ def screened(
 
     `placed` has each of the table's columns with the records' name for it. `key` and `version` are the table's names.
     """
-    fits = {name: fit(quote(source), columns[source], slots[name]) for name, source in placed.items()}
+    fits = {name: fit(quote(source), columns[source], db_types[name]) for name, source in placed.items()}
     values = {name: quote(f"{HIDDEN}{position}") for position, name in enumerate(placed)}
     converted = f"SELECT *, {', '.join(f'{fits[name].value} AS {values[name]}' for name in placed)} FROM ({numbered})"
     problems: dict[str, str] = {}
     for name, source in placed.items():
-        tests = [fits[name].lost, *(test.replace(IT, values[name]) for test in slots[name].alters)]
+        tests = [fits[name].lost, *(test.replace(VALUE, values[name]) for test in db_types[name].lossy)]
         if tests != ["false"]:
-            start = literal(f'Column "{name}" is {slots[name].declared}, which cannot hold ')
+            start = literal(f'Column "{name}" is {db_types[name].declared}, which cannot hold ')
             message = f"{start} || coalesce({shown(quote(source))}, 'null') || ' as it is'"
             problems[any_of(tests)] = _problem(f"{name}: does not fit", message)
     for role, name in [*(("key", name) for name in key), *([("version", version)] if version else [])]:
@@ -43,11 +43,11 @@ def screened(
         problems[matches(values[version], r"\s*[+-]?[\d.]+\s*")] = _problem("version as text", literal(advice))
     if key:
         keys = ", ".join(values[name] for name in key)
-        twins = f"SELECT {keys}, true AS {_IS_TWIN} FROM ({converted}) GROUP BY {keys} HAVING count(*) > 1"
-        converted = f"FROM ({converted}) LEFT JOIN ({twins}) USING ({keys})"
-        problems[_IS_TWIN] = _problem(DUPLICATE_KEY, literal(duplicate_key_message(key)))
-    wired = {name: session.wire(values[name], fits[name].type, slots[name].declared) for name in placed}
-    return f"SELECT {ROW}, {aliased(wired)}, CAST({case(problems)} AS VARCHAR[]) AS {PROBLEM} FROM ({converted})"
+        duplicates = f"SELECT {keys}, true AS {_IS_DUPLICATE} FROM ({converted}) GROUP BY {keys} HAVING count(*) > 1"
+        converted = f"FROM ({converted}) LEFT JOIN ({duplicates}) USING ({keys})"
+        problems[_IS_DUPLICATE] = _problem(DUPLICATE_KEY, literal(duplicate_key_message(key)))
+    encoded = {name: session.encode(values[name], fits[name].type, db_types[name].declared) for name in placed}
+    return f"SELECT {ROW}, {aliased(encoded)}, CAST({case(problems)} AS VARCHAR[]) AS {PROBLEM} FROM ({converted})"
 
 
 def duplicate_key_message(key: Sequence[str]) -> str:

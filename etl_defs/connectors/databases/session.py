@@ -2,14 +2,15 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from datetime import UTC, datetime
 from typing import Any, ClassVar
 
 import pyarrow as pa
 
-from etl_defs.connectors.databases.link import Link
+from etl_defs.connectors.databases.connection import Connection, as_utc
+from etl_defs.connectors.databases.db_types import NAIVE, DbType, DbTypes
 from etl_defs.connectors.databases.sifting import sift
-from etl_defs.connectors.databases.slots import NAIVE, Slot, Slots
-from etl_defs.connectors.databases.statement import VALUE, Statement
+from etl_defs.connectors.databases.statement import BIND, Statement
 from etl_defs.connectors.refusals import Refused
 from etl_defs.contracts.model import TEXT, TIMESTAMP
 from etl_defs.contracts.values import is_nested
@@ -31,7 +32,7 @@ _PORTABLE_TYPES = {
 }
 
 
-class Session(Link):
+class Session(Connection):
     quoting: ClassVar[str] = STANDARD_QUOTING
     """A verbose regular expression for the parts of a query in which `$name` is no parameter."""
     types: ClassVar[Mapping[str, str]]
@@ -39,7 +40,7 @@ class Session(Link):
     key_text: ClassVar[str] = "TEXT"
     has_one_writer: ClassVar[bool] = False
     insert_into: ClassVar[str] = "INSERT INTO"
-    keeping_given_ids: ClassVar[str] = ""
+    overriding_identity: ClassVar[str] = ""
     """What an `INSERT` says, before its `SELECT`, to fill a column that would generate its own values."""
     update_of: ClassVar[str] = "UPDATE"
     stage: str = f"{HIDDEN}stage"
@@ -58,28 +59,55 @@ class Session(Link):
         """An expression that compares as values of this DuckDB type do."""
         return value
 
-    def as_key(self, name: str, slot: Slot) -> str:
-        """A column as a lookup compares it."""
-        return self.ordered(self.quote(name), slot.type)
+    def comparable(self, name: str, db_type: DbType, type_: str) -> str:
+        """A column as it is compared with bound values of a DuckDB type."""
+        return self.ordered(self.quote(name), type_)
+
+    # Watermarks
+
+    def horizon(self, *, wall_clock: bool) -> datetime:
+        """The earliest time that a row can have which is committed from now on, as far as the database tells.
+
+        A column without a zone may hold the `wall_clock` of the server, which is behind UTC in the west.
+        """
+        in_utc, on_the_wall = (as_utc(datetime.fromisoformat(str(moment))) for moment in self.earliest_start())
+        return min(in_utc, on_the_wall) if wall_clock else in_utc
+
+    def earliest_start(self) -> Sequence[object]:
+        """When the oldest open transaction began, or else the present: in UTC, and by the server's own zone."""
+        return datetime.now(UTC), datetime.now()
+
+    def open_writers(self, *, undated: bool) -> set[object]:
+        """The open transactions that may have written to what was described.
+
+        With `undated`, only those whose start `earliest_start` cannot see.
+        """
+        return set()
+
+    def refresh_snapshot(self) -> None:
+        """Lets the next query see all that has been committed."""
+
+    def highest(self, column: str, db_type: DbType) -> str:
+        return f"max({column})"
 
     # Reading
 
     @abstractmethod
-    def describe(self, query: Statement) -> Slots:
+    def describe(self, query: Statement) -> DbTypes:
         """The columns of a query, without running it."""
 
-    def stream(self, query: Statement, slots: Slots) -> Iterator[pa.Table]:
-        """The rows in batches. A column is in its slot's type, or else in a form whose text is exact."""
+    def stream(self, query: Statement, db_types: DbTypes) -> Iterator[pa.Table]:
+        """The rows in batches. A column is in its database type's type, or else in a form whose text is exact."""
         cursor = self.execute(query.text, *query.values)
         while rows := cursor.fetchmany(BATCH_ROWS):
-            yield self.batch_of(rows, slots)
+            yield self.batch_of(rows, db_types)
 
-    def batch_of(self, rows: Sequence[Sequence[Any]], slots: Slots) -> pa.Table:
-        return table_of([dict(zip(slots, row, strict=True)) for row in rows])
+    def batch_of(self, rows: Sequence[Sequence[Any]], db_types: DbTypes) -> pa.Table:
+        return table_of([dict(zip(db_types, row, strict=True)) for row in rows])
 
     # Writing
 
-    def columns(self, table: Sequence[str]) -> Slots:
+    def columns(self, table: Sequence[str]) -> DbTypes:
         return self.describe(Statement(f"SELECT * FROM {self.table(table)}"))
 
     def type_for(self, type_: str, is_key: bool) -> str:
@@ -105,7 +133,7 @@ class Session(Link):
     def dependents(self, table: Sequence[str]) -> list[str]:
         """The other tables that change when a row of this one is deleted."""
 
-    def wire(self, value: str, type_: str, declared: str) -> str:
+    def encode(self, value: str, type_: str, declared: str) -> str:
         """In DuckDB's SQL: a value in the form that `insert` sends."""
         if type_ in ("BOOLEAN", "FLOAT", "DOUBLE", "BLOB", TEXT) or type_.endswith(("INT", "INTEGER")):
             return value
@@ -116,8 +144,8 @@ class Session(Link):
         return rows_of(batch)
 
     def insert(self, table: str, columns: Sequence[str], rows: Any) -> None:
-        statement = f"{self.insert_into} {table} ({self.names(columns)}) VALUES ({', '.join(VALUE * len(columns))})"
-        self.cursor().executemany(self.spell(Statement(statement)), rows)
+        statement = f"{self.insert_into} {table} ({self.names(columns)}) VALUES ({', '.join(BIND * len(columns))})"
+        self.cursor().executemany(self.render(Statement(statement)), rows)
 
     def needs_stage(self, table: Sequence[str]) -> bool:
         """Whether even an append must go through the stage."""

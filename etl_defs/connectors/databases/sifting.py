@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Iterator
 
-from etl_defs.connectors.databases.link import Link
+from etl_defs.connectors.databases.connection import Connection
 from etl_defs.connectors.narrowing import narrow
 from etl_defs.connectors.refusals import Refused
 
 
-def sift(link: Link, items: range, work: Callable[[range], None]) -> Iterator[tuple[int, Refused]]:
+def sift(link: Connection, items: range, work: Callable[[range], None]) -> Iterator[tuple[int, Refused]]:
     """Does the work for all items but those that the database refuses, which it yields."""
 
     def attempt(part: range) -> None:

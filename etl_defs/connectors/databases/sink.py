@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from etl_defs.connectors.base import Load, Rows, Sink
 from etl_defs.connectors.context import Context
-from etl_defs.connectors.databases.causes import Cause
+from etl_defs.connectors.databases.connection import Cause
 from etl_defs.connectors.databases.connector import RETRIES, TIMEOUT, DatabaseConnector
 from etl_defs.connectors.databases.loading import Loading, Target
 from etl_defs.connectors.databases.session import Session
@@ -72,7 +72,7 @@ class DatabaseSink(DatabaseConnector, Sink):
 
         def prepare(rows: Rows) -> Refusals:
             access = "create" if self.create else "write"
-            with session.telling(LoadError, failure):
+            with session.translating_errors(LoadError, failure):
                 return session.run(lambda: Loading(session, target, rows, ctx).run(), ctx.db, access, self.retries)
 
         with closing(session), _as_the_writer(session):
@@ -80,7 +80,7 @@ class DatabaseSink(DatabaseConnector, Sink):
             yield Load(rows.count - len(refused), refused)
             if not session.is_open and (prepare(_without(rows, refused)) or not session.is_open):
                 raise Unisolated(LoadError(f"{failure}: it refuses the records together, but none of them alone."))
-            with session.telling(LoadError, failure):
+            with session.translating_errors(LoadError, failure):
                 _commit(session, failure)
 
 

@@ -3,17 +3,17 @@
 import re
 import sqlite3
 from collections.abc import Sequence
-from datetime import UTC, date, datetime, time
+from datetime import date, datetime, time
 from decimal import Decimal
 from typing import Any
 from uuid import UUID
 
 import pyarrow as pa
 
-from etl_defs.connectors.databases.causes import Cause
+from etl_defs.connectors.databases.connection import Cause, as_utc
+from etl_defs.connectors.databases.db_types import ANY, NAIVE, VALUE, DbType, DbTypes, decimal_type, significant_digits
 from etl_defs.connectors.databases.session import Session, unique_names
-from etl_defs.connectors.databases.slots import ANY, IT, NAIVE, Slot, Slots, decimal_slot, significant_digits
-from etl_defs.connectors.databases.statement import VALUE, Statement
+from etl_defs.connectors.databases.statement import BIND, Statement
 from etl_defs.contracts.model import OPEN_DECIMAL, TEXT, TIMESTAMP
 from etl_defs.errors import ExtractError
 from etl_defs.sql import decimal_size
@@ -83,27 +83,27 @@ class SQLite(Session):
     def adapt(self, value: object) -> object:
         return str(super().adapt(value)) if isinstance(value, date | time | Decimal | UUID) else value
 
-    def describe(self, query: Statement) -> Slots:
+    def describe(self, query: Statement) -> DbTypes:
         """Only a view tells the declared types of a query's columns."""
-        self.execute(f"CREATE TEMPORARY VIEW etl_query AS {query.spelt(lambda _: 'NULL')}")
+        self.execute(f"CREATE TEMPORARY VIEW etl_query AS {query.with_markers(lambda _: 'NULL')}")
         try:
             columns = self.rows("SELECT name, type FROM pragma_table_info('etl_query')")
         finally:
             self.execute("DROP VIEW etl_query")
         unique_names([re.sub(r":\d+$", "", name) for name, _ in columns])
-        return {name: _slot(declared) for name, declared in columns}
+        return {name: _db_type(declared) for name, declared in columns}
 
-    def batch_of(self, rows: Sequence[Sequence[Any]], slots: Slots) -> pa.Table:
-        for name, values in zip(slots, zip(*rows, strict=True), strict=True):
+    def batch_of(self, rows: Sequence[Sequence[Any]], db_types: DbTypes) -> pa.Table:
+        for name, values in zip(db_types, zip(*rows, strict=True), strict=True):
             if bytes in (kinds := set(map(type, values))) and kinds & {str, int, float}:
                 raise ExtractError(f'The column "{name}" mixes binary values with others. Cast it in a query.')
-        return super().batch_of(rows, slots)
+        return super().batch_of(rows, db_types)
 
-    def columns(self, table: Sequence[str]) -> Slots:
+    def columns(self, table: Sequence[str]) -> DbTypes:
         """A view may report a type by its affinity alone."""
         self.execute(f"SELECT * FROM {self.table(table)} LIMIT 0")
-        columns = self.rows(f"SELECT name, type FROM pragma_table_xinfo({VALUE})", table[-1])
-        return {name: _slot(declared) for name, declared in columns}
+        columns = self.rows(f"SELECT name, type FROM pragma_table_xinfo({BIND})", table[-1])
+        return {name: _db_type(declared) for name, declared in columns}
 
     def type_for(self, type_: str, is_key: bool) -> str:
         """A longer decimal needs the affinity of text, or it would be stored as a floating-point number."""
@@ -119,50 +119,48 @@ class SQLite(Session):
 
     def dependents(self, table: Sequence[str]) -> list[str]:
         query = f"""SELECT DISTINCT m.name FROM sqlite_master AS m, pragma_foreign_key_list(m.name) AS k
-            WHERE k."table" = {VALUE} COLLATE NOCASE AND m.name <> k."table" COLLATE NOCASE
+            WHERE k."table" = {BIND} COLLATE NOCASE AND m.name <> k."table" COLLATE NOCASE
             AND k.on_delete NOT IN ('RESTRICT', 'NO ACTION')"""
         return [name for (name,) in self.rows(query, table[-1])]
 
-    def wire(self, value: str, type_: str, declared: str) -> str:
-        if _slot(declared).type.startswith(OPEN_DECIMAL) and "TEXT" not in declared.upper():
+    def encode(self, value: str, type_: str, declared: str) -> str:
+        if _db_type(declared).type.startswith(OPEN_DECIMAL) and "TEXT" not in declared.upper():
             return f"TRY_CAST(CAST({value} AS VARCHAR) AS DOUBLE)"  # SQLite's own reading can be off by a bit.
-        return super().wire(value, type_, declared)
+        return super().encode(value, type_, declared)
 
     def create_stage(self, table: str, columns: Sequence[str], key: Sequence[str]) -> None:
         super().create_stage(table, columns, key)
         self.execute(f"CREATE INDEX etl_stage_key ON {self.stage} ({self.names(key)})")
 
 
-def _moment(text: Any) -> Any:
+def _moment(text: Any) -> str | None:
     """One spelling for a time, since SQLite compares them as text."""
     try:
-        moment = datetime.fromisoformat(str(text))
-    except ValueError:
-        return text
-    return (moment.astimezone(UTC).replace(tzinfo=None) if moment.tzinfo else moment).isoformat(" ", "microseconds")
+        return as_utc(datetime.fromisoformat(str(text))).isoformat(" ", "microseconds")
+    except (ValueError, OverflowError):
+        return None
 
 
-def _slot(declared: str) -> Slot:
+def _db_type(declared: str) -> DbType:
     """Follows SQLite's rules of affinity, in their order."""
     name, sizes = declared.upper().partition("(")[0].strip(), [int(size) for size in re.findall(r"\d+", declared)]
     if name in ("DECIMAL", "NUMERIC", "DECIMAL_TEXT"):
-        slot = decimal_slot(declared, *[*sizes, 0][:2]) if sizes else Slot(declared, OPEN_DECIMAL)
+        db_type = decimal_type(declared, *[*sizes, 0][:2]) if sizes else DbType(declared, OPEN_DECIMAL)
         if name == "DECIMAL_TEXT":
-            return slot
-        too_large = f"(abs(TRY_CAST({IT} AS DOUBLE)) < 1e{_REAL_DIGITS}) IS NOT TRUE AND {IT} IS NOT NULL"
-        return Slot(
-            declared, slot.type, (*slot.alters, too_large, f"strlen({significant_digits(IT)}) > {_REAL_DIGITS}")
+            return db_type
+        too_large = f"(abs(TRY_CAST({VALUE} AS DOUBLE)) < 1e{_REAL_DIGITS}) IS NOT TRUE AND {VALUE} IS NOT NULL"
+        return DbType(
+            declared, db_type.type, (*db_type.lossy, too_large, f"strlen({significant_digits(VALUE)}) > {_REAL_DIGITS}")
         )
     if "INT" in name:
-        return Slot(declared, "BIGINT")
+        return DbType(declared, "BIGINT")
     if re.search("CHAR|CLOB|TEXT", name):
-        return Slot(declared, TEXT)
+        return DbType(declared, TEXT)
     if name in ("", "ANY") or "BLOB" in name:
-        return Slot(
-            declared or "without a type", ANY, (f"typeof({IT}) IN ('FLOAT', 'DOUBLE') AND {IT}::VARCHAR LIKE '%nan'",)
-        )
+        is_nan = f"typeof({VALUE}) IN ('FLOAT', 'DOUBLE') AND {VALUE}::VARCHAR LIKE '%nan'"
+        return DbType(declared or "without a type", ANY, (is_nan,))
     if re.search("REAL|FLOA|DOUB", name):
-        return Slot(declared, "DOUBLE", (f"isnan({IT})",))
+        return DbType(declared, "DOUBLE", (f"isnan({VALUE})",))
     if name in _TYPES:
-        return Slot(declared, _TYPES[name])
-    return Slot(declared, TEXT, (f"TRY_CAST({IT} AS DOUBLE) IS NOT NULL",))  # It would become a number.
+        return DbType(declared, _TYPES[name])
+    return DbType(declared, TEXT, (f"TRY_CAST({VALUE} AS DOUBLE) IS NOT NULL",))  # It would become a number.

@@ -17,10 +17,19 @@ from typing import Any
 import pyarrow as pa
 
 from etl_defs.connectors.databases.address import Address
-from etl_defs.connectors.databases.causes import Cause
+from etl_defs.connectors.databases.connection import Cause
+from etl_defs.connectors.databases.db_types import (
+    NAIVE,
+    NOT_FINITE,
+    VALUE,
+    DbType,
+    DbTypes,
+    decimal_type,
+    text_type,
+    time_type,
+)
 from etl_defs.connectors.databases.session import Session, plain_text, rows_of, unique_names
-from etl_defs.connectors.databases.slots import IT, NAIVE, NOT_FINITE, Slot, Slots, decimal_slot, text_slot, time_slot
-from etl_defs.connectors.databases.statement import VALUE, Statement
+from etl_defs.connectors.databases.statement import BIND, Statement
 from etl_defs.connectors.drivers import driver
 from etl_defs.contracts.model import TEXT, TIMESTAMP
 from etl_defs.contracts.text import matches
@@ -88,7 +97,7 @@ class SQLServer(Session):
         try:
             self.connection = self.mssql.connect(text, autocommit=True, timeout=min(math.ceil(self.timeout), 30))
         except self.mssql.ConnectionStringParseError as error:
-            raise ConfigError(f"The options of the SQL Server URL are not valid: {self.words(error)}") from None
+            raise ConfigError(f"The options of the SQL Server URL are not valid: {self.message(error)}") from None
         self.connection.timeout = math.ceil(self.timeout)
         self.execute("SET NOCOUNT ON; SET XACT_ABORT OFF; SET ANSI_WARNINGS ON")
         return self.connection
@@ -114,13 +123,20 @@ class SQLServer(Session):
     def quote(self, name: str) -> str:
         return "[" + name.replace("]", "]]") + "]"
 
-    def describe(self, query: Statement) -> Slots:
+    def comparable(self, name: str, db_type: DbType, type_: str) -> str:
+        """A `datetime` counts in thirds of ten milliseconds, and is read as the nearest millisecond."""
+        return f"CAST({self.quote(name)} AS datetime2(3))" if db_type.declared == "datetime" else self.quote(name)
+
+    def earliest_start(self) -> Sequence[object]:
+        return self.rows("SELECT SYSUTCDATETIME(), SYSDATETIME()")[0]
+
+    def describe(self, query: Statement) -> DbTypes:
         kinds = (_PARAMETER_TYPES.get(type(value), "nvarchar(max)") for value in query.values)
         declarations = ", ".join(f"@p{position} {kind}" for position, kind in enumerate(kinds))
         columns = self.rows(
             f"""SELECT name, system_type_name, collation_name, error_number, error_message
-            FROM sys.dm_exec_describe_first_result_set({VALUE}, {VALUE}, 0) ORDER BY column_ordinal""",
-            query.spelt(lambda position: f"@p{position}"),
+            FROM sys.dm_exec_describe_first_result_set({BIND}, {BIND}, 0) ORDER BY column_ordinal""",
+            query.with_markers(lambda position: f"@p{position}"),
             declarations,
         )
         for *_, number, message in sorted((column for column in columns if column[3]), key=lambda column: column[3]):
@@ -128,33 +144,33 @@ class SQLServer(Session):
         if not all(column[0] for column in columns):
             raise ConfigError("Each column of the query needs a name. Give it one with AS.")
         unique_names([column[0] for column in columns])
-        return {name: _slot(declared, collation or "") for name, declared, collation, *_ in columns}
+        return {name: _db_type(declared, collation or "") for name, declared, collation, *_ in columns}
 
     def begin(self) -> None:
         self.execute("BEGIN TRANSACTION")
 
     def lock(self, table: Sequence[str]) -> None:
         wait = f"@LockMode = 'Exclusive', @LockTimeout = {self.lock_milliseconds}"
-        call = f"DECLARE @result int; EXEC @result = sp_getapplock @Resource = {VALUE}, {wait}; SELECT @result"
+        call = f"DECLARE @result int; EXEC @result = sp_getapplock @Resource = {BIND}, {wait}; SELECT @result"
         if self.rows(call, f"etl-defs {table[-1].lower()}")[0][0] < 0:
             raise self.mssql.OperationalError("Another run is writing this table", "", native_error=1222)
 
     def create(self, table: str, definition: str) -> None:
-        if self.rows(f"SELECT OBJECT_ID({VALUE})", table) == [(None,)]:
+        if self.rows(f"SELECT OBJECT_ID({BIND})", table) == [(None,)]:
             self.execute(f"CREATE TABLE {table} ({definition})")
 
     def obstacle(self, table: Sequence[str]) -> str | None:
-        query = f"SELECT name FROM sys.indexes WHERE object_id = OBJECT_ID({VALUE}) AND ignore_dup_key = 1"
+        query = f"SELECT name FROM sys.indexes WHERE object_id = OBJECT_ID({BIND}) AND ignore_dup_key = 1"
         for (index,) in self.rows(query, self.table(table)):
             return f"its index {index} has IGNORE_DUP_KEY, and would drop records unseen"
         return None
 
     def dependents(self, table: Sequence[str]) -> list[str]:
         query = f"""SELECT DISTINCT OBJECT_NAME(parent_object_id) FROM sys.foreign_keys
-            WHERE referenced_object_id = OBJECT_ID({VALUE}) AND delete_referential_action <> 0"""
+            WHERE referenced_object_id = OBJECT_ID({BIND}) AND delete_referential_action <> 0"""
         return [name for (name,) in self.rows(query, self.table(table))]
 
-    def wire(self, value: str, type_: str, declared: str) -> str:
+    def encode(self, value: str, type_: str, declared: str) -> str:
         if type_ == "BLOB":
             return f"encode(to_base64({value}))"  # Still binary, so that `insert` knows its type.
         text = plain_text(value, type_)
@@ -167,7 +183,7 @@ class SQLServer(Session):
         kinds = ("varbinary(max)" if field.type == pa.binary() else "nvarchar(max)" for field in rows.schema)
         fields = ", ".join(f"c{position} {kind} '$[{position}]'" for position, kind in enumerate(kinds))
         self.execute(
-            f"INSERT INTO {table} ({self.names(columns)}) SELECT * FROM OPENJSON({VALUE}) WITH ({fields})",
+            f"INSERT INTO {table} ({self.names(columns)}) SELECT * FROM OPENJSON({BIND}) WITH ({fields})",
             json.dumps(rows_of(rows), default=bytes.decode),
         )
 
@@ -186,28 +202,28 @@ class SQLServer(Session):
         return f"UPDATE t SET {assignments} FROM {table} AS t JOIN {self.stage} AS s ON {match} WHERE {condition}"
 
 
-def _slot(declared: str, collation: str) -> Slot:
+def _db_type(declared: str, collation: str) -> DbType:
     name, sizes = declared.partition("(")[0], [int(size) for size in re.findall(r"\d+", declared.partition("(")[2])]
     if name in _TYPES:
-        return Slot(declared, _TYPES[name])
+        return DbType(declared, _TYPES[name])
     if name in ("decimal", "numeric"):
-        return decimal_slot(declared, *sizes)
+        return decimal_type(declared, *sizes)
     if name in ("float", "real"):
-        return Slot(declared, "DOUBLE" if name == "float" else "FLOAT", (NOT_FINITE,))
+        return DbType(declared, "DOUBLE" if name == "float" else "FLOAT", (NOT_FINITE,))
     if name in _TIMES:
         # The driver would drop the seventh digit of a second.
         is_fine = sizes[0] > 6
-        text = f"CONVERT(varchar(40), {IT}, {121 if name == 'time' else 126})"
-        return replace(time_slot(declared, _TIMES[name], sizes[0]), read=text if is_fine else IT)
+        text = f"CONVERT(varchar(40), {VALUE}, {121 if name == 'time' else 126})"
+        return replace(time_type(declared, _TIMES[name], sizes[0]), read=text if is_fine else VALUE)
     if name == "datetime":
-        return time_slot(declared, NAIVE, 3, f"millisecond({IT}) % 10 NOT IN (0, 3, 7)", f"year({IT}) < 1753")
+        return time_type(declared, NAIVE, 3, f"millisecond({VALUE}) % 10 NOT IN (0, 3, 7)", f"year({VALUE}) < 1753")
     if name == "smalldatetime":
-        return time_slot(declared, NAIVE, 0, f"second({IT}) <> 0")
+        return time_type(declared, NAIVE, 0, f"second({VALUE}) <> 0")
     if name == "uniqueidentifier":
-        return Slot(declared, "UUID")
+        return DbType(declared, "UUID")
     if name in ("binary", "varbinary", "image", "timestamp"):
-        return Slot(declared, "BLOB", (f"octet_length({IT}) <> {sizes[0]}",) if name == "binary" else ())
-    return text_slot(declared, sizes[0] if sizes else None, *_outside_code_page(name, collation))
+        return DbType(declared, "BLOB", (f"octet_length({VALUE}) <> {sizes[0]}",) if name == "binary" else ())
+    return text_type(declared, sizes[0] if sizes else None, *_outside_code_page(name, collation))
 
 
 def _outside_code_page(name: str, collation: str) -> list[str]:
@@ -216,4 +232,4 @@ def _outside_code_page(name: str, collation: str) -> list[str]:
         return []
     is_western = collation.startswith(("Latin1_General", "SQL_Latin1_General_CP1_"))
     upper_half = bytes(range(128, 256)).decode("cp1252", "ignore") if is_western else ""
-    return ["NOT " + matches(IT, rf"[\x00-\x7f{upper_half}]*")]
+    return ["NOT " + matches(VALUE, rf"[\x00-\x7f{upper_half}]*")]

@@ -10,7 +10,7 @@ from pathlib import Path
 from etl_defs.errors import ConfigError, nearest
 from etl_defs.sql.parameters import replace_parameters
 
-VALUE = "\0"
+BIND = "\0"
 """Where a value belongs. No SQL holds this character."""
 
 
@@ -19,10 +19,25 @@ class Statement:
     text: str
     values: tuple[object, ...] = ()
 
-    def spelt(self, marker: Callable[[int], str]) -> str:
+    def with_markers(self, marker: Callable[[int], str]) -> str:
         """The text with a marker for each value, by its position from 0."""
         positions = count()
-        return re.sub(VALUE, lambda _: marker(next(positions)), self.text)
+        return re.sub(BIND, lambda _: marker(next(positions)), self.text)
+
+    def select(self, columns: str, condition: "Statement | None") -> "Statement":
+        """A query that has this as its `FROM` clause."""
+        query = f"SELECT {columns} FROM {self.text}"
+        if condition is None:
+            return Statement(query, self.values)
+        return Statement(f"{query} WHERE {condition.text}", self.values + condition.values)
+
+
+def all_of(*conditions: Statement | None) -> Statement | None:
+    given = [condition for condition in conditions if condition]
+    if not given:
+        return None
+    values = tuple(value for condition in given for value in condition.values)
+    return Statement(" AND ".join(condition.text for condition in given), values)
 
 
 def bound(query: str, params: Mapping[str, object], quoting: str) -> Statement:
@@ -34,10 +49,10 @@ def bound(query: str, params: Mapping[str, object], quoting: str) -> Statement:
             raise ConfigError(f'There is no parameter "{name}". {nearest(name, params)}')
         if isinstance(value := params[name], list):
             values.extend(value)
-            return f"({', '.join(VALUE * len(value)) or 'SELECT NULL WHERE 1 = 0'})"
+            return f"({', '.join(BIND * len(value)) or 'SELECT NULL WHERE 1 = 0'})"
         values.append(
             json.dumps(value) if isinstance(value, dict) else str(value) if isinstance(value, Path) else value
         )
-        return VALUE
+        return BIND
 
     return Statement(replace_parameters(query, marker, quoting), tuple(values))

@@ -1,9 +1,11 @@
 """Sinks, and the rules for when they may commit."""
 
+from dataclasses import replace
+
 from etl_defs.engine.accounting import check_counts, check_files
 from etl_defs.engine.diagnosis import abort_of
 from etl_defs.engine.handle import Handle
-from etl_defs.engine.loading import refused_among, rows_for
+from etl_defs.engine.loading import inferred_decimals, refused_among, rows_for
 from etl_defs.engine.routing import Fatal, route, tolerates_failures
 from etl_defs.engine.signals import signals_held
 from etl_defs.engine.work import Work
@@ -22,6 +24,7 @@ def write(work: Work, step: Write, records: Handle) -> Handle:
     if work.node.id == work.run.order.lead_sink:
         _refuse_starved_sinks(work)
     rows, fixed = rows_for(work.db, records, step.sink, tolerant=tolerates_failures(work))
+    rows = replace(rows, inferred=inferred_decimals(records, work.node.columns))
     with step.sink.write(work.ctx, rows) as load:
         if load.refused:
             work.failures.append(refused_among(work.db, fixed, load.refused))

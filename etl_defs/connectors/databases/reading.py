@@ -6,7 +6,7 @@ from contextlib import suppress
 import pyarrow as pa
 
 from etl_defs.connectors.base import Extract
-from etl_defs.connectors.databases.slots import ANY, NAIVE, Slots
+from etl_defs.connectors.databases.db_types import ANY, NAIVE, DbTypes
 from etl_defs.contracts import Column, numbers
 from etl_defs.contracts.model import OPEN_DECIMAL, TEXT, TIMESTAMP
 from etl_defs.contracts.text import case, extract
@@ -30,22 +30,22 @@ _ARROW_TYPES = {
 }
 
 
-def spooled(db: Database, slots: Slots, batches: Iterable[pa.Table]) -> Extract:
+def spooled(db: Database, db_types: DbTypes, batches: Iterable[pa.Table]) -> Extract:
     """Arrow reads the common types as they stream by, and DuckDB afterwards whatever is still text."""
     spool = Spool(db)
     for batch in batches:
-        columns = zip(slots.items(), batch.columns, strict=True)
-        spool.add(pa.table({name: _parsed(values, slot.type) for (name, slot), values in columns}))
-    rows = spool.finish(dict.fromkeys(slots, TEXT))
+        columns = zip(db_types.items(), batch.columns, strict=True)
+        spool.add(pa.table({name: _parsed(values, db_type.type) for (name, db_type), values in columns}))
+    rows = spool.finish(dict.fromkeys(db_types, TEXT))
     stored = db.columns(rows)
-    pending = {name: slot.type for name, slot in slots.items() if slot.type not in (stored[name], ANY)}
+    pending = {name: db_type.type for name, db_type in db_types.items() if db_type.type not in (stored[name], ANY)}
     if not pending:
         return Extract(rows, spool.count)
     values = {name: _exact(db, rows, quote(name), stored[name], type_) for name, type_ in pending.items()}
     lossless = ", ".join(f"count({quote(name)}) = count({value})" for name, value in values.items())
     verdicts = zip(values.items(), db.row(f"SELECT {lossless} FROM ({rows})"), strict=True)
     typed = {name: value for (name, value), is_lossless in verdicts if is_lossless}
-    select = aliased({name: typed.get(name, quote(name)) for name in slots})
+    select = aliased({name: typed.get(name, quote(name)) for name in db_types})
     return Extract(db.stage(f"SELECT {select} FROM ({rows})").query if typed else rows, spool.count)
 
 

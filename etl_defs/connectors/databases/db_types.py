@@ -11,46 +11,48 @@ from etl_defs.contracts.values import is_nested, value_of
 from etl_defs.errors import ConfigError, nearest
 from etl_defs.sql import NULL_TYPE, any_of, decimal_size
 
-IT = "<value>"
-"""Stands for the value in a slot's SQL."""
+VALUE = "<value>"
+"""Stands for the value in a database type's SQL."""
 ANY = "ANY"
 """The type of a column that keeps whatever it is given."""
 NAIVE = "TIMESTAMP"
-NOT_FINITE = f"NOT isfinite({IT})"
+NOT_FINITE = f"NOT isfinite({VALUE})"
 
 
 @dataclass(frozen=True)
-class Slot:
+class DbType:
     declared: str
     """The type as the database spells it."""
     type: str
     """The DuckDB type of its values. `OPEN_DECIMAL` is any number, and travels as text."""
-    alters: tuple[str, ...] = ()
+    lossy: tuple[str, ...] = ()
     """Predicates in DuckDB's SQL for the values of that type which the column would not keep as they are."""
-    read: str = IT
+    read: str = VALUE
     """How to select it, in the database's SQL, where the plain column would come out inexact."""
 
 
-Slots: TypeAlias = Mapping[str, Slot]
+DbTypes: TypeAlias = Mapping[str, DbType]
 
 
-def text_slot(declared: str, length: int | None = None, *alters: str) -> Slot:
+def text_type(declared: str, length: int | None = None, *lossy: str) -> DbType:
     """Databases refuse text that is too long, unless the excess is spaces."""
-    return Slot(
-        declared, TEXT, (*alters, *([f"strlen({IT}) > {length} AND length({IT}) > {length}"] if length else []))
+    return DbType(
+        declared, TEXT, (*lossy, *([f"strlen({VALUE}) > {length} AND length({VALUE}) > {length}"] if length else []))
     )
 
 
-def decimal_slot(declared: str, precision: int, scale: int) -> Slot:
+def decimal_type(declared: str, precision: int, scale: int) -> DbType:
     if 0 <= scale <= precision <= numbers.MAX_DIGITS:
-        return Slot(declared, f"DECIMAL({precision},{scale})")
+        return DbType(declared, f"DECIMAL({precision},{scale})")
     shape = rf"[^.]*(\.\d{{0,{scale}}}0*)?" if scale >= 0 else rf"[+-]?(0*|\d*0{{{-scale}}})(\.0*)?"
-    return Slot(declared, OPEN_DECIMAL, (f"NOT {matches(IT, shape)}",))
+    return DbType(declared, OPEN_DECIMAL, (f"NOT {matches(VALUE, shape)}",))
 
 
-def time_slot(declared: str, type_: str, digits: int, *alters: str) -> Slot:
+def time_type(declared: str, type_: str, digits: int, *lossy: str) -> DbType:
     """`digits` counts the decimal places of its seconds."""
-    return Slot(declared, type_, (*alters, *([f"epoch_us({IT}) % {10 ** (6 - digits)} <> 0"] if digits < 6 else [])))
+    return DbType(
+        declared, type_, (*lossy, *([f"epoch_us({VALUE}) % {10 ** (6 - digits)} <> 0"] if digits < 6 else []))
+    )
 
 
 def column_named(name: str, columns: Iterable[str], owner: str) -> str:
@@ -69,9 +71,9 @@ class Fit(NamedTuple):
     """A predicate for the values that the conversion itself changes."""
 
 
-def fit(source: str, source_type: str, slot: Slot) -> Fit:
-    """Converts an expression to a slot's type. Text is read as a contract would read it, and times are in UTC."""
-    type_ = source_type if slot.type == ANY else slot.type
+def fit(source: str, source_type: str, db_type: DbType) -> Fit:
+    """Converts an expression to a column's type. Text is read as a contract would read it, and times are in UTC."""
+    type_ = source_type if db_type.type == ANY else db_type.type
     if source_type == type_:
         return Fit(source, type_, "false")
     if source_type == NULL_TYPE or {source_type, type_} == {TIMESTAMP, NAIVE}:
@@ -80,7 +82,7 @@ def fit(source: str, source_type: str, slot: Slot) -> Fit:
         text = _as_text(source, source_type)
         return Fit(text, TEXT, f"{source} IS NOT NULL AND {text} IS NULL" if source_type == "BLOB" else "false")
     if source_type == "BOOLEAN" and numbers.is_number(type_):
-        return fit(f"CAST({source} AS TINYINT)", "TINYINT", slot)
+        return fit(f"CAST({source} AS TINYINT)", "TINYINT", db_type)
     return _converted(source, source_type, type_)
 
 
@@ -108,7 +110,7 @@ def _converted(source: str, source_type: str, type_: str) -> Fit:
             value = case({f"isfinite({source})": value}, f"CAST({source} AS {type_})")
         unequal = f"{value} <> {source} AND " if source_type in numbers.FLOATS else ""
         losses.append(f"{unequal}{significant_digits(value)} <> {significant_digits(source)}")
-    if "STRUCT" in source_type and type_ != "JSON":  # The conversion drops the fields that the slot lacks.
+    if "STRUCT" in source_type and type_ != "JSON":  # The conversion drops the fields that the db_type lacks.
         losses.append(f"TRY_CAST({value} AS {source_type}) IS DISTINCT FROM {source}")
     losses.append(case({f"{value} IS NULL": f"{converted.cell} IS NOT NULL"}))
     return Fit(value, type_, any_of(losses))

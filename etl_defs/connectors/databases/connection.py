@@ -4,11 +4,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
+from enum import Enum
 from pathlib import Path
 from typing import Any, ClassVar, TypeVar
 
 from etl_defs.connectors.databases.address import Address
-from etl_defs.connectors.databases.causes import PASSING, REASONS, Cause
 from etl_defs.connectors.databases.statement import Statement
 from etl_defs.connectors.patience import with_retries
 from etl_defs.connectors.refusals import Refused
@@ -19,7 +19,26 @@ from etl_defs.errors import ConfigError, EtlError, ExtractError, LoadError, with
 R = TypeVar("R")
 
 
-class Link(ABC):
+class Cause(Enum):
+    """Why a statement failed, in words that quote nothing."""
+
+    CONSTRAINT = "a constraint is broken"
+    VALUE = "a value is not valid"
+    MISSING = "a table is missing"
+    LOST = "the connection was lost"
+    SLOW = "the database did not answer in time"
+    BUSY = "another session holds a lock"
+    DISK = "the database's disk is full"
+    MEMORY = "the database is out of memory"
+    OTHER = "of an error that --show-values prints"
+
+
+TRANSIENT = (Cause.LOST, Cause.SLOW, Cause.BUSY)
+REASONS = {Cause.CONSTRAINT: "constraint", Cause.VALUE: "invalid value"}
+"""The causes for which records are to blame, each with the reason that they count under."""
+
+
+class Connection(ABC):
     """Making one checks its configuration. It connects in `run`."""
 
     variables: ClassVar[Sequence[str]] = ()
@@ -54,7 +73,10 @@ class Link(ABC):
             self.connection = self.connect(access)
             return work()
 
-        return with_retries(once, retries, lambda error: isinstance(error, self.error) and self.cause(error) in PASSING)
+        def is_transient(error: BaseException) -> bool:
+            return isinstance(error, self.error) and self.cause(error) in TRANSIENT
+
+        return with_retries(once, retries, is_transient)
 
     @property
     def is_open(self) -> bool:
@@ -68,7 +90,7 @@ class Link(ABC):
             self.connection = None
 
     @contextmanager
-    def telling(self, kind: type[EtlError], failure: str) -> Iterator[None]:
+    def translating_errors(self, kind: type[EtlError], failure: str) -> Iterator[None]:
         """Retells the driver's errors as fatal ones."""
         try:
             yield
@@ -77,9 +99,9 @@ class Link(ABC):
             if self.has_seen_records:
                 raise withheld(error, kind, f"{failure}, because {cause.value}") from None
             because = f", because {cause.value}" if cause in (Cause.SLOW, Cause.BUSY) else ""
-            raise kind(f"{failure}{because}: {self.words(error)}") from None
+            raise kind(f"{failure}{because}: {self.message(error)}") from None
 
-    def words(self, error: Any) -> str:
+    def message(self, error: Any) -> str:
         text = " ".join(str(error).partition("\nLINE ")[0].split())
         return scrub(text.replace(self.address.password, MASK) if self.address.password else text)
 
@@ -87,7 +109,7 @@ class Link(ABC):
         """Raises the error again unless records are to blame."""
         if not (reason := REASONS.get(self.cause(error))):
             raise error
-        return Refused(f"The database refused the record: {self.words(error)}", reason, self.constraint(error))
+        return Refused(f"The database refused the record: {self.message(error)}", reason, self.constraint(error))
 
     @abstractmethod
     def constraint(self, error: Any) -> str | None:
@@ -107,8 +129,8 @@ class Link(ABC):
             raise (ExtractError if access == "read" else LoadError)(f"There is no database file {path}.")
         return path
 
-    def spell(self, statement: Statement) -> str:
-        return statement.spelt(lambda _: "?")
+    def render(self, statement: Statement) -> str:
+        return statement.with_markers(lambda _: "?")
 
     def adapt(self, value: object) -> object:
         return value.astimezone(UTC).replace(tzinfo=None) if isinstance(value, datetime) and value.tzinfo else value
@@ -118,7 +140,7 @@ class Link(ABC):
 
     def execute(self, text: str, *values: object) -> Any:
         cursor = self.cursor()
-        cursor.execute(self.spell(Statement(text)), [self.adapt(value) for value in values])
+        cursor.execute(self.render(Statement(text)), [self.adapt(value) for value in values])
         return cursor
 
     def rows(self, text: str, *values: object) -> list[tuple[Any, ...]]:
@@ -136,3 +158,8 @@ class Link(ABC):
 
     def commit(self) -> None:
         self.execute("COMMIT")
+
+
+def as_utc(moment: datetime) -> datetime:
+    """A time without an offset is in UTC, as every session is."""
+    return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)

@@ -1,0 +1,167 @@
+"""An incremental source misses no row, and an appending sink gets none twice."""
+
+import json
+from datetime import UTC, date, datetime, timedelta
+from decimal import Decimal
+
+import pytest
+
+import etl_defs as etl
+from etl_defs.connectors.databases import watermark
+from etl_defs.graph.params import checked_value
+from tests.connectors.systems import context, on, write
+
+URL = "postgresql://"
+NOON = datetime(2026, 3, 1, 12, tzinfo=UTC)
+RISING = [
+    (int, [2**53, 2**53 + 1, 2**53 + 2]),
+    (datetime, [NOON + timedelta(microseconds=step) for step in range(3)]),
+    (date, [date(2026, 3, day) for day in (1, 2, 3)]),
+    (Decimal, [Decimal("9.50"), Decimal("10.25"), Decimal("10.26")]),
+    (str, ["a", "b", "c"]),
+    (str, [9, 10, 11]),
+]
+
+
+class Reader:
+    """Each call is a run that goes on from the one before, and gives the ids that it has read."""
+
+    def __init__(self, db, type_, mark=None, query=None, **options):
+        self.since, self.mark = etl.Param("since", type_, required=False), mark
+        table = None if query else "t"
+        self.source = db.source(table, query=query, watermark=etl.Watermark("mark", self.since, **options))
+
+    def __call__(self):
+        with context({"since": checked_value(self.since, self.mark)}) as ctx:
+            ids = ctx.db.rows(f"SELECT id FROM ({self.source.read(ctx, ()).query}) ORDER BY id")
+            self.mark = json.loads(json.dumps(ctx.metrics.get("watermark")))
+            return [id for (id,) in ids]
+
+
+def insert(db, marks):
+    write([{"id": id, "mark": mark} for id, mark in marks.items()], db.sink("t", create=True))
+
+
+@pytest.fixture(autouse=True)
+def impatient(monkeypatch):
+    monkeypatch.setattr(watermark, "_WRITER_WAIT_SECONDS", 0.3)
+
+
+@pytest.mark.parametrize(("type_", "values"), RISING)
+def test_a_strictly_increasing_column_gives_each_row_once(db, type_, values):
+    run = Reader(db, type_, strictly_increasing=True)
+    insert(db, {0: values[0], 1: values[1]})
+    assert [run(), run()] == [[0, 1], []]
+    insert(db, {2: values[2]})
+    assert [run(), run()] == [[2], []]
+    insert(db, {3: None})
+    with pytest.raises(etl.ExtractError, match="has nulls"):
+        run()
+
+
+@pytest.mark.parametrize(("type_", "values"), RISING)
+def test_ties_and_nulls_are_read_again(db, type_, values):
+    run = Reader(db, type_, lookback=timedelta() if type_ in (date, datetime) else None)
+    insert(db, {0: values[0], 1: values[1]})
+    assert run() == [0, 1]
+    insert(db, {2: values[1], 3: None, 4: values[2]})
+    assert [run(), run()] == [[1, 2, 3, 4], [3, 4]]
+
+
+def test_times_look_back_and_a_row_from_the_future_stalls_nothing(db):
+    run = Reader(db, datetime)
+    insert(db, {0: NOON - timedelta(hours=2), 1: NOON, 2: NOON.replace(year=2962)})
+    assert (run(), run.mark) == ([0, 1, 2], NOON.isoformat())
+    insert(db, {3: NOON - timedelta(minutes=59), 4: NOON + timedelta(days=1)})
+    assert run() == [1, 2, 3, 4]
+    assert Reader(db, datetime, "2962-03-01")() == [0, 1, 2, 3, 4]
+
+    once = Reader(db, datetime, strictly_increasing=True)
+    assert [once(), once()] == [[0, 1, 3, 4], []]
+
+
+@on("postgresql", "mariadb")
+@pytest.mark.parametrize("options", [{"strictly_increasing": True}, {}], ids=["strict", "default"])
+@pytest.mark.parametrize("type_", [int, datetime])
+def test_a_row_that_is_committed_late_is_read(db, type_, options):
+    column, now = ("timestamptz", "now()") if db.name == "postgresql" else ("DATETIME(6)", "UTC_TIMESTAMP(6)")
+    column, values = (column, [now, now]) if type_ is datetime else ("INTEGER", [1, 2])
+    db.execute(f"CREATE TABLE t (id INTEGER, mark {column})")
+    run = Reader(db, type_, **(options or {"lookback": timedelta() if type_ is datetime else 0}))
+    with db.cursor() as slow:
+        slow.execute("BEGIN")
+        slow.execute(f"INSERT INTO t VALUES (1, {values[0]})")
+        db.execute(f"INSERT INTO t VALUES (2, {values[1]})", "DO sleep(0.2)" if db.name != "postgresql" else "SELECT 1")
+        first = run()
+        slow.execute("COMMIT")
+    db.execute("DO sleep(0.2)" if db.name != "postgresql" else "SELECT 1")
+    assert [first, run()] == [[] if options else [2], [1, 2]]
+
+
+@on("postgresql")
+def test_a_writer_whose_start_is_hidden_keeps_the_watermark(db):
+    db.execute("CREATE TABLE t (id int, mark timestamptz)", "INSERT INTO t VALUES (1, now())")
+    run = Reader(db.account("SELECT ON t"), datetime, NOON.isoformat())
+    with db.cursor() as slow:
+        slow.execute("BEGIN; INSERT INTO t VALUES (2, now())")
+        assert (run(), run.mark) == ([1], NOON.isoformat())
+    assert run() == [1]
+    assert run.mark > NOON.isoformat()
+
+
+@on("sqlite")
+def test_odd_values_never_carry_the_watermark_past_a_row(db):
+    db.execute("CREATE TABLE t (id INTEGER, mark REAL)", "INSERT INTO t VALUES (1, 1.6), (2, 'word')")
+    run = Reader(db, int)
+    assert (run(), run.mark) == ([1, 2], 1)
+    for type_ in (int, str):
+        with pytest.raises(etl.ConfigError, match="numbers as text"):
+            db.execute("DROP TABLE t", "CREATE TABLE t (id INT, mark TEXT)", "INSERT INTO t VALUES (1, 9), (2, 10)")
+            Reader(db, type_)()
+
+
+@on("sqlite")
+def test_sqlite_compares_times_however_they_are_spelt(db):
+    marks = "(1, '2026-03-01T07:00:00Z'), (2, '2026-03-01 07:00-03:00'), (3, '')"
+    db.execute("CREATE TABLE t (id INTEGER, mark TEXT)", f"INSERT INTO t VALUES {marks}")
+    assert Reader(db, datetime, "2026-03-01T09:00Z")() == [2, 3]
+
+
+def test_a_query_that_names_the_parameter_does_its_own_filtering(db):
+    insert(db, {id: id for id in range(5)})
+    assert Reader(db, int, 3, "SELECT * FROM t")() == [3, 4]
+    run = Reader(db, int, 3, "SELECT * FROM t WHERE mark > $since", lookback=2)
+    assert (run(), run.mark) == ([2, 3, 4], 4)
+
+
+@pytest.mark.parametrize(
+    "sink", [etl.DatabaseSink(URL, "t"), etl.FileSink("t.csv", mode="per-run"), etl.MemorySink()], ids=type
+)
+def test_building_refuses_repeats_above_an_appending_sink(sink):
+    def copy(sink, **options):
+        def declare(g):
+            source = etl.DatabaseSource(URL, "t", watermark=etl.Watermark("id", g.param("since", int), **options))
+            g.source("in", source).filter("some", "id > 0").sink("out", sink)
+
+        return etl.Pipeline("copy", declare)
+
+    with pytest.raises(etl.ConfigError, match=r'"out": it appends.*"in".*strictly_increasing=True'):
+        copy(sink).plan()
+    assert copy(sink, strictly_increasing=True).plan().nodes["out"]
+    assert copy(sink, accept_repeats=True).plan().nodes["out"]
+    assert copy(etl.DatabaseSink(URL, "t", mode="upsert", key="id")).plan({"out": sink}).nodes["out"]
+
+
+@pytest.mark.parametrize(
+    ("type_", "options"),
+    [
+        (int, {"lookback": timedelta(1)}),
+        (date, {"lookback": 1}),
+        (int, {"lookback": -1}),
+        (int, {"lookback": 1, "strictly_increasing": True}),
+        (bool, {}),
+    ],
+)
+def test_options_that_make_no_sense_are_refused(type_, options):
+    with pytest.raises(etl.ConfigError):
+        etl.Watermark("mark", etl.Param("since", type_), **options)
