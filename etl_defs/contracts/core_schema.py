@@ -35,9 +35,15 @@ def is_users(node: Node) -> bool:
     """Whether the node calls a function that is not pydantic's own."""
     if "function" not in node:
         return False
-    function = node["function"]["function"]
+    function = node["function"]["function"] if isinstance(node["function"], dict) else node["function"]
     module = getattr(getattr(function, "func", function), "__module__", None) or ""
     return module.partition(".")[0] != "pydantic"
+
+
+def users_serializer(node: Node) -> Node | None:
+    """The user's function that `model_dump` calls for this value, with the schema of what it returns."""
+    serializer = node.get("serialization", {})
+    return serializer if is_users(serializer) and not serializer.get("when_used", "").startswith("json") else None
 
 
 def is_plain_before(node: Node) -> bool:

@@ -72,6 +72,8 @@ class Column:
     """What may stand beside a number that is not bare, apart from currencies and per cent signs."""
     offset: Literal["aware", "naive"] | None = field(default=None, metadata=UNRECORDED)
     """Whether a date and time must come with an offset from UTC, or without one."""
+    preserve: bool = field(default=False, metadata=UNRECORDED)
+    """Whether its values from Python travel as text, since a table would forget their offset or which keys they had."""
     format: str | None = None
     """How a date or time is spelt: a strptime pattern, "any", or None for ISO 8601."""
     orders: tuple[str, ...] | None = None
@@ -96,6 +98,11 @@ class Column:
     def sql_type(self) -> str:
         """The type of the converted values, also while a decimal's scale is open."""
         return "DECIMAL(38,9)" if self.type == OPEN_DECIMAL else self.type
+
+    @classmethod
+    def verbatim(cls, name: str, type_: str) -> "Column":
+        """A column that only asks for a type, and leaves text as it is."""
+        return cls(name, type_, trim=False, missing_values=())
 
     def rules(self) -> list[str]:
         """The constraints in a few words each, for plans and pages."""
@@ -146,9 +153,15 @@ class Schema:
     python: tuple[object, ...] = ()
     """The user's functions behind `prepare` and `refine`."""
 
+    results: tuple[Column, ...] = ()
+    """What a model returns from `refine`, or else from `prepare` if it runs whole. It fills in its own defaults."""
+    dropped: tuple[str, ...] = ()
+    """The columns that are checked, but not passed on."""
+
     @property
     def types(self) -> dict[str, str]:
-        return {column.name: column.sql_type for column in self.columns}
+        """The columns that it passes on."""
+        return {each.name: each.sql_type for each in self.results or self.columns if each.name not in self.dropped}
 
 
 @dataclass(frozen=True)

@@ -22,7 +22,7 @@ class Checks:
 
     def __init__(self, schema: Any) -> None:
         self._pandera = schema
-        self._backend = next(
+        self.backend = next(
             base.__module__.split(".")[2] for base in type(schema).__mro__ if base.__module__.startswith("pandera.api.")
         )
         self._parsers: list[tuple[str | None, Any]] = []
@@ -33,11 +33,11 @@ class Checks:
         self, column: str | None, parsers: Iterable[Any], checks: Iterable[Any], place: str, required: bool = False
     ) -> None:
         for parser in parsers:
-            if self._backend != "pandas" or parser.derives_columns:
+            if self.backend != "pandas" or parser.derives_columns:
                 raise ConfigError(f'{place} has the parser "{parser.name}". Move it to a transform.')
             self._parsers.append((column, parser))
         for check in checks:
-            if self._backend not in ("pandas", "polars", "pyarrow"):
+            if self.backend not in ("pandas", "polars", "pyarrow"):
                 raise ConfigError(f'{place} has the check "{check.name}", which needs pandas, polars or pyarrow.')
             if check.groupby or check.name == "unique_values_eq" or type(check).__name__ == "Hypothesis":
                 raise ConfigError(f"{place}: {_not_by_row(check)}")
@@ -80,9 +80,9 @@ class Checks:
                 array = array.cast(pa.timestamp("us"))
             arrays[column.name] = array
         table = pa.table(arrays)
-        if self._backend == "pandas":
+        if self.backend == "pandas":
             frame = table.to_pandas(types_mapper={pa.int64(): import_module("pandas").Int64Dtype()}.get)
-        elif self._backend == "polars":
+        elif self.backend == "polars":
             frame = import_module("polars").from_arrow(table).lazy()
         else:
             frame = import_module("narwhals.stable.v1").from_native(table).lazy()
@@ -115,7 +115,7 @@ class Checks:
 
     def _verdicts(self, frame: Any, column: str | None, check: Any) -> list[Any]:
         output = check(frame, column).check_output
-        if self._backend != "pandas":
+        if self.backend != "pandas":
             if hasattr(output, "alias"):
                 output = frame.select(output.alias(_VERDICT))
             return list(output.lazy().collect()[_VERDICT].to_list())

@@ -8,7 +8,7 @@ import duckdb
 
 from etl_defs.contracts.model import OPEN_DECIMAL, TEXT, TIMESTAMP, Column, Pattern, Schema
 from etl_defs.contracts.pandera_checks import Checks
-from etl_defs.contracts.patterns import portable
+from etl_defs.contracts.patterns import RUST_WORD, WORD, portable
 from etl_defs.contracts.text import escape
 from etl_defs.errors import ConfigError
 
@@ -56,7 +56,7 @@ def pandera_schema(contract: Any) -> Schema:
             column = replace(column, required=column.default is not None)
         else:
             for check in declared.checks:
-                if constraints := _constraints(check, column):
+                if constraints := _constraints(check, column, checks.backend):
                     column = replace(column, **constraints)
                 else:
                     checks.add(key, (), [check], place)
@@ -84,6 +84,7 @@ def _column(name: Any, declared: Any, schema: Any, place: str) -> Column:
         _declared_type(declared, place) or _type(str(dtype), place),
         required=default is not None or not declared.nullable,
         default=default,
+        checks_default=True,
         may_be_absent=may_be_absent,
         description=declared.description or declared.title,
         enum=None if categories is None else tuple(categories),
@@ -114,14 +115,14 @@ def _type(dtype: str, place: str) -> str:
     raise ConfigError(f'{place} has the type {dtype}. Give it a plain type, or name one as "etl:type" in its metadata.')
 
 
-def _constraints(check: Any, column: Column) -> dict[str, Any] | None:
+def _constraints(check: Any, column: Column, backend: str) -> dict[str, Any] | None:
     """What a built-in check adds to the column, or None if it has to run in Python."""
     if type(check._check_fn).__name__ != "Dispatcher" or check.raise_warning or not check.ignore_na or check.groupby:
         return None
     name, given = check._check_fn.__name__, check._check_kwargs
     first = next(iter(given.values()), None)
     if name.startswith("str_") and name != "str_length":
-        pattern = _pattern(name, first)
+        pattern = _pattern(name, first, backend)
         return {"patterns": (*column.patterns, pattern)} if pattern else None
     if name in ("not_equal_to", "notin"):
         return {"excluded": (*column.excluded, *(_sorted(first) if name == "notin" else [first]))}
@@ -143,14 +144,19 @@ def _constraints(check: Any, column: Column) -> dict[str, Any] | None:
     return added if all(getattr(column, key) is None for key in added) else None
 
 
-def _pattern(check_name: str, text: Any) -> Pattern | None:
+def _pattern(check_name: str, text: Any, backend: str) -> Pattern | None:
     if not isinstance(text, str):
         return None
     if check_name == "str_startswith":
         return Pattern(f"^{escape(text)}", whole=False, meaning=f'text that starts with "{text}"')
     if check_name == "str_endswith":
         return Pattern(f"{escape(text)}$", whole=False, meaning=f'text that ends with "{text}"')
-    regex = portable(f"^(?:{text})" if check_name == "str_matches" else text)
+    anchored = text
+    if check_name == "str_matches":  # Only pandas anchors every alternative.
+        anchored = f"^(?:{text})" if backend == "pandas" else f"^{text}"
+    regex = portable(anchored, RUST_WORD if backend == "polars" else WORD)
+    if regex and backend == "pyarrow":  # Its engine is RE2 too.
+        regex = anchored
     return Pattern(regex, whole=False, written=text) if regex else None
 
 

@@ -10,9 +10,9 @@ from pydantic import AliasChoices, BaseModel, Field, PydanticUserError, TypeAdap
 from pydantic.fields import FieldInfo
 
 from etl_defs.contracts import numbers
-from etl_defs.contracts.core_schema import Node, definitions, is_plain_before, is_users, plain, walk
+from etl_defs.contracts.core_schema import Node, definitions, is_plain_before, is_users, plain, users_serializer, walk
 from etl_defs.contracts.model import OPEN_DECIMAL, TEXT, TIMESTAMP, Column, Pattern, Schema
-from etl_defs.contracts.patterns import portable
+from etl_defs.contracts.patterns import RUST_WORD, WORD, portable
 from etl_defs.contracts.pydantic_validators import Python, with_validators
 from etl_defs.errors import ConfigError
 from etl_defs.sql import quote
@@ -50,8 +50,26 @@ _LIMITS = {
     "min_length": "min_length",
     "max_length": "max_length",
 }
+_ANY = {"type": "any"}
 _NO_CHECK = {"type", "ref", "metadata", "serialization", "strict", "microseconds_precision", "coerce_numbers_to_str"}
-_PYTHON_CONFIG = {"str_to_lower", "str_to_upper", "str_min_length", "str_max_length", "allow_inf_nan"}
+_HARMLESS_CONFIG = {
+    *("title", "model_title_generator", "field_title_generator", "use_attribute_docstrings", "protected_namespaces"),
+    *("alias_generator", "populate_by_name", "validate_by_name", "validate_by_alias", "serialize_by_alias"),
+    *("json_schema_extra", "json_encoders", "hide_input_in_errors", "loc_by_alias", "validation_error_cause"),
+    *("frozen", "validate_assignment", "revalidate_instances", "from_attributes", "arbitrary_types_allowed"),
+    *("extra", "strict", "use_enum_values", "coerce_numbers_to_str", "str_strip_whitespace", "regex_engine"),
+    *("defer_build", "cache_strings", "ignored_types"),
+}
+"""Settings that change no verdict, or that SQL follows. With any other, pydantic itself judges each record too."""
+_KNOWN_KEYS = {
+    "model-field": {"schema", "validation_alias", "serialization_alias", "serialization_exclude", "frozen"},
+    "default": {"schema", "default", "default_factory", "default_factory_takes_data"},
+    "nullable": {"schema"},
+    "literal": {"expected"},
+    "enum": {"cls", "members", "sub_type", "missing"},
+    "union": {"choices"},
+}
+"""The same for the properties of a core schema. `_scalar` has those of the plain types."""
 
 
 def pydantic_schema(model: type[BaseModel]) -> Schema:
@@ -61,30 +79,65 @@ def pydantic_schema(model: type[BaseModel]) -> Schema:
         raise ConfigError(f"The contract {model.__name__} is not fully defined: {error}") from error
     root: Node = model.__pydantic_core_schema__
     defined = definitions(root)
-    around, node = [], root
+    around, node = _unwrapped(model, root, defined)
+
+    def compiler(name: str, dumping: bool = False) -> _Field:
+        word = WORD if model.model_config.get("regex_engine") == "python-re" else RUST_WORD
+        return _Field(f'Field "{name}" of {model.__name__}', defined, word, dumping)
+
+    columns, results, python = [], [], {}
+    for name, info in model.model_fields.items():
+        column, python[name] = compiler(name).compile(name, info, node["fields"][name])
+        result, dumping = compiler(name, dumping=True).compile(name, info, node["fields"][name])
+        python[name].dumped = dumping.dumped and not info.exclude
+        python[name].after |= bool(model.model_config.keys() - _HARMLESS_CONFIG)
+        python[name].whole |= bool(python[name].before and model.model_config.get("validate_default"))
+        columns.append(column)
+        results.append(Column.verbatim(name, result.type if python[name].dumped else column.type))
+    for computed in node.get("computed_fields", ()):
+        name = computed["property_name"]
+        python[name] = Python(dumped=True)
+        results.append(Column.verbatim(name, compiler(name, dumping=True).type_of(computed["return_schema"])))
+
+    unique = [(name,) for name, info in model.model_fields.items() if _is_unique(info.rebuild_annotation())]
+    schema = Schema(
+        model.__name__,
+        tuple(columns),
+        unique_keys=(*unique, *map(tuple, model.unique_keys if issubclass(model, Contract) else ())),
+        closed=model.model_config.get("extra") == "forbid",
+        python=_users_functions(model),
+        dropped=tuple(name for name, info in model.model_fields.items() if info.exclude),
+    )
+    return with_validators(schema, model, around, python, results)
+
+
+def _unwrapped(model: type[BaseModel], node: Node, defined: Mapping[str, Node]) -> tuple[list[Node], Node]:
+    """The model's own validators, outermost first, and the schema of its fields."""
+    around = []
     while node["type"] != "model-fields":
-        if node["type"] == "model" and node.get("root_model"):
+        if node.get("root_model"):
             raise ConfigError(f"The contract {model.__name__} is a RootModel, but a contract needs named fields.")
+        if users_serializer(node):
+            raise ConfigError(
+                f"The contract {model.__name__} has a model_serializer, so its columns are unknown. "
+                'Give that when_used="json", and reshape the records in a transform.'
+            )
         if "function" in node:
             around.append(node)
         node = defined[node["schema_ref"]] if node["type"] == "definition-ref" else node["schema"]
-    fields = {
-        name: _Field(f'Field "{name}" of {model.__name__}', defined).compile(name, info, node["fields"][name])
-        for name, info in model.model_fields.items()
-    }
-    columns = tuple(column for column, _ in fields.values())
-    python = {name: needs for name, (_, needs) in fields.items()}
-    if _PYTHON_CONFIG & model.model_config.keys():
-        for needs in python.values():
-            needs.after = True
-    schema = with_validators(Schema(model.__name__, columns), model, around, python)
-    unique = [(name,) for name, info in model.model_fields.items() if _is_unique(info.rebuild_annotation())]
-    keys = (*unique, *map(tuple, model.unique_keys if issubclass(model, Contract) else ()))
-    closed = model.model_config.get("extra") == "forbid"
-    functions = [each["function"]["function"] for each in walk(root) if is_users(each)]
+    return around, node
+
+
+def _users_functions(model: type[BaseModel]) -> tuple[object, ...]:
+    nodes = list(walk(model.__pydantic_core_schema__))
     hooks = {"model_post_init": model.__pydantic_post_init__, "__init__": model.__pydantic_custom_init__}
-    functions += [getattr(model, name) for name, declared in hooks.items() if declared]
-    return replace(schema, unique_keys=keys, closed=closed, python=tuple(functions))
+    computed = (info.wrapped_property for info in model.model_computed_fields.values())
+    return (
+        *(node["function"]["function"] for node in nodes if is_users(node)),
+        *(getattr(model, name) for name, declared in hooks.items() if declared),
+        *(serializer["function"] for serializer in map(users_serializer, nodes) if serializer),
+        *(getattr(each, "fget", None) or getattr(each, "func", each) for each in computed),
+    )
 
 
 @dataclass
@@ -93,19 +146,33 @@ class _Field:
 
     place: str
     definitions: Mapping[str, Node]
+    word: str
+    """What `\\w` means in the model's patterns."""
+    dumping: bool
+    """Whether the column is for what `model_dump` returns, rather than for what the model is given."""
     python: Python = field(default_factory=Python)
     open_refs: list[str] = field(default_factory=list)
 
     def compile(self, name: str, info: FieldInfo, node: Node) -> tuple[Column, Python]:
         column = Column(name, TEXT, required=True, description=info.description, aliases=self._aliases(name, info))
+        self._note_unknown(node)
+        self.python.dumped |= "serialization_exclude_if" in node
         column = self._column(column, node["schema"], info.annotation)
+        self.python.whole |= bool(self.python.before and info.validate_default)
         if info.default_factory in (list, dict):
             column = replace(column, default=info.get_default(call_default_factory=True))
         elif info.default_factory:
-            self.python.factory = True
+            self.python.after = True
         elif not info.is_required():
             column = replace(column, default=plain(info.default), required=column.required and info.default is not None)
         return replace(column, may_be_absent=not info.is_required()), self.python
+
+    def type_of(self, node: Node) -> str:
+        return self._column(Column("", TEXT), node, object).type
+
+    def _note_unknown(self, node: Node) -> None:
+        known = _KNOWN_KEYS.get(node["type"], node.keys())
+        self.python.after |= any(node[key] not in (None, False) for key in node.keys() - known - _NO_CHECK)
 
     def _aliases(self, name: str, info: FieldInfo) -> tuple[str, ...]:
         alias = info.validation_alias
@@ -117,6 +184,13 @@ class _Field:
     def _column(self, column: Column, node: Node, annotation: Any = None) -> Column:
         """`annotation` is None inside a list or struct."""
         kind, nested = node["type"], annotation is None
+        self._note_unknown(node)
+        if self.dumping and (serializer := users_serializer(node)):
+            self.python.dumped = True
+            if serializer.get("return_schema", _ANY)["type"] != "any":
+                return self._column(column, serializer["return_schema"], annotation and object)
+            if kind == "model":
+                return replace(column, type="JSON")
         if kind == "definition-ref":
             if node["schema_ref"] in self.open_refs:
                 raise ConfigError(f"{self.place} contains itself. Declare it as a dict.")
@@ -167,8 +241,10 @@ class _Field:
         column = replace(column, type=type_, **{_LIMITS[key]: left.pop(key) for key in _LIMITS if key in left})
         if "strip_whitespace" in left:
             column = replace(column, trim=left.pop("strip_whitespace"))
-        if isinstance(left.get("pattern"), str) and (regex := portable(left["pattern"])):
+        if isinstance(left.get("pattern"), str) and (regex := portable(left["pattern"], self.word)):
             column = replace(column, patterns=(Pattern(regex, whole=False, written=left.pop("pattern")),))
+        if type_ == TIMESTAMP and not nested and left.get("tz_constraint") in ("aware", "naive"):
+            column = replace(column, offset=left.pop("tz_constraint"))
         # Only the value as it came shows whether it had an offset.
         self.python.whole |= "tz_constraint" in left
         self.python.after |= bool(left)
@@ -198,24 +274,52 @@ class _Field:
     def _compound(self, column: Column, node: Node) -> Column:
         kind = node["type"]
         if kind in ("list", "set", "frozenset") or (kind == "tuple" and node.get("variadic_item_index") == 0):
-            items = node.get("items_schema", {"type": "any"})
+            items = node.get("items_schema", _ANY)
             item = self._column(Column("", TEXT), items[0] if kind == "tuple" else items).type
             return replace(column, type="JSON" if item == "JSON" else f"{item}[]")
         if kind in ("model", "dataclass"):
+            # A struct has lost any other keys.
+            extra = node.get("config", {}).get("extra_fields_behavior")
+            self.python.closed |= extra == "forbid"
+            self.python.whole |= bool(node.get("custom_init"))
+            if extra == "allow":
+                return replace(column, type="JSON")
             return replace(column, type=self._column(column, node["schema"]).type)
         if kind in ("model-fields", "typed-dict", "dataclass-args"):
             fields = node["fields"] if kind != "dataclass-args" else {each["name"]: each for each in node["fields"]}
+            self.python.closed |= node.get("extra_behavior") == "forbid"
+            if self.dumping:
+                fields = self._dumped_fields(node, fields)
             types = {name: self._column(Column("", TEXT), each["schema"]).type for name, each in fields.items()}
             if "JSON" in types.values() or not types or not all(map(_fits_struct, fields.values())):
                 return replace(column, type="JSON")
             struct = ", ".join(f"{quote(name)} {type_}" for name, type_ in types.items())
             return replace(column, type=str(duckdb.sqltype(f"STRUCT({struct})")))
         if kind in ("dict", "any", "tuple", "tagged-union"):
-            self.python.whole |= any(is_users(each) and each["type"] != "function-after" for each in walk(node))
+            self.python.whole |= any(is_users(each) and each["type"] != "function-after" for each in self._within(node))
+            self.python.dumped |= any(map(_changes_on_dump, self._within(node)))
             return replace(column, type="JSON")
+        if kind == "json-or-python" and node["json_schema"]["type"] == "list":
+            return self._compound(column, node["json_schema"])
         if kind in ("url", "multi-host-url", "lax-or-strict", "json-or-python"):
             return column
         raise ConfigError(f'{self.place} has a type that no column can hold ("{kind}").')
+
+    def _dumped_fields(self, node: Node, fields: Mapping[str, Node]) -> dict[str, Node]:
+        self.python.dumped |= any(map(_changes_on_dump, (node, *fields.values())))
+        computed = {
+            each["property_name"]: {"schema": each["return_schema"]} for each in node.get("computed_fields", ())
+        }
+        return {name: each for name, each in fields.items() if not each.get("serialization_exclude")} | computed
+
+    def _within(self, node: Node) -> list[Node]:
+        """Every schema in this one, also behind references."""
+        found, followed = list(walk(node)), set()
+        for each in found:
+            if each["type"] == "definition-ref" and each["schema_ref"] not in followed:
+                followed.add(each["schema_ref"])
+                found += walk(self.definitions[each["schema_ref"]])
+        return found
 
     def _union(self, column: Column, node: Node) -> Column:
         choices = [choice[0] if isinstance(choice, tuple) else choice for choice in node["choices"]]
@@ -231,6 +335,11 @@ class _Field:
 
 def _is_unique(annotation: Any) -> bool:
     return annotation is Unique or isinstance(annotation, Unique) or any(map(_is_unique, get_args(annotation)))
+
+
+def _changes_on_dump(node: Node) -> bool:
+    keys = ("serialization_exclude", "serialization_exclude_if", "computed_fields")
+    return any(map(node.get, keys)) or users_serializer(node) is not None
 
 
 def _fits_struct(field_: Node) -> bool:

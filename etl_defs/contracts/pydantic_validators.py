@@ -5,23 +5,27 @@ that cannot be cut in two like that, such as one with a wrap validator, runs who
 """
 
 import json
-from collections.abc import Callable
+import unicodedata
+from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from datetime import datetime
 from decimal import Decimal
 from functools import lru_cache, partial
 from typing import Any
 
 import pydantic
-from pydantic_core import PydanticUseDefault, SchemaValidator, to_json
+from pydantic_core import PydanticUseDefault, SchemaValidator
 
 from etl_defs.contracts.core_schema import Node, is_plain_before, plain, without
 from etl_defs.contracts.failures import missing, refused
-from etl_defs.contracts.model import Column, Schema, Validator, name_key
+from etl_defs.contracts.model import TIMESTAMP, Column, Schema, Validator, name_key
+from etl_defs.contracts.records import for_table
 from etl_defs.contracts.values import is_nested
 from etl_defs.errors import EtlError
 from etl_defs.sql import Record
 
+_SPACES = "\0\t\n\r" + "".join(char for char in map(chr, range(0x3001)) if unicodedata.category(char) == "Zs")
 _key = lru_cache(maxsize=4096)(name_key)
 
 
@@ -31,46 +35,74 @@ class Python:
 
     before: list[tuple[Node, bool]] = field(default_factory=list)
     """The before-validators in order, each with whether it is called for None."""
-    factory: bool = False
     after: bool = False
     whole: bool = False
+    closed: bool = False
+    """Whether it holds a model that allows no other keys."""
+    dumped: bool = False
+    """Whether its value is taken from `model_dump`, since it is computed or serialized, or has a part that is."""
 
 
 def with_validators(
-    schema: Schema, model: type[pydantic.BaseModel], around: list[Node], python: dict[str, Python]
+    schema: Schema,
+    model: type[pydantic.BaseModel],
+    around: list[Node],
+    python: dict[str, Python],
+    results: list[Column],
 ) -> Schema:
     """Adds `prepare` and `refine`. `around` are the model's own validators, outermost first."""
     before = [node for node in around if is_plain_before(node)]
     after = [node for node in around if node["type"] == "function-after"]
     hooks = bool(after or model.__pydantic_post_init__)
-    run = _Model(model, schema.columns, python)
-    if len(before + after) < len(around) or model.__pydantic_custom_init__ or any(p.whole for p in python.values()):
+    if len(after) == len(around):
+        schema = replace(schema, columns=tuple(_preserving(each, python[each.name]) for each in schema.columns))
+    run = _Model(model, schema, python, results)
+    if (
+        len(before + after) < len(around)
+        or model.__pydantic_custom_init__
+        or any(p.whole or p.closed for p in python.values())
+    ):
         fields_alone = not (around or hooks or model.__pydantic_custom_init__)
-        untouched = {name for name, needs in python.items() if fields_alone and needs == Python()}
-        columns = tuple(column if column.name in untouched else _unconstrained(column) for column in schema.columns)
-        return replace(schema, columns=columns, prepare=run.batched(partial(run.whole, untouched)))
+        untouched = {each.name: each for each in schema.columns if fields_alone and python[each.name] == Python()}
+        return replace(
+            schema,
+            columns=tuple(untouched.get(column.name) or _unconstrained(column) for column in schema.columns),
+            prepare=run.batched(partial(run.whole, untouched)),
+            results=tuple(untouched.get(column.name, column) for column in results),
+        )
     early = [*before, *(node for needs in python.values() for node, _ in needs.before)]
-    prepare = refine = None
-    if early or any(needs.factory for needs in python.values()):
-        prepare = run.batched(partial(run.before, before))
-    if hooks or any(needs.after for needs in python.values()):
+    if early:
+        schema = replace(schema, prepare=run.batched(partial(run.before, before)))
+    if hooks or any(needs.after or needs.dumped for needs in python.values()):
         rest = SchemaValidator(without(model.__pydantic_core_schema__, early), _use_prebuilt=False)
-        refine = run.batched(partial(run.after, rest))
-    return replace(schema, prepare=prepare, refine=refine)
+        schema = replace(schema, refine=run.batched(partial(run.after, rest)), results=tuple(results))
+    return schema
+
+
+def _preserving(column: Column, needs: Python) -> Column:
+    """A validator that sees the value as it came must not get text in its place. JSON is parsed for any other."""
+    matters = column.type == "JSON" or needs.closed or (column.offset is not None and not needs.whole)
+    return replace(column, preserve=matters and not needs.before)
 
 
 def _unconstrained(column: Column) -> Column:
     """The model has checked the value, and the constraints do not apply to what its validators then made of it."""
-    kept = ("required", "default", "may_be_absent", "aliases", "description", "trim")
+    kept = ("required", "default", "may_be_absent", "aliases", "description", "trim", "offset", "preserve")
     return Column(column.name, column.type, **{name: getattr(column, name) for name in kept})
 
 
 class _Model:
-    def __init__(self, model: type[pydantic.BaseModel], columns: tuple[Column, ...], python: dict[str, Python]) -> None:
+    def __init__(
+        self, model: type[pydantic.BaseModel], schema: Schema, python: dict[str, Python], results: list[Column]
+    ) -> None:
         self._model, self._fields, self._python = model, model.model_fields, python
-        self._columns = {column.name: column for column in columns}
-        self._by_key = {name_key(name): column for column in columns for name in (*column.aliases, column.name)}
-        self._json = [column.name for column in columns if column.type == "JSON"]
+        self._closed = schema.closed
+        self._columns = {column.name: column for column in schema.columns}
+        self._by_key = {name_key(name): each for each in schema.columns for name in (*each.aliases, each.name)}
+        self._json = [column.name for column in schema.columns if column.type == "JSON"]
+        self._naive = [column.name for column in schema.columns if column.offset == "naive"]
+        self._results = results
+        self._dumped = {name for name, needs in python.items() if needs.dumped}
 
     def batched(self, validate: Callable[[Record], Record]) -> Validator:
         def one(record: Record) -> Record | EtlError:
@@ -90,30 +122,25 @@ class _Model:
             for node in model_validators:
                 values = _call(node, values, None)
             values = self._given(values)
-        for name, column in self._columns.items():
+        if self._closed and (surplus := next((key for key in values if key not in self._columns), None)):
+            raise refused(None, "extra_forbidden", None, f"{surplus}: Extra inputs are not permitted")
+        for name in [name for name in self._columns if name in values]:
             try:
-                if name in values:
-                    for node, for_none in self._python[name].before:
-                        if for_none or values[name] is not None:
-                            values[name] = _call(node, values[name], name)
+                for node, for_none in self._python[name].before:
+                    if for_none or values[name] is not None:
+                        values[name] = _call(node, values[name], name)
             except PydanticUseDefault:
-                del values[name]
-            if name not in values and column.may_be_absent:
-                values[name] = self._fields[name].get_default(call_default_factory=True, validated_data=values)
-        return self._stored(values)
+                values[name] = None if self._columns[name].required else self._columns[name].default
+        return _stored(values, [column for name, column in self._columns.items() if name in values])
 
     def after(self, validator: SchemaValidator, record: Record) -> Record:
-        parsed = {name: _parsed(record[name]) for name in self._json if record[name] is not None}
-        values = {
-            name: parsed.get(name, record[name])
-            for name, column in self._columns.items()
-            if record[name] is not None or not column.may_be_absent or self._fields[name].default is not None
-        }
-        result = vars(validator.validate_python(values, strict=False, by_name=True))
+        parsed = {name: _parsed(record[name]) for name in self._json if record.get(name) is not None}
+        values = {name: value for name, value in (record | parsed).items() if not self._takes_default(name, value)}
+        result = self._result(validator.validate_python(self._as_declared(values), strict=False, by_name=True))
         unchanged = {name: record[name] for name in parsed if plain(result[name]) == _parsed(record[name])}
-        return self._stored(result) | unchanged
+        return _stored(result, self._results) | unchanged
 
-    def whole(self, untouched: set[str], record: Record) -> Record:
+    def whole(self, untouched: Collection[str], record: Record) -> Record:
         """The `untouched` fields go on as they came, for SQL to read by its stricter rules."""
         given = self._given(record)
         values = dict(given)
@@ -122,29 +149,52 @@ class _Model:
             if isinstance(text, str) and text[0] in "[{" and (column.type == "JSON" or is_nested(column.type)):
                 with suppress(ValueError):
                     values[name] = text if self._python[name].before else _parsed(text)
-        result = vars(self._model.model_validate(self._aliased(values), strict=False, by_name=True))
-        return self._stored(result) | {name: given[name] for name in untouched if name in given}
+            elif isinstance(text, str) and column.type == TIMESTAMP and text.endswith("+00"):
+                with suppress(ValueError):  # That is how a table writes its times.
+                    values[name] = datetime.fromisoformat(text)
+        values = self._aliased(self._as_declared(values))
+        result = self._result(self._model.model_validate(values, strict=False, by_name=True))
+        touched = [column for column in self._results if column.name not in untouched]
+        return _stored(result, touched) | {name: given[name] for name in untouched if name in given}
+
+    def _as_declared(self, values: Record) -> Record:
+        """A table holds every time in UTC, also one that the model wants without an offset."""
+        zoned = (name for name in self._naive if isinstance(values.get(name), datetime))
+        return values | {name: values[name].replace(tzinfo=None) for name in zoned}
+
+    def _takes_default(self, name: str, value: Any) -> bool:
+        column = self._columns.get(name)
+        if value is not None:
+            return False
+        # In a table, a record has the keys of all the others too.
+        return self._closed if column is None else column.required and column.may_be_absent
+
+    def _result(self, instance: pydantic.BaseModel) -> Record:
+        if not self._dumped:
+            return vars(instance)
+        try:
+            dumped = instance.model_dump(include=self._dumped, by_alias=False, warnings=False)
+        except (ValueError, AssertionError) as error:
+            raise refused(None, "value_error", None, str(error)) from error
+        return vars(instance) | {name: dumped.get(name) for name in self._dumped}
 
     def _given(self, record: Record) -> Record:
         """The record by field name and trimmed. A missing value is None, or left out where a default stands in."""
-        values = {}
+        values: Record = {}
         for key, value in record.items():
-            if (column := self._by_key.get(_key(key))) is None:
-                values[key] = value
-                continue
-            if isinstance(value, str):
-                value = (value.strip() if column.trim else value) or None
-            if value is not None or not (column.required and column.may_be_absent):
-                values[column.name] = value
+            column = self._by_key.get(_key(key))
+            if column and isinstance(value, str):
+                value = (value.strip(_SPACES) if column.trim else value) or None
+            name = column.name if column else key
+            if values.get(name) is not None and value is not None:
+                raise refused(name, "duplicate_column", value, "the record has this column under two names")
+            if values.get(name) is None and not self._takes_default(name, value):
+                values[name] = value
         return values
 
     def _aliased(self, values: Record) -> Record:
         """The record under the names that the model's own validators look for."""
         return {(key in self._fields and self._fields[key].alias) or key: value for key, value in values.items()}
-
-    def _stored(self, values: Record) -> Record:
-        stored = {name: plain(values.get(name)) for name in self._columns}
-        return stored | {name: to_json(stored[name]).decode() for name in self._json if _is_object(stored[name])}
 
     def _failure(self, error: pydantic.ValidationError) -> EtlError:
         first = error.errors(include_url=False)[0]
@@ -166,8 +216,8 @@ def _call(node: Node, value: Any, column: str | None) -> Any:
         raise refused(column, rule, value, str(error)) from error
 
 
-def _is_object(value: Any) -> bool:
-    return isinstance(value, dict | list)
+def _stored(values: Record, columns: Iterable[Column]) -> Record:
+    return {column.name: for_table(column, plain(values.get(column.name))) for column in columns}
 
 
 def _parsed(text: str) -> Any:

@@ -63,13 +63,14 @@ def _compile(contract: Any) -> Schema:
 
 
 def _checked(schema: Schema) -> Schema:
-    if not schema.columns:
+    if not (schema.columns and schema.types):
         raise ConfigError(f"The contract {schema.name} has no columns.")
     owners: dict[str, str] = {}
     for column in schema.columns:
         for name in (column.name, *column.aliases):
             if (owner := owners.setdefault(name_key(name), column.name)) != column.name:
                 raise ConfigError(f'"{name}" names both "{owner}" and "{column.name}" in the contract {schema.name}.')
-    for name in (name for key in schema.unique_keys for name in key if name not in schema.types):
+    known = {*schema.types, *schema.dropped}
+    for name in (name for key in schema.unique_keys for name in key if name not in known):
         raise ConfigError(f'A key of {schema.name} has the unknown column "{name}". {nearest(name, schema.types)}')
     return schema

@@ -149,6 +149,7 @@ class TableField(Descriptor):
             group_char=self.group_char or None,
             bare_number=self.bare_number,
             units=tuple(self.units),
+            preserve=SQL_TYPES[self.type] == "JSON",
             format=self._spelling(),
             true_values=tuple(self.true_values),
             false_values=tuple(self.false_values),

@@ -1,7 +1,10 @@
 """Holds records to a whole contract: its Python validators, its checks in SQL, and its keys."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
+from itertools import starmap
+
+import pyarrow as pa
 
 from etl_defs.contracts import Column, Schema
 from etl_defs.database import Database
@@ -12,9 +15,10 @@ from etl_defs.engine.handle import Handle
 from etl_defs.engine.raw import RAW, as_json, with_raw
 from etl_defs.errors import EtlError, ValidationError
 from etl_defs.graph.fit import sources_of
-from etl_defs.sql import HIDDEN, literal, names, quote
+from etl_defs.spool import Spool
+from etl_defs.sql import HIDDEN, aliased, any_of, literal, names, quote
 
-OCCURRENCE = f"{HIDDEN}occurrence"
+_POSITION = f"{HIDDEN}position"
 
 
 def split_valid(db: Database, records: Handle, contract: Schema) -> Split:
@@ -27,10 +31,9 @@ def split_valid(db: Database, records: Handle, contract: Schema) -> Split:
         if RAW not in passed.hidden:
             # Only now is it worth the cost of remembering what each record was.
             passed, failures = _split_rows(db, with_raw(db, records), contract)
-        for key in repeated:
-            passed, repeats = split_repeats(db, passed, key, ValidationError)
-            failures += repeats
-    return Split(passed, faults + failures)
+        passed, repeats = _split_duplicates(db, passed, repeated, ValidationError)
+        failures += repeats
+    return Split(_without(passed, contract.dropped), faults + failures)
 
 
 def has_repeats(db: Database, records: Handle, key: Sequence[str]) -> bool:
@@ -39,23 +42,50 @@ def has_repeats(db: Database, records: Handle, key: Sequence[str]) -> bool:
 
 
 def split_repeats(db: Database, records: Handle, key: Sequence[str], kind: type[EtlError]) -> Split:
-    counted = with_occurrences(db, records, key)
-    summary = f"An earlier record has the same {' and '.join(map(quote, key))}"
-    message = f"{literal(summary + ': ')} || {as_json({name: records.columns[name] for name in key})}"
-    error = error_sql(kind, literal(f"{'+'.join(key)}:unique"), message, literal(summary))
-    firsts = f"SELECT * EXCLUDE ({OCCURRENCE}) FROM ({counted}) WHERE {OCCURRENCE} = 1"
-    passed = replace(Handle.of(db, firsts, db.count(firsts)), proven=records.proven)
-    return Split(passed, [failures_of(records, error, f"({counted}) WHERE {OCCURRENCE} > 1")])
+    return _split_duplicates(db, records, [key], kind)
 
 
-def with_occurrences(db: Database, records: Handle, key: Sequence[str]) -> str:
-    """The records in their order, with `OCCURRENCE` counting those that share a key, from 1."""
-    numbered = f"SELECT *, row_number() OVER () AS {HIDDEN}position FROM ({records.query})"
-    occurrence = f"row_number() OVER (PARTITION BY {names(key)} ORDER BY {HIDDEN}position)"
-    return db.stage(
-        f"SELECT * EXCLUDE ({HIDDEN}position), CASE WHEN {complete(key)} THEN {occurrence} ELSE 1 END AS {OCCURRENCE} "
-        f"FROM ({numbered}) ORDER BY {HIDDEN}position"
-    ).query
+def _split_duplicates(db: Database, records: Handle, keys: Sequence[Sequence[str]], kind: type[EtlError]) -> Split:
+    """A record fails if an earlier one that passed has the same value in any of the keys."""
+    numbered = db.stage(f"SELECT *, row_number() OVER () AS {_POSITION} FROM ({records.query})").query
+    duplicates = db.stage(_duplicates(db, numbered, keys, records.count))
+    failures = []
+    for number, key in enumerate(keys):
+        summary = f"An earlier record has the same {' and '.join(map(quote, key))}"
+        message = f"{literal(summary + ': ')} || {as_json({name: records.columns[name] for name in key})}"
+        error = error_sql(kind, literal(f"{'+'.join(key)}:unique"), message, literal(summary))
+        own = f"SELECT {_POSITION} FROM ({duplicates.query}) WHERE key = {number}"
+        failing = db.stage(f"FROM ({numbered}) SEMI JOIN ({own}) USING ({_POSITION}) ORDER BY {_POSITION}")
+        failures.append(failures_of(records, error, f"({failing.query})"))
+    firsts = f"({numbered}) ANTI JOIN ({duplicates.query}) USING ({_POSITION}) ORDER BY {_POSITION}"
+    return Split(Handle.staged(db, f"SELECT * EXCLUDE ({_POSITION}) FROM {firsts}", proven=records.proven), failures)
+
+
+def _duplicates(db: Database, numbered: str, keys: Sequence[Sequence[str]], count: int) -> str:
+    """The position of each record that fails, with the number of the `key` that it repeats."""
+    # The first position with a key's value stands for that value.
+    firsts = {
+        f"first{number}": f"CASE WHEN {complete(key)} THEN min({_POSITION}) OVER (PARTITION BY {names(key)}) END"
+        for number, key in enumerate(keys)
+    }
+    values = f"SELECT {_POSITION}, {aliased(firsts)} FROM ({numbered})"
+    if len(keys) == 1:
+        return f"SELECT {_POSITION}, 0 AS key FROM ({values}) WHERE first0 < {_POSITION}"
+    # Whether a record passes depends on which earlier ones did, and so they are taken one by one.
+    shared = any_of(f"{first} IS NOT NULL AND count(*) OVER (PARTITION BY {first}) > 1" for first in firsts)
+    taken, spool = [bytearray(count + 1) for _ in keys], Spool(db)
+    for batch in db.batches(f"FROM ({values}) QUALIFY {shared} ORDER BY {_POSITION}"):
+        failed = {}
+        for position, *own in zip(*batch.to_pydict().values(), strict=True):
+            claims = [(number, value) for number, value in enumerate(own) if value]
+            if repeated := [number for number, value in claims if taken[number][value]]:
+                failed[position] = repeated[0]
+            else:
+                for number, value in claims:
+                    taken[number][value] = True
+        if failed:
+            spool.add(pa.table({_POSITION: list(failed), "key": list(failed.values())}))
+    return spool.finish()
 
 
 def complete(key: Sequence[str]) -> str:
@@ -68,10 +98,33 @@ def _split_rows(db: Database, records: Handle, contract: Schema) -> Split:
     failures: list[str] = []
     if contract.prepare:
         records, failures = through_python(db, records, contract.prepare, ValidationError, summary)
-    records, broken = split_checked(db, with_raw(db, records) if contract.refine else records, contract)
-    if not contract.refine:
-        return Split(records, failures + broken)
-    types = tuple(Column(name, type_, trim=False, missing_values=()) for name, type_ in records.columns.items())
-    records, refused = through_python(db, records, contract.refine, ValidationError, summary)
-    records, mistyped = split_checked(db, records, Schema(contract.name, types))
-    return Split(records, failures + broken + refused + mistyped)
+    if contract.refine:
+        records, broken = _split_typed(db, with_raw(db, records), contract)
+        types = tuple(starmap(Column.verbatim, records.columns.items()))
+        records, refused = through_python(db, records, contract.refine, ValidationError, summary)
+        contract = Schema(contract.name, contract.results or types)
+        failures += broken + refused
+    elif contract.results:
+        contract = Schema(contract.name, contract.results)
+    records, broken = split_checked(db, records, contract)
+    return Split(records, failures + broken)
+
+
+def _split_typed(db: Database, records: Handle, contract: Schema) -> Split:
+    """Converts and checks ahead of `refine`. A model fills in its own defaults, which its validators must not see."""
+    if not contract.results:
+        return split_checked(db, records, contract)
+    present = sources_of(contract, records.columns, loose=records.loose)
+    columns = tuple(
+        replace(column, default=None, required=False) if column.may_be_absent else column
+        for column in contract.columns
+        if column.name in present or not column.may_be_absent
+    )
+    return split_checked(db, records, replace(contract, columns=columns)) if columns else Split(records, [])
+
+
+def _without(records: Handle, dropped: Collection[str]) -> Handle:
+    if not dropped:
+        return records
+    columns = {name: type_ for name, type_ in records.columns.items() if name not in dropped}
+    return replace(records, query=f"SELECT * EXCLUDE ({names(dropped)}) FROM ({records.query})", columns=columns)

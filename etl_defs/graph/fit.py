@@ -42,7 +42,7 @@ def sources_of(contract: Schema, columns: Columns, *, loose: bool = False) -> di
 
 def check_fit(contract: Schema, columns: Columns) -> None:
     """Refuses columns, known when the graph is built, that cannot meet the contract."""
-    types = contract.types
+    types = {column.name: column.sql_type for column in contract.columns}
     for name, source in sources_of(contract, columns).items():
         if types[name].startswith("DECIMAL") and columns[source] in ("DOUBLE", "FLOAT"):
             raise ConfigError(

@@ -2,14 +2,21 @@
 
 from dataclasses import dataclass
 from functools import cache
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import pyarrow as pa
 
 from etl_defs.contracts import Schema, convert, schema_of, settle
+from etl_defs.contracts.records import preserved
 from etl_defs.database import Database
-from etl_defs.errors import EtlError
-from etl_defs.spool import table_of
-from etl_defs.sql import quote
+from etl_defs.engine.failures import ERROR
+from etl_defs.engine.handle import Handle
+from etl_defs.engine.validation import split_valid
+from etl_defs.spool import Spool, table_of
+from etl_defs.sql import LINE
+
+SCRATCH = TemporaryDirectory()
 
 
 @dataclass(frozen=True)
@@ -20,7 +27,7 @@ class Refused:
 
 @cache
 def database():
-    return Database()
+    return Database(Path(SCRATCH.name))
 
 
 def read(column, cells, source_type="VARCHAR"):
@@ -49,34 +56,12 @@ def field(type_, **properties):
 
 def validate(contract, records):
     """Each record after the contract, or the reason for which it fails first."""
-    schema = schema_of(contract)
-    results = _through(schema.prepare, records)
-    results = _through(lambda good: _in_sql(schema, good), results)
-    results = _through(schema.refine, results)
-    return [result.reason if isinstance(result, EtlError) else result for result in results]
-
-
-def _through(stage, results):
-    good = [result for result in results if not isinstance(result, EtlError)]
-    after = iter(stage(good) if stage and good else good)
-    return [result if isinstance(result, EtlError) else next(after) for result in results]
-
-
-def _in_sql(schema, records):
-    db = database()
-    db.connection.register("records", table_of(records))
-    types = db.columns("FROM records")
-    schema = settle(schema, db, "FROM records")
-    values, failures = [], []
-    for n, column in enumerate(schema.columns):
-        source = (quote(column.name), types[column.name]) if column.name in types else ("NULL", '"NULL"')
-        value, checks = convert(column, *source, f"typed{n}")
-        values.append(f"{value} AS typed{n}")
-        failures += [f"WHEN {check.broken} THEN '{column.name}:{check.rule}'" for check in checks]
-    typed = ", ".join(f"typed{n}" for n in range(len(values)))
-    reason = f"CASE WHEN false THEN NULL {' '.join(failures)} END"
-    rows = db.connection.sql(f"SELECT {reason}, {typed} FROM (SELECT *, {', '.join(values)} FROM records)")
-    return [
-        EtlError("", reason=reason) if reason else dict(zip(schema.types, row, strict=True))
-        for reason, *row in (record.values() for record in rows.to_arrow_table().to_pylist())
-    ]
+    schema, db = schema_of(contract), database()
+    spool = Spool(db)
+    spool.add(table_of(preserved([{**record, LINE: n} for n, record in enumerate(records)], schema.columns)))
+    passed, failures = split_valid(db, Handle.of(db, spool.finish(), len(records), loose=True), schema)
+    results = {row.pop(LINE): row for row in db.connection.sql(passed.query).to_arrow_table().to_pylist()}
+    for query in failures:
+        results.update(db.rows(f"SELECT {LINE}, {ERROR}.reason FROM ({query})"))
+    kept = [results[n] for n in range(len(records))]
+    return [each if isinstance(each, str) else {name: each[name] for name in passed.columns} for each in kept]

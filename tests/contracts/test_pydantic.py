@@ -1,3 +1,5 @@
+import random
+import sqlite3
 import subprocess
 import sys
 from datetime import UTC, date, datetime, timedelta
@@ -19,11 +21,14 @@ from pydantic import (
     ConfigDict,
     Field,
     HttpUrl,
+    NaiveDatetime,
     PlainValidator,
     PositiveInt,
     StringConstraints,
     WrapValidator,
+    computed_field,
     create_model,
+    field_serializer,
     field_validator,
     model_validator,
 )
@@ -193,6 +198,60 @@ def test_nested_models():
 @pytest.mark.parametrize("annotation", [Annotated[str, Unique] | None, Annotated[str | None, Unique()]])
 def test_unique_is_found_however_it_is_written(annotation):
     assert schema_of(create_model("M", x=annotation)).unique_keys == (("x",),)
+
+
+def test_a_default_is_neither_checked_nor_given_to_a_validator():
+    assert one(PositiveInt, None, 0, default=0) == [0, "x:exclusiveMinimum"]
+    assert one(Annotated[int, AfterValidator(abs)], None, -2, default=-1) == [-1, 2]
+    assert one(PositiveInt, None, default=Field(0, validate_default=True)) == ["x:greater_than"]
+
+
+def test_excluded_fields_stay_behind_and_computed_ones_are_added():
+    class Card(BaseModel):
+        holder: str
+        pin: int = Field(exclude=True)
+
+    class Payment(Contract):
+        secret: Annotated[int, Unique] = Field(exclude=True, gt=0)
+        number: str
+        cards: list[Card]
+
+        @field_serializer("number")
+        def masked(self, number) -> str:
+            return number[-2:]
+
+        @computed_field
+        @property
+        def half(self) -> Decimal:
+            return Decimal(self.secret) / 2
+
+    good = {"secret": 1, "number": "1234", "cards": [{"holder": "a", "pin": 1}]}
+    assert list(schema_of(Payment).types) == ["number", "cards", "half"]
+    assert validate(Payment, [good, good, good | {"secret": 0}]) == [
+        Payment(**good).model_dump(),
+        "secret:unique",
+        "secret:exclusiveMinimum",
+    ]
+
+
+def test_an_offset_is_asked_of_the_time_as_it_came():
+    moment = datetime(2026, 1, 1, tzinfo=UTC)
+    naive = ["2026-01-01 00:00", moment.replace(tzinfo=None)]
+    aware = ["2026-01-01T01:00+01:00", "2026-01-01T00:00Z", moment]
+    written = "2026-01-01 00:00:00+00"
+    assert one(NaiveDatetime, written, *naive, *aware) == [moment] * 3 + ["x:timezone_naive"] * 3
+    assert one(AwareDatetime, written, *aware, *naive) == [moment] * 4 + ["x:timezone_aware"] * 2
+
+
+def test_a_rejected_record_takes_no_key():
+    model = create_model("M", a=Annotated[int | None, Unique], b=Annotated[int, Unique], c=Annotated[int, Unique])
+    rng = random.Random(1)
+    records = [{name: rng.randrange(300) for name in "abc"} | rng.choice([{}, {"a": None}]) for _ in range(500)]
+    oracle = sqlite3.connect(":memory:")
+    oracle.execute("CREATE TABLE t (a UNIQUE, b UNIQUE, c UNIQUE)")
+    oracle.executemany("INSERT OR IGNORE INTO t VALUES (:a, :b, :c)", records)
+    kept = [tuple(result.values()) for result in validate(model, records) if isinstance(result, dict)]
+    assert kept == oracle.execute("SELECT * FROM t ORDER BY rowid").fetchall()
 
 
 def test_spaces_can_be_kept():

@@ -1,0 +1,42 @@
+"""Keeps what a contract needs to know of Python's records, and a table would forget."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import datetime
+
+from pydantic import BaseModel
+
+from etl_defs.contracts.model import Column, name_key
+from etl_defs.spool.arrays import json_text
+from etl_defs.sql import Record
+
+
+def preserved(records: Sequence[Record], columns: Iterable[Column]) -> Sequence[Record]:
+    """The records as they go into a table that only a contract of these columns reads.
+
+    In a table, a key that is absent is null, also within a dict, and every time is in UTC. So an absent key gets its
+    default here, a dict for a JSON column becomes text, and so does a time whose offset matters.
+    """
+    columns = [column for column in columns if _fills_absent(column) or column.preserve]
+    if not columns:
+        return records
+    records = [dict(record) for record in records]
+    keys = {name_key(key): key for key in {key for record in records for key in record} if isinstance(key, str)}
+    for column in columns:
+        for key in keys.keys() & map(name_key, (column.name, *column.aliases)):
+            for record in records:
+                value = record.get(keys[key], column.default if _fills_absent(column) else None)
+                record[keys[key]] = for_table(column, value) if column.preserve else value
+    return records
+
+
+def _fills_absent(column: Column) -> bool:
+    return column.default is not None and not column.required
+
+
+def for_table(column: Column, value: object) -> object:
+    """The value, or its text where a table would forget something that matters to this column."""
+    if column.offset and isinstance(value, datetime):
+        return value.isoformat()
+    if (column.preserve or column.type == "JSON") and isinstance(value, Mapping | list | tuple | BaseModel):
+        return json_text(value)
+    return value
