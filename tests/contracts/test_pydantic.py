@@ -131,8 +131,8 @@ def test_validators_see_the_whole_record():
             return self
 
     day = date(2026, 1, 2)
-    records = [{"start": "2026-01-02"}, {"FROM": "2026-01-02", "end": "2026-01-01"}]
-    assert validate(Stay, records) == [{"start": day, "end": day}, "record:assertion_error"]
+    assert validate(Stay, [{"start": "2026-01-02"}]) == [{"start": day, "end": day}]
+    assert validate(Stay, [{"FROM": "2026-01-02", "end": "2026-01-01"}]) == ["record:assertion_error"]
     assert [function.__name__ for function in schema_of(Stay).python] == ["in_order", "one_night"]
 
 
