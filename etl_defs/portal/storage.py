@@ -30,7 +30,7 @@ class Storage:
         try:
             with scratch() as folder:
                 (folder / "empty").touch()
-                self.put_content(folder / "empty")
+                self.put(folder / "empty", "content/.writable")
         except Exception as error:  # S3's client has exceptions of its own.
             raise ConfigError(f"Cannot write to {settings.PORTAL_FILES}, the portal's files: {error}") from None
 

@@ -13,6 +13,7 @@ from django.core.files.uploadedfile import SimpleUploadedFile
 from django.test import override_settings
 from django.test.client import BOUNDARY, MULTIPART_CONTENT, encode_multipart
 
+from etl_defs.errors import ConfigError
 from etl_defs.files import table
 from etl_defs.portal import storage
 from etl_defs.portal.filing import files_of
@@ -110,6 +111,12 @@ def test_an_upload_that_does_not_fit_is_refused_whole_and_leaves_nothing(team, a
     assert not [*arriving.iterdir(), *Path(settings.PORTAL_FILES).rglob(".*")]
     upload()
     assert len(files_of(delivery)) == 2
+
+
+def test_each_start_proves_the_storage_writable_anew(store, monkeypatch):
+    storage.Storage().prove_writable()
+    with full_while_storing(monkeypatch), pytest.raises(ConfigError, match="No space left"):
+        storage.Storage().prove_writable()
 
 
 def test_an_upload_that_breaks_off_leaves_nothing(team, arriving):
