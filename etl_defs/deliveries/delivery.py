@@ -9,7 +9,7 @@ from typing import Self
 
 from etl_defs.deliveries.contract import DeliveryContract
 from etl_defs.deliveries.result import Violation
-from etl_defs.deliveries.sheets import Sheets
+from etl_defs.deliveries.roles import Sheets, match_roles
 from etl_defs.errors import nearest
 from etl_defs.files.refusal import listed
 
@@ -53,14 +53,14 @@ class Delivery:
         named = [(file, [file.role] if file.role else contract.roles_of(file.shown)) for file in files]
         taken = {role for _, roles in named for role in roles}
         for file, roles in named:
-            if len(roles) == 1 and roles[0] in delivery.files:
-                decided = file.role or taken >= delivery.files.keys()
-                held = roles + ([] if decided else Sheets.of(contract, file.path).beside(roles[0], taken))
-            elif not roles and (held := (sheets := Sheets.of(contract, file.path)).roles(taken)):
-                delivery.blank |= {role for role in held if not sheets.filled[role]}
-            else:
+            # Opening a workbook is slow, so it is done only where its sheets could give it a role.
+            decided = file.role or (roles and taken >= delivery.files.keys())
+            sheets = Sheets() if decided else Sheets.of(contract, file.path)
+            held = match_roles(contract, roles, sheets, taken)
+            if not held:
                 delivery.strays.append(Violation(class_="format", file=file.shown, message=_why_stray(contract, roles)))
-                continue
+            if not roles:
+                delivery.blank |= {role for role in held if not sheets.filled[role]}
             for role in held:
                 delivery.files[role].append(file)
         delivery.files = {role: _told_apart(files) for role, files in delivery.files.items()}

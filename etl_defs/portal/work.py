@@ -63,7 +63,7 @@ def _check(job: Job, revision: Revision, folder: Path) -> None:
         deliveries.DeliveredFile(
             file.role, storage.fetch_content(file.sha256, folder / f"{index}{_suffix(file)}"), file.name
         )
-        for index, file in enumerate(File.all_of(revision.files))
+        for index, file in enumerate(File(**stored) for stored in revision.files)
     ]
 
     def on_stage(stage: str, _milliseconds: float) -> None:

@@ -11,19 +11,18 @@ from dataclasses import replace
 from django.db import transaction
 
 from etl_defs.deliveries import DeliveredFile, DeliveryContract, Period
+from etl_defs.deliveries.roles import Sheets
 from etl_defs.portal import mail, trail
 from etl_defs.portal.due import deadline, require_plausible
 from etl_defs.portal.filing import (
     File,
     as_stored,
-    consequences,
     files_of,
+    merge_uploads,
     missing_roles,
-    require_readable,
-    sheets_in,
-    stored_copy,
+    side_effects,
+    store_uploads,
     under_contract,
-    with_arrivals,
 )
 from etl_defs.portal.models import (
     CLOSED,
@@ -88,21 +87,53 @@ def create(
     return delivery
 
 
-def upload(person: Person, delivery: Delivery, files: Sequence[DeliveredFile]) -> str:
-    """Stores copies of local files and adds them, unless one of them is unreadable."""
-    require(person, "upload", delivery)
-    require_readable(_contract(delivery), files)
-    return add_files(person, delivery, [stored_copy(file.path, file.role) for file in files])
+def upload(
+    person: Person,
+    delivery: Delivery,
+    files: Sequence[DeliveredFile],
+    *,
+    version: int | None = None,
+    move: bool = False,
+) -> str:
+    """Adds local files, or replaces those of their roles. The check starts once every required role has one.
+
+    Args:
+        person: Who uploads.
+        delivery: An open delivery.
+        files: The files. One without a role gets it from its name or its sheets.
+        version: The version of the delivery that the person saw.
+        move: Whether the files may be moved into the storage rather than copied.
+
+    Returns:
+        What the person must know about the delivery's other files, or "".
+
+    Raises:
+        Refused: One of the files is unreadable. None is added.
+
+    Example:
+        upload(person, delivery, [DeliveredFile("journal", Path("march.csv"))])
+    """
+    require(person, "upload", delivery, version=version)
+    if not files:
+        raise Refused("Choose a file first.")
+    stored, sheets = store_uploads(_contract(delivery), files, move=move)  # It is slow, so it holds no lock.
+    return add_files(person, delivery, stored, sheets, version=version)
 
 
-def add_files(person: Person, delivery: Delivery, arrivals: Sequence[File], *, version: int | None = None) -> str:
-    """Adds files that are in the storage already. Returns what the person must know about the others, if anything."""
-    sheets = sheets_in(_contract(delivery), arrivals)  # It can take seconds, so it does not hold the lock.
+def add_files(
+    person: Person,
+    delivery: Delivery,
+    uploads: Sequence[File],
+    sheets: Mapping[str, Sheets] | None = None,
+    *,
+    version: int | None = None,
+) -> str:
+    """As `upload`, for files that are in the storage already."""
     with _changing(person, "upload", delivery, version):
         before = files_of(delivery)
-        files = with_arrivals(_contract(delivery), before, arrivals, sheets)
-        notice = consequences(before, files)
-        _revise(person, delivery, files, f"Uploaded {', '.join(file.name for file in arrivals)}. {notice}".strip())
+        after = merge_uploads(_contract(delivery), before, uploads, sheets or {})
+        notice = side_effects(before, after)
+        _revise(person, delivery, after, f"Uploaded {', '.join(file.name for file in uploads)}. {notice}".strip())
     return notice
 
 
@@ -117,8 +148,8 @@ def assign_file(
         if not (file := next((file for file in files if file.name == name and not file.role), None)):
             raise Refused(f'The delivery has no file "{name}" without a role.')
         files.remove(file)
-        after = with_arrivals(_contract(delivery), files, [replace(file, role=role) for role in roles], {})
-        notice = consequences(files, after)
+        after = merge_uploads(_contract(delivery), files, [replace(file, role=role) for role in roles], {})
+        notice = side_effects(files, after)
         _revise(person, delivery, after, f"Assigned {name} to {', '.join(roles)}. {notice}".strip())
     return notice
 

@@ -6,8 +6,9 @@ import openpyxl
 import pytest
 from django.core.files.uploadedfile import SimpleUploadedFile
 
+from etl_defs.deliveries import DeliveredFile
 from etl_defs.portal import summary, workflow
-from etl_defs.portal.filing import files_of, shown_name, stored_copy
+from etl_defs.portal.filing import files_of, shown_name
 from etl_defs.portal.refusal import Refused
 from tests.portal.forms import form_on
 from tests.portal.team import (
@@ -73,7 +74,7 @@ def fill_in(team, tmp_path):
             for line in text.splitlines()[first:]:
                 sheet.append(line.split(","))
         book.save(tmp_path / name)
-        workflow.add_files(team.provider, delivery, [stored_copy(tmp_path / name, for_role)])
+        workflow.upload(team.provider, delivery, [DeliveredFile(for_role, tmp_path / name)])
         return {role: name for name, role in roles(delivery)}
 
     return upload
@@ -195,7 +196,7 @@ def test_of_two_versions_that_are_uploaded_together_no_sheet_is_chosen(team, fil
     fill_in(first, "v4.xlsx", **BOTH)
     workflow.withdraw(team.member, first, "It only served to make the workbooks.")
     delivery = team.created()
-    workflow.add_files(team.provider, delivery, [stored_copy(tmp_path / name) for name in ("v3.xlsx", "v4.xlsx")])
+    workflow.upload(team.provider, delivery, [DeliveredFile(None, tmp_path / name) for name in ("v3.xlsx", "v4.xlsx")])
     assert roles(delivery) == [("v3.xlsx", None), ("v4.xlsx", None)]
 
 

@@ -9,9 +9,8 @@ from pathlib import Path
 from django.conf import settings
 from django.utils import timezone
 
-from etl_defs.deliveries import Period
+from etl_defs.deliveries import DeliveredFile, Period
 from etl_defs.portal import jobs, work, workflow, workspace
-from etl_defs.portal.filing import stored_copy
 from etl_defs.portal.models import Delivery, Job, Person, Provider
 
 _CONTRACT = "monthly-ledger"
@@ -36,8 +35,7 @@ def seed(project: Path) -> str:
     def deliver(name: str, *folders: str, by: Person = owner) -> Delivery:
         delivery = workflow.create(by, by.provider or provider(name), _CONTRACT, month, {})
         for folder in folders:
-            files = [stored_copy(path) for path in sorted(samples.glob(folder))]
-            workflow.add_files(by, delivery, files)
+            workflow.upload(by, delivery, [DeliveredFile(None, path) for path in sorted(samples.glob(folder))])
             _work(delivery)
         return delivery
 

@@ -14,11 +14,10 @@ from django.views.decorators.http import require_POST
 
 from etl_defs.deliveries import DeliveredFile, Period, context_names
 from etl_defs.portal import permissions, workflow
-from etl_defs.portal.filing import File, files_of, require_readable
+from etl_defs.portal.filing import files_of
 from etl_defs.portal.models import Assignment, Delivery
 from etl_defs.portal.refusal import AlreadyExists, Refused
-from etl_defs.portal.snapshots import contract_of, current_contracts
-from etl_defs.portal.storage import Storage
+from etl_defs.portal.snapshots import current_contracts
 from etl_defs.portal.web import forms
 from etl_defs.portal.web.lookup import delivery_for, whole_number
 from etl_defs.portal.web.submissions import once
@@ -78,15 +77,11 @@ def _button(action: Callable[[HttpRequest, Delivery], str | None]) -> Callable[[
 @once
 @_button
 def upload(request: HttpRequest, delivery: Delivery) -> None:
-    permissions.require(request.user, "upload", delivery, version=_version(request))
-    if not (uploads := request.FILES.getlist("files")):
-        raise Refused("Choose a file first.")
-    storage, role = Storage(), request.POST.get("role") or None
-    received = [DeliveredFile(role, Path(up.temporary_file_path()), up.name) for up in uploads]
-    require_readable(contract_of(delivery.revision.snapshot), received)
-    files = [File(up.name, storage.put_content(Path(up.temporary_file_path())), up.size, role) for up in uploads]
-    before = files_of(delivery)
-    messages.warning(request, workflow.add_files(request.user, delivery, files, version=_version(request)))
+    role, before = request.POST.get("role") or None, files_of(delivery)
+    files = [
+        DeliveredFile(role, Path(each.temporary_file_path()), each.name) for each in request.FILES.getlist("files")
+    ]
+    messages.warning(request, workflow.upload(request.user, delivery, files, version=_version(request), move=True))
     if files_of(delivery) == before:
         messages.info(request, "Nothing has changed: the delivery already holds exactly what you uploaded.")
 

@@ -4,7 +4,6 @@ from django.http import FileResponse, Http404, HttpRequest, HttpResponse, JsonRe
 
 from etl_defs import deliveries
 from etl_defs.portal import stored
-from etl_defs.portal.filing import File
 from etl_defs.portal.models import ORGANISATION, Delivery, Timing
 from etl_defs.portal.refusal import require_role
 from etl_defs.portal.snapshots import contract_of
@@ -13,10 +12,10 @@ from etl_defs.portal.web.lookup import delivery_for, revision_for
 
 
 def file(request: HttpRequest, number: int, index: int) -> HttpResponse:
-    files = File.all_of(revision_for(request, delivery_for(request, number)).files)
+    files = revision_for(request, delivery_for(request, number)).files
     if index >= len(files):
         raise Http404
-    return _attachment(Storage().open(f"content/{files[index].sha256}"), files[index].name)
+    return _attachment(Storage().open(f"content/{files[index]['sha256']}"), files[index]["name"])
 
 
 def template(request: HttpRequest, number: int) -> HttpResponse:

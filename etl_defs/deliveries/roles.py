@@ -1,0 +1,71 @@
+"""Matches a file to its roles, by its name and its sheets. `etl delivery check` and the portal both do it here."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+from functools import lru_cache
+from itertools import islice
+from pathlib import Path
+from typing import Self
+
+from etl_defs.contracts import name_key
+from etl_defs.deliveries.contract import DeliveryContract
+from etl_defs.errors import ExtractError
+from etl_defs.files import Dialect
+from etl_defs.files.header import Layout
+from etl_defs.files.table import fingerprint_of
+from etl_defs.files.workbook import open_workbook, sheets_of
+
+
+@dataclass(frozen=True)
+class Sheets:
+    """What a workbook's sheets say of its roles. Any other file has `Sheets()`."""
+
+    filled: dict[str, bool] = field(default_factory=dict)
+    """For each role with a sheet, whether that has more than a header."""
+    unknown: bool = False
+    """Whether a sheet of another name is filled in. It may be a role's copy, which only the reader can tell."""
+
+    @classmethod
+    def of(cls, contract: DeliveryContract, path: Path) -> Self:
+        """A file that is no readable workbook has none."""
+        try:
+            rows = _rows_by_sheet(path, tuple(fingerprint_of(path)))
+        except (ExtractError, OSError):
+            rows = {}
+        sources = {name_key(source.sheet): source for source in contract.sources}
+        filled = {s.role: rows[name] > (s.dialect or Dialect()).header for name, s in sources.items() if name in rows}
+        return cls(filled, any(count > 1 and name not in sources for name, count in rows.items()))
+
+
+def match_roles(contract: DeliveryContract, named: Sequence[str], sheets: Sheets, taken: Collection[str]) -> list[str]:
+    """Finds the roles of one file.
+
+    Args:
+        contract: The delivery's contract.
+        named: The role that the file was given, or else those that its name fits.
+        sheets: The file's sheets.
+        taken: The roles that other files have.
+
+    Returns:
+        The roles, or none if no role fits or the name fits several.
+    """
+    sources = {source.role: source for source in contract.sources}
+    if not named:
+        # An empty sheet gives way to another file. An optional one is read only to look for a copy of it.
+        needed = {role for role, source in sources.items() if source.required or sheets.unknown} - set(taken)
+        return [role for role, filled in sheets.filled.items() if filled or role in needed]
+    if len(named) > 1 or named[0] not in sources:
+        return []
+    # A workbook that is named after one of its sheets also has the other roles that it fills in.
+    others = [role for role, filled in sheets.filled.items() if filled and role not in (*named, *taken)]
+    return [*named, *others] if named[0] in sheets.filled else [*named]
+
+
+@lru_cache(maxsize=16)
+def _rows_by_sheet(path: Path, _fingerprint: tuple[int, ...]) -> dict[str, int]:
+    """Counts up to two. Each node of a run asks, and opening a large workbook takes seconds."""
+    with open_workbook(path) as workbook:
+        return {
+            name_key(sheet.name): len(list(islice((row for row in sheet.rows() if row.cells), 2)))
+            for sheet in sheets_of(workbook, Layout())
+        }
