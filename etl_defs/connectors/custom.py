@@ -14,6 +14,7 @@ from etl_defs.connectors.context import Context
 from etl_defs.connectors.custom_writing import Writing
 from etl_defs.connectors.patience import Overdue, Watchdog, check_patience, with_retries
 from etl_defs.contracts import Column
+from etl_defs.contracts.records import preserved
 from etl_defs.database import BATCH_ROWS
 from etl_defs.errors import ConfigError, EtlError, ExtractError, withheld
 from etl_defs.spool import Spool, as_record, table_of
@@ -52,7 +53,7 @@ class FunctionSource(Source):
         def attempt() -> Spool:
             spool = Spool(ctx.db)
             with Watchdog(self.timeout) as watchdog, ctx.attempt() as own:
-                batches = _batches(watchdog.hearing(self._items(own, begun)))
+                batches = _batches(watchdog.hearing(self._items(own, begun)), wanted)
                 while (batch := watchdog.call(lambda: next(batches, None))) is not None:
                     spool.add(batch)
             return spool
@@ -79,13 +80,13 @@ class FunctionSource(Source):
         )
 
 
-def _batches(items: Iterator[Item]) -> Iterator[pa.RecordBatch | pa.Table]:
+def _batches(items: Iterator[Item], wanted: Sequence[Column]) -> Iterator[pa.RecordBatch | pa.Table]:
     for are_batches, alike in groupby(items, lambda item: isinstance(item, pa.RecordBatch | pa.Table)):
         if are_batches:
             yield from alike
         else:
             while records := list(map(as_record, islice(alike, BATCH_ROWS))):
-                yield table_of(records)
+                yield table_of(preserved(records, wanted))
 
 
 class CustomSink(Sink):

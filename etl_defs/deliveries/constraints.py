@@ -15,6 +15,11 @@ from etl_defs.sql import HIDDEN, Columns, literal, names, quote
 _FIRST = f"{HIDDEN}first"
 
 
+def subject(columns: Sequence[str]) -> str:
+    """How a message about these columns starts."""
+    return f"Column{'s' * (len(columns) > 1)} {listed(columns)}"
+
+
 def _in_own_cell(name: str) -> Says:
     return {**texts(column=name), IN_CELL: "true"}
 
@@ -72,7 +77,7 @@ class Constraints:
 
     def _about(self, key: Sequence[str], rule: str, one: str, several: str) -> Says:
         values = " || ', ' || ".join("'(hidden)'" if name in self.private else shown(quote(name)) for name in key)
-        start, end = (f"Columns {listed(key)}: values", several) if key[1:] else (f"Column {listed(key)}: value", one)
+        start, end = (f"{subject(key)}: values", several) if key[1:] else (f"{subject(key)}: value", one)
         message = f"{literal(f'{start} ')} || {values} || {literal(f' {end}')}"
         place = {"subject": values} if key[1:] else self._cell(key[0])
         return {**self.common, **place, **texts(rule=rule), "message": message}

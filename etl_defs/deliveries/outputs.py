@@ -1,6 +1,7 @@
 """The violations as people get them, and the files of the `out` folder."""
 
 import shutil
+from collections import defaultdict
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -8,8 +9,10 @@ from tempfile import TemporaryDirectory
 
 import pyarrow.parquet as pq
 
-from etl_defs.contracts.text import case
+from etl_defs.contracts.text import case, values
 from etl_defs.database import Database
+from etl_defs.deliveries.constraints import subject
+from etl_defs.deliveries.contract import Source
 from etl_defs.deliveries.exports import drafting
 from etl_defs.deliveries.result import Violation
 from etl_defs.deliveries.violations import COLUMNS, IN_CELL, as_query
@@ -27,21 +30,42 @@ def with_cells(db: Database, violations: str, cells: Mapping[str, str]) -> str:
     """Gives violations the delivered text of their cells. `cells` reads each role's files again, as text."""
     wanted = db.rows(f'SELECT role, list(DISTINCT "column") FROM ({violations}) WHERE {IN_CELL} GROUP BY role')
     joins = ""
-    values: dict[str, str] = {}
+    texts: dict[str, str] = {}
     for number, (role, columns) in enumerate(found for found in wanted if found[0] in cells):
         alias = f"cells_{number}"
         places = f"SELECT file AS _file, line AS _line FROM ({violations}) WHERE {IN_CELL} AND role = {literal(role)}"
         rows = f"SELECT _file, _line, {names(columns)} FROM ({cells[role]}) SEMI JOIN ({places}) USING (_file, _line)"
         joins += f" LEFT JOIN ({rows}) AS {alias} ON v.file = {alias}._file AND v.line = {alias}._line"
         found = f"v.{IN_CELL} AND v.role = {literal(role)} AND {alias}._line IS NOT NULL"
-        values |= {f'{found} AND v."column" = {literal(name)}': f"{alias}.{quote(name)}" for name in columns}
+        texts |= {f'{found} AND v."column" = {literal(name)}': f"{alias}.{quote(name)}" for name in columns}
     if not joins:
         return f"SELECT {names(COLUMNS)} FROM ({violations})"
     select = ", ".join(
-        f"{case(values, 'v.value')} AS value" if name == "value" else f"v.{quote(name)}" for name in COLUMNS
+        f"{case(texts, 'v.value')} AS value" if name == "value" else f"v.{quote(name)}" for name in COLUMNS
     )
     numbered = f"SELECT *, row_number() OVER () AS {_POSITION} FROM ({violations})"
     return f"SELECT {select} FROM ({numbered}) AS v{joins} ORDER BY v.{_POSITION}"
+
+
+def in_providers_terms(db: Database, violations: str, source: Source, labels: str) -> str:
+    """Lets messages name a role's columns as each file does. `labels` has the file, the declared name and its own."""
+    by_file: defaultdict[str, dict[str, str]] = defaultdict(dict)
+    for file, name, label in db.rows(labels):
+        by_file[file][name] = label
+    schema = source.compiled
+    keys = [*((name,) for name in schema.types), *schema.unique_keys, *(key.columns for key in schema.foreign_keys)]
+    files: defaultdict[tuple[str, str], list[str]] = defaultdict(list)
+    for file, own in by_file.items():
+        for key in dict.fromkeys(key for key in keys if own.keys() & key):
+            files[subject(key), subject([own.get(name, name) for name in key])].append(file)
+    messages = {
+        f"file IN {values(named)} AND starts_with(message, {literal(declared)})": (
+            f"{literal(delivered)} || substr(message, {len(declared) + 1})"
+        )
+        for (declared, delivered), named in files.items()
+    }
+    message = case({f"role = {literal(source.role)}": case(messages, "message")}, "message")
+    return f"SELECT * REPLACE ({message} AS message) FROM ({violations})"
 
 
 def write_out(db: Database, out: Path, tables: Mapping[str, str], violations: str) -> None:

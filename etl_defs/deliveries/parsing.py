@@ -35,6 +35,8 @@ class Parsing:
     reasons: Counter[str] = field(default_factory=Counter)
     """The rows that failed, by their first fault."""
     fingerprints: dict[str, list[int]] = field(default_factory=dict)
+    labels: list[str] = field(default_factory=list)
+    """The columns that a file calls by another name: see `in_providers_terms`."""
     _parts: list[Handle] = field(default_factory=list)
 
     def read(self, files: Sequence[DeliveredFile]) -> Handle:
@@ -82,6 +84,9 @@ class Parsing:
         self.cells.append(
             f"SELECT {aliased({'_file': literal(file.shown), '_line': LINE, **shown})} FROM ({read.query})"
         )
+        if renamed := [(name, label) for name, label in read.labels.items() if label and label != name]:
+            rows = ", ".join(f"({literal(file.shown)}, {literal(name)}, {literal(label)})" for name, label in renamed)
+            self.labels.append(f"FROM (VALUES {rows}) AS labels(file, name, label)")
         self._convert(file, read)
         return read
 
@@ -149,5 +154,5 @@ class Parsing:
 
     @property
     def attached(self) -> dict[str, str]:
-        queries = {"violations": self.violations, "cells": self.cells}
+        queries = {"violations": self.violations, "cells": self.cells, "labels": self.labels}
         return {name: one_after_another(parts) for name, parts in queries.items() if parts}

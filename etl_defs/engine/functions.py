@@ -1,11 +1,13 @@
 """Streams records through Python, and keeps each one's line and lineage beside it."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import pyarrow as pa
 
 from etl_defs.connectors.records import records_of
+from etl_defs.contracts import Column
+from etl_defs.contracts.records import preserved
 from etl_defs.database import BATCH_ROWS, Database
 from etl_defs.engine.failures import ERROR, Split, error_array
 from etl_defs.engine.handle import Handle
@@ -23,14 +25,16 @@ def through_python(
     summary: str,
     *,
     tolerant: bool = True,
+    wanted: Sequence[Column] = (),
 ) -> Split:
     """`function` gives one result for each record: the new record, an `EtlError`, or None to drop it.
 
-    Unless `tolerant`, no result is taken after the first error.
+    Unless `tolerant`, no result is taken after the first error. `wanted` are the columns of the one contract that
+    reads the results.
     """
 
     remembering, shown = with_raw(db, records.without(ROW)), {name: name for name in records.columns}
-    return results_beside(db, remembering, shown, function, kind, summary, tolerant=tolerant)
+    return results_beside(db, remembering, shown, function, kind, summary, tolerant=tolerant, wanted=wanted)
 
 
 def results_beside(
@@ -43,6 +47,7 @@ def results_beside(
     batch_size: int = BATCH_ROWS,
     *,
     tolerant: bool = True,
+    wanted: Sequence[Column] = (),
 ) -> Split:
     """As `through_python`, for the columns `shown`, by new names. Each result goes beside its row's hidden columns."""
     passed, failed = Spool(db), Spool(db)
@@ -61,7 +66,7 @@ def results_beside(
         if errors:
             failed.add(hidden.take(list(errors)).append_column(ERROR, error_array([*errors.values()], kind, summary)))
         if kept:
-            passed.add(_beside(table_of([*kept.values()]), hidden.take(list(kept))))
+            passed.add(_beside(table_of(preserved([*kept.values()], wanted)), hidden.take(list(kept))))
         if errors and not tolerant:
             break
     hidden_types = {name: type_ for name, type_ in db.columns(records.query).items() if name in records.hidden}

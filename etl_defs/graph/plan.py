@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 
 from etl_defs.connectors.base import Connector
 from etl_defs.connectors.settings import Param
-from etl_defs.graph.steps import DeadLetterSink, Step, Union
+from etl_defs.contracts import Column
+from etl_defs.graph.steps import DeadLetterSink, Step, Union, Validate
 from etl_defs.sql import Columns
 
 
@@ -103,6 +104,15 @@ class Plan:
 
     def edges(self) -> Iterator[tuple[Outlet, Node]]:
         return ((outlet, node) for node in self.nodes.values() for outlet in dict.fromkeys(node.inputs))
+
+    def next_columns(self, node: Node) -> tuple[Column, ...]:
+        """The columns of the contract that a node's records meet before anything else reads them, if there is one."""
+        if node.step.contract:
+            return node.step.contract.columns
+        match [consumer.step for consumer in self.consumers.get(Outlet(node.id), [])]:
+            case [Validate(contract=contract)] if contract:
+                return contract.columns
+        return ()
 
     def connectors(self) -> Iterator[tuple[str, Connector]]:
         """Every connector, with the id of its node or dead-letter sink."""

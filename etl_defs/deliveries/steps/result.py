@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 
 from etl_defs.deliveries.contract import Entity, Rule, Source, Transformer
 from etl_defs.deliveries.exports import scan
-from etl_defs.deliveries.outputs import VIOLATIONS, with_cells, write_out
+from etl_defs.deliveries.outputs import VIOLATIONS, in_providers_terms, with_cells, write_out
 from etl_defs.deliveries.result import (
     LISTED_VIOLATIONS,
     CheckResult,
@@ -71,7 +71,12 @@ class _Summary:
         """Errors first, and otherwise in the contract's order."""
         ids = sorted(self._violated, key=lambda id: not self._violated[id].blocks)
         first = [as_query(self._visit.db, self._own)] if self._own else []
-        return one_after_another([*first, *(self._done[id].attached["violations"] for id in ids)])
+        query = one_after_another([*first, *(self._done[id].attached["violations"] for id in ids)])
+        for source in self._contract.sources:
+            rows = self._done.get(node_of(source))
+            if rows and ids and "labels" in rows.attached:
+                query = in_providers_terms(self._visit.db, query, source, rows.attached["labels"])
+        return query
 
     def cells(self, source: Source) -> str | None:
         rows = self._done.get(node_of(source))

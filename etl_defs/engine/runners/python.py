@@ -38,8 +38,10 @@ def apply(work: Work, step: Apply, records: Handle) -> Handle:
                 work.outcome.filtered += 1
             yield result
 
-    tolerant = tolerates_failures(work)
-    output = work.keep(through_python(work.db, records, results, TransformError, _refused(step), tolerant=tolerant))
+    tolerant, wanted = tolerates_failures(work), work.run.plan.next_columns(work.node)
+    output = work.keep(
+        through_python(work.db, records, results, TransformError, _refused(step), tolerant=tolerant, wanted=wanted)
+    )
     if changed_in_vain and not output.count and not may_filter(step.function):
         raise ConfigError(
             f"The function {function_name(step.function)} changed records, but returned None for all of them. "

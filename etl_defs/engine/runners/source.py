@@ -4,6 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from etl_defs.connectors.base import Sink
+from etl_defs.connectors.custom import FunctionSource
 from etl_defs.engine.accounting import check_files
 from etl_defs.engine.failures import split_faults
 from etl_defs.engine.handle import Handle
@@ -14,7 +15,9 @@ from etl_defs.sql import ROW, literal
 
 
 def read(work: Work, step: Read) -> Handle:
-    records = Handle.extracted(work.db, step.source.read(work.ctx, step.wanted))
+    # A function's records are shaped for the columns that it is given, so nothing else may read them.
+    wanted = work.run.plan.next_columns(work.node) if isinstance(step.source, FunctionSource) else step.wanted
+    records = Handle.extracted(work.db, step.source.read(work.ctx, wanted))
     work.outcome.extracted = records.count
     kept = records.without(ROW)
     if work.run.plan.record_ids:
