@@ -18,11 +18,14 @@ import pyarrow.csv
 from etl_defs import sql
 from etl_defs.files.dialect import Dialect
 from etl_defs.files.table import position_name
-from etl_defs.files.totals import hint_pattern
+from etl_defs.files.totals import LABEL_HINT, ending_hint
 
 BLOCK = 1 << 19
 """Text is proven a block at a time. A block ends with a line, and is at most twice this size."""
 _BYTES = pa.binary()
+_TAIL_BYTES = 1 << 16
+_DIGITS = b"0123456789"
+"""Words are found sooner without them."""
 
 
 class Proof(NamedTuple):
@@ -46,7 +49,6 @@ class Grammar:
         self._head = rf"\A(?:\xef\xbb\xbf)?(?:{field}(?:{mark}{field})*{end})*\z"
         repeated = "|(?:\\xef\\xbb\\xbf)?" + "".join(rf"\x{byte:02x}" for byte in header.encode()) if header else ""
         self._no_record = rf"(?:[ \t{mark}{q}]*{repeated})\r?\n"
-        self._hint = hint_pattern(delimiter)
         self._skeleton = (delimiter * (width - 1) + newline).encode()
         self._flesh = bytes(set(range(256)) - set(f"{delimiter}{quote}\r\n\0".encode()))
 
@@ -100,7 +102,10 @@ class Grammar:
                 if not file.readline(BLOCK).endswith(b"\n"):
                     return None
                 cuts.append(file.tell())
-        irregular, spaceless, may_have_totals = False, True, False
+            file.seek(max(start, end - _TAIL_BYTES))
+            ending = file.read(end - file.tell()).decode(errors="ignore").encode()
+        irregular, spaceless = False, True
+        may_have_totals = _matches(ending, ending_hint(self._delimiter), pa.string())
 
         def count_part(start: int, stop: int) -> int:
             nonlocal irregular, spaceless, may_have_totals
@@ -111,7 +116,7 @@ class Grammar:
                     break
                 if spaceless and (b" " in block or b"\t" in block or not block.isascii()):
                     spaceless = False
-                if not may_have_totals and _matches(block, self._hint, pa.string()):
+                if not may_have_totals and _matches(block.translate(None, _DIGITS), f"(?i){LABEL_HINT}", pa.string()):
                     may_have_totals = True
                 total += rows
             return total

@@ -43,13 +43,14 @@ _EVIDENCE = 3
 """So many records must fill a column before an empty cell in it sets a row apart."""
 
 
-def hint_pattern(delimiter: str) -> str:
-    """An RE2 pattern that finds every text in which `mark_totals` could find something, blank rows aside."""
+LABEL_HINT = rf"(?:\A|[^a-z])(?:{_WORD})(?:[^a-z]|\z)"
+"""Text without blank rows has nothing for `mark_totals`, unless it matches this or ends in an `ending_hint`."""
+
+
+def ending_hint(delimiter: str) -> str:
+    """An RE2 pattern for a row that is worded like a note, or a last row without a label."""
     mark = rf"\x{{{ord(delimiter):x}}}"
-    margin = rf'(?:\A|\n)[ "{mark}]*'
-    label = rf"(?:\A|[^a-z])(?:{_WORD})(?:[^a-z]|\z)"
-    ends_without_label = rf'(?:\A|\n)[ "]*{mark}[^a-z\n]*\n?\z'
-    return rf"(?i){label}|{margin}(?:{_NOTE})|{ends_without_label}"
+    return rf'(?i)(?:\A|\n)(?:[ "{mark}]*(?:{_NOTE})|[ "]*{mark}[^a-z\n]*\n?\z)'
 
 
 class _Row(NamedTuple):
