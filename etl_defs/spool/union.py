@@ -60,12 +60,8 @@ def _common_type(db: Database, parts: Iterable[_Values]) -> SqlType:
         return _common_struct(db, parts)
     if kinds <= {"STRUCT", "MAP", "JSON"}:
         return JSON
-    if all(type_.is_exact for type_ in types):
-        return _common_number(types)
-    if all(type_.is_integer for type_ in types - {DOUBLE}):
-        inexact = f"value NOT BETWEEN -{_EXACT_IN_A_DOUBLE} AND {_EXACT_IN_A_DOUBLE}"
-        integers = (part.query for part in parts if part.type.is_integer)
-        return TEXT if any(db.count(f"FROM ({query}) WHERE {inexact}") for query in integers) else DOUBLE
+    if all(type_.is_number for type_ in types):
+        return _common_number(db, parts)
     return TIMESTAMPTZ if types <= {"DATE", "TIMESTAMP", "TIMESTAMP_S", "TIMESTAMP_MS", TIMESTAMPTZ} else TEXT
 
 
@@ -85,12 +81,33 @@ def _common_struct(db: Database, parts: Sequence[_Values]) -> SqlType:
     return SqlType.struct_of({name: _common_type(db, values) for name, values in fields.items()})
 
 
-def _common_number(types: set[SqlType]) -> SqlType:
-    if all(type_.is_integer and type_.bounds[1] <= BIGINT.bounds[1] for type_ in types):
+def _common_number(db: Database, parts: Sequence[_Values]) -> SqlType:
+    if all(part.type.is_integer and part.type.bounds[1] <= BIGINT.bounds[1] for part in parts):
         return BIGINT
-    scale = max(type_.scale for type_ in types)
-    precision = scale + max(type_.whole_digits for type_ in types)
+    if DOUBLE in (part.type for part in parts) and all(_fits_a_double(db, part) for part in parts):
+        return DOUBLE
+    sizes = [_digits(db, part) for part in parts]
+    scale = max(places for _, places in sizes)
+    precision = scale + max(whole for whole, _ in sizes)
     return SqlType.decimal(precision, scale) if precision <= MAX_DIGITS else TEXT
+
+
+def _fits_a_double(db: Database, values: _Values) -> bool:
+    inexact = f"FROM ({values.query}) WHERE value NOT BETWEEN -{_EXACT_IN_A_DOUBLE} AND {_EXACT_IN_A_DOUBLE}"
+    return values.type == DOUBLE or (values.type.is_integer and not db.count(inexact))
+
+
+def _digits(db: Database, values: _Values) -> tuple[int, int]:
+    """How many there are before and after the point. A float has those with which it prints."""
+    if values.type.is_exact:
+        return values.type.whole_digits, values.type.scale
+    parts = "string_split(abs(value)::VARCHAR, '.')"
+    is_plain = "regexp_full_match(value::VARCHAR, '[-.0-9]+')"
+    whole, places, plain = db.row(
+        f"SELECT max(strlen({parts}[1])), max(strlen({parts}[2])), bool_and({is_plain}) "
+        f"FROM ({values.query}) WHERE NOT isnan(value)"
+    )
+    return (MAX_DIGITS + 1, 0) if plain is False else (whole or 1, places or 0)
 
 
 def _widened(value: str, source: SqlType, target: SqlType, depth: int = 0) -> str:
@@ -110,6 +127,6 @@ def _widened(value: str, source: SqlType, target: SqlType, depth: int = 0) -> st
     if source.is_nested:
         empty = literal(f'{{"{NO_FIELD}":null}}')
         return f"replace(to_json({value})::VARCHAR, {empty}, '{{}}')::{target}"
-    if source.is_float and not target.is_number:
+    if source.is_float:
         return f"CASE WHEN NOT isnan({value}) THEN {value}::VARCHAR END::{target}"
     return f"{value}::{target}"

@@ -103,10 +103,10 @@ class Tier(Enum):
         ([[], [1]], None),
         ([Tier.GOLD, "silver"], ["gold", "silver"]),
         ([datetime(2026, 1, 1), datetime(2026, 1, 1, tzinfo=UTC)], [datetime(2026, 1, 1, tzinfo=UTC)] * 2),
+        ([2**53 + 1, 0.5], [Decimal(2**53 + 1), Decimal("0.5")]),
+        ([2**70, 1], [Decimal(2**70), Decimal(1)]),
+        ([Decimal("0.1"), 0.2], [Decimal("0.1"), Decimal("0.2")]),
         # No type holds both exactly, so a contract gets their text.
-        ([2**53 + 1, 0.5], [str(2**53 + 1), "0.5"]),
-        ([2**70, 1], [str(2**70), "1"]),
-        ([Decimal("0.1"), 0.2], ["0.1", "0.2"]),
         ([Decimal(10**30), Decimal("0.123456789")], [str(10**30), "0.123456789"]),
         ([["a"], "b"], ['["a"]', "b"]),
     ],
@@ -122,10 +122,10 @@ def test_pythons_values_are_never_rounded_to_fit_one_column(values, expected, in
 
 
 @pytest.mark.parametrize("between", [[], [pa.table({"n": pa.nulls(0)})]])
-def test_documents_with_different_keys_gain_none(between):
+def test_documents_with_different_keys_get_them_all(between):
     result = through([{"n": {"a": 1}}, *between, {"n": {"b": [2]}}], lambda f, s: f)
 
-    assert list(map(json.loads, result.column("out"))) == [{"a": 1}, {"b": [2]}]
+    assert result.column("out") == [{"a": 1, "b": None}, {"a": None, "b": [2]}]
 
 
 def test_a_whole_number_among_floats_is_still_an_integer_to_a_contract():
