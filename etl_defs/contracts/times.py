@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import partial
 
 from etl_defs.contracts.model import TIMESTAMP, Column
@@ -76,6 +77,19 @@ def reader(column: Column) -> Reader:
         return Reader(noun, partial(_any, column), partial(_usual_of_any, column), faults)
     formatted = partial(_formatted, type_, column.format)
     return Reader(noun, lambda text: case(formatted(text)), formatted, faults, _shape(column.format))
+
+
+def reader_in_unit(column: Column) -> Reader:
+    """For a timestamp in seconds, milliseconds or nanoseconds, to which a cast would round."""
+    micro = reader(replace(column, type="TIMESTAMP"))
+    cast = f"TRY_CAST(__micro AS {column.type})"
+
+    def read(text: str) -> str:
+        exact = let("__micro", micro.read(text), case({f"{cast}::TIMESTAMP = __micro": cast}))
+        fine = matches(text, rf"{_DATE}[T ](?:[01]\d|2[0-3]):\d\d:\d\d\.\d{{7,9}}")
+        return case({fine: f"TRY_CAST({text} AS TIMESTAMP_NS)"}, exact) if column.type == "TIMESTAMP_NS" else exact
+
+    return Reader(micro.noun, read, faults=micro.faults)
 
 
 def day_part(text: str) -> str:

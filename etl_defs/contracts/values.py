@@ -90,6 +90,8 @@ def _reader(column: Column, depth: int) -> Reader:
         return numbers.reader(column)
     if type_ in times.NOUNS:
         return times.reader(column)
+    if type_.startswith("TIMESTAMP_"):
+        return times.reader_in_unit(column)
     if type_ == "BOOLEAN":
         return _boolean(column)
     if type_ == "UUID":
@@ -188,10 +190,10 @@ def _from_json(type_: str, json: str, depth: int) -> str:
 def _inner(type_: str, source: str, source_type: str, depth: int) -> tuple[str, str]:
     """An item or field: its value, and whether it is valid. Text inside a list or struct stays as it is."""
     if source_type == _JSON_PART:
-        value, valid = _inner(type_, f"({source} ->> '$')", TEXT, depth)
+        sql, valid = _inner(type_, f"({source} ->> '$')", TEXT, depth)
         if type_ == TEXT:
             valid = f"coalesce(json_type({source}) NOT IN ('ARRAY', 'OBJECT'), true)"
-        return value, valid
+        return sql, valid
     if type_ == source_type:
         return source, "true"
     value = value_of(Column("", type_), source, source_type, depth + 1)

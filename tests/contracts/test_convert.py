@@ -72,6 +72,11 @@ def test_padding_and_accents_do_not_tell_texts_apart():
     assert read(column, ["Zu\u0308rich", "Genève", "Bern"]) == ["Zürich", "Gene\u0300ve", "Bern"]
 
 
+def test_a_time_is_not_rounded_to_its_unit():
+    results = read(Column("x", "TIMESTAMP_S"), ["2026-01-01T01:00+01:00", "2026-01-01 00:00:00.5", "epoch"])
+    assert (results[0], rules(results[1:])) == (datetime(2026, 1, 1), ["type", "type"])
+
+
 def test_nan_is_no_text():
     assert read(field("string"), ["nan", "1.5"], "DOUBLE") == [None, "1.5"]
 
