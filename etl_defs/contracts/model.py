@@ -6,6 +6,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, TypeAlias
 
+import pyarrow as pa
+
 from etl_defs.errors import EtlError
 from etl_defs.sql import Record
 
@@ -17,6 +19,9 @@ OPEN_DECIMAL = "DECIMAL"
 Validator: TypeAlias = Callable[[list[Record]], list[Record | EtlError]]
 """Python that runs over a batch. It gives one result for each record, in order."""
 
+
+TableValidator: TypeAlias = Callable[[pa.Table], tuple[pa.Table, dict[int, EtlError]]]
+"""It gives the same rows, perhaps with other values, and an error for the position of each that fails."""
 
 UNRECORDED = {"in_plan": False}
 """Marks a property that a plan's snapshot leaves out, because earlier releases' snapshots lack it."""
@@ -144,6 +149,10 @@ class Schema:
     """Runs on the records as they came."""
     refine: Validator | None = None
     """Runs on the typed records that passed the checks in SQL."""
+    judge: TableValidator | None = None
+    """As `refine`, but on an Arrow table."""
+    judges_rows_alone: bool = False
+    """Whether `judge` may be given a batch at a time."""
     primary_key: tuple[str, ...] = ()
     """It is also among `unique_keys`."""
     closed: bool = False

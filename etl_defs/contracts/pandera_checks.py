@@ -1,18 +1,18 @@
-"""Runs pandera's parsers and custom checks over a batch, on the kind of frame that their backend gives them."""
+"""Runs pandera's parsers and custom checks on the kind of frame that their backend gives them."""
 
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import replace
+from functools import partial
 from importlib import import_module
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from etl_defs.contracts.failures import missing, refused
 from etl_defs.contracts.model import TIMESTAMP, Schema
-from etl_defs.database import Database
 from etl_defs.errors import ConfigError, EtlError
-from etl_defs.sql import Record, nothing
 
 _VERDICT = "check_output"
 
@@ -48,40 +48,34 @@ class Checks:
     def added_to(self, schema: Schema) -> Schema:
         if not (self._parsers or self._checks):
             return schema
-        with Database() as db:
-            empty = db.connection.sql(nothing(schema.types)).to_arrow_table().schema
         functions = (*(each._parser_fn for _, each in self._parsers), *(each._check_fn for _, each in self._checks))
-        return replace(schema, refine=lambda records: self._run(schema, empty, records), python=functions)
+        alone = all(each.element_wise for _, each in (*self._parsers, *self._checks))
+        return replace(schema, judge=partial(self._run, schema), judges_rows_alone=alone, python=functions)
 
-    def _run(self, schema: Schema, empty: pa.Schema, records: list[Record]) -> list[Record | EtlError]:
-        if not records:
-            return []
-        frame = self._frame(schema, empty, records)
+    def _run(self, schema: Schema, table: pa.Table) -> tuple[pa.Table, dict[int, EtlError]]:
+        frame = self._frame(schema, table)
         if self._parsers:
-            frame, records = self._parsed(frame, records)
+            frame = self._parsed(frame)
+            table = pa.Table.from_pandas(frame[table.column_names], preserve_index=False)
         failures: dict[int, EtlError] = {}
         for name in self._required:
-            failures = {n: missing(name) for n, record in enumerate(records) if record[name] is None} | failures
+            failures = dict.fromkeys(_positions(table[name].is_null()), missing(name)) | failures
         for column, check in self._checks:
-            for n, error in self._failures(frame, records, column, check):
-                if check.raise_warning:
-                    warnings.warn(f'Some records fail the check "{check.name}" of {schema.name}.', stacklevel=1)
-                    break
-                failures.setdefault(n, error)
-        return [failures.get(n, record) for n, record in enumerate(records)]
+            found = self._failures(frame, table, column, check)
+            if not check.raise_warning:
+                failures = found | failures
+            elif found:
+                warnings.warn(f'Some records fail the check "{check.name}" of {schema.name}.', stacklevel=1)
+        return table, failures
 
-    def _frame(self, schema: Schema, empty: pa.Schema, records: list[Record]) -> Any:
-        arrays = {}
-        for column in schema.columns:
-            array = pa.array([record[column.name] for record in records])
-            if pa.types.is_null(array.type):
-                array = array.cast(empty.field(column.name).type)
+    def _frame(self, schema: Schema, table: pa.Table) -> Any:
+        for position, column in enumerate(schema.columns):
             if column.type == TIMESTAMP and not _is_zoned(self._pandera.columns[column.name].dtype):
-                array = array.cast(pa.timestamp("us"))
-            arrays[column.name] = array
-        table = pa.table(arrays)
+                table = table.set_column(position, column.name, table[position].cast(pa.timestamp("us")))
         if self.backend == "pandas":
-            frame = table.to_pandas(types_mapper={pa.int64(): import_module("pandas").Int64Dtype()}.get)
+            # Or else integers with a null among them would become floats.
+            nullable = import_module("pandas").Int64Dtype()
+            frame = table.to_pandas(types_mapper=lambda type_: nullable if pa.types.is_signed_integer(type_) else None)
         elif self.backend == "polars":
             frame = import_module("polars").from_arrow(table).lazy()
         else:
@@ -89,7 +83,7 @@ class Checks:
         self._pandera.register_default_backends(type(frame))
         return frame
 
-    def _parsed(self, frame: Any, records: list[Record]) -> tuple[Any, list[Record]]:
+    def _parsed(self, frame: Any) -> Any:
         rows, names = frame.index, list(frame.columns)
         for column, parser in self._parsers:
             if column:
@@ -98,20 +92,25 @@ class Checks:
                 frame = parser(frame).parser_output
             if not frame.index.equals(rows) or not set(names) <= set(frame.columns):
                 raise ConfigError(f'The parser "{parser.name}" drops or moves rows or columns. Move it to a transform.')
-        return frame, pa.Table.from_pandas(frame[names], preserve_index=False).to_pylist()
+        return frame
 
-    def _failures(
-        self, frame: Any, records: list[Record], column: str | None, check: Any
-    ) -> Iterator[tuple[int, EtlError]]:
-        values = [record[column] for record in records] if column else records
-        verdicts = _one_by_one(check, values) if column and check.element_wise else self._verdicts(frame, column, check)
-        if len(verdicts) != len(records):
+    def _failures(self, frame: Any, table: pa.Table, column: str | None, check: Any) -> dict[int, EtlError]:
+        if column and check.element_wise:
+            verdicts = _one_by_one(check, table[column].to_pylist())
+        else:
+            verdicts = self._verdicts(frame, column, check)
+        if len(verdicts) != table.num_rows:
             raise ConfigError(_not_by_row(check))
-        for n, (value, verdict) in enumerate(zip(values, verdicts, strict=True)):
+        failures = {}
+        for position, verdict in enumerate(verdicts):
             if isinstance(verdict, EtlError):
-                yield n, verdict
-            elif not verdict and not (check.ignore_na and (value is None or verdict is None)):
-                yield n, refused(column, check.name, value, check.error or f'it fails the check "{check.name}"')
+                failures[position] = verdict
+            elif not verdict:
+                value = table[column][position].as_py() if column else "the record"
+                if not (check.ignore_na and (value is None or verdict is None)):
+                    why = check.error or f'it fails the check "{check.name}"'
+                    failures[position] = refused(column, check.name, value, why)
+        return failures
 
     def _verdicts(self, frame: Any, column: str | None, check: Any) -> list[Any]:
         output = check(frame, column).check_output
@@ -123,6 +122,10 @@ class Checks:
             return [output]
         by_row = output.all(axis=1) if output.ndim == 2 else output
         return list(pa.array(by_row.reindex(frame.index, fill_value=True), from_pandas=True).to_pylist())
+
+
+def _positions(mask: pa.ChunkedArray) -> list[int]:
+    return list(pc.indices_nonzero(mask).to_pylist())
 
 
 def _one_by_one(check: Any, values: list[Any]) -> list[Any]:

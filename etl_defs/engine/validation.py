@@ -9,7 +9,7 @@ import pyarrow as pa
 from etl_defs.contracts import Column, Schema
 from etl_defs.database import Database
 from etl_defs.engine.checks import split_checked
-from etl_defs.engine.failures import Split, error_sql, failures_of, split_faults
+from etl_defs.engine.failures import ERROR, Split, error_array, error_sql, failures_of, split_faults
 from etl_defs.engine.functions import through_python
 from etl_defs.engine.handle import Handle
 from etl_defs.engine.raw import RAW, as_json, with_raw
@@ -104,6 +104,12 @@ def _split_rows(db: Database, records: Handle, contract: Schema) -> Split:
         records, refused = through_python(db, records, contract.refine, ValidationError, summary)
         contract = Schema(contract.name, contract.results or types)
         failures += broken + refused
+    elif contract.judge:
+        records, broken = split_checked(db, with_raw(db, records), contract)
+        types = tuple(starmap(Column.verbatim, records.columns.items()))
+        records, refused = _split_judged(db, records, contract, summary)
+        contract = Schema(contract.name, types)
+        failures += broken + refused
     elif contract.results:
         contract = Schema(contract.name, contract.results)
     records, broken = split_checked(db, records, contract)
@@ -121,6 +127,24 @@ def _split_typed(db: Database, records: Handle, contract: Schema) -> Split:
         if column.name in present or not column.may_be_absent
     )
     return split_checked(db, records, replace(contract, columns=columns)) if columns else Split(records, [])
+
+
+def _split_judged(db: Database, records: Handle, contract: Schema, summary: str) -> Split:
+    assert contract.judge
+    if not records.count:
+        return Split(records, [])
+    batches = db.batches(records.query)
+    groups = ([batch] for batch in batches) if contract.judges_rows_alone else [list(batches)]
+    passed, failed = Spool(db), Spool(db)
+    for table in map(pa.Table.from_batches, groups):
+        judged, errors = contract.judge(table.select(list(records.columns)))
+        hidden, positions = table.select(list(records.hidden)), sorted(errors)
+        if errors:
+            column = error_array([errors[position] for position in positions], ValidationError, summary)
+            failed.add(hidden.take(positions).append_column(ERROR, column))
+        whole = pa.table([*judged.columns, *hidden.columns], [*judged.column_names, *hidden.column_names])
+        passed.add(whole.filter([position not in errors for position in range(table.num_rows)]))
+    return Split(Handle.of(db, passed.finish(), passed.count), [failed.finish()] if failed.count else [])
 
 
 def _without(records: Handle, dropped: Collection[str]) -> Handle:

@@ -7,6 +7,7 @@ import pyarrow.compute as pc
 import pytest
 
 from etl_defs.contracts import schema_of
+from etl_defs.database import BATCH_ROWS
 from etl_defs.errors import ConfigError
 from tests.contracts.support import validate
 
@@ -41,7 +42,7 @@ def test_a_model_with_built_in_checks_is_all_sql(pandera):
             unique = ["count", "side"]  # noqa: RUF012
 
     schema = schema_of(Line)
-    assert (schema.refine, schema.unique_keys) == (None, (("code",), ("count", "side")))
+    assert (schema.judge, schema.unique_keys) == (None, (("code",), ("count", "side")))
     good = {"code": "a.1", "count": "9", "side": ""}
     faults = [{"code": "ab"}, {"code": "a.123"}, {"count": "0"}, {"count": "5"}, {"count": ""}, {"side": "X"}]
     assert validate(Line, [good, *(good | fault for fault in faults)]) == [
@@ -89,6 +90,12 @@ def test_a_verdict_on_the_whole_table_is_refused(pandera):
     schema = pandera.DataFrameSchema({"x": pandera.Column(int, pandera.Check(lambda data: True, name="overall"))})
     with pytest.raises(ConfigError, match='"overall" judges a whole table'):
         reasons(schema, 1, 2)
+
+
+def test_a_check_sees_the_whole_table():
+    pandera = library("pandas")
+    schema = pandera.DataFrameSchema({"x": pandera.Column(int, pandera.Check(lambda x: ~x.duplicated(), name="new"))})
+    assert reasons(schema, *range(BATCH_ROWS + 1), 0)[-2:] == [None, "x:new"]
 
 
 def test_a_warning_fails_no_record(pandera):
