@@ -23,11 +23,9 @@ from .errors import LoadError as LoadError
 from .errors import TransformError as TransformError
 from .errors import ValidationError as ValidationError
 from .graph.builder import Graph as Graph
-from .graph.envelope import DeadLetter as DeadLetter
 from .graph.flow import Flow as Flow
 from .graph.pipeline import Pipeline as Pipeline
 from .graph.pipeline import pipeline as pipeline
-from .graph.steps import DeadLetterSink as DeadLetterSink
 from .graph.sub_pipeline import sub_pipeline as sub_pipeline
 from .graph.triggers import Cron as Cron
 from .graph.triggers import Daily as Daily
@@ -35,6 +33,8 @@ from .graph.triggers import NewFiles as NewFiles
 from .graph.triggers import alert as alert
 from .orchestration.launch import run as run
 from .orchestration.launch import run_sub_pipeline as run_sub_pipeline
+from .plan.failures import DeadLetter as DeadLetter
+from .plan.failures import DeadLetterSink as DeadLetterSink
 from .report.failure import build_failed_report as build_failed_report
 from .report.failure import report_of as report_of
 from .report.model import GraphRunReport as GraphRunReport

@@ -14,7 +14,7 @@ from etl_defs.contracts.model import TEXT
 from etl_defs.database import Database
 from etl_defs.deliveries.infer_types import guess_fields
 from etl_defs.deliveries.references import PROVENANCE
-from etl_defs.engine.staging import scratch_database
+from etl_defs.engine.staging.folder import scratch_database
 from etl_defs.errors import ConfigError
 from etl_defs.files import Dialect, Survey, read_file, survey
 

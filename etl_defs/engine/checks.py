@@ -6,11 +6,11 @@ from dataclasses import replace
 from etl_defs.connectors.base import SPACELESS
 from etl_defs.contracts import Check, Column, Schema, convert, settle
 from etl_defs.database import BATCH_ROWS, Database
-from etl_defs.engine.failures import Split, error_sql, failures_of
+from etl_defs.engine.failures.queries import Split, error_sql, failures_of
 from etl_defs.engine.handle import Handle
 from etl_defs.engine.sifting import sift
 from etl_defs.errors import ValidationError
-from etl_defs.graph.fit import sources_of
+from etl_defs.plan.matching import sources_of
 from etl_defs.sql import FILE, HIDDEN, LINE, NULL_TYPE, aliased, any_of, literal, names, quote
 
 _FIRST = f"{HIDDEN}first_broken"

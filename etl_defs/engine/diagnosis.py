@@ -10,7 +10,7 @@ from etl_defs.connectors.patience import chain_of
 from etl_defs.connectors.secrets import scrub
 from etl_defs.engine.outcome import Abort
 from etl_defs.errors import CancelledError, EtlError, ExtractError, LoadError, TransformError, kind_of, withheld
-from etl_defs.graph.plan import Node
+from etl_defs.plan.model import Node
 from etl_defs.report.model import RunError
 
 SHOW_VALUES = "The full text may quote a record: run with --show-values, or set ETL_ERROR_DIR, to see it."

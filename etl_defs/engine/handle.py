@@ -1,10 +1,13 @@
 """What passes between nodes in place of the records."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any, Self
 
 from etl_defs.connectors.base import Extract
 from etl_defs.database import Database
+from etl_defs.files import ensure_unchanged
 from etl_defs.sql import ROW, Columns, aliased, names, quote, visible
 
 
@@ -85,3 +88,10 @@ class Handle:
             return self
         query = f"SELECT {names([*self.columns, *kept]) or f'NULL AS {ROW}'} FROM ({self.query})"
         return replace(self, query=query, hidden=kept)
+
+
+def check_files(handles: Iterable[Handle | None]) -> None:
+    """A handle may read a user's file in place, so the file must stay as it was."""
+    for handle in filter(None, handles):
+        for path, fingerprint in handle.fingerprints.items():
+            ensure_unchanged(Path(path), fingerprint)

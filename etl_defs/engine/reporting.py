@@ -7,8 +7,8 @@ from typing import Any
 from etl_defs.connectors.secrets import scrub
 from etl_defs.engine.outcome import Outcome
 from etl_defs.engine.run import Run
-from etl_defs.graph.params import shown_value
-from etl_defs.graph.plan import Node
+from etl_defs.plan.model import Node
+from etl_defs.plan.params import shown_value
 from etl_defs.report.model import MOST_LISTED, Edge, GraphRunReport, NodeReport, RunError, milliseconds
 
 

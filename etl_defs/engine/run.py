@@ -13,12 +13,12 @@ from etl_defs.connectors.files import FileSink
 from etl_defs.connectors.s3 import is_s3
 from etl_defs.connectors.settings import Param
 from etl_defs.database import Database
-from etl_defs.engine.s3_staging import s3_staging
-from etl_defs.engine.staging import Role, Staging, local_staging
+from etl_defs.engine.staging.folder import Role, Staging, local_staging
+from etl_defs.engine.staging.s3 import s3_staging
 from etl_defs.errors import ConfigError
-from etl_defs.graph.order import Order, order_of
-from etl_defs.graph.params import set_variable
-from etl_defs.graph.plan import Plan
+from etl_defs.plan.model import Plan
+from etl_defs.plan.order import Order, order_of
+from etl_defs.plan.params import set_variable
 
 
 @dataclass(frozen=True)

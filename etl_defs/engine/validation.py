@@ -9,12 +9,12 @@ import pyarrow as pa
 from etl_defs.contracts import Column, Schema
 from etl_defs.database import Database
 from etl_defs.engine.checks import split_checked
-from etl_defs.engine.failures import ERROR, Split, error_array, error_sql, failures_of, split_faults
-from etl_defs.engine.functions import through_python
+from etl_defs.engine.evaluation.python import through_python
+from etl_defs.engine.failures.queries import ERROR, Split, error_array, error_sql, failures_of, split_faults
+from etl_defs.engine.failures.raw import RAW, as_json, with_raw
 from etl_defs.engine.handle import Handle
-from etl_defs.engine.raw import RAW, as_json, with_raw
 from etl_defs.errors import EtlError, ValidationError
-from etl_defs.graph.fit import sources_of
+from etl_defs.plan.matching import sources_of
 from etl_defs.spool import Spool
 from etl_defs.sql import HIDDEN, aliased, any_of, literal, names, quote
 

@@ -13,12 +13,16 @@ from etl_defs.contracts import ContractLike
 from etl_defs.database import Database
 from etl_defs.errors import ConfigError, nearest
 from etl_defs.graph import fragments
-from etl_defs.graph.fit import check_fit, contract_if_any
 from etl_defs.graph.flow import Flow, Labels, Options
-from etl_defs.graph.params import PARAM_TYPES, checked_value, set_variable
-from etl_defs.graph.plan import Instance, Node, Outlet, Plan, Variable
 from etl_defs.graph.rules import finished
-from etl_defs.graph.steps import DeadLetterSink, Join, Query, Read, Step, Union
+from etl_defs.nodes.query import Query
+from etl_defs.nodes.source import Read
+from etl_defs.nodes.union import Union
+from etl_defs.plan.failures import DeadLetterSink
+from etl_defs.plan.matching import check_fit, contract_if_any
+from etl_defs.plan.model import Instance, Node, Outlet, Plan, Variable
+from etl_defs.plan.params import PARAM_TYPES, checked_value, set_variable
+from etl_defs.plan.step import Step
 from etl_defs.sql import Columns
 
 T = TypeVar("T")
@@ -124,7 +128,7 @@ class Graph:
                         f'"{flow.id}" is in another graph. Only its input and ports cross a sub-pipeline.'
                     )
             step = make()
-            followed = inputs[:1] if isinstance(step, Join) else inputs
+            followed = step.followed(inputs)
             node = Node(
                 id=self.id_of(id),
                 name=options.get("name") or (step.connector and step.connector.table) or self.id_of(id),

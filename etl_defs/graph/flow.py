@@ -9,11 +9,24 @@ from etl_defs.contracts import ContractLike, Schema, TableSchema
 from etl_defs.contracts.schemas import PanderaSchema
 from etl_defs.database import BATCH_ROWS
 from etl_defs.errors import ConfigError, nearest
-from etl_defs.graph import steps
-from etl_defs.graph.envelope import DeadLetter
-from etl_defs.graph.fit import contract_if_any, contract_of
 from etl_defs.graph.fragments import expression
-from etl_defs.graph.plan import Node, Outlet
+from etl_defs.nodes.apply import Apply
+from etl_defs.nodes.apply_batch import ApplyBatch
+from etl_defs.nodes.born_in import BornIn
+from etl_defs.nodes.filter import Filter
+from etl_defs.nodes.group_by import GroupBy
+from etl_defs.nodes.guard import Guard
+from etl_defs.nodes.join import Join
+from etl_defs.nodes.log import Log
+from etl_defs.nodes.lookup import Lookup
+from etl_defs.nodes.map import Map
+from etl_defs.nodes.restore import Restore
+from etl_defs.nodes.sink import Write
+from etl_defs.nodes.validate import Validate
+from etl_defs.plan.failures import Budget, DeadLetter, DeadLetterSink, GuardMode, GuardPolicy
+from etl_defs.plan.matching import contract_if_any, contract_of
+from etl_defs.plan.model import Node, Outlet
+from etl_defs.plan.step import Step
 from etl_defs.sql import Columns, quote
 from etl_defs.sql.authored import Sql
 
@@ -29,7 +42,6 @@ Classless: TypeAlias = PanderaSchema | TableSchema | Mapping[str, Any] | Schema
 """A contract that gives a flow no type for a type checker to follow."""
 How: TypeAlias = Literal["left", "inner"]
 Miss: TypeAlias = Literal["null", "fail"]
-GuardMode: TypeAlias = Literal["per-record", "circuit-breaker"]
 
 
 class Labels(TypedDict, total=False):
@@ -39,7 +51,7 @@ class Labels(TypedDict, total=False):
 
 
 class Options(Labels, total=False):
-    dead_letter: Sink | steps.DeadLetterSink | None
+    dead_letter: Sink | DeadLetterSink | None
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -63,21 +75,21 @@ class Flow(Generic[T]):
     def validate(self, id: str, contract: Classless, **options: Unpack[Options]) -> "Flow[Any]": ...
     def validate(self, id: str, contract: Any, **options: Unpack[Options]) -> "Flow[Any]":
         """Converts each record to the contract's columns, and fails those that break it."""
-        return self._then(id, lambda: steps.Validate(contract=contract_of(contract)), options)
+        return self._then(id, lambda: Validate(contract=contract_of(contract)), options)
 
     def map(self, id: str, columns: Mapping[str, str], *, drop: Names = (), **options: Unpack[Options]) -> "Flow[Any]":
         """Adds or replaces columns, each by a SQL expression over the incoming record."""
-        return self._then(id, lambda: steps.Map(self._sql(columns), tuple(_pairs(drop))), options)
+        return self._then(id, lambda: Map(self._sql(columns), tuple(_pairs(drop))), options)
 
     def filter(self, id: str, condition: str, **options: Unpack[Options]) -> "Flow[T]":
         """Keeps the records for which a SQL condition is true."""
-        return self._then(id, lambda: steps.Filter(expression(condition, self.graph.variables)), options)
+        return self._then(id, lambda: Filter(expression(condition, self.graph.variables)), options)
 
     def apply(
         self, id: str, function: Callable[..., Any], returns: ContractLike | None = None, **options: Unpack[Options]
     ) -> "Flow[Any]":
         """Calls a function with each record as a dict. It returns the new record, or None to filter it out."""
-        return self._then(id, lambda: steps.Apply(function, contract=contract_if_any(returns)), options)
+        return self._then(id, lambda: Apply(function, contract=contract_if_any(returns)), options)
 
     def apply_batch(
         self,
@@ -89,9 +101,7 @@ class Flow(Generic[T]):
         **options: Unpack[Options],
     ) -> "Flow[Any]":
         """Calls a function with each Arrow batch. Where it raises an `EtlError`, halving finds the records to blame."""
-        return self._then(
-            id, lambda: steps.ApplyBatch(function, batch_size, contract=contract_if_any(returns)), options
-        )
+        return self._then(id, lambda: ApplyBatch(function, batch_size, contract=contract_if_any(returns)), options)
 
     def lookup(
         self,
@@ -108,10 +118,10 @@ class Flow(Generic[T]):
     ) -> "Flow[Any]":
         """Adds the columns of `returns` from a table, or from a function that maps a list of keys to their records."""
 
-        def step() -> steps.Lookup:
+        def step() -> Lookup:
             _choose(miss, Miss)
             answerer = self.graph.connector(id, using, Source) if isinstance(using, Source) else using
-            return steps.Lookup(answerer, _keys(on), contract_of(returns), miss, batch_size, timeout, retries)
+            return Lookup(answerer, _keys(on), contract_of(returns), miss, batch_size, timeout, retries)
 
         return self._then(id, step, options)
 
@@ -128,9 +138,9 @@ class Flow(Generic[T]):
     ) -> "Flow[Any]":
         """Adds the columns of the right record with the same key: all but the key, or those of `take`."""
 
-        def step() -> steps.Join:
+        def step() -> Join:
             _choose(how, How)
-            return steps.Join(_keys(on), how, None if take is None else _pairs(take), many)
+            return Join(_keys(on), how, None if take is None else _pairs(take), many)
 
         return self.graph.add(id, step, [self, right], **labels)
 
@@ -155,7 +165,7 @@ class Flow(Generic[T]):
         keys = by if isinstance(by, Mapping) else {name: quote(name) for name in _pairs(by)}
         return self.graph.add(
             id,
-            lambda: steps.GroupBy(self._sql(keys), self._sql(aggregates), contract=contract_if_any(returns)),
+            lambda: GroupBy(self._sql(keys), self._sql(aggregates), contract=contract_if_any(returns)),
             [self],
             **labels,
         )
@@ -174,10 +184,10 @@ class Flow(Generic[T]):
     ) -> "tuple[Flow[T], CatchFlow]":
         """Returns the same records, now protected, and the envelopes of those that fail anywhere below."""
 
-        def step() -> steps.Guard:
+        def step() -> Guard:
             _choose(mode, GuardMode)
-            budget = steps.Budget(0) if mode == "circuit-breaker" else steps.Budget(max_count, max_share)
-            return steps.Guard(mode, budget, discard, include_raw_in_report, guard_snapshots)
+            budget = Budget(0) if mode == "circuit-breaker" else Budget(max_count, max_share)
+            return Guard(GuardPolicy(mode, budget, discard, include_raw_in_report, guard_snapshots))
 
         main = self.graph.add(id, step, [self], **labels)
         caught = CatchFlow(self.graph, Outlet(main.id, catch=True), None, main.guards, catching=True)
@@ -186,9 +196,9 @@ class Flow(Generic[T]):
     def sink(self, id: str, connector: Sink, **options: Unpack[Options]) -> Node:
         """Writes the records: all of them, less any that the sink refuses, or none."""
 
-        def step() -> steps.Write:
+        def step() -> Write:
             sink = self.graph.connector(id, connector, Sink)
-            return steps.Write(sink.for_failed_records() if self.catching else sink)
+            return Write(sink.for_failed_records() if self.catching else sink)
 
         return self.graph.draft.nodes[self._then(id, step, options).id]
 
@@ -196,7 +206,7 @@ class Flow(Generic[T]):
         """Says that nothing needs these records, as with an unused port."""
         self.graph.draft.discarded.add(self.outlet)
 
-    def _then(self, id: str, step: Callable[[], steps.Step], options: Options) -> "Flow[Any]":
+    def _then(self, id: str, step: Callable[[], Step], options: Options) -> "Flow[Any]":
         return self.graph.add(id, step, [self], **options)
 
     def _sql(self, expressions: Mapping[str, str]) -> dict[str, Sql]:
@@ -211,12 +221,12 @@ class CatchFlow(Flow[DeadLetter]):
 
     def log(self, id: str, *, cap: int = 100, **labels: Unpack[Labels]) -> "CatchFlow":
         """Logs where and why each error arose, without values: up to `cap` of them, then a count."""
-        return replace(self, outlet=self.graph.add(id, lambda: steps.Log(cap), [self], **labels).outlet)
+        return replace(self, outlet=self.graph.add(id, lambda: Log(cap), [self], **labels).outlet)
 
     def born_in(self, id: str, *nodes: Node | Flow[Any] | str, **labels: Unpack[Labels]) -> "CatchFlow":
         """Keeps the errors that arose in these nodes."""
         origins = tuple(self.graph.id_of(node) if isinstance(node, str) else node.id for node in nodes)
-        return replace(self, outlet=self.graph.add(id, lambda: steps.BornIn(origins), [self], **labels).outlet)
+        return replace(self, outlet=self.graph.add(id, lambda: BornIn(origins), [self], **labels).outlet)
 
     @overload
     def restore(self, id: str, contract: type[R], **options: Unpack[Options]) -> Flow[R]: ...
@@ -224,7 +234,7 @@ class CatchFlow(Flow[DeadLetter]):
     def restore(self, id: str, contract: Classless, **options: Unpack[Options]) -> Flow[Any]: ...
     def restore(self, id: str, contract: Any, **options: Unpack[Options]) -> Flow[Any]:
         """Turns each envelope back into the record that failed, and holds that to the contract."""
-        return self._then(id, lambda: steps.Restore(contract=contract_of(contract)), options)
+        return self._then(id, lambda: Restore(contract=contract_of(contract)), options)
 
 
 def _pairs(names: Names) -> dict[str, str]:

@@ -3,9 +3,8 @@
 from collections.abc import Mapping
 
 from etl_defs.connectors.settings import params_in, variables_in
-from etl_defs.database import Database, storable
 from etl_defs.errors import ConfigError, nearest
-from etl_defs.sql import Columns, literal, nothing
+from etl_defs.sql import literal
 from etl_defs.sql.authored import Sql, explained
 from etl_defs.sql.parameters import replace_parameters
 from etl_defs.sql.tree import parse_expression, parse_query
@@ -24,14 +23,6 @@ def statement(text: str, variables: Mapping[str, str]) -> Sql:
         if not parse_query(code):
             raise ConfigError("A query must be exactly one SELECT.")
     return Sql(text, f"({code})")
-
-
-def type_of(db: Database, sql: Sql, columns: Columns) -> str:
-    """The type of an expression over one record. `WHERE` refuses aggregates, windows and `unnest`."""
-    with explained(sql.text, columns):
-        code = sql.exact(db.columns, columns).code
-        query = f"SELECT {code} AS value FROM ({nothing(sql.used(columns))}) WHERE {code} IS NULL"
-        return storable(db.columns(query))["value"]
 
 
 def _with_variables(text: str, variables: Mapping[str, str]) -> str:

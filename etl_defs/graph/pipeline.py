@@ -12,9 +12,9 @@ from etl_defs.connectors.secrets import scrub
 from etl_defs.database import Database
 from etl_defs.errors import ConfigError, EtlError
 from etl_defs.graph.builder import PLAIN_NAME, Draft, Graph
-from etl_defs.graph.plan import Plan
 from etl_defs.graph.rules import check_repeats
 from etl_defs.graph.triggers import Cron, Daily, NewFiles, Trigger, check_trigger
+from etl_defs.plan.model import Plan
 
 
 class AboutOptions(TypedDict, total=False):

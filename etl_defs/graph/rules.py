@@ -3,12 +3,12 @@
 from collections.abc import Collection, Iterator
 from dataclasses import replace
 
+from etl_defs.connectors.base import Source
 from etl_defs.connectors.settings import params_in
 from etl_defs.contracts import Column, name_key
 from etl_defs.errors import ConfigError, nearest
-from etl_defs.graph.order import order_of
-from etl_defs.graph.plan import Node, Outlet, Plan
-from etl_defs.graph.steps import BornIn, Guard, Join, Map, Read, Validate, Write
+from etl_defs.plan.model import Node, Outlet, Plan
+from etl_defs.plan.order import order_of
 
 
 def finished(plan: Plan, discarded: Collection[Outlet]) -> Plan:
@@ -34,11 +34,11 @@ def check_repeats(plan: Plan, replaced: Collection[str]) -> None:
     repeating: dict[str, str] = {}
     for id, node in plan.nodes.items():
         above = [repeating[each.node] for each in node.inputs if not each.catch and each.node in repeating]
-        if isinstance(node.step, Read) and node.step.source.repeats_unasked:
+        if not node.inputs and isinstance(node.step.connector, Source) and node.step.connector.repeats_unasked:
             repeating[id] = id
         elif above:
             repeating[id] = above[0]
-        appends = isinstance(node.step, Write) and node.step.sink.mode in ("append", "per-run")
+        appends = node.sink_mode in ("append", "per-run")
         if above and appends and id not in replaced:
             raise ConfigError(
                 f'Node "{id}": it appends, so it would write twice the rows that the watermark of "{above[0]}" '
@@ -55,7 +55,8 @@ def _nothing_dangles(plan: Plan, discarded: Collection[Outlet]) -> None:
 
 def _catch_branches_reach_a_sink(plan: Plan) -> None:
     for id, node in plan.nodes.items():
-        if isinstance(node.step, Guard) and not node.step.discard and not _keeps_every_envelope(plan, node):
+        policy = node.step.guard_policy
+        if policy and not policy.discard and not _keeps_every_envelope(plan, node):
             raise ConfigError(
                 f'Node "{id}": some caught records could be lost. Give its catch branch a path to a sink that filters '
                 "nothing and meets no ordinary flow, which a fatal error would stop, or say discard=True."
@@ -69,7 +70,7 @@ def _keeps_every_envelope(plan: Plan, guard: Node) -> bool:
         for node in plan.consumers.get(outlet, []):
             if node.step.kind == "sink":
                 return True
-            if isinstance(node.step, Join) and not (node.inputs[0] == outlet and node.inputs[1] in _above(plan, guard)):
+            if node.consulted and not (node.inputs[0] == outlet and _above(plan, guard).issuperset(node.consulted)):
                 continue
             if node.catching and not node.step.filters and node.id not in seen:
                 seen.add(node.id)
@@ -87,17 +88,16 @@ def _above(plan: Plan, node: Node) -> set[Outlet]:
 
 
 def _origins_are_in_scope(plan: Plan) -> None:
+    guarded = [id for id, node in plan.nodes.items() if node.guard]
     for id, node in plan.nodes.items():
-        if isinstance(node.step, BornIn):
-            guarded = [other for other, origin in plan.nodes.items() if origin.guard]
-            for origin in set(node.step.nodes).difference(guarded):
-                raise ConfigError(f'Node "{id}": no guard covers a node "{origin}". {nearest(origin, guarded)}')
+        for origin in set(node.step.origins).difference(guarded):
+            raise ConfigError(f'Node "{id}": no guard covers a node "{origin}". {nearest(origin, guarded)}')
 
 
 def _lineage_gets_through(plan: Plan) -> None:
     for id, node in plan.nodes.items():
-        guards = (plan.nodes[guard].step for guard in node.guards)
-        snapshots = any(isinstance(guard, Guard) and guard.guard_snapshots for guard in guards)
+        guards = (plan.nodes[guard].step.guard_policy for guard in node.guards)
+        snapshots = any(guard and guard.guard_snapshots for guard in guards)
         if not node.step.keeps_lineage and (plan.record_ids or snapshots):
             option = "record_ids" if plan.record_ids else "guard_snapshots"
             raise ConfigError(f'Node "{id}": {option} cannot follow records through {node.step.operation}.')
@@ -110,16 +110,16 @@ def _references_exist(plan: Plan) -> None:
 
 
 def _informed(plan: Plan, node: Node) -> Node:
-    if not isinstance(node.step, Read):
+    if node.inputs:
         return node
     wanted: dict[str, Column] = {}
     ends = list(_first_readers(plan, node))
     for end, remapped in ends:
-        if isinstance(end.step, Validate) and end.step.contract and not remapped:
+        if end.step.validates and end.step.contract and not remapped:
             for column in end.step.contract.columns:
                 wanted.setdefault(name_key(column.name), column)
-    defers_faults = bool(ends) and all(isinstance(end.step, Validate) for end, _ in ends)
-    return replace(node, step=replace(node.step, wanted=tuple(wanted.values()), defers_faults=defers_faults))
+    only_contracts = bool(ends) and all(end.step.validates for end, _ in ends)
+    return replace(node, step=node.step.feeding(list(wanted.values()), only_contracts=only_contracts))
 
 
 def _first_readers(plan: Plan, source: Node) -> Iterator[tuple[Node, bool]]:
@@ -132,4 +132,4 @@ def _first_readers(plan: Plan, source: Node) -> Iterator[tuple[Node, bool]]:
                 yield consumer, remapped
             elif consumer.id not in seen:
                 seen.add(consumer.id)
-                pending.append((consumer, remapped or isinstance(consumer.step, Map) or len(consumer.inputs) > 1))
+                pending.append((consumer, remapped or not consumer.step.keeps_columns))

@@ -25,12 +25,12 @@ from etl_defs.connectors.settings import Param
 from etl_defs.contracts import Schema
 from etl_defs.errors import ConfigError, nearest
 from etl_defs.graph.builder import Graph
-from etl_defs.graph.fit import contract_of
 from etl_defs.graph.flow import Flow, Options
-from etl_defs.graph.params import PARAM_TYPES, checked_value
 from etl_defs.graph.pipeline import About, AboutOptions, check_name
-from etl_defs.graph.plan import Instance
-from etl_defs.graph.steps import Validate
+from etl_defs.nodes.validate import Validate
+from etl_defs.plan.matching import contract_of
+from etl_defs.plan.model import Instance
+from etl_defs.plan.params import PARAM_TYPES, checked_value
 
 In = TypeVar("In")
 Ports = TypeVar("Ports")
@@ -79,7 +79,9 @@ class SubPipeline(Generic[In, P, Ports]):
         outer, signature = flow.graph, self.signature
         self._refuse_recursion(outer)
         options: Options = {"purpose": self.about.purpose, **(self.options or {})}
-        entry = outer.add(self.id or self.name, lambda: Validate("input", contract=signature.input), [flow], **options)
+        entry = outer.add(
+            self.id or self.name, lambda: Validate(boundary="input", contract=signature.input), [flow], **options
+        )
         draft, inner = outer.draft, Graph(outer.draft, entry.id)
         draft.nodes[entry.id] = replace(draft.nodes[entry.id], instance=entry.id)
 
@@ -157,7 +159,7 @@ def _port(inner: Graph, field: str, contract: Schema, flow: Flow[Any]) -> Flow[A
     if isinstance(flow, Flow):
         # A guard inside a sub-pipeline ends before its ports.
         flow = replace(flow, guards=tuple(guard for guard in flow.guards if not guard.startswith(inner.id_of(""))))
-    return inner.add(port_name(field), lambda: Validate("port", contract=contract), [flow])
+    return inner.add(port_name(field), lambda: Validate(boundary="port", contract=contract), [flow])
 
 
 def _explaining(ports_type: type, id: str, ports: list[str]) -> type:

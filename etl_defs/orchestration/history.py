@@ -11,7 +11,7 @@ from dagster._core.execution.context.system import PlanOrchestrationContext
 
 from etl_defs.connectors.secrets import scrub
 from etl_defs.engine.run import Run
-from etl_defs.engine.staging import cancellation
+from etl_defs.engine.staging.folder import cancellation
 from etl_defs.engine.timers import every
 from etl_defs.errors import CancelledError, ConfigError
 from etl_defs.report.failure import build_failed_report

@@ -7,7 +7,7 @@ from uuid import uuid4
 
 import dagster as dg
 
-from etl_defs.engine.staging import private_root
+from etl_defs.engine.staging.folder import private_root
 from etl_defs.errors import ConfigError
 from etl_defs.orchestration.unrecorded import NO_TELEMETRY, unrecorded_instance
 from etl_defs.scratch import scratch_folder

@@ -3,7 +3,6 @@
 import dagster as dg
 
 from etl_defs.graph.pipeline import Pipeline
-from etl_defs.graph.plan import Outlet, Plan
 from etl_defs.orchestration.executor import reporting_executor
 from etl_defs.orchestration.layout import CLOSING_OP, Layout, layout_of
 from etl_defs.orchestration.loggers import LOGGERS
@@ -13,6 +12,7 @@ from etl_defs.orchestration.ops import AFTER, ERRORS, RECORDS, closing_op, colle
 from etl_defs.orchestration.reporter import ReportResource
 from etl_defs.orchestration.resources import resources_of
 from etl_defs.orchestration.schedules import days_of
+from etl_defs.plan.model import Outlet, Plan
 
 
 def build_job(pipeline: Pipeline, plan: Plan, *, preview: bool = False) -> dg.JobDefinition:

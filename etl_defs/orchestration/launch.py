@@ -15,7 +15,6 @@ from etl_defs.connectors.memory import MemorySink
 from etl_defs.engine.reporting import shown_params
 from etl_defs.errors import ConfigError, EtlError
 from etl_defs.graph.alone import alone
-from etl_defs.graph.params import resolve_params
 from etl_defs.graph.pipeline import Pipeline
 from etl_defs.graph.sub_pipeline import SubPipeline
 from etl_defs.orchestration import tags
@@ -24,6 +23,7 @@ from etl_defs.orchestration.instance import instance_for_a_run
 from etl_defs.orchestration.job import build_job
 from etl_defs.orchestration.reporter import CALLERS_REPORTERS
 from etl_defs.orchestration.resources import params_config
+from etl_defs.plan.params import resolve_params
 from etl_defs.report.failure import build_failed_report, error_of
 from etl_defs.report.model import GraphRunReport
 from etl_defs.report.progress import ProgressReporter

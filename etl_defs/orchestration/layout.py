@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
-from etl_defs.graph.order import Order, order_of
-from etl_defs.graph.plan import Outlet, Plan
 from etl_defs.orchestration.names import Names
+from etl_defs.plan.model import Outlet, Plan
+from etl_defs.plan.order import Order, order_of
 
 CLOSING_OP = "finish"
 

@@ -12,8 +12,8 @@ from etl_defs.engine.reporting import metrics_of
 from etl_defs.engine.run import Run
 from etl_defs.engine.signals import on_cancellation
 from etl_defs.errors import KINDS
-from etl_defs.graph.plan import Node, Outlet
 from etl_defs.orchestration.layout import Layout
+from etl_defs.plan.model import Node, Outlet
 
 RECORDS, ERRORS, AFTER = "records", "errors", "after"
 

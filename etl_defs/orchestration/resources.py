@@ -16,9 +16,9 @@ from etl_defs.engine.handle import Handle
 from etl_defs.engine.run import Run, open_run
 from etl_defs.engine.timers import every
 from etl_defs.errors import ConfigError
-from etl_defs.graph.params import PARAM_TYPES, resolve_params
-from etl_defs.graph.plan import Plan
 from etl_defs.graph.triggers import Daily
+from etl_defs.plan.model import Plan
+from etl_defs.plan.params import PARAM_TYPES, resolve_params
 
 _CONFIG_TYPES: dict[object, Any] = {bool: bool, int: int, float: float, list[str]: [str], dict[str, str]: {str: str}}
 _SECONDS_BETWEEN_LOOKS = 2

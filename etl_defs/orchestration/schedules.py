@@ -5,11 +5,11 @@ from dagster._core.storage.tags import PARTITION_NAME_TAG
 
 from etl_defs.errors import ConfigError
 from etl_defs.graph.pipeline import Pipeline
-from etl_defs.graph.plan import Plan
 from etl_defs.graph.triggers import Cron
 from etl_defs.orchestration.history import fail_dead_runs
 from etl_defs.orchestration.resources import params_config
 from etl_defs.orchestration.watermarks import next_watermarks
+from etl_defs.plan.model import Plan
 
 _Status = dg.DagsterRunStatus
 _UNFINISHED = [_Status.QUEUED, _Status.STARTING, _Status.STARTED, _Status.CANCELING]

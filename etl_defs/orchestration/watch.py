@@ -11,7 +11,7 @@ from etl_defs.engine.diagnosis import abort_of
 from etl_defs.engine.outcome import Abort, Outcome
 from etl_defs.engine.reporting import node_report, own_report
 from etl_defs.engine.run import Run
-from etl_defs.engine.staging import cancellation
+from etl_defs.engine.staging.folder import cancellation
 from etl_defs.errors import KINDS, EtlError
 from etl_defs.orchestration.layout import Layout
 from etl_defs.orchestration.reporter import attempt

@@ -6,10 +6,10 @@ from typing import Any
 import dagster as dg
 
 from etl_defs.engine.reporting import shown_params
-from etl_defs.graph.params import checked_value, resolve_params
-from etl_defs.graph.plan import Plan
 from etl_defs.orchestration import tags
 from etl_defs.orchestration.history import logged_report
+from etl_defs.plan.model import Plan
+from etl_defs.plan.params import checked_value, resolve_params
 from etl_defs.report.model import GraphRunReport
 
 _PAGE_SIZE = 100

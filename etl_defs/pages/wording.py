@@ -6,9 +6,9 @@ from typing import Literal, NamedTuple
 
 from etl_defs.contracts import Column, Schema
 from etl_defs.deliveries.contract import Transformer
-from etl_defs.graph.document import Json
-from etl_defs.graph.plan import Node, Outlet, Plan
-from etl_defs.graph.steps import Validate
+from etl_defs.nodes.validate import Validate
+from etl_defs.plan.document import Json
+from etl_defs.plan.model import Node, Outlet, Plan
 
 _TYPES = {
     "VARCHAR": "text",

@@ -12,9 +12,9 @@ from etl_defs.connectors.context import Context
 from etl_defs.connectors.settings import Param
 from etl_defs.database import Database
 from etl_defs.errors import ConfigError, ExtractError, nearest
-from etl_defs.graph.params import resolve_params, set_variable
-from etl_defs.graph.plan import Node, Plan
-from etl_defs.graph.steps import Read
+from etl_defs.nodes.source import Read
+from etl_defs.plan.model import Node, Plan
+from etl_defs.plan.params import resolve_params, set_variable
 from etl_defs.replay.evident import BYTES, NOT_FINITE
 from etl_defs.replay.rejects import Rejects
 from etl_defs.sql import NULL_TYPE, Columns, json_pointer, visible

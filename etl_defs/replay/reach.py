@@ -3,9 +3,7 @@
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from etl_defs.graph.plan import Node, Outlet, Plan
-from etl_defs.graph.steps import Filter, Join, Map, Read, Write
-from etl_defs.graph.steps.tables import Stateful
+from etl_defs.plan.model import Node, Outlet, Plan
 
 
 @dataclass(frozen=True)
@@ -23,20 +21,18 @@ def reach_of(plan: Plan, entries: Collection[str], *, append: bool) -> Reach:
     written_before: set[str] = set()
     for id, node in plan.nodes.items():
         inputs = [outlet.node for outlet in node.inputs if not outlet.catch]
-        followed = inputs[:1] if isinstance(node.step, Join) else inputs
-        if isinstance(node.step, Stateful):
+        followed = node.step.followed(inputs)
+        if node.step.stateful:
             below_state[id] = f'it is below "{id}", which needs all records at once'
         elif followed and all(above in below_state for above in followed):
             below_state[id] = below_state[followed[0]]
         fed_by = [above for above in inputs if above in reached]
         if id in entries or fed_by:
             reached.add(id)
-            rematches = (
-                isinstance(node.step, Join) and inputs[0] not in fed_by and (node.step.how == "left" or node.step.many)
-            )
+            rematches = node.step.repeats_followed and inputs[0] not in fed_by
             if rematches or written_before.intersection(fed_by):
                 written_before.add(id)
-            if id in written_before and isinstance(node.step, Write) and node.step.sink.mode in ("append", "per-run"):
+            if id in written_before and node.sink_mode in ("append", "per-run"):
                 blocked[id] = "it appends, and already has the records on the left of the join"
             elif reason := below_state.get(id) or _obstacle(node, fed_by, blocked, id in entries, append):
                 blocked[id] = reason
@@ -44,21 +40,21 @@ def reach_of(plan: Plan, entries: Collection[str], *, append: bool) -> Reach:
     live: set[str] = set()
     for id in reversed(list(plan.nodes)):
         consumers = plan.consumers.get(Outlet(id), [])
-        leads_on = isinstance(plan.nodes[id].step, Write) or any(consumer.id in live for consumer in consumers)
+        leads_on = plan.nodes[id].sink_mode or any(consumer.id in live for consumer in consumers)
         if id in reached and id not in blocked and leads_on:
             live.add(id)
-    return Reach(frozenset(live), {id: why for id, why in blocked.items() if isinstance(plan.nodes[id].step, Write)})
+    return Reach(frozenset(live), {id: why for id, why in blocked.items() if plan.nodes[id].sink_mode})
 
 
 def _obstacle(node: Node, fed_by: list[str], blocked: dict[str, str], is_entry: bool, append: bool) -> str | None:
     reasons = [blocked[above] for above in fed_by if above in blocked]
-    if isinstance(node.step, Join) and len(fed_by) == 2:
+    if node.consulted and len(fed_by) == 2:
         return next(iter(reasons), f'both inputs of "{node.id}" would be replayed; replay one --node at a time')
     if reasons and len(reasons) == len(fed_by) and not is_entry:
         return reasons[0]
-    if isinstance(node.step, Write) and node.step.sink.mode == "replace":
+    if node.sink_mode == "replace":
         return "it replaces its content"
-    if isinstance(node.step, Write) and node.step.sink.mode != "upsert" and not append:
+    if node.sink_mode in ("append", "per-run") and not append:
         return "it appends; add --append to feed it"
     return None
 
@@ -69,10 +65,10 @@ def below_skipped_sql(plan: Plan) -> list[str]:
     ends = []
     for id, node in plan.nodes.items():
         above = [has_skipped[each.node] for each in node.inputs if not each.catch and each.node in has_skipped]
-        if isinstance(node.step, Read) and node.step.defers_faults:
+        if node.step.defers_faults:
             has_skipped[id] = False
         elif above and node.step.passes_faults:
-            has_skipped[id] = any(above) or isinstance(node.step, Map | Filter)
+            has_skipped[id] = any(above) or node.step.skips_faults
         elif any(above):
             ends.append(id)
     return ends

@@ -9,11 +9,11 @@ from typing import NamedTuple
 from etl_defs.connectors.databases.screening import DUPLICATE_KEY
 from etl_defs.contracts import Column
 from etl_defs.database import DATA_ERRORS, Database
+from etl_defs.engine.failures.raw import keys_in, restored
 from etl_defs.engine.handle import Handle
-from etl_defs.engine.raw import keys_in, restored
 from etl_defs.errors import ExtractError
 from etl_defs.files import Dialect, FileRefused, read_file
-from etl_defs.graph.envelope import ENVELOPE_COLUMNS
+from etl_defs.plan.failures import ENVELOPE_COLUMNS
 from etl_defs.replay.evident import evident_types
 from etl_defs.sql import FAULTS, FILE, LINE, literal
 

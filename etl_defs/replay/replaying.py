@@ -9,8 +9,7 @@ from etl_defs.connectors.files import FileSink
 from etl_defs.database import Database
 from etl_defs.errors import ConfigError, nearest
 from etl_defs.graph.pipeline import Pipeline
-from etl_defs.graph.plan import Plan
-from etl_defs.graph.steps import ApplyBatch, Restore
+from etl_defs.plan.model import Plan
 from etl_defs.replay.column_types import Typist
 from etl_defs.replay.reach import below_skipped_sql, reach_of
 from etl_defs.replay.rejects import Rejects, read_envelopes
@@ -66,7 +65,9 @@ def replay_of(
     )
     plan, notes = pipeline.plan(), []
     batched = [
-        literal(id) for id, node in plan.nodes.items() if isinstance(node.step, ApplyBatch) and node.step.contract
+        literal(id)
+        for id, node in plan.nodes.items()
+        if node.step.contract and not (node.step.raw_is_input or node.step.reads_envelopes)
     ]
     is_result = f"kind = 'ValidationError' AND node IN [{', '.join(batched)}]"
     skipped = ", ".join(map(literal, below_skipped_sql(plan)))
@@ -104,8 +105,8 @@ def _entries(db: Database, plan: Plan, rejects: Rejects, only: Collection[str]) 
         raise ConfigError(f'The pipeline has no node "{node}" any more. {nearest(node, plan.nodes)}')
     for id in entries:
         step, inputs = plan.nodes[id].step, plan.nodes[id].inputs
-        if step.kind == "join" or len(inputs) > 1:
+        if len(inputs) > 1:
             raise ConfigError(f'"{id}" has several inputs, so no single record goes back in there.')
-        if isinstance(step, Restore) or any(outlet.catch for outlet in inputs):
+        if step.reads_envelopes or any(outlet.catch for outlet in inputs):
             raise ConfigError(f'"{id}" takes envelopes. Replay those that its guard caught instead.')
     return entries

@@ -7,8 +7,13 @@ from etl_defs.connectors.base import Sink
 from etl_defs.connectors.custom import FunctionSource
 from etl_defs.connectors.memory import MemorySink
 from etl_defs.contracts import Column, Schema
-from etl_defs.graph import steps
-from etl_defs.graph.plan import Node, Outlet, Plan
+from etl_defs.nodes.sink import Write
+from etl_defs.nodes.source import Read
+from etl_defs.nodes.union import Union
+from etl_defs.nodes.validate import Validate
+from etl_defs.plan.failures import DeadLetterSink
+from etl_defs.plan.model import Node, Outlet, Plan
+from etl_defs.plan.step import Step
 from etl_defs.replay.column_types import Typist
 from etl_defs.replay.source import Replayed
 from etl_defs.sql import Columns
@@ -21,42 +26,39 @@ def rewired(
 ) -> Plan:
     """`keeper` makes a sink for the records that fail again, where the plan's own sink would replace its content."""
     guards, catching, read_again = _needed(plan, live)
+    flowing = live | catching
     nodes: dict[str, Node] = {}
 
-    def helper(node: Node, role: str, step: steps.Step, *inputs: Outlet) -> Outlet:
+    def helper(node: Node, role: str, step: Step, *inputs: Outlet) -> Outlet:
         id = f"{node.id}{SUFFIX}{role}"
         nodes[id] = Node(id, id, step.purpose, step, inputs, None, (), node.catching, None, None, None)
         return Outlet(id)
 
     for id, node in plan.nodes.items():
-        if id in live or id in catching:
-            flowing = live | catching
-            inputs = [outlet for outlet in node.inputs if outlet.node in (guards if outlet.catch else flowing)]
-            if isinstance(node.step, steps.Join):
-                # New records on the right concern only the left records that match them.
-                node = node if node.inputs[0] in inputs else replace(node, step=replace(node.step, how="inner"))
+        inputs = [outlet for outlet in node.inputs if outlet.node in (guards if outlet.catch else flowing)]
+        through_followed = id not in flowing or node.inputs[:1] == tuple(inputs[:1])
+        node = replace(node, step=node.step.for_replay(through_followed=through_followed))
+        if id in flowing:
+            if node.consulted:
                 inputs = list(node.inputs)
-            elif isinstance(node.step, steps.Read):
-                node = replace(node, step=steps.Read(Replayed(typist.rejects, id, {})))
+            elif not node.inputs:
+                node = replace(node, step=Read(Replayed(typist.rejects, id, {})))
             elif id in entries:
-                takes_text = isinstance(node.step, steps.Validate) and not inputs
+                takes_text = node.step.validates and not inputs
                 types = {} if takes_text else typist.entering(node, alone=not inputs)
-                records = helper(node, "", steps.Read(Replayed(typist.rejects, id, types), defers_faults=takes_text))
+                records = helper(node, "", Read(Replayed(typist.rejects, id, types), feeds_contracts=takes_text))
                 if not takes_text:
-                    records = helper(node, "-types", steps.Validate(contract=_as_contract(types)), records)
-                inputs = [helper(node, "-union", steps.Union(), *inputs, records) if inputs else records]
-            elif isinstance(node.step, steps.Union) and node.columns:
-                empty = helper(node, "", steps.Read(FunctionSource(list)))
-                inputs.append(helper(node, "-types", steps.Validate(contract=_as_contract(node.columns)), empty))
+                    records = helper(node, "-types", Validate(contract=_as_contract(types)), records)
+                inputs = [helper(node, "-union", Union(), *inputs, records) if inputs else records]
+            elif node.step.merges and node.columns:
+                empty = helper(node, "", Read(FunctionSource(list)))
+                inputs.append(helper(node, "-types", Validate(contract=_as_contract(node.columns)), empty))
             nodes[id] = _keeping_failures(replace(node, inputs=tuple(inputs)), keeper)
         elif id in read_again:
             nodes[id] = _dropping_failures(node)
         elif id in guards:
-            nodes[id] = replace(node, inputs=(helper(node, "", steps.Read(FunctionSource(list))),))
-        if id in nodes and isinstance(node.step, steps.Guard):
-            # A share of the original run says nothing about a replay, which consists of failed records.
-            step = replace(node.step, budget=replace(node.step.budget, max_share=None), guard_snapshots=False)
-            nodes[id] = replace(nodes[id], step=step)
+            empty = helper(node, "", Read(FunctionSource(list)))
+            nodes[id] = replace(node, inputs=(empty,))
 
     flat = {id: replace(node, instance=None) for id, node in nodes.items()}
     return replace(plan, name=plan.name + SUFFIX, nodes=flat, instances={})
@@ -68,7 +70,7 @@ def _needed(plan: Plan, live: frozenset[str]) -> tuple[set[str], set[str], set[s
     for id, node in plan.nodes.items():
         if node.catching and any(o.node in (guards if o.catch else catching) for o in node.inputs):
             catching.add(id)
-    joins = [plan.nodes[id] for id in live | catching if isinstance(plan.nodes[id].step, steps.Join)]
+    joins = [plan.nodes[id] for id in live | catching if plan.nodes[id].consulted]
     pending = [outlet.node for join in joins for outlet in join.inputs if outlet.node not in live | catching]
     read_again: set[str] = set()
     while pending:
@@ -82,8 +84,8 @@ def _keeping_failures(node: Node, keeper: Callable[[], Sink]) -> Node:
     if node.dead_letter:
         sink = keeper() if node.dead_letter.sink.mode == "replace" else node.dead_letter.sink
         node = replace(node, dead_letter=replace(node.dead_letter, sink=sink, max_share=None))
-    if isinstance(node.step, steps.Write) and node.step.sink.mode == "replace":
-        node = replace(node, step=steps.Write(keeper()))
+    if node.sink_mode == "replace":
+        node = replace(node, step=Write(keeper()))
     return node
 
 
@@ -91,7 +93,7 @@ def _dropping_failures(node: Node) -> Node:
     """The run that is being replayed has dealt with them. A budget still holds, in case the input has gone bad."""
     dead_letter = node.dead_letter
     if node.guard and node.step.isolates and not dead_letter:
-        dead_letter = steps.DeadLetterSink(f"{node.id}{SUFFIX}-dropped", MemorySink())
+        dead_letter = DeadLetterSink(f"{node.id}{SUFFIX}-dropped", MemorySink())
     return replace(
         node, dead_letter=dead_letter and replace(dead_letter, sink=MemorySink()), guards=(), read_again=True
     )

@@ -10,7 +10,7 @@ from etl_defs.contracts import Column
 from etl_defs.contracts.model import TEXT
 from etl_defs.contracts.text import case, matches
 from etl_defs.contracts.values import is_nested, value_of
-from etl_defs.engine.raw import RAW
+from etl_defs.engine.failures.raw import RAW
 from etl_defs.replay.evident import NOT_FINITE
 from etl_defs.replay.rejects import Rejects
 from etl_defs.sql import Columns, aliased, quote

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from etl_defs.contracts import Column
 from etl_defs.database import Database
-from etl_defs.engine.raw import UNPARSED
+from etl_defs.engine.failures.raw import UNPARSED
 from etl_defs.errors import ExtractError
 from etl_defs.files import Dialect, FileRefused, read_file
 from etl_defs.files.workbook import open_workbook

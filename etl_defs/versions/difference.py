@@ -12,7 +12,7 @@ import click
 import sqlglot
 from sqlglot.errors import TokenError
 
-from etl_defs.graph.document import Json
+from etl_defs.plan.document import Json
 
 _SQL_KEYS = {"sql", "by", "query"}
 

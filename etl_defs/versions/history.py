@@ -12,7 +12,7 @@ from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
 from etl_defs.errors import ConfigError
-from etl_defs.graph.document import Json
+from etl_defs.plan.document import Json
 
 FORMAT = 1
 

@@ -10,10 +10,10 @@ from typing import Literal
 from etl_defs.catalogue import Catalogue
 from etl_defs.errors import ConfigError, nearest
 from etl_defs.graph.alone import alone
-from etl_defs.graph.document import Json, document_of
-from etl_defs.graph.fingerprint import is_installed
 from etl_defs.graph.pipeline import Pipeline
-from etl_defs.graph.plan import Plan
+from etl_defs.plan.document import Json, document_of
+from etl_defs.plan.fingerprint import is_installed
+from etl_defs.plan.model import Plan
 from etl_defs.versions.difference import Difference, difference
 from etl_defs.versions.history import History
 

@@ -8,7 +8,7 @@ import pytest
 
 import etl_defs as etl
 from etl_defs.connectors.databases import watermark
-from etl_defs.graph.params import checked_value
+from etl_defs.plan.params import checked_value
 from tests.connectors.systems import context, on, write
 
 URL = "postgresql://"

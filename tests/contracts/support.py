@@ -10,7 +10,7 @@ import pyarrow as pa
 from etl_defs.contracts import Schema, convert, schema_of, settle
 from etl_defs.contracts.records import preserved
 from etl_defs.database import Database
-from etl_defs.engine.failures import ERROR
+from etl_defs.engine.failures.queries import ERROR
 from etl_defs.engine.handle import Handle
 from etl_defs.engine.validation import split_valid
 from etl_defs.spool import Spool, table_of

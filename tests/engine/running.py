@@ -7,7 +7,7 @@ from uuid import uuid4
 from etl_defs.engine.execute import collect, execute
 from etl_defs.engine.reporting import build_report
 from etl_defs.engine.run import finish_sinks, open_run
-from etl_defs.graph.order import order_of
+from etl_defs.plan.order import order_of
 
 LOG = logging.getLogger("etl")
 

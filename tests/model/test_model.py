@@ -18,7 +18,7 @@ from hypothesis import HealthCheck, Phase, event, given, note, reject, seed, set
 from hypothesis import strategies as st
 
 from etl_defs import ConfigError, EtlError, ProgressReporter, report_of, run
-from etl_defs.graph.order import order_of
+from etl_defs.plan.order import order_of
 from tests.engine.running import run_plan
 from tests.model.declare import Declared
 from tests.model.graphs import random_graph

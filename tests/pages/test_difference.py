@@ -4,7 +4,7 @@ import pytest
 from pydantic import Field, create_model
 
 from etl_defs import Contract, DeadLetterSink, FileSink, MemorySink, MemorySource, pipeline
-from etl_defs.graph.document import document_of
+from etl_defs.plan.document import document_of
 from etl_defs.versions.difference import difference
 from pipelines.orders_enriched_daily.graph import Customer, Order
 from pipelines.orders_enriched_daily.pipeline import orders_enriched_daily, refuse_large_orders

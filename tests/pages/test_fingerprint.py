@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from etl_defs.graph.document import document_of
-from etl_defs.graph.fingerprint import fingerprints
+from etl_defs.plan.document import document_of
+from etl_defs.plan.fingerprint import fingerprints
 
 HELPERS = """
 import os

@@ -4,8 +4,8 @@ from pathlib import Path
 import pytest
 
 from etl_defs import Env, FileSink, FileSource, MemorySink, MemorySource, pipeline
-from etl_defs.graph.document import document_of
-from etl_defs.graph.mermaid import mermaid_of
+from etl_defs.plan.document import document_of
+from etl_defs.plan.mermaid import mermaid_of
 
 ORDER = ["order_id", "customer_id", "amount", "created_at"]
 ENRICHED = [*ORDER, "customer_name", "tier"]

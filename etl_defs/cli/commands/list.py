@@ -7,7 +7,7 @@ import click
 def command() -> None:
     """List the project's pipelines and contracts, with their parameters."""
     from etl_defs.catalogue import Catalogue
-    from etl_defs.graph.params import PARAM_TYPES, shown_value
+    from etl_defs.plan.params import PARAM_TYPES, shown_value
 
     for name, pipeline in Catalogue.find().pipelines.items():
         click.secho(name, bold=True)

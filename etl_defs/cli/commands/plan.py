@@ -20,7 +20,7 @@ def command(name: str, format_: str) -> None:
 
     NAME is a pipeline, a sub-pipeline or a contract. It needs no data and no credentials.
     """
-    from etl_defs.graph.mermaid import mermaid_of
+    from etl_defs.plan.mermaid import mermaid_of
     from etl_defs.stdout import stdout_to_stderr
     from etl_defs.versions.subject import subjects
 

@@ -26,7 +26,7 @@ def command(envelopes: tuple[Path, ...], workbook: Path | None) -> None:
     from rich.table import Column, Table
     from rich.text import Text
 
-    from etl_defs.engine.staging import scratch_database
+    from etl_defs.engine.staging.folder import scratch_database
     from etl_defs.replay.rejects import read_envelopes
     from etl_defs.replay.workbook import write_for_correcting
 

@@ -44,7 +44,7 @@ def command(
     def launch() -> "GraphRunReport":
         from etl_defs.catalogue import Catalogue
         from etl_defs.cli.progress import ConsoleProgress
-        from etl_defs.engine.staging import scratch_database
+        from etl_defs.engine.staging.folder import scratch_database
         from etl_defs.orchestration.launch import launch
         from etl_defs.replay.replaying import replay_of
 

@@ -16,10 +16,10 @@ from etl_defs.deliveries.period import Period
 from etl_defs.deliveries.result import CheckResult, ErrorClass, FileResult, Severity, Violation
 from etl_defs.deliveries.sandbox import Sandbox
 from etl_defs.deliveries.statements import Values
+from etl_defs.engine.context import StepContext
 from etl_defs.engine.handle import Handle
-from etl_defs.engine.work import Work
 from etl_defs.errors import EtlError
-from etl_defs.graph.steps import Step
+from etl_defs.plan.step import Step
 from etl_defs.sql import Columns
 
 _KINDS = {Catalogue: "catalogue", Source: "file", Entity: "entity"}
@@ -61,7 +61,7 @@ class Findings(BaseModel):
 class Visit:
     """One node at work."""
 
-    work: Work
+    work: StepContext
     setup: Setup
     inputs: Mapping[str, Handle]
     findings: Findings = field(default_factory=Findings)
@@ -72,14 +72,14 @@ class Visit:
 
     @cached_property
     def delivery(self) -> Delivery:
-        given = map(DeliveredFile.parse, self.work.ctx.params["files"])
+        given = map(DeliveredFile.parse, self.work.user_context.params["files"])
         names = dict(enumerate(self.setup.shown_names))
         files = [DeliveredFile(file.role, file.path, names.get(position)) for position, file in enumerate(given)]
         return Delivery.of(self.setup.contract, files)
 
     @cached_property
     def values(self) -> Values:
-        params = self.work.ctx.params
+        params = self.work.user_context.params
         values = dict(params["context"])
         if params["provider"]:
             values["provider"] = params["provider"]
@@ -110,6 +110,7 @@ class Visit:
 class ContractStep(Step):
     per_record: ClassVar[bool] = False
     keeps_lineage: ClassVar[bool] = False
+    needs_records = False
 
     setup: Setup
 
@@ -133,7 +134,7 @@ class ContractStep(Step):
         """Raises an `EtlError` for a system error, and returns None to stop the later stages."""
         raise NotImplementedError
 
-    def run(self, work: Work, inputs: Sequence[Handle | None]) -> Handle | None:
+    def execute(self, work: StepContext, *inputs: Handle | None) -> Handle | None:
         given = {outlet.node: handle for outlet, handle in zip(work.node.inputs, inputs, strict=True) if handle}
         visit = Visit(work, self.setup, given)
         try:
@@ -148,7 +149,7 @@ class ContractStep(Step):
             raise
         finally:
             if visit.findings.violations:
-                work.ctx.count("violations", visit.findings.violations)
+                work.user_context.count("violations", visit.findings.violations)
                 by_rule = {self.names.get("rule", "violations"): visit.findings.violations}
                 work.outcome.failed_reasons = work.outcome.rejected_reasons or by_rule
                 work.outcome.blocks = visit.findings.blocks

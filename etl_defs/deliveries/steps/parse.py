@@ -10,8 +10,7 @@ from etl_defs.deliveries.parsing import Parsing
 from etl_defs.deliveries.result import Violation
 from etl_defs.deliveries.steps.base import ContractStep, Visit
 from etl_defs.deliveries.violations import as_query
-from etl_defs.engine.accounting import check_files
-from etl_defs.engine.handle import Handle
+from etl_defs.engine.handle import Handle, check_files
 from etl_defs.errors import ExtractError
 from etl_defs.report.model import Kind
 

@@ -39,7 +39,7 @@ class Conclude(ContractStep):
         return self.setup.contract.model_dump(mode="json", include={"approval", "created_by", "due", "export"})
 
     def perform(self, visit: Visit) -> Handle:
-        db, ctx, summary = visit.db, visit.work.ctx, _Summary(visit)
+        db, ctx, summary = visit.db, visit.work.user_context, _Summary(visit)
         cells = {source.role: query for source in self.setup.contract.sources if (query := summary.cells(source))}
         first = f"FROM ({summary.violations}) LIMIT {LISTED_VIOLATIONS}"
         if out := ctx.params["out"]:

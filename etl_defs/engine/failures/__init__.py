@@ -1,0 +1,1 @@
+"""Failed records as queries: their errors, their JSON and their lineage."""

@@ -1,0 +1,52 @@
+"""`Flow.map`: computes columns in SQL."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from etl_defs.database import Database
+from etl_defs.engine.context import StepContext
+from etl_defs.engine.evaluation.sql import prepared, selected, split_evaluated, type_of, value_column
+from etl_defs.engine.handle import Handle
+from etl_defs.errors import ConfigError
+from etl_defs.nodes.options import check_new_columns
+from etl_defs.plan.matching import require
+from etl_defs.plan.step import Step
+from etl_defs.sql import Columns, distinct_names
+from etl_defs.sql.authored import Sql
+
+
+@dataclass(frozen=True)
+class Map(Step):
+    operation = "map"
+    passes_faults = True
+    skips_faults = True
+
+    expressions: Mapping[str, Sql]
+    drop: tuple[str, ...]
+
+    def __post_init__(self) -> None:
+        check_new_columns(*self.expressions)
+
+    @property
+    def purpose(self) -> str:
+        return f"Computes {', '.join(self.expressions)}" if self.expressions else f"Drops {', '.join(self.drop)}"
+
+    def shape(self, db: Database, inputs: Sequence[Columns]) -> Columns:
+        require(self.drop, inputs[0])
+        kept = {name: type_ for name, type_ in inputs[0].items() if name not in self.drop}
+        if self.drop and not kept and not self.expressions:
+            raise ConfigError("It would drop every column.")
+        return distinct_names(kept | {name: type_of(db, sql, inputs[0]) for name, sql in self.expressions.items()})
+
+    def behaviour(self) -> dict[str, Any]:
+        return {"sql": {name: sql.text for name, sql in self.expressions.items()}, "drop": list(self.drop)}
+
+    def execute(self, context: StepContext, records: Handle) -> Handle:
+        types = dict(self.shape(context.db, [records.columns]))
+        exact = {name: prepared(context.db, sql, records) for name, sql in self.expressions.items()}
+        typed = {name: replace(sql, code=f"({sql.code}::{types[name]})") for name, sql in exact.items()}
+        evaluated = context.keep(split_evaluated(context.db, records, typed))
+        computed = {name: value_column(position) for position, name in enumerate(typed)}
+        proven = {name: facts for name, facts in records.proven.items() if name in types and name not in computed}
+        return selected(evaluated, replace(records, columns=types, proven=proven), computed)

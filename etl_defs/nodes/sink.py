@@ -1,0 +1,95 @@
+"""`Flow.sink`: writes records through a connector, and commits only if the run allows it."""
+
+from dataclasses import dataclass, replace
+
+from etl_defs.connectors.base import Sink
+from etl_defs.connectors.refusals import Refusals
+from etl_defs.contracts.model import OPEN_DECIMAL, Column
+from etl_defs.contracts.numbers import MAX_DIGITS
+from etl_defs.database import Database
+from etl_defs.engine.context import StepContext
+from etl_defs.engine.diagnosis import abort_of
+from etl_defs.engine.failures.queries import ERROR, failures_of
+from etl_defs.engine.handle import Handle, check_files
+from etl_defs.engine.routing.loading import rows_for
+from etl_defs.engine.routing.route import Fatal, Stopped, route, tolerates_failures
+from etl_defs.engine.signals import signals_held
+from etl_defs.errors import LoadError
+from etl_defs.plan.model import Node
+from etl_defs.plan.step import Step
+from etl_defs.sql import ROW, Columns, decimal_size
+
+_ALL_FAILED = "Every record for this sink has failed, so it keeps its old content."
+
+
+@dataclass(frozen=True)
+class Write(Step):
+    operation = "sink"
+    kind = "sink"
+    needs_records = False
+
+    sink: Sink
+
+    @property
+    def purpose(self) -> str:
+        return "Writes records"
+
+    @property
+    def isolates(self) -> bool:
+        return self.sink.isolates
+
+    @property
+    def connector(self) -> Sink:
+        return self.sink
+
+    def execute(self, context: StepContext, records: Handle) -> Handle:
+        if context.node.id == context.run.order.lead_sink:
+            _refuse_emptied_sinks(context)
+        rows, fixed = rows_for(context.db, records, self.sink, tolerant=tolerates_failures(context))
+        rows = replace(rows, inferred=_inferred_decimals(records, context.node.columns))
+        with self.sink.write(context.user_context, rows) as load:
+            if load.refused:
+                context.failures.append(_refused_among(context.db, fixed, load.refused))
+                route(context)
+            context.check_counts(records.count, load.written)
+            check_files([records])
+            if _replaces(context.node) and not load.written and (load.refused or records.starved):
+                raise LoadError(_ALL_FAILED)
+            if context.node.is_ordinary_sink and context.run.staging.aborted():
+                raise Stopped
+            context.until_saved.enter_context(signals_held())  # What is committed must be reported.
+        context.outcome.written = load.written
+        # If nothing was refused, the dead-letter sink completes only now: it may share a database that has one writer.
+        return Handle(records.query, load.written, records.columns)
+
+
+def _refuse_emptied_sinks(context: StepContext) -> None:
+    """Before the first commit, so that the other sinks keep their old content too."""
+    for node in filter(_replaces, context.run.plan.nodes.values()):
+        above = context.run.staging.outcome(node.inputs[0].node)
+        if above and above.output and above.output.starved:
+            raise Fatal(abort_of(LoadError(_ALL_FAILED), node))
+
+
+def _replaces(node: Node) -> bool:
+    return node.is_ordinary_sink and node.sink_mode == "replace"
+
+
+def _refused_among(db: Database, fixed: Handle, refusals: Refusals) -> str:
+    """The failures, from the handle that `rows_for` gave."""
+    summary = "'The sink refused the record' || coalesce(', which breaks ' || broken, ' (' || reason || ')')"
+    error = f"{{'type': type, 'reason': reason, 'message': message, 'summary': {summary}}}"
+    errors = f"SELECT {ROW}, {error} AS {ERROR} FROM ({refusals.query})"
+    return db.stage(failures_of(fixed, ERROR, f"({fixed.query}) JOIN ({errors}) USING ({ROW}) ORDER BY {ROW}")).query
+
+
+def _inferred_decimals(records: Handle, planned: Columns | None) -> frozenset[str]:
+    """The decimal columns whose size nothing declares. A scale that comes from the data has 38 digits around it."""
+
+    def is_inferred(name: str, type_: str, precision: int) -> bool:
+        if planned and name in planned:
+            return planned[name] != type_ or type_ == Column(name, OPEN_DECIMAL).sql_type
+        return precision == MAX_DIGITS or records.loose
+
+    sizes = {name: size for name, type_ in records.columns.items() if (size := decimal_size(type_))}
+    return frozenset(name for name, size in sizes.items() if is_inferred(name, records.columns[name], size[0]))

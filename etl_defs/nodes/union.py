@@ -1,0 +1,52 @@
+"""`Graph.union`: all records of several flows, with columns matched by name."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from etl_defs.database import Database
+from etl_defs.engine.context import StepContext
+from etl_defs.engine.evaluation.sql import VALUE_ERRORS
+from etl_defs.engine.handle import Handle
+from etl_defs.errors import ConfigError, TransformError, Unisolated, withheld
+from etl_defs.plan.step import Step
+from etl_defs.sql import NULL_TYPE, Columns, distinct_names, nothing, tight_decimals
+
+_INTEGERS = ("TINYINT", "SMALLINT", "INTEGER", "BIGINT")
+
+
+@dataclass(frozen=True)
+class Union(Step):
+    operation = "union"
+    merges = True
+    passes_faults = True
+
+    @property
+    def purpose(self) -> str:
+        return "Brings its inputs together"
+
+    def shape(self, db: Database, inputs: Sequence[Columns]) -> Columns:
+        families: dict[str, tuple[str, str]] = {}
+        for name, type_ in (column for columns in inputs for column in columns.items() if column[1] != NULL_TYPE):
+            family = "exact" if type_ in _INTEGERS or type_.startswith("DECIMAL") else type_
+            first_family, first_type = families.setdefault(name, (family, type_))
+            if family != first_family:
+                raise ConfigError(f'The column "{name}" is {first_type} in one input and {type_} in another.')
+        distinct_names(dict.fromkeys(families, ""))
+        return db.columns(self.query([nothing(columns) for columns in inputs])) | tight_decimals(inputs)
+
+    def query(self, inputs: Sequence[str]) -> str:
+        return " UNION ALL BY NAME ".join(f"({query})" for query in inputs)
+
+    def execute(self, context: StepContext, *given: Handle | None) -> Handle:
+        inputs = [records for records in given if records]  # On a catch branch, some may never have come.
+        self.shape(context.db, [records.columns for records in inputs])
+        tight = tight_decimals(records.columns for records in inputs)
+        query, loose = self.query([records.cast(tight).query for records in inputs]), any(each.loose for each in inputs)
+        if not tight:
+            return Handle.view(context.db, query, context.db.count(query), *inputs, loose=loose)
+        try:
+            return Handle.staged(context.db, query, loose=loose)
+        except VALUE_ERRORS as error:
+            raise Unisolated(
+                withheld(error, TransformError, f"No decimal type holds all values of {', '.join(tight)}")
+            ) from error
