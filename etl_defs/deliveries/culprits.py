@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, TypeAlias, TypeVar
 
+from etl_defs.connectors.narrowing import narrow
 from etl_defs.database import Database
 from etl_defs.engine.handle import Handle
 from etl_defs.errors import EtlError, TransformError
@@ -47,39 +48,29 @@ class _Search:
         self._db, self._tables, self._attempt, self._message = db, dict(tables), attempt, message
 
     def cut_down(self, name: str) -> Culprit | None:
-        """Halves a table's files, then its lines. None is left if it plays no part, or if only a total fails."""
+        """Bisects a table's files, then its lines. None is left if it plays no part, or if only a total fails."""
         whole = self._tables[name]
-        if self._still_fails(name, f"FROM ({whole}) LIMIT 0"):
+        if self._first_failing(name, whole, "false", ["true"]) == 0:  # It fails even without rows.
             return None
-        spans = f"SELECT _source, _file, min(_line), max(_line) FROM ({whole}) GROUP BY ALL ORDER BY ALL"
-        if files := self._db.rows(spans):
-            places = [f"({literal(role)}, {literal(file)})" for role, file, _, _ in files]
-            role, file, first, last = files[self._halve(name, whole, "(_source, _file)", places)]
-            rows = f"FROM ({whole}) WHERE _source = {literal(role)} AND _file = {literal(file)}"
-            lines = range(first, last + 1)
-            line = lines[self._halve(name, rows, "_line", lines)]
-            if self._still_fails(name, f"{rows} AND _line = {line}"):
-                return Culprit(role, file, line)
+        files = self._db.rows(f"SELECT _source, _file, min(_line), max(_line) FROM ({whole}) GROUP BY ALL ORDER BY ALL")
+        places = [f"({literal(role)}, {literal(file)})" for role, file, _, _ in files]
+        if (position := self._first_failing(name, whole, "(_source, _file)", places)) is not None:
+            role, file, first, last = files[position]
+            if (position := self._first_failing(name, self._tables[name], "_line", range(first, last + 1))) is not None:
+                return Culprit(role, file, first + position)
         self._tables[name] = whole
         return None
 
-    def _halve(self, name: str, rows: str, key: str, values: Sequence[object]) -> int:
-        """The position of the key's value that is left, when each half that does not fail gives way to the other."""
-        first, last = 0, len(values) - 1
-        while first < last:
-            middle = (first + last) // 2
-            if self._still_fails(name, f"FROM ({rows}) WHERE {key} BETWEEN {values[first]} AND {values[middle]}"):
-                last = middle
-            else:
-                first = middle + 1
-        return first
+    def _first_failing(self, name: str, rows: str, key: str, values: Sequence[object]) -> int | None:
+        """The position of the first of the key's values whose rows fail alone. The table is cut down to those."""
 
-    def _still_fails(self, name: str, rows: str) -> bool:
-        """If it does, the table stays cut down to these rows."""
-        try:
-            self._attempt({**self._tables, name: rows})
-        except EtlError as error:
-            if error.message == self._message:
-                self._tables[name] = rows
-                return True
-        return False
+        def attempt(part: range) -> None:
+            query = f"FROM ({rows}) WHERE {key} BETWEEN {values[part[0]]} AND {values[part[-1]]}"
+            try:
+                self._attempt({**self._tables, name: query})
+            except EtlError as error:
+                if error.message == self._message:
+                    self._tables[name] = query
+                    raise
+
+        return next((position for position, _ in narrow(range(len(values)), attempt, EtlError)), None)

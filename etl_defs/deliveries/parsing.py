@@ -13,7 +13,7 @@ from etl_defs.deliveries.delivery import DeliveredFile
 from etl_defs.deliveries.references import PROVENANCE
 from etl_defs.deliveries.result import FileResult, Violation
 from etl_defs.deliveries.summary import counted
-from etl_defs.deliveries.violations import AT_ROW, as_query, one_after_another, texts
+from etl_defs.deliveries.violations import AT_ROW, as_query, texts
 from etl_defs.engine.handle import Handle
 from etl_defs.errors import ExtractError
 from etl_defs.files import FileRefused, FileTable, read_file
@@ -151,8 +151,3 @@ class Parsing:
             detail=refusal.detail or refusal.advice,
         )
         self.violations.append(as_query(self.db, [violation]))
-
-    @property
-    def attached(self) -> dict[str, str]:
-        queries = {"violations": self.violations, "cells": self.cells, "labels": self.labels}
-        return {name: one_after_another(parts) for name, parts in queries.items() if parts}

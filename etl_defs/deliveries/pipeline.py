@@ -9,11 +9,15 @@ from typing import Any
 from etl_defs.deliveries.binding import check_sql
 from etl_defs.deliveries.contract import Catalogue, DeliveryContract, Entity, Source
 from etl_defs.deliveries.loader import load_contract
-from etl_defs.deliveries.steps.base import ContractStep, Gate, Setup, node_of
-from etl_defs.deliveries.steps.parse import LoadCatalogue, ParseFiles
-from etl_defs.deliveries.steps.result import PARSED, RESULT, TRANSFORMED, Conclude
-from etl_defs.deliveries.steps.transform import Transform, Unite
-from etl_defs.deliveries.steps.validate import CheckConstraints, CheckRule
+from etl_defs.deliveries.nodes.base import ContractStep, Setup, node_of
+from etl_defs.deliveries.nodes.catalogue import LoadCatalogue
+from etl_defs.deliveries.nodes.constraints import CheckConstraints
+from etl_defs.deliveries.nodes.entity import Unite
+from etl_defs.deliveries.nodes.gate import Gate
+from etl_defs.deliveries.nodes.parse import ParseFiles
+from etl_defs.deliveries.nodes.result import PARSED, RESULT, TRANSFORMED, Conclude
+from etl_defs.deliveries.nodes.rule import CheckRule
+from etl_defs.deliveries.nodes.transform import Transform
 from etl_defs.errors import ConfigError
 from etl_defs.graph.builder import Graph
 from etl_defs.graph.flow import Flow

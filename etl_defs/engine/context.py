@@ -39,6 +39,17 @@ class StepContext:
         assert outcome and outcome.output
         return outcome.output
 
+    def emit(self, name: str, records: Handle) -> None:
+        """Adds an output beside the main one, for nodes further down to read with `outputs_of`."""
+        self.outcome.outputs[name] = self.run.staging.share(self.db, records)
+
+    def outputs_of(self, id: str) -> dict[str, Handle]:
+        """What a node further up has emitted."""
+        outcome = self.run.staging.outcome(id)
+        assert outcome
+        self.run.staging.fetch(*outcome.outputs.values())
+        return outcome.outputs
+
     def keep(self, split: Split) -> Handle:
         """Goes on with the records that passed."""
         self.failures += split.failures

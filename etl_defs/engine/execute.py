@@ -114,7 +114,7 @@ def _lost_records(context: StepContext, inputs: Sequence[Handle]) -> bool:
 def _bounded(context: StepContext, output: Handle) -> Handle:
     if output.depth <= _DEEPEST_VIEW and (output.depth < 2 or len(output.query) <= _LONGEST_VIEW):
         return output
-    return Handle.staged(context.db, output.query, loose=output.loose, proven=output.proven, attached=output.attached)
+    return Handle.staged(context.db, output.query, loose=output.loose, proven=output.proven)
 
 
 def _abort(context: StepContext, abort: Abort, frames: str = "") -> None:

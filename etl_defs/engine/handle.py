@@ -37,8 +37,6 @@ class Handle:
     """For each column, the checks that all its values have passed."""
     unconverted: tuple[str, ...] = ()
     """The columns that are still text from a file, which no contract has converted."""
-    attached: dict[str, str] = field(default_factory=dict)
-    """Further queries that a step hands on beside its records."""
 
     @classmethod
     def of(cls, db: Database, query: str, count: int, **facts: Any) -> Self:

@@ -29,6 +29,10 @@ class Outcome(BaseModel):
     own_report: Any = None
     aborted: bool = False
     output: Handle | None = None
+    outputs: dict[str, Handle] = {}
+    """Those that it has beside its main one, by name."""
+    findings: dict[str, Any] = {}
+    """What it tells the nodes below it, as JSON. It may quote values."""
     envelopes: list[Handle] = []
     """For the nearest guard."""
 

@@ -6,7 +6,6 @@ from typing import Literal, NamedTuple
 
 from etl_defs.contracts import Column, Schema
 from etl_defs.deliveries.contract import Transformer
-from etl_defs.nodes.validate import Validate
 from etl_defs.plan.document import Json
 from etl_defs.plan.model import Node, Outlet, Plan
 
@@ -86,7 +85,7 @@ def key_of(plan: Plan, source: Json) -> str:
     if source["stepType"] == "lookup":
         return ", ".join(source["settings"]["on"].values())
     steps = [node.step for node in plan.consumers.get(Outlet(source["id"]), [])]
-    keys = (key for step in steps if step.contract and isinstance(step, Validate) for key in step.contract.unique_keys)
+    keys = (key for step in steps if step.contract and step.validates for key in step.contract.unique_keys)
     return "; ".join(dict.fromkeys(map(", ".join, keys)))
 
 

@@ -39,17 +39,14 @@ class S3Staging(Staging):
     def share(self, db: Database, handle: Handle) -> Handle:
         if handle.fingerprints:  # It reads a file that only this machine may have.
             staged = Handle.staged(db, handle.query)
-            attached = {name: db.stage(query).query for name, query in handle.attached.items()}
-            handle = replace(
-                handle, query=staged.query, columns=staged.columns, attached=attached, depth=0, fingerprints={}
-            )
-        for name in _files_of(handle) - self._in_both:
+            handle = replace(handle, query=staged.query, columns=staged.columns, depth=0, fingerprints={})
+        for name in set(staged_names(handle.query)) - self._in_both:
             s3.upload(self.folder / name, f"{self._url}/{name}")
             self._in_both.add(name)
         return handle
 
     def fetch(self, *handles: Handle | None) -> None:
-        for name in set().union(*map(_files_of, filter(None, handles))) - self._in_both:
+        for name in {name for handle in handles if handle for name in staged_names(handle.query)} - self._in_both:
             s3.download(f"{self._url}/{name}", self.folder / name)
             self._in_both.add(name)
 
@@ -92,7 +89,3 @@ def s3_staging(parent: str, name: str, role: Role) -> Iterator[Staging]:
             stack.callback(staging.remove)
             stack.enter_context(every(_SECONDS_BETWEEN_SIGNS_OF_LIFE, lambda: staging.write(ALIVE, "")))
         yield staging
-
-
-def _files_of(handle: Handle) -> set[str]:
-    return {name for query in (handle.query, *handle.attached.values()) for name in staged_names(query)}

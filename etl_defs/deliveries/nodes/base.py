@@ -1,6 +1,6 @@
 """What the nodes of a contract share: how they find their inputs, and how they tell what they found."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -10,17 +10,22 @@ from pydantic import BaseModel
 
 from etl_defs.database import Database
 from etl_defs.deliveries.contract import Catalogue, DeliveryContract, Entity, Source
-from etl_defs.deliveries.culprits import BadValue
+from etl_defs.deliveries.culprits import BadValue, Tables
 from etl_defs.deliveries.delivery import DeliveredFile, Delivery
+from etl_defs.deliveries.mapping import Mapping, mappings_of
 from etl_defs.deliveries.period import Period
 from etl_defs.deliveries.result import CheckResult, ErrorClass, FileResult, Severity, Violation
 from etl_defs.deliveries.sandbox import Sandbox
 from etl_defs.deliveries.statements import Values
+from etl_defs.deliveries.violations import COLUMNS
 from etl_defs.engine.context import StepContext
 from etl_defs.engine.handle import Handle
 from etl_defs.errors import EtlError
 from etl_defs.plan.step import Step
 from etl_defs.sql import Columns
+
+VIOLATIONS, CELLS, LABELS = "violations", "cells", "labels"
+"""The outputs that a node may have beside its rows. The last two have a file's cells and header as delivered."""
 
 _KINDS = {Catalogue: "catalogue", Source: "file", Entity: "entity"}
 
@@ -34,7 +39,7 @@ class Setup:
     """A contract, and what a caller in the same process adds to a run's parameters."""
 
     contract: DeliveryContract
-    catalogues: Mapping[str, Path]
+    catalogues: dict[str, Path]
     shown_names: Sequence[str | None] = ()
     """One for each of the parameter `files`."""
     keep_delivered: bool = False
@@ -42,10 +47,12 @@ class Setup:
 
 
 class Findings(BaseModel):
-    """What a node found, beside its rows and the query for its violations."""
+    """What a node found, beside its outputs."""
 
     absent: bool = False
     """Whether it had nothing to do, because an optional source was not delivered."""
+    not_applicable: bool = False
+    """Whether a check could not be made, for that reason."""
     files: list[FileResult] = []
     violations: int = 0
     error_class: ErrorClass = "content"
@@ -57,29 +64,24 @@ class Findings(BaseModel):
         return self.violations > 0 and self.severity == "error"
 
 
-@dataclass
-class Visit:
-    """One node at work."""
+@dataclass(kw_only=True)
+class DeliveryContext(StepContext):
+    """Adds what the nodes of a contract need: the delivery, their inputs by id, and their findings."""
 
-    work: StepContext
     setup: Setup
-    inputs: Mapping[str, Handle]
+    inputs: dict[str, Handle]
     findings: Findings = field(default_factory=Findings)
-
-    @property
-    def db(self) -> Database:
-        return self.work.db
 
     @cached_property
     def delivery(self) -> Delivery:
-        given = map(DeliveredFile.parse, self.work.user_context.params["files"])
+        given = map(DeliveredFile.parse, self.user_context.params["files"])
         names = dict(enumerate(self.setup.shown_names))
         files = [DeliveredFile(file.role, file.path, names.get(position)) for position, file in enumerate(given)]
         return Delivery.of(self.setup.contract, files)
 
     @cached_property
     def values(self) -> Values:
-        params = self.work.user_context.params
+        params = self.user_context.params
         values = dict(params["context"])
         if params["provider"]:
             values["provider"] = params["provider"]
@@ -89,7 +91,8 @@ class Visit:
         return values
 
     def found_by(self, node_id: str) -> Findings:
-        return Findings.model_validate_json(self.work.run.staging.read(f"findings of {node_id}") or "{}")
+        outcome = self.run.staging.outcome(node_id)
+        return Findings.model_validate(outcome.findings if outcome else {})
 
     def rows_of(self, table: Source | Catalogue | Entity) -> Handle:
         return self.inputs[node_of(table)]
@@ -97,13 +100,16 @@ class Visit:
     def is_absent(self, table: Source | Catalogue | Entity) -> bool:
         return self.found_by(node_of(table)).absent
 
-    def sandbox(self, tables: Mapping[str, str]) -> Sandbox:
-        return Sandbox(self.work.run.staging.folder, tables, sum(handle.count for handle in self.inputs.values()))
+    def sandbox(self, tables: Tables) -> Sandbox:
+        return Sandbox(self.run.staging.folder, tables, sum(handle.count for handle in self.inputs.values()))
 
-    def violations(self, query: str, count: int) -> Handle:
-        """The output of a node whose rows are its violations."""
+    def violations(self, query: str, count: int, **facts: Any) -> Handle:
+        """Hands on the node's violations, as the output of that name."""
         self.findings.violations = count
-        return Handle.of(self.db, query, count, attached={"violations": query} if count else {})
+        violations = Handle.of(self.db, query, count, **facts)
+        if count:
+            self.emit(VIOLATIONS, violations)
+        return violations
 
 
 @dataclass(frozen=True)
@@ -130,43 +136,41 @@ class ContractStep(Step):
         """The keys of a violation that say which part of the contract this is."""
         return {}
 
-    def perform(self, visit: Visit) -> Handle | None:
+    def perform(self, context: DeliveryContext) -> Handle | None:
         """Raises an `EtlError` for a system error, and returns None to stop the later stages."""
         raise NotImplementedError
 
-    def execute(self, work: StepContext, *inputs: Handle | None) -> Handle | None:
-        given = {outlet.node: handle for outlet, handle in zip(work.node.inputs, inputs, strict=True) if handle}
-        visit = Visit(work, self.setup, given)
+    def execute(self, step_context: StepContext, *inputs: Handle | None) -> Handle | None:
+        given = {outlet.node: handle for outlet, handle in zip(step_context.node.inputs, inputs, strict=True) if handle}
+        context = DeliveryContext(**vars(step_context), setup=self.setup, inputs=given)
         try:
-            return self.perform(visit)
+            return self.perform(context)
         except EtlError as error:
             place = error.culprit._asdict() if isinstance(error, BadValue) and error.culprit else {}
-            visit.findings.failure = Violation(
+            context.findings.failure = Violation(
                 class_="system", message=error.message, detail=error.detail, **self.names | place
             )
             if self.setup.on_result:  # The result has the detail, so the log need not say how to get at it.
                 error.detail = None
             raise
         finally:
-            if visit.findings.violations:
-                work.user_context.count("violations", visit.findings.violations)
-                by_rule = {self.names.get("rule", "violations"): visit.findings.violations}
-                work.outcome.failed_reasons = work.outcome.rejected_reasons or by_rule
-                work.outcome.blocks = visit.findings.blocks
-            work.run.staging.write(f"findings of {work.node.id}", visit.findings.model_dump_json())
+            if context.findings.violations:
+                context.user_context.count("violations", context.findings.violations)
+                by_rule = {self.names.get("rule", "violations"): context.findings.violations}
+                context.outcome.failed_reasons = context.outcome.rejected_reasons or by_rule
+                context.outcome.blocks = context.findings.blocks
+            context.outcome.findings = context.findings.model_dump(mode="json")
 
 
 @dataclass(frozen=True)
-class Gate(ContractStep):
-    """The end of a stage. Nothing below it runs if the stage found an error."""
+class CheckStep(ContractStep):
+    """A node whose rows are violations."""
 
-    operation = "gate"
+    def shape(self, db: Database, inputs: Sequence[Columns]) -> Columns:
+        # Recorded plans list these columns, so one more would make every contract look changed.
+        return {name: type_ for name, type_ in COLUMNS.items() if name not in ("cause", "subject")}
 
-    @property
-    def is_check(self) -> bool:
-        return False
-
-    def perform(self, visit: Visit) -> Handle | None:
-        if visit.delivery.strays or any(visit.found_by(id).blocks for id in visit.inputs):
-            return None
-        return Handle("SELECT NULL WHERE false", 0, {})
+    def mappings(self, context: DeliveryContext, entity: Entity) -> list[Mapping]:
+        """Those that made the entity's rows."""
+        mappings = mappings_of(self.setup.contract, entity.name)
+        return [each for each in mappings if not context.found_by(f"transformer.{each.transformer.name}").absent]

@@ -8,7 +8,9 @@ from typing import Any, ClassVar
 
 from etl_defs.deliveries.contract import Entity, Rule, Source, Transformer
 from etl_defs.deliveries.exports import scan
-from etl_defs.deliveries.outputs import VIOLATIONS, in_providers_terms, with_cells, write_out
+from etl_defs.deliveries.nodes.base import CELLS, LABELS, VIOLATIONS, ContractStep, DeliveryContext, Findings, node_of
+from etl_defs.deliveries.outputs import VIOLATIONS as VIOLATIONS_FILE
+from etl_defs.deliveries.outputs import in_providers_terms, with_cells, write_out
 from etl_defs.deliveries.result import (
     LISTED_VIOLATIONS,
     CheckResult,
@@ -19,8 +21,6 @@ from etl_defs.deliveries.result import (
     TransformerResult,
     Violation,
 )
-from etl_defs.deliveries.steps.base import ContractStep, Findings, Visit, node_of
-from etl_defs.deliveries.steps.validate import Checking
 from etl_defs.deliveries.violation_log import log_violations
 from etl_defs.deliveries.violations import COLUMNS, ROW_ORDER, as_query, one_after_another
 from etl_defs.engine.handle import Handle
@@ -38,22 +38,22 @@ class Conclude(ContractStep):
     def behaviour(self) -> dict[str, Any]:
         return self.setup.contract.model_dump(mode="json", include={"approval", "created_by", "due", "export"})
 
-    def perform(self, visit: Visit) -> Handle:
-        db, ctx, summary = visit.db, visit.work.user_context, _Summary(visit)
+    def perform(self, context: DeliveryContext) -> Handle:
+        db, ctx, summary = context.db, context.user_context, _Summary(context)
         cells = {source.role: query for source in self.setup.contract.sources if (query := summary.cells(source))}
         first = f"FROM ({summary.violations}) LIMIT {LISTED_VIOLATIONS}"
         if out := ctx.params["out"]:
             tables = {name: rows for name, rows in summary.tables() if rows}
             write_out(db, Path(out), tables, with_cells(db, summary.violations, cells))
-            first = f"{scan(db, Path(out, VIOLATIONS))} LIMIT {LISTED_VIOLATIONS}"
+            first = f"{scan(db, Path(out, VIOLATIONS_FILE))} LIMIT {LISTED_VIOLATIONS}"
         else:
             first = with_cells(db, db.stage(first).query, cells)
         result = summary.result([Violation(**dict(zip(COLUMNS, row, strict=True))) for row in db.rows(first)])
-        visit.work.outcome.extracted = result.violation_count
-        visit.work.outcome.blocks = result.health == "blocked"
+        context.outcome.extracted = result.violation_count
+        context.outcome.blocks = result.health == "blocked"
         if result.violation_count:
             console = not self.setup.on_result  # A caller that gets the result shows it in full.
-            visit.work.outcome.failed_reasons = log_violations(db, summary.violations, ctx.log, console=console)
+            context.outcome.failed_reasons = log_violations(db, summary.violations, ctx.log, console=console)
         ctx.metrics.update(result.model_dump(include={"stage", "health", "error_class"}, exclude_none=True))
         if self.setup.on_result:
             self.setup.on_result(result)
@@ -61,32 +61,33 @@ class Conclude(ContractStep):
 
 
 class _Summary:
-    def __init__(self, visit: Visit) -> None:
-        self._visit, self._contract, self._done = visit, visit.setup.contract, visit.inputs
-        self._found = {outlet.node: visit.found_by(outlet.node) for outlet in visit.work.node.inputs}
-        self._violated = {id: self._found[id] for id, rows in self._done.items() if "violations" in rows.attached}
+    def __init__(self, context: DeliveryContext) -> None:
+        self._context, self._contract, self._done = context, context.setup.contract, context.inputs
+        self._found = {outlet.node: context.found_by(outlet.node) for outlet in context.node.inputs}
+        self._outputs = {id: context.outputs_of(id) for id in self._done}
+        self._violated = {id: self._found[id] for id in self._done if VIOLATIONS in self._outputs[id]}
 
     @cached_property
     def violations(self) -> str:
         """Errors first, and otherwise in the contract's order."""
         ids = sorted(self._violated, key=lambda id: not self._violated[id].blocks)
-        first = [as_query(self._visit.db, self._own)] if self._own else []
-        query = one_after_another([*first, *(self._done[id].attached["violations"] for id in ids)])
+        first = [as_query(self._context.db, self._own)] if self._own else []
+        query = one_after_another([*first, *(self._outputs[id][VIOLATIONS].query for id in ids)])
         for source in self._contract.sources:
-            rows = self._done.get(node_of(source))
-            if rows and ids and "labels" in rows.attached:
-                query = in_providers_terms(self._visit.db, query, source, rows.attached["labels"])
+            labels = self._outputs.get(node_of(source), {}).get(LABELS)
+            if labels and ids:
+                query = in_providers_terms(self._context.db, query, source, labels.query)
         return query
 
     def cells(self, source: Source) -> str | None:
-        rows = self._done.get(node_of(source))
-        return rows.attached.get("cells") if rows else None
+        cells = self._outputs.get(node_of(source), {}).get(CELLS)
+        return cells.query if cells else None
 
     def tables(self) -> Iterator[tuple[str, str | None]]:
         for source in self._contract.sources:
             cells = self.cells(source)
             yield f"sources/{source.role}.parquet", cells and self._done[node_of(source)].records
-            yield f"delivered/{source.role}.parquet", cells if self._visit.setup.keep_delivered else None
+            yield f"delivered/{source.role}.parquet", cells if self._context.setup.keep_delivered else None
         for transformer in self._contract.transformers:
             yield f"transformers/{transformer.name}.parquet", self._produced(f"transformer.{transformer.name}")
         for table in self._contract.targets:
@@ -96,8 +97,7 @@ class _Summary:
         classes = {violation.class_ for violation in self._own}
         classes |= {found.error_class for found in self._violated.values() if found.blocks}
         blocked = bool(classes)
-        nodes = self._visit.work.run.plan.nodes
-        if any(found.absent and isinstance(nodes[id].step, Checking) for id, found in self._found.items()):
+        if any(found.not_applicable for found in self._found.values()):
             classes.add("not_applicable")
         ranked: tuple[ErrorClass, ...] = ("system", "format", "content", "not_applicable")
         return CheckResult(
@@ -114,7 +114,7 @@ class _Summary:
 
     @cached_property
     def _failure(self) -> Violation | None:
-        if not (abort := self._visit.work.run.staging.aborted()):
+        if not (abort := self._context.run.staging.aborted()):
             return None
         told = self._found.get(abort.error.node_id or "", Findings()).failure
         return told or Violation(class_="system", message=abort.error.message, detail=abort.detail)
@@ -122,11 +122,11 @@ class _Summary:
     @cached_property
     def _own(self) -> list[Violation]:
         """The violations that no node has in a query."""
-        return [*filter(None, [self._failure]), *self._visit.delivery.strays]
+        return [*filter(None, [self._failure]), *self._context.delivery.strays]
 
     @cached_property
     def _stage(self) -> Stage:
-        if any(source.required and not self._visit.delivery.files[source.role] for source in self._contract.sources):
+        if any(source.required and not self._context.delivery.files[source.role] for source in self._contract.sources):
             return "CREATED"
         if TRANSFORMED in self._done:
             return "TRANSFORMED" if self._failure else "VALIDATED"
@@ -135,7 +135,7 @@ class _Summary:
     @cached_property
     def _faulted_transformers(self) -> set[str]:
         query = f"SELECT DISTINCT transformer FROM ({self.violations}) WHERE severity = 'error'"
-        return {name for (name,) in self._visit.db.rows(query)}
+        return {name for (name,) in self._context.db.rows(query)}
 
     def _produced(self, id: str) -> str | None:
         if id not in self._done or self._found[id].absent or self._found[id].blocks:
@@ -152,7 +152,7 @@ class _Summary:
         return self._produced(node_of(table))
 
     def _files(self) -> Iterator[FileResult]:
-        delivery = self._visit.delivery
+        delivery = self._context.delivery
         for source in self._contract.sources:
             pending = [FileResult(role=source.role, name=file.shown) for file in delivery.files[source.role]]
             absent = FileResult(role=source.role, status="MISSING" if source.required else "NOT_DELIVERED")
@@ -182,5 +182,5 @@ class _Summary:
         if found.failure:
             result.status = "error"
         elif id in self._done:
-            result.status = "not_applicable" if found.absent else "violated" if found.violations else "passed"
+            result.status = "not_applicable" if found.not_applicable else "violated" if found.violations else "passed"
         return result

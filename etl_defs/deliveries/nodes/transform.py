@@ -1,4 +1,4 @@
-"""Transform: each transformer's rows get their entity's types, and those of one entity become one table."""
+"""Runs a transformer, and gives its rows the types of their entity."""
 
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -7,14 +7,13 @@ from typing import Any
 import duckdb
 
 from etl_defs.database import DATA_ERRORS, Staged
-from etl_defs.deliveries.contract import Catalogue, Entity, Source, Transformer
-from etl_defs.deliveries.conversion import Converted, convert_rows, types_only, united
+from etl_defs.deliveries.contract import Catalogue, Source, Transformer
+from etl_defs.deliveries.conversion import Converted, convert_rows, types_only
 from etl_defs.deliveries.culprits import Tables, locating
 from etl_defs.deliveries.mapping import SUBJECT, Mapping
+from etl_defs.deliveries.nodes.base import ContractStep, DeliveryContext
 from etl_defs.deliveries.references import PROVENANCE
-from etl_defs.deliveries.rules import TRANSFORMER
 from etl_defs.deliveries.sandbox import Sandbox
-from etl_defs.deliveries.steps.base import ContractStep, Visit
 from etl_defs.deliveries.violations import AT_ROW, IN_CELL, texts
 from etl_defs.engine.handle import Handle
 from etl_defs.errors import TransformError
@@ -45,31 +44,33 @@ class Transform(ContractStep):
     def tables(self) -> list[Source | Catalogue]:
         return [self.setup.contract.inputs[name] for name in Mapping(self.setup.contract, self.transformer).tables]
 
-    def perform(self, visit: Visit) -> Handle:
+    def perform(self, context: DeliveryContext) -> Handle:
         tables = self.setup.contract.inputs
-        mapping = Mapping(self.setup.contract, self.transformer, visit.values)
-        outcome, empty = visit.work.outcome, Handle.of(visit.db, nothing(mapping.schema.types | PROVENANCE), 0)
-        if mapping.is_skipped([role for role in mapping.roles if visit.is_absent(tables[role])]):
-            visit.findings.absent, outcome.extracted = True, 0
+        mapping = Mapping(self.setup.contract, self.transformer, context.values)
+        outcome, empty = context.outcome, Handle.of(context.db, nothing(mapping.schema.types | PROVENANCE), 0)
+        if mapping.is_skipped([role for role in mapping.roles if context.is_absent(tables[role])]):
+            context.findings.absent, outcome.extracted = True, 0
             return empty
-        outcome.extracted = visit.rows_of(tables[self.transformer.table]).count
+        outcome.extracted = context.rows_of(tables[self.transformer.table]).count
 
         def attempt(queries: Tables) -> Staged | Converted:
-            with visit.sandbox(queries) as sandbox, sandbox.explaining(SUBJECT):
+            with context.sandbox(queries) as sandbox, sandbox.explaining(SUBJECT):
                 return self._multiplied(sandbox, mapping) or _converted(sandbox, mapping)
 
-        converted = locating(visit.db, {name: visit.rows_of(tables[name]) for name in mapping.tables}, attempt)
+        converted = locating(context.db, {name: context.rows_of(tables[name]) for name in mapping.tables}, attempt)
         if isinstance(converted, Staged):
-            return replace(empty, attached=visit.violations(converted.query, converted.count).attached)
+            context.violations(converted.query, converted.count)
+            return empty
         if not mapping.is_grouped and not any(join.many for join in self.transformer.join):
             outcome.filtered = max(0, outcome.extracted - converted.total)  # unnest can add rows.
         if not converted.failed:
             return replace(converted.rows, shuffled=mapping.shuffles)
         violations = converted.violations({**texts(class_="format", transformer=self.transformer.name), **AT_ROW})
-        _blame_the_organisation(visit, mapping, violations)
-        visit.findings.error_class, visit.findings.violations = "format", visit.db.count(violations)
-        outcome.rejected, outcome.rejected_reasons = converted.failed, converted.reasons(visit.db)
-        return replace(converted.rows, attached={"violations": f'FROM ({violations}) ORDER BY file, line, "column"'})
+        _blame_the_organisation(context, mapping, violations)
+        context.findings.error_class = "format"
+        context.violations(f'FROM ({violations}) ORDER BY file, line, "column"', context.db.count(violations))
+        outcome.rejected, outcome.rejected_reasons = converted.failed, converted.reasons(context.db)
+        return converted.rows
 
     def _multiplied(self, sandbox: Sandbox, mapping: Mapping) -> Staged | None:
         """Several matches in a delivered table are the provider's to mend, and in a catalogue the organisation's."""
@@ -118,28 +119,9 @@ def _convert(sandbox: Sandbox, mapping: Mapping, query: str) -> Converted:
     )
 
 
-def _blame_the_organisation(visit: Visit, mapping: Mapping, violations: str) -> None:
+def _blame_the_organisation(context: DeliveryContext, mapping: Mapping, violations: str) -> None:
     """No new delivery can mend a field that comes from no delivered column, and a provider may not see its value."""
     for name in (name for name in mapping.schema.types if not mapping.delivered(name)):
         own = f'FROM ({violations}) WHERE "column" = {literal(name)} AND NOT {IN_CELL}'
-        for (detail,) in visit.db.rows(f"SELECT concat_ws(': ', message, detail) {own} LIMIT 1"):
+        for (detail,) in context.db.rows(f"SELECT concat_ws(': ', message, detail) {own} LIMIT 1"):
             raise TransformError(f'{SUBJECT} of "{name}" gives a value that does not fit the field.', detail=detail)
-
-
-@dataclass(frozen=True)
-class Unite(ContractStep):
-    operation = "entity"
-    per_record = True
-
-    entity: Entity
-
-    def perform(self, visit: Visit) -> Handle:
-        ids = {f"transformer.{each.name}": each.name for each in self.setup.contract.transformers}
-        made = {id: rows for id, rows in visit.inputs.items() if id in ids}
-        present = {id: rows for id, rows in made.items() if not visit.found_by(id).absent}
-        visit.findings.absent = not present
-        parts = [
-            replace(rows, query=f"SELECT *, {literal(ids[id])} AS {TRANSFORMER} FROM ({rows.query})")
-            for id, rows in (present or made).items()
-        ]
-        return replace(united(visit.db, parts), shuffled=any(part.shuffled for part in parts))

@@ -1,0 +1,1 @@
+"""One file for each kind of node in a contract's pipeline."""

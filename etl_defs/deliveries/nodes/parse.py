@@ -1,0 +1,61 @@
+"""Parses one role's files into a typed table, and finds their format errors."""
+
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar
+
+from etl_defs.deliveries.contract import Source
+from etl_defs.deliveries.nodes.base import CELLS, LABELS, ContractStep, DeliveryContext
+from etl_defs.deliveries.parsing import Parsing
+from etl_defs.deliveries.result import Violation
+from etl_defs.deliveries.violations import as_query, one_after_another
+from etl_defs.engine.handle import Handle, check_files
+from etl_defs.report.model import Kind
+
+
+@dataclass(frozen=True)
+class ParseFiles(ContractStep):
+    operation = "parse"
+    kind: ClassVar[Kind] = "source"
+    per_record: ClassVar[bool] = True
+
+    source: Source
+
+    @property
+    def names(self) -> dict[str, Any]:
+        return {"role": self.source.role}
+
+    def behaviour(self) -> dict[str, Any]:
+        settings = self.source.model_dump(
+            mode="json", exclude={"role", "table_schema", "preamble"}, exclude_defaults=True
+        )
+        places = {field.name: [field.row, field.column_number] for field in self.source.preamble}
+        return settings | ({"preamble": places} if places else {})
+
+    def perform(self, context: DeliveryContext) -> Handle:
+        source, findings, outcome = self.source, context.findings, context.outcome
+        outcome.extracted = 0
+        parsing = Parsing(context.db, source, [each.sheet for each in self.setup.contract.sources])
+        rows = parsing.read(context.delivery.files[source.role])
+        if (
+            source.role in context.delivery.blank
+            and not source.required
+            and all(file.rows == 0 for file in parsing.files)
+        ):
+            parsing = Parsing(context.db, source)
+        findings.files, findings.error_class = parsing.files, "format"
+        findings.absent = not parsing.files and not source.required
+        if not parsing.files and source.required:
+            message = f'The required file for "{source.role}" is missing. Its name should be like {source.glob}'
+            missing = Violation(class_="format", rule="missing_file", role=source.role, message=message)
+            parsing.violations.append(as_query(context.db, [missing]))
+        if parsing.violations:
+            count = sum(map(context.db.count, parsing.violations))
+            context.violations(one_after_another(parsing.violations), count, fingerprints=parsing.fingerprints)
+        for name, parts, count in ((CELLS, parsing.cells, rows.count), (LABELS, parsing.labels, len(parsing.labels))):
+            if parts:
+                context.emit(name, Handle(one_after_another(parts), count, {}, fingerprints=parsing.fingerprints))
+        outcome.extracted = sum(file.rows or 0 for file in parsing.files)
+        outcome.rejected, outcome.rejected_reasons = parsing.reasons.total(), dict(parsing.reasons)
+        rows = replace(rows, fingerprints=parsing.fingerprints)
+        check_files([rows])
+        return rows

@@ -1,1 +1,0 @@
-"""The kinds of node that a contract compiles to, one module a stage."""

@@ -1,0 +1,1 @@
+from etl_defs.plan.document import Json as Json
