@@ -22,8 +22,8 @@ from .errors import ExtractError as ExtractError
 from .errors import LoadError as LoadError
 from .errors import TransformError as TransformError
 from .errors import ValidationError as ValidationError
+from .graph.builder import Flow as Flow
 from .graph.builder import Graph as Graph
-from .graph.flow import Flow as Flow
 from .graph.pipeline import Pipeline as Pipeline
 from .graph.pipeline import pipeline as pipeline
 from .graph.sub_pipeline import sub_pipeline as sub_pipeline

@@ -19,8 +19,7 @@ from etl_defs.deliveries.nodes.result import PARSED, RESULT, TRANSFORMED, Conclu
 from etl_defs.deliveries.nodes.rule import CheckRule
 from etl_defs.deliveries.nodes.transform import Transform
 from etl_defs.errors import ConfigError
-from etl_defs.graph.builder import Graph
-from etl_defs.graph.flow import Flow
+from etl_defs.graph.builder import Flow, Graph
 from etl_defs.graph.pipeline import About, Pipeline
 
 

@@ -49,6 +49,12 @@ class Fault(NamedTuple):
     message: str
 
 
+FAULT_RULES = (
+    *("too_many_fields", "too_few_fields", "quote", "repeated_header", "total_row", "footnote", "json"),
+    *("error_cell", "formula", "cut", "merged_cell", "lost_digits", "duplicate_column"),
+)
+"""The rules that only the reader finds broken, in a row or in a cell. It shares the rule `type` with contracts."""
+
 TOTAL_ROW = Fault(None, "total_row", None, "The row is a total, not a record. Remove it")
 FOOTNOTE = Fault(None, "footnote", None, "The row is a note beneath the table, not a record. Remove it")
 

@@ -47,6 +47,12 @@ class About:
 
 @dataclass(frozen=True)
 class Pipeline:
+    """A named graph, as `@pipeline` makes it. Give it to `run`, or list its module in the catalogue.
+
+    Example:
+        >>> report = run(orders, {"day": "2026-03-01"})
+    """
+
     name: str
     declare: Callable[[Graph], object]
     about: About = About()
@@ -66,7 +72,17 @@ class Pipeline:
         return [trigger for trigger in (self.schedule, self.partitions, self.sensor) if trigger]
 
     def plan(self, connectors: Mapping[str, Connector] | None = None) -> Plan:
-        """Builds the graph, which needs no credentials and no data. `connectors` replaces connectors by node id."""
+        """Builds the graph, which needs no credentials and no data.
+
+        Args:
+            connectors: Replaces connectors by node id, as a test does.
+
+        Raises:
+            ConfigError: The wiring, a column or some SQL is wrong.
+
+        Example:
+            >>> list(orders.plan().nodes)
+        """
         with Database() as db:
             draft = Draft(db, dict(connectors or {}))
             try:
@@ -89,7 +105,23 @@ def pipeline(
     sensor: NewFiles | None = None,
     **about: Unpack[AboutOptions],
 ) -> Callable[[Callable[[Graph], object]], Pipeline]:
-    """Declares a pipeline. With `record_ids`, errors say which source records they stem from."""
+    """Declares a pipeline: a function that adds nodes to a `Graph`.
+
+    The first paragraph of the function's docstring is the pipeline's purpose, and the rest are its notes.
+
+    Args:
+        name: What `etl run` calls it. Its job in Dagster has underscores in place of hyphens.
+        record_ids: Lets each error say which source records it stems from.
+        schedule: When Dagster runs it.
+        partitions: One partition a day, for backfills.
+        sensor: The files for each of which Dagster runs it.
+        **about: `owner`, `cadence`, `runbook` and `tests`, for its page.
+
+    Example:
+        >>> @pipeline("orders", schedule=Cron("30 2 * * *"), owner="finance")
+        ... def orders(g: Graph) -> None:
+        ...     g.source("read", FileSource("orders.csv")).sink("save", FileSink("orders.parquet"))
+    """
     check_name(name)
     return lambda declare: Pipeline(name, declare, About.of(declare, about), record_ids, schedule, partitions, sensor)
 

@@ -24,8 +24,7 @@ from typing import (
 from etl_defs.connectors.settings import Param
 from etl_defs.contracts import Schema
 from etl_defs.errors import ConfigError, nearest
-from etl_defs.graph.builder import Graph
-from etl_defs.graph.flow import Flow, Options
+from etl_defs.graph.builder import Flow, Graph, Options
 from etl_defs.graph.pipeline import About, AboutOptions, check_name
 from etl_defs.nodes.validate import Validate
 from etl_defs.plan.matching import contract_of
@@ -49,7 +48,14 @@ class Signature:
 
 @dataclass(frozen=True)
 class SubPipeline(Generic[In, P, Ports]):
-    """Call it with a flow to make an instance, whose id is its name unless `instance` gives another."""
+    """A reusable piece of graph, as `@sub_pipeline` makes it.
+
+    Call it with a flow and its parameters to add an instance, and get the instance's ports. The instance's
+    id is the sub-pipeline's name, unless `instance` gives another.
+
+    Example:
+        >>> low, too_high = split(readings, limit=5)
+    """
 
     name: str
     declare: Callable[Concatenate[Flow[In], P], Ports]
@@ -58,7 +64,15 @@ class SubPipeline(Generic[In, P, Ports]):
     options: Options | None = None
 
     def instance(self, id: str, **options: Unpack[Options]) -> Self:
-        """`options` are those of the input boundary."""
+        """The sub-pipeline under another id, for using it twice in one graph.
+
+        Args:
+            id: The instance's id, and that of the node which validates its input.
+            **options: `dead_letter`, `purpose`, `name` and `write_report` of that node.
+
+        Example:
+            >>> split.instance("night")(readings, limit=3)
+        """
         return replace(self, id=id, options=options)
 
     @cached_property
@@ -146,7 +160,21 @@ class SubPipeline(Generic[In, P, Ports]):
 def sub_pipeline(
     name: str, **about: Unpack[AboutOptions]
 ) -> Callable[[Callable[Concatenate[Flow[In], P], Ports]], SubPipeline[In, P, Ports]]:
-    """Declares a sub-pipeline: a function from a flow and typed parameters to a NamedTuple of flows."""
+    """Declares a sub-pipeline: a function from a flow and parameters to a `NamedTuple` of flows, its ports.
+
+    The annotations give the contract of the input and of each port, and the type of each parameter.
+
+    Args:
+        name: Its name, and the default id of an instance.
+        **about: `owner`, `cadence`, `runbook` and `tests`, for its page.
+
+    Example:
+        >>> class Ports(NamedTuple):
+        ...     low: Flow[Reading]
+        >>> @sub_pipeline("split")
+        ... def split(readings: Flow[Reading], limit: int = 10) -> Ports:
+        ...     return Ports(readings.filter("below", "value <= $limit"))
+    """
     check_name(name)
     return lambda declare: SubPipeline(name, declare, About.of(declare, about))
 

@@ -16,7 +16,13 @@ from etl_defs.report.model import GraphRunReport
 class Cron:
     """A schedule. With daily partitions it runs the last day that has ended in its time zone.
 
-    A `paused` one starts no run until someone switches it on in the Dagster UI.
+    Args:
+        expression: Five cron fields, or a word such as `@daily`.
+        timezone: A name such as "Europe/Rome".
+        paused: Starts no run until someone switches it on in the Dagster UI.
+
+    Example:
+        >>> pipeline("orders", schedule=Cron("30 2 * * *", timezone="Europe/Rome"))
     """
 
     expression: str
@@ -38,7 +44,15 @@ class Cron:
 
 @dataclass(frozen=True)
 class Daily:
-    """A partition for each day `since` a date. A partition's run gets its day in the date parameter `param`."""
+    """One partition a day, for backfills.
+
+    Args:
+        param: The date parameter in which a partition's run gets its day.
+        since: The first day.
+
+    Example:
+        >>> pipeline("orders", partitions=Daily("day", since=date(2026, 1, 1)))
+    """
 
     param: str
     _: KW_ONLY
@@ -54,9 +68,15 @@ class Daily:
 
 @dataclass(frozen=True)
 class NewFiles:
-    """A run for each file, local or on S3, that matches `pattern` and has not changed for `quiet_seconds`.
+    """A sensor that starts one run for each new file.
 
-    The run gets the file's path in the parameter `param`.
+    Args:
+        pattern: The files to look for, local or on S3.
+        param: The parameter in which the run gets the file's path.
+        quiet_seconds: How long a file must have stayed unchanged.
+
+    Example:
+        >>> pipeline("orders", sensor=NewFiles("inbox/*.csv", param="file"))
     """
 
     pattern: Setting
@@ -83,7 +103,16 @@ class Alert:
 
 
 def alert(function: Callable[[GraphRunReport], object]) -> Alert:
-    """Declares a sensor that calls the function with the report of each `failed` or `partial` run of the catalogue."""
+    """Declares a sensor for the runs of the catalogue that need attention, such as `failed` and `partial` ones.
+
+    Args:
+        function: Is called with each such run's report.
+
+    Example:
+        >>> @alert
+        ... def notify(report: GraphRunReport) -> None:
+        ...     print(report.pipeline, report.status)
+    """
     return Alert(function)
 
 

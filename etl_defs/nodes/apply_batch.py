@@ -32,7 +32,6 @@ class ApplyBatch(Apply):
         check_at_least(1, batch_size=self.batch_size)
 
     def execute(self, context: StepContext, records: Handle) -> Handle:
-        function = context.user_context.given_to(self.function)
         passed, failed, tolerant = Spool(context.db), Spool(context.db), tolerates_failures(context)
 
         def results_of(batch: pa.RecordBatch) -> list[tuple[int, Any]]:
@@ -40,7 +39,8 @@ class ApplyBatch(Apply):
             shown, results = batch.select(list(records.columns)), []
 
             def attempt(part: range) -> None:
-                results.append((len(part), function(shown.slice(part.start, len(part)))))
+                with context.user_context.attempt() as own:
+                    results.append((len(part), own.given_to(self.function)(shown.slice(part.start, len(part)))))
 
             if errors := dict(islice(narrow(range(batch.num_rows), attempt, EtlError), None if tolerant else 1)):
                 column = error_array(list(errors.values()), TransformError, self._refusal)

@@ -102,7 +102,7 @@ class Lookup(Step):
         if isinstance(self.using, Source):
             given, refused = self._from_table(context, self.using, keys), list[str]()
         else:
-            given, refused = self._from_function(context, context.user_context.given_to(self.using), keys)
+            given, refused = self._from_function(context, self.using, keys)
         found, invalid = split_valid(context.db, given, replace(self.returns, unique_keys=(), closed=False))
         return united(
             [
@@ -113,12 +113,16 @@ class Lookup(Step):
         )
 
     def _from_function(self, context: StepContext, function: Callable[..., Mapping[Any, Any]], keys: Handle) -> Split:
+        def call(asked: list[Any]) -> object:
+            with context.user_context.attempt() as own:
+                return with_timeout(lambda: own.given_to(function)(asked), self.timeout)
+
         def ask(batch: list[Record]) -> list[Any]:
             asked = [tuple(key.values()) if len(key) > 1 else next(iter(key.values())) for key in batch]
             replies: list[tuple[range, object]] = []
 
             def attempt(part: range) -> None:
-                replies.append((part, self._with_retries(lambda: function(asked[part.start : part.stop]))))
+                replies.append((part, with_retries(lambda: call(asked[part.start : part.stop]), self.retries)))
 
             results: dict[int, Any] = dict(narrow(range(len(asked)), attempt, EtlError))
             for part, reply in replies:
@@ -137,9 +141,6 @@ class Lookup(Step):
         except TimeoutError as error:
             limits = f"timeout={self.timeout}, retries={self.retries}"
             raise ExtractError(f"The lookup's function timed out on every attempt ({limits}).") from error
-
-    def _with_retries(self, call: Callable[[], object]) -> object:
-        return with_retries(lambda: with_timeout(call, self.timeout), self.retries)
 
     def _from_table(self, context: StepContext, source: Source, keys: Handle) -> Handle:
         db, types = context.db, context.db.columns(keys.query)

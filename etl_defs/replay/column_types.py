@@ -15,13 +15,13 @@ from etl_defs.errors import ConfigError, ExtractError, nearest
 from etl_defs.nodes.source import Read
 from etl_defs.plan.model import Node, Plan
 from etl_defs.plan.params import resolve_params, set_variable
-from etl_defs.replay.evident import BYTES, NOT_FINITE
 from etl_defs.replay.rejects import Rejects
+from etl_defs.replay.type_inference import BYTES, NOT_FINITE
 from etl_defs.sql import NULL_TYPE, Columns, json_pointer, visible
 
 
 @dataclass(frozen=True)
-class Typist:
+class InputTypes:
     db: Database
     plan: Plan
     rejects: Rejects
@@ -37,10 +37,13 @@ class Typist:
         types = self.rejects.types(self.db, node.id)
         types |= {name: _sql_type(type_) for name, type_ in self.given.items() if name in types}
         doubted = [name for name, type_ in types.items() if not type_]
+        texts = [name for name, type_ in types.items() if type_ == "VARCHAR" and name not in self.given]
         if alone and isinstance(node.step.connector, DatabaseSink):  # Its table converts all other text.
+            texts = []
             doubted = [name for name in doubted if self._has(node, name, f"{BYTES}|^{NOT_FINITE}$")]
-        if doubted and (found := self._found(above)):
+        if (doubted or texts) and (found := self._found(above)):
             types |= {name: found[name] for name in doubted if found.get(name, NULL_TYPE) != NULL_TYPE}
+            types |= {name: "BLOB" for name in texts if found.get(name) == "BLOB"}  # Printable bytes look like text.
         if open_ := [name for name in doubted if not types[name] and self._has(node, name, "")]:
             raise ConfigError(
                 f'The envelopes of "{node.id}" do not show whether {", ".join(open_)} held text or another type. '
@@ -78,7 +81,7 @@ def _columns_in(step: Read, ctx: Context) -> Columns | None:
         return None
     try:
         return visible(ctx.db.columns(step.source.read(ctx, step.wanted).query))
-    except ExtractError:  # The input may be gone by now.
+    except (ExtractError, ConfigError):  # The input, or the setting that leads to it, may be gone by now.
         return None
 
 

@@ -14,7 +14,7 @@ from etl_defs.engine.handle import Handle
 from etl_defs.errors import ExtractError
 from etl_defs.files import Dialect, FileRefused, read_file
 from etl_defs.plan.failures import ENVELOPE_COLUMNS
-from etl_defs.replay.evident import evident_types
+from etl_defs.replay.type_inference import inferred_types
 from etl_defs.sql import FAULTS, FILE, LINE, literal
 
 COLUMNS = {
@@ -84,7 +84,7 @@ class Rejects:
         if noted := db.value(f"SELECT max(types) {self.at(node)}"):
             others = json.loads(noted)
             return dict.fromkeys(keys) if others is None else {key: others.get(key, "VARCHAR") for key in keys}
-        return evident_types(db, self.at(node), keys)
+        return inferred_types(db, self.at(node), keys)
 
     def _envelopes(self, db: Database, node: str) -> Handle:
         query = f"SELECT raw, source AS {FILE}, line AS {LINE} {self.at(node)}"

@@ -8,9 +8,10 @@ from etl_defs.connectors.base import Connector
 from etl_defs.connectors.files import FileSink
 from etl_defs.database import Database
 from etl_defs.errors import ConfigError, nearest
+from etl_defs.files.refusal import FAULT_RULES
 from etl_defs.graph.pipeline import Pipeline
 from etl_defs.plan.model import Plan
-from etl_defs.replay.column_types import Typist
+from etl_defs.replay.column_types import InputTypes
 from etl_defs.replay.reach import below_skipped_sql, reach_of
 from etl_defs.replay.rejects import Rejects, read_envelopes
 from etl_defs.replay.rewiring import SUFFIX, rewired
@@ -29,10 +30,10 @@ _MALFORMED = (
     "Left out {} that the file's reader could not read, and that a map or a filter above the contract has therefore "
     "not seen. Correct those in the file."
 )
-_IS_READERS_FAULT = """(
-    regexp_full_match(reason, 'row:(too_(many|few)_fields|quote|repeated_header|total_row|footnote|json|unparsed)')
-    OR regexp_full_match(reason, '.*:(error_cell|formula|cut|merged_cell|lost_digits|duplicate_column)')
-    -- The reason of a workbook's cell of the wrong kind is also that of a text which a contract cannot convert.
+_IS_READERS_FAULT = f"""(
+    split_part(reason, ':', -1) IN ({", ".join(map(literal, [*FAULT_RULES, "unparsed"]))})
+    OR (kind = 'ExtractError' AND ends_with(reason, ':type'))
+    -- In the envelopes of 0.2.0, only the message marks a cell of the wrong kind.
     OR starts_with(message, 'Column "' || regexp_replace(reason, ':type$', '') || '": the cell ')
 )"""
 
@@ -86,10 +87,10 @@ def replay_of(
     if not reach.live:
         raise ConfigError(" ".join([*notes, "Correct the input instead, and run the pipeline again."]))
 
-    def keeper() -> FileSink:
+    def failures_sink() -> FileSink:
         return FileSink(path.with_name(f"{path.stem}-again.parquet"), mode="per-run")
 
-    replay = rewired(plan, entries, reach.live, Typist(db, plan, rejects, params, types or {}), keeper)
+    replay = rewired(plan, entries, reach.live, InputTypes(db, plan, rejects, params, types or {}), failures_sink)
     return Replay(replay.name, pipeline.declare, pipeline.about, rewired=replay, notes=notes)
 
 

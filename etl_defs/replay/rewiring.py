@@ -14,7 +14,7 @@ from etl_defs.nodes.validate import Validate
 from etl_defs.plan.failures import DeadLetterSink
 from etl_defs.plan.model import Node, Outlet, Plan
 from etl_defs.plan.step import Step
-from etl_defs.replay.column_types import Typist
+from etl_defs.replay.column_types import InputTypes
 from etl_defs.replay.source import Replayed
 from etl_defs.sql import Columns
 
@@ -22,9 +22,13 @@ SUFFIX = ".replay"
 
 
 def rewired(
-    plan: Plan, entries: Collection[str], live: frozenset[str], typist: Typist, keeper: Callable[[], Sink]
+    plan: Plan,
+    entries: Collection[str],
+    live: frozenset[str],
+    input_types: InputTypes,
+    failures_sink: Callable[[], Sink],
 ) -> Plan:
-    """`keeper` makes a sink for the records that fail again, where the plan's own sink would replace its content."""
+    """`failures_sink` makes a sink for records that fail again, where the plan's own would replace its content."""
     guards, catching, read_again = _needed(plan, live)
     flowing = live | catching
     nodes: dict[str, Node] = {}
@@ -42,18 +46,18 @@ def rewired(
             if node.consulted:
                 inputs = list(node.inputs)
             elif not node.inputs:
-                node = replace(node, step=Read(Replayed(typist.rejects, id, {})))
+                node = replace(node, step=Read(Replayed(input_types.rejects, id, {})))
             elif id in entries:
                 takes_text = node.step.validates and not inputs
-                types = {} if takes_text else typist.entering(node, alone=not inputs)
-                records = helper(node, "", Read(Replayed(typist.rejects, id, types), feeds_contracts=takes_text))
+                types = {} if takes_text else input_types.entering(node, alone=not inputs)
+                records = helper(node, "", Read(Replayed(input_types.rejects, id, types), feeds_contracts=takes_text))
                 if not takes_text:
                     records = helper(node, "-types", Validate(contract=_as_contract(types)), records)
                 inputs = [helper(node, "-union", Union(), *inputs, records) if inputs else records]
             elif node.step.merges and node.columns:
                 empty = helper(node, "", Read(FunctionSource(list)))
                 inputs.append(helper(node, "-types", Validate(contract=_as_contract(node.columns)), empty))
-            nodes[id] = _keeping_failures(replace(node, inputs=tuple(inputs)), keeper)
+            nodes[id] = _keeping_failures(replace(node, inputs=tuple(inputs)), failures_sink)
         elif id in read_again:
             nodes[id] = _dropping_failures(node)
         elif id in guards:
@@ -80,12 +84,12 @@ def _needed(plan: Plan, live: frozenset[str]) -> tuple[set[str], set[str], set[s
     return guards, catching, read_again
 
 
-def _keeping_failures(node: Node, keeper: Callable[[], Sink]) -> Node:
+def _keeping_failures(node: Node, failures_sink: Callable[[], Sink]) -> Node:
     if node.dead_letter:
-        sink = keeper() if node.dead_letter.sink.mode == "replace" else node.dead_letter.sink
+        sink = failures_sink() if node.dead_letter.sink.mode == "replace" else node.dead_letter.sink
         node = replace(node, dead_letter=replace(node.dead_letter, sink=sink, max_share=None))
     if node.sink_mode == "replace":
-        node = replace(node, step=Write(keeper()))
+        node = replace(node, step=Write(failures_sink()))
     return node
 
 

@@ -11,8 +11,8 @@ from etl_defs.contracts.model import TEXT
 from etl_defs.contracts.text import case, matches
 from etl_defs.contracts.values import is_nested, value_of
 from etl_defs.engine.failures.raw import RAW
-from etl_defs.replay.evident import NOT_FINITE
 from etl_defs.replay.rejects import Rejects
+from etl_defs.replay.type_inference import NOT_FINITE
 from etl_defs.sql import Columns, aliased, quote
 
 

@@ -18,6 +18,13 @@ _UNKNOWN_COLUMN = re.compile(
     r'(?:Referenced column|does not have a column named|Column(?= "[^"]+" does not exist)) "([^"]+)"'
 )
 _MISMATCH = re.compile(r"(No function matches|Cannot compare|Cannot mix)[^\n]*VARCHAR")
+_CLOCK = re.compile(r"(?i)current_\w+|localtime\w*")
+_CHEAP = """
+    + - * / // % || ~~ !~~ abs sign round floor ceil trunc greatest least if nullif getvariable struct_extract
+    lower upper trim ltrim rtrim length len concat substr substring left right replace contains starts_with ends_with
+    year quarter month day hour minute date_part date_trunc to_days to_hours to_minutes to_months to_years
+"""
+"""The functions that take less time for a row than staging it does."""
 
 
 @dataclass(frozen=True)
@@ -52,6 +59,14 @@ class Sql:
         records = nothing(self.used(columns))
         code = exact(self.tree, lambda sql: bind(f"SELECT {sql} FROM ({records}) AS {quote(table)}"))
         return replace(self, code=f"({code})") if code else self
+
+    @property
+    def is_cheap(self) -> bool:
+        """Whether the expression is quick, and gives the same each time that it runs."""
+        nodes = list(walk(self.tree))
+        reads_the_clock = any(_CLOCK.fullmatch(name) for node in nodes for name in node.get("column_names", ()))
+        functions = set(filter(None, map(function_of, nodes)))
+        return functions.issubset(_CHEAP.split()) and not reads_the_clock and not any(map(_has_own_rows, nodes))
 
     def aggregated(self) -> list["Sql"]:
         """The expressions over one record that its aggregates consume."""

@@ -7,7 +7,7 @@ import pyarrow.compute as pc
 import pytest
 from pydantic import field_validator
 
-from etl_defs import CancelledError, ConfigError, Contract, TransformError
+from etl_defs import CancelledError, ConfigError, Contract, EtlError, TransformError
 from tests.engine.support import Number, guarded, numbers, refusing, through
 
 
@@ -194,3 +194,16 @@ def test_a_function_may_filter_every_record():
         return record if record["n"] > 10 else None
 
     assert through(numbers(1, 2), lambda flow, _: flow.apply("f", large)).counts("f") == (2, 0, 0, 0, 2)
+
+
+def test_a_batch_that_is_bisected_counts_once():
+    def refuse_two(batch, ctx):
+        ctx.count("seen", batch.num_rows)
+        if 2 in batch["n"].to_pylist():
+            raise EtlError("not 2")
+        return batch
+
+    result = through(
+        numbers(1, 2, 3, 4), lambda flow, sinks: flow.apply_batch("f", refuse_two, dead_letter=sinks["no"])
+    )
+    assert result.report.metrics["f:seen"] == 3

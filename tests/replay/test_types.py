@@ -78,6 +78,12 @@ def test_undeclared_types_are_found_again(tmp_path, above, by_workbook):
     assert repr(job.sink.records) == repr(job.seen)
 
 
+def test_printable_bytes_are_not_taken_for_text(tmp_path):
+    job = Job(tmp_path, lambda g: g.source("in", etl.MemorySource([{"code": b"abc"}])))
+    job.replay()
+    assert job.sink.records == [{"code": b"abc"}]
+
+
 def test_a_type_that_cannot_be_known_is_asked_for(tmp_path):
     job = Job(tmp_path, yielding(DOUBTFUL))
     with pytest.raises(etl.ConfigError, match=r"whether id, amount, day, text, raw held text .* --type id=TEXT"):

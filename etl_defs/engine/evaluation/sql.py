@@ -1,7 +1,6 @@
 """Evaluates an author's SQL expressions on each record, and isolates the records on which one fails."""
 
 import re
-import time
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -24,9 +23,7 @@ from etl_defs.sql.authored import Sql, explained
 VALUE_ERRORS = (*DATA_ERRORS, duckdb.NotImplementedException)
 """The last is what a value such as an unknown time zone raises."""
 
-_READS_THE_CLOCK = re.compile(r"\b(now|today|ago?e?|localtime\w*|(get_)?current_\w+|transaction_timestamp)\b", re.I)
 _ERROR_CALL = re.compile(r"""'[^']*'|"[^"]*"|\b(error)\s*\(""", re.I)
-_SECONDS_TO_STAGE_A_ROW = 0.3e-6
 _MOST_EXPLAINED = 1000
 """DuckDB tells why an expression fails only when it is run on that record alone, so only so many are asked about."""
 
@@ -43,7 +40,9 @@ def split_evaluated(db: Database, records: Handle, expressions: Mapping[str, Sql
     """Adds a `value_column` for each expression. The keys of `expressions` name them in errors."""
     codes = [_on_sound_rows(records, sql.code) for sql in expressions.values()]
     with suppress(*VALUE_ERRORS):
-        return Split(_evaluated(db, records, codes), [])
+        if all(sql.is_cheap for sql in expressions.values()):
+            return Split(_as_view(db, records, codes), [])
+        return Split(Handle.staged(db, _with_values(records.query, codes)), [])
     marked = _marked(db, records, codes, first_only=False)
     passing = f"SELECT * EXCLUDE ({_FAILED}) FROM ({marked.query}) WHERE {_FAILED} IS NULL"
     return Split(Handle.of(db, passing, db.count(passing)), _explained(db, records, marked, expressions))
@@ -57,19 +56,12 @@ def first_failure(db: Database, records: Handle, expressions: Mapping[str, Sql])
     return _explained(db, records, marked, expressions)
 
 
-def _evaluated(db: Database, records: Handle, codes: list[str]) -> Handle:
-    """Cheap, repeatable expressions stay a view. They are still run here, so that their errors land on this node."""
-    query = _with_values(records.query, codes)
-    if not any(map(_READS_THE_CLOCK.search, codes)):
-        # A later query may run a view's expressions before an earlier filter, on records that they were not meant for.
-        tried = _with_values(records.query, [f"TRY({code})" for code in codes])
-        with suppress(duckdb.BinderException):  # TRY refuses what is volatile.
-            view, start = Handle.view(db, tried, records.count, records), time.perf_counter()
-            values = names(map(value_column, range(len(codes)))) or 0
-            count, _ = db.row(f"SELECT count(*), bit_xor(hash({values})) FROM ({query})")
-            if time.perf_counter() - start < max(0.1, count * _SECONDS_TO_STAGE_A_ROW):
-                return replace(view, count=count)
-    return Handle.staged(db, query)
+def _as_view(db: Database, records: Handle, codes: list[str]) -> Handle:
+    """The expressions still run once here, so that their errors land on this node."""
+    values = names(map(value_column, range(len(codes)))) or 0
+    count, _ = db.row(f"SELECT count(*), bit_xor(hash({values})) FROM ({_with_values(records.query, codes)})")
+    # A later query may run a view's expressions before an earlier filter, on records that they were not meant for.
+    return Handle.view(db, _with_values(records.query, [f"TRY({code})" for code in codes]), count, records)
 
 
 def _marked(db: Database, records: Handle, codes: list[str], *, first_only: bool) -> Staged:
@@ -78,7 +70,7 @@ def _marked(db: Database, records: Handle, codes: list[str], *, first_only: bool
         marked = _marked_by_try(db, records, codes)
         return db.stage(f"FROM ({marked}) WHERE {_FAILED} IS NOT NULL LIMIT 1" if first_only else marked)
     except (duckdb.BinderException, duckdb.NotImplementedException):
-        return _marked_by_halving(db, records, codes, 1 if first_only else None)
+        return _marked_by_bisection(db, records, codes, 1 if first_only else None)
 
 
 def _marked_by_try(db: Database, records: Handle, codes: list[str]) -> str:
@@ -92,7 +84,7 @@ def _marked_by_try(db: Database, records: Handle, codes: list[str]) -> str:
     return f"SELECT * REPLACE ({unwrapped}), CASE {failed} END AS {_FAILED} FROM ({tried})"
 
 
-def _marked_by_halving(db: Database, records: Handle, codes: list[str], most: int | None) -> Staged:
+def _marked_by_bisection(db: Database, records: Handle, codes: list[str], most: int | None) -> Staged:
     """For what TRY refuses or lets through, such as volatile functions and subqueries."""
 
     def rows(part: range) -> str:

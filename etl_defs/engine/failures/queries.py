@@ -8,7 +8,7 @@ import pyarrow as pa
 from etl_defs.database import Database
 from etl_defs.engine.failures.raw import PLACE, RAW, UNPARSED, as_json, raw_of
 from etl_defs.engine.handle import Handle
-from etl_defs.errors import CancelledError, EtlError, ValidationError, kind_of
+from etl_defs.errors import CancelledError, EtlError, ExtractError, ValidationError, kind_of
 from etl_defs.sql import FAULTS, FILE, HIDDEN, LINE, aliased, literal, names, quote
 
 ERROR = f"{HIDDEN}error"
@@ -67,12 +67,12 @@ def split_faults(db: Database, records: Handle, columns: Collection[str] | None 
     )
     fault = f"list_filter({FAULTS}, lambda f: {concerns})[1]"
     place = f"""coalesce('Column "' || {fault}."column" || '"', 'The row')"""
-    error = error_sql(
-        ValidationError,
-        reason=f"""coalesce({fault}."column", 'row') || ':' || {fault}.rule""",
-        message=f"{fault}.message",
-        summary=f"{place} || ' cannot be read (' || {fault}.rule || ')'",
-    )
+    reason = f"""coalesce({fault}."column", 'row') || ':' || {fault}.rule"""
+    told = (reason, f"{fault}.message", f"{place} || ' cannot be read (' || {fault}.rule || ')'")
+    error = error_sql(ValidationError, *told)
+    if columns is None:
+        # A replay must tell a cell of the wrong kind, which SQL has skipped, from text that a contract refuses.
+        error = f"if({fault}.rule = 'type', {error_sql(ExtractError, *told)}, {error})"
     raw = (
         f'CASE WHEN {fault}."column" IS NOT NULL THEN {raw_of(records)} '
         f"ELSE {as_json(records.columns | {UNPARSED: 'VARCHAR'})} END"

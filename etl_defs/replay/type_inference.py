@@ -23,7 +23,7 @@ _SPELT_OUT = "|".join(
 """The strings as which `raw` holds a decimal, a time, bytes, a JSON document or a UUID."""
 
 
-def evident_types(db: Database, envelopes: str, keys: Sequence[str]) -> dict[str, str | None]:
+def inferred_types(db: Database, envelopes: str, keys: Sequence[str]) -> dict[str, str | None]:
     """None for a column whose values are all null, or could be text as well as something else."""
     pointers = ", ".join(map(json_pointer, keys))
     values = f"SELECT unnest(range({len(keys)})) AS position, unnest(json_extract(raw, [{pointers}])) AS v {envelopes}"
