@@ -12,7 +12,8 @@ import duckdb
 import pyarrow as pa
 
 from etl_defs.errors import ConfigError
-from etl_defs.sql import NULL_TYPE, Columns, aliased, literal, quote, retyped
+from etl_defs.sql import Columns, aliased, literal, quote, retyped
+from etl_defs.sql.types import NULL_TYPE, SqlType
 
 DATA_ERRORS = (duckdb.ConversionException, duckdb.InvalidInputException, duckdb.OutOfRangeException)
 """What DuckDB raises when a value is to blame."""
@@ -103,9 +104,9 @@ class Database:
     def count(self, query: str) -> int:
         return int(self.value(f"SELECT count(*) FROM ({query})"))
 
-    def columns(self, query: str) -> dict[str, str]:
+    def columns(self, query: str) -> dict[str, SqlType]:
         relation = self.connection.sql(query)
-        return {name: str(type_) for name, type_ in zip(relation.columns, relation.types, strict=True)}
+        return {name: SqlType(type_) for name, type_ in zip(relation.columns, relation.types, strict=True)}
 
     def batches(self, query: str, size: int = BATCH_ROWS) -> Iterator[pa.RecordBatch]:
         """Streams a query. Any other query on this connection ends the stream."""

@@ -1,12 +1,14 @@
-"""Contracts: pydantic models, pandera models and Table Schemas compile to one column model, and from there to SQL."""
+"""Contracts: pydantic models, pandera models and Table Schemas compile to one column model, and from there to SQL.
 
-from etl_defs.contracts.convert import convert
+`frontends` make the `model`. `conversion` turns a column into SQL, by its type's `readers` and its `constraints`.
+"""
+
+from etl_defs.contracts.conversion import convert
+from etl_defs.contracts.frontends import ContractLike, schema_of
+from etl_defs.contracts.frontends.pydantic import Contract, NonEmpty, Unique
+from etl_defs.contracts.frontends.table_schema import TableField, TableSchema, table_schema_of
+from etl_defs.contracts.inference import infer_types
 from etl_defs.contracts.model import Check, Column, Conversion, ForeignKey, Pattern, Schema, name_key
-from etl_defs.contracts.pydantic_models import Contract, NonEmpty, Unique
-from etl_defs.contracts.schemas import ContractLike, schema_of
-from etl_defs.contracts.settle import settle
-from etl_defs.contracts.table_field import TableField
-from etl_defs.contracts.table_schema import TableSchema, table_schema_of
 
 __all__ = [
     "Check",
@@ -22,8 +24,8 @@ __all__ = [
     "TableSchema",
     "Unique",
     "convert",
+    "infer_types",
     "name_key",
     "schema_of",
-    "settle",
     "table_schema_of",
 ]

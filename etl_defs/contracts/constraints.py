@@ -7,44 +7,44 @@ from decimal import MAX_PREC, ROUND_CEILING, ROUND_FLOOR, Context, Decimal
 from fractions import Fraction
 from typing import Any
 
-from etl_defs.contracts import numbers
-from etl_defs.contracts.failures import label
-from etl_defs.contracts.model import TEXT, Check, Column, Pattern
-from etl_defs.contracts.text import case, matches, rewrite, shown
-from etl_defs.contracts.values import value_of
-from etl_defs.sql import decimal_size, literal
+from etl_defs.contracts.messages import label, value_message
+from etl_defs.contracts.model import Check, Column, Pattern
+from etl_defs.contracts.readers import value_of
+from etl_defs.sql import literal
+from etl_defs.sql.expressions import case, matches, rewrite
+from etl_defs.sql.types import (
+    BLOB,
+    JSON,
+    TEXT,
+    SqlType,
+)
 
 _EXACT = Context(prec=MAX_PREC)
 _LISTED = 10
 
 
 def constraint_checks(column: Column, typed: str) -> Iterator[Check]:
-    for rules, content in ((_format_rules, False), (_range_rules, True)):
+    for rules, is_range in ((_format_rules, False), (_range_rules, True)):
         for rule, broken, fault in rules(column, typed):
-            message = quoting(column.name, _display(column, typed), literal(fault))
-            yield Check(column.name, rule, broken, message, f"{label(column.name)} {fault}", content)
+            message = value_message(column.name, _display(column, typed), literal(fault))
+            yield Check(column.name, rule, broken, message, f"{label(column.name)} {fault}", is_range)
 
 
-def quoting(name: str, value: str, fault: str) -> str:
-    """The message about a column's value. Both `value` and `fault` are SQL."""
-    return f"{literal(f'{label(name)}: value ')} || {shown(value)} || ' ' || {fault}"
-
-
-def constant(value: Any, type_: str) -> str:
+def constant(value: Any, type_: SqlType) -> str:
     """A Python value as SQL of this type, or null if it is none."""
     if type_ == TEXT:
         return literal(str(value))
     if isinstance(value, datetime):
         value = (value.astimezone(UTC) if value.tzinfo else value).replace(tzinfo=None)
-    if type_ in numbers.INTEGERS and isinstance(value, float):
+    if type_.is_integer and isinstance(value, float):
         value = Decimal(value)
     if isinstance(value, Decimal):
         value = f"{value:f}"
-    if type_ in numbers.FLOATS:
+    if type_.is_float:
         return f"'{float(value)}'::{type_}"
     if isinstance(value, bytes):
         return f"from_hex('{value.hex()}')"
-    text = json.dumps(value, default=str) if type_ == "JSON" or isinstance(value, list | tuple | dict) else str(value)
+    text = json.dumps(value, default=str) if type_ == JSON or isinstance(value, list | tuple | dict) else str(value)
     return value_of(Column("", type_), literal(text), TEXT).sql
 
 
@@ -62,9 +62,9 @@ def _format_rules(column: Column, typed: str) -> Iterator[tuple[str, str, str]]:
             found = case({found: f"coalesce({pattern.also(text)}, false)", f"{text} IS NOT NULL": "false"})
         yield "pattern", f"NOT {found}", _mismatch(pattern)
     length, unit = f"length({typed})", "character" if type_ == TEXT else "item"
-    if type_ == "JSON":
+    if type_ == JSON:
         length = f"(json_array_length({typed}) + len(json_keys({typed})))"
-    elif type_ == "BLOB":
+    elif type_ == BLOB:
         length, unit = f"octet_length({typed})", "byte"
     # Empty text is missing, so it never gets here.
     if (least := column.min_length) and (least > 1 or type_ != TEXT or column.keeps_empty):
@@ -81,7 +81,7 @@ def _mismatch(pattern: Pattern) -> str:
 
 def _range_rules(column: Column, typed: str) -> Iterator[tuple[str, str, str]]:
     type_ = column.sql_type
-    number = numbers.is_number(type_)
+    number = type_.is_number
     less, more = ("less", "greater") if number else ("earlier", "later")
     for rule, limit, operator, fault in (
         ("minimum", column.minimum, "<", f"is {less} than"),
@@ -96,50 +96,46 @@ def _range_rules(column: Column, typed: str) -> Iterator[tuple[str, str, str]]:
         yield "multipleOf", _has_remainder(typed, type_, step), f"is not a multiple of {_spelt(step)}"
 
 
-def _among(typed: str, allowed: tuple[Any, ...], type_: str) -> str:
+def _among(typed: str, allowed: tuple[Any, ...], type_: SqlType) -> str:
     if type_ == TEXT and allowed:
         return f"{typed} IN ({', '.join(constant(value, TEXT) for value in allowed)})"
     return f"list_contains([{', '.join(constant(value, type_) for value in allowed)}]::{type_}[], {typed})"
 
 
-def _compared(typed: str, type_: str, operator: str, limit: Any) -> str:
-    if type_ in numbers.FLOATS:
+def _compared(typed: str, type_: SqlType, operator: str, limit: Any) -> str:
+    if type_.is_float:
         return f"({typed} {operator} {constant(limit, type_)} OR isnan({typed}))"
-    if not numbers.is_number(type_):
+    if not type_.is_number:
         return f"{typed} {operator} {constant(limit, type_)}"
     # The limit moves to the nearest value of the column's type, for a comparison in that type.
     exact = Decimal(str(limit))
     beyond = f"{typed} IS NOT NULL" if (exact > 0) == operator.startswith("<") else "false"
     if exact.is_infinite():
         return beyond
-    unit = Decimal(1).scaleb(-_scale(type_))
+    unit = Decimal(1).scaleb(-type_.scale)
     nearest = exact.quantize(unit, ROUND_CEILING if operator in ("<", ">=") else ROUND_FLOOR, _EXACT)
     return f"{typed} {operator} '{nearest or Decimal(0):f}'::{type_}" if _fits(nearest, type_) else beyond
 
 
-def _has_remainder(typed: str, type_: str, step: Decimal) -> str:
-    if type_ in numbers.FLOATS:
+def _has_remainder(typed: str, type_: SqlType, step: Decimal) -> str:
+    if type_.is_float:
         # This is pydantic's own tolerance.
         size = f"'{float(step)!r}'::DOUBLE"
         return f"isfinite({typed}) AND abs({typed} - round({typed} / {size}) * {size}) > 1e-9::DOUBLE"
-    units = Fraction(step) * 10 ** _scale(type_)
+    units = Fraction(step) * 10**type_.scale
     return f"replace(CAST({typed} AS VARCHAR), '.', '')::HUGEINT % {units.numerator} <> 0"
 
 
-def _scale(type_: str) -> int:
-    return (decimal_size(type_) or (0, 0))[1]
-
-
-def _fits(number: Decimal, type_: str) -> bool:
-    if size := decimal_size(type_):
-        return bool(number.copy_abs() < 10 ** (size[0] - size[1]))
-    bits = numbers.INTEGERS[type_]
-    return bool(0 <= number < 2**bits if type_.startswith("U") else -(2 ** (bits - 1)) <= number < 2 ** (bits - 1))
+def _fits(number: Decimal, type_: SqlType) -> bool:
+    if type_.is_decimal:
+        return bool(number.copy_abs() < 10**type_.whole_digits)
+    least, greatest = type_.bounds
+    return least <= number <= greatest
 
 
 def _display(column: Column, typed: str) -> str:
     """A wide decimal without the zeros that its type added."""
-    return rewrite(f"CAST({typed} AS VARCHAR)", r"(\.\d\d\d*?)0*$", r"\1") if _scale(column.sql_type) > 2 else typed
+    return rewrite(f"CAST({typed} AS VARCHAR)", r"(\.\d\d\d*?)0*$", r"\1") if column.sql_type.scale > 2 else typed
 
 
 def _spelt(value: Any) -> str:

@@ -10,15 +10,13 @@ import pyarrow as pa
 
 from etl_defs.errors import EtlError
 from etl_defs.sql import Record
+from etl_defs.sql.types import MAX_DIGITS, SqlType
 
-TEXT = "VARCHAR"
-TIMESTAMP = "TIMESTAMP WITH TIME ZONE"
-OPEN_DECIMAL = "DECIMAL"
-"""A decimal whose scale the data decides: see `settle`."""
+# Until every import has moved to `sql.types`.
+TEXT, TIMESTAMP, OPEN_DECIMAL = SqlType("VARCHAR"), SqlType("TIMESTAMP WITH TIME ZONE"), SqlType("DECIMAL")
 
 Validator: TypeAlias = Callable[[list[Record]], list[Record | EtlError]]
 """Python that runs over a batch. It gives one result for each record, in order."""
-
 
 TableValidator: TypeAlias = Callable[[pa.Table], tuple[pa.Table, dict[int, EtlError]]]
 """It gives the same rows, perhaps with other values, and an error for the position of each that fails."""
@@ -54,9 +52,13 @@ class Pattern:
 
 @dataclass(frozen=True)
 class Column:
+    """One column of a contract: its type, how a file spells its values, and its constraints.
+
+    A plan's snapshot records each property that differs from its default under its name here, so the names stay.
+    """
+
     name: str
-    type: str
-    """A DuckDB type, as DuckDB prints it."""
+    type: SqlType
     required: bool = False
     default: Any = None
     """The value where the input lacks the column, and for each missing value of a required one."""
@@ -82,7 +84,7 @@ class Column:
     format: str | None = None
     """How a date or time is spelt: a strptime pattern, "any", or None for ISO 8601."""
     orders: tuple[str, ...] | None = None
-    """For the format "any": the orders of day and month that the data proves, or None before `settle`."""
+    """For the format "any": the orders of day and month that the data proves, or None before `infer_types`."""
     true_values: tuple[str, ...] = ("true", "True", "TRUE", "1")
     false_values: tuple[str, ...] = ("false", "False", "FALSE", "0")
     delimiter: str | None = None
@@ -99,13 +101,16 @@ class Column:
     exclusive_maximum: Any = None
     multiple_of: Any = None
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "type", SqlType(self.type))
+
     @property
-    def sql_type(self) -> str:
+    def sql_type(self) -> SqlType:
         """The type of the converted values, also while a decimal's scale is open."""
-        return "DECIMAL(38,9)" if self.type == OPEN_DECIMAL else self.type
+        return SqlType.decimal(MAX_DIGITS, 9) if self.type == OPEN_DECIMAL else self.type
 
     @classmethod
-    def verbatim(cls, name: str, type_: str) -> "Column":
+    def verbatim(cls, name: str, type_: SqlType) -> "Column":
         """A column that only asks for a type, and leaves text as it is."""
         return cls(name, type_, trim=False, missing_values=())
 
@@ -141,34 +146,40 @@ class ForeignKey:
 
 @dataclass(frozen=True)
 class Schema:
+    """A compiled contract, as `schema_of` returns it."""
+
     name: str
     columns: tuple[Column, ...]
     unique_keys: tuple[tuple[str, ...], ...] = ()
     foreign_keys: tuple[ForeignKey, ...] = ()
-    prepare: Validator | None = None
-    """Runs on the records as they came."""
-    refine: Validator | None = None
-    """Runs on the typed records that passed the checks in SQL."""
-    judge: TableValidator | None = None
-    """As `refine`, but on an Arrow table."""
-    judges_rows_alone: bool = False
-    """Whether `judge` may be given a batch at a time."""
     primary_key: tuple[str, ...] = ()
     """It is also among `unique_keys`."""
     closed: bool = False
     """Whether the contract says that the input has no other columns."""
     ordered: bool = False
     """Whether it says that they come in its order."""
-    python: tuple[object, ...] = ()
-    """The user's functions behind `prepare` and `refine`."""
-
-    results: tuple[Column, ...] = ()
-    """What a model returns from `refine`, or else from `prepare` if it runs whole. It fills in its own defaults."""
     dropped: tuple[str, ...] = ()
     """The columns that are checked, but not passed on."""
 
+    before_validator: Validator | None = None
+    """Runs on the records as they came."""
+    after_validator: Validator | None = None
+    """Runs on the typed records that passed the checks in SQL."""
+    results: tuple[Column, ...] = ()
+    """What a pydantic model returns from the last of those two, if it runs there. It fills in its own defaults."""
+    table_validator: TableValidator | None = None
+    """As `after_validator`, but on an Arrow table."""
+    element_wise: bool = False
+    """Whether `table_validator` judges each row alone, and so may be given a batch at a time."""
+    python: tuple[object, ...] = ()
+    """The user's functions behind the validators."""
+
     @property
-    def types(self) -> dict[str, str]:
+    def runs_python(self) -> bool:
+        return bool(self.before_validator or self.after_validator or self.table_validator)
+
+    @property
+    def types(self) -> dict[str, SqlType]:
         """The columns that it passes on."""
         return {each.name: each.sql_type for each in self.results or self.columns if each.name not in self.dropped}
 
@@ -185,10 +196,10 @@ class Check:
     """An expression for broken rows. It quotes the value."""
     summary: str
     """Plain text without the value."""
-    content: bool = False
+    is_range: bool = False
     """Whether the value is well-formed, and only out of range."""
-    symptom: str | None = None
-    """A quicker predicate for sorting rows out. It holds where this check is broken, or another with that symptom."""
+    prefilter: str | None = None
+    """A quicker predicate for sorting rows out. It holds where this check is broken, or another with the same one."""
     cause: str = "NULL::VARCHAR"
     """An expression for a stable code, such as "decimal_comma", where a rule can be broken in several ways."""
 

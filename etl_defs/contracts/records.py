@@ -8,6 +8,9 @@ from pydantic import BaseModel
 from etl_defs.contracts.model import Column, name_key
 from etl_defs.spool.arrays import json_text
 from etl_defs.sql import Record
+from etl_defs.sql.types import (
+    JSON,
+)
 
 
 def preserved(records: Sequence[Record], columns: Iterable[Column]) -> Sequence[Record]:
@@ -37,6 +40,6 @@ def for_table(column: Column, value: object) -> object:
     """The value, or its text where a table would forget something that matters to this column."""
     if column.offset and isinstance(value, datetime):
         return value.isoformat()
-    if (column.preserve or column.type == "JSON") and isinstance(value, Mapping | list | tuple | BaseModel):
+    if (column.preserve or column.type == JSON) and isinstance(value, Mapping | list | tuple | BaseModel):
         return json_text(value)
     return value

@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 
 from etl_defs.contracts import ForeignKey, Schema, convert
-from etl_defs.contracts.text import shown
+from etl_defs.contracts.messages import quoted
 from etl_defs.database import Database
 from etl_defs.deliveries.violations import IN_CELL, ROW_ORDER, Says, Test, select_violations, showing, texts
 from etl_defs.engine.handle import Handle
@@ -39,7 +39,7 @@ class Constraints:
             name, type_ = quote(column.name), types[column.name]
             checks = convert(replace(column, type=type_), name, type_, name).checks
             says, private = self._cell(column.name), column.name in self.private
-            cells.append([Test.of(each, says, private=private) for each in checks if each.content or not only_ranges])
+            cells.append([Test.of(each, says, private=private) for each in checks if each.is_range or not only_ranges])
         return cells
 
     def repeated_keys(self, db: Database, rows: Handle, key: Sequence[str]) -> str | None:
@@ -76,7 +76,7 @@ class Constraints:
         return {**showing(name, private=name in self.private), **self.place(name)}
 
     def _about(self, key: Sequence[str], rule: str, one: str, several: str) -> Says:
-        values = " || ', ' || ".join("'(hidden)'" if name in self.private else shown(quote(name)) for name in key)
+        values = " || ', ' || ".join("'(hidden)'" if name in self.private else quoted(quote(name)) for name in key)
         start, end = (f"{subject(key)}: values", several) if key[1:] else (f"{subject(key)}: value", one)
         message = f"{literal(f'{start} ')} || {values} || {literal(f' {end}')}"
         place = {"subject": values} if key[1:] else self._cell(key[0])

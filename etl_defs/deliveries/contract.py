@@ -10,7 +10,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 from pydantic.alias_generators import to_camel
 
 from etl_defs.contracts import Schema, TableField, TableSchema
-from etl_defs.contracts.descriptor import refuse
+from etl_defs.contracts.frontends.table_schema import refuse
 from etl_defs.deliveries.period import Every
 from etl_defs.deliveries.result import Severity
 from etl_defs.errors import ConfigError, nearest

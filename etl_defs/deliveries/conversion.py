@@ -3,12 +3,13 @@
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from etl_defs.contracts import Column, Schema, convert, settle
+from etl_defs.contracts import Column, Schema, convert, infer_types
 from etl_defs.database import Database
 from etl_defs.deliveries.violations import Says, Test, any_broken, broken_somewhere, failed_tests, showing, texts
 from etl_defs.engine.handle import Handle
 from etl_defs.engine.sifting import sift
-from etl_defs.sql import FAULTS, HIDDEN, NULL_TYPE, literal, quote, tight_decimals
+from etl_defs.sql import FAULTS, HIDDEN, literal, quote, tight_decimals
+from etl_defs.sql.types import NULL_TYPE
 
 _ROW_FAULT = f"{HIDDEN}row_fault"
 
@@ -56,7 +57,7 @@ def convert_rows(
     if None in faulty:
         query = f"SELECT *, {_fault(None)}.rule AS {_ROW_FAULT} FROM ({query})"
         types[_ROW_FAULT] = "VARCHAR"
-    schema = settle(schema, db, query)
+    schema = infer_types(schema, db, query)
     typed = {column.name: f"{HIDDEN}typed_{position}" for position, column in enumerate(schema.columns)}
     values: dict[str, str] = {}
     cells = [[_read_fault(None, {})]] if None in faulty else []
@@ -69,7 +70,7 @@ def convert_rows(
             **(showing(name, private=name in private) if name in types else {}),
             **place(name),
         }
-        tests = [Test.of(check, says, private=name in private) for check in checks if not check.content]
+        tests = [Test.of(check, says, private=name in private) for check in checks if not check.is_range]
         if name in faulty:
             tests.insert(0, _read_fault(name, says))
         if None in faulty:

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 from uuid import uuid4
 
-from etl_defs.contracts.model import TEXT, TIMESTAMP
 from etl_defs.database import Database
 from etl_defs.errors import LoadError
 from etl_defs.files.table import path_in_sql
@@ -15,6 +14,7 @@ from etl_defs.files.workbook_writer import Sheet, write_workbook
 from etl_defs.files.xlsx_cells import LAST_ROW
 from etl_defs.scratch import scratch_folder
 from etl_defs.sql import literal, quote
+from etl_defs.sql.types import TEXT, TIMESTAMPTZ
 
 _FORMULA = literal(r"^(\s*[=+@-])")
 _NUMBER = literal(r"[+-]?[\d.,]*")
@@ -83,7 +83,7 @@ def sheet_of(db: Database, name: str, query: str) -> Sheet:
 
 def _spelt(column: str, type_: str) -> str:
     """A value as Table Schema spells it by default."""
-    if type_ == TIMESTAMP:
+    if type_ == TIMESTAMPTZ:
         return f"replace(strftime({column}::TIMESTAMP, '%Y-%m-%dT%H:%M:%S.%fZ'), '.000000', '')"
     if type_.startswith("DECIMAL") and type_.endswith("]"):  # to_json would pass them through a double.
         return f"{column}::VARCHAR"

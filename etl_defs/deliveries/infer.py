@@ -10,13 +10,13 @@ from typing import Any, NamedTuple
 
 from etl_defs import sql
 from etl_defs.contracts import Column, name_key
-from etl_defs.contracts.model import TEXT
 from etl_defs.database import Database
 from etl_defs.deliveries.infer_types import guess_fields
 from etl_defs.deliveries.references import PROVENANCE
 from etl_defs.engine.staging.folder import scratch_database
 from etl_defs.errors import ConfigError
 from etl_defs.files import Dialect, Survey, read_file, survey
+from etl_defs.sql.types import TEXT
 
 _INTRODUCTION = """\
 # A draft from sample files. Check each type, and add what a sample cannot show:

@@ -7,15 +7,15 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 from etl_defs.contracts import Column, convert
-from etl_defs.contracts.model import TIMESTAMP
 from etl_defs.database import Database
 from etl_defs.sql import literal, quote
+from etl_defs.sql.types import TIMESTAMPTZ
 
 _WHOLE = r"0|[1-9]\d{0,14}"
 """Longer runs of digits, and those with leading zeros, are codes."""
 _MARKS = [(".", None), (",", None), (".", ","), (",", "."), (".", "'"), (",", " "), (".", " ")]
 _CODE_NAME = re.compile(r"(?i)(?:\b|_)(?:no|nr|code|account|zip|plz|postcode|phone|sku)\.?$|(?:konto|nummer|datum)\b")
-_ISO_TYPES = {"date": "DATE", "datetime": TIMESTAMP, "time": "TIME"}
+_ISO_TYPES = {"date": "DATE", "datetime": TIMESTAMPTZ, "time": "TIME"}
 _DAYS = [
     *(
         mark.join(order)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from etl_defs.contracts import Schema
-from etl_defs.contracts.text import case, shown
+from etl_defs.contracts.messages import quoted
 from etl_defs.deliveries.contract import DeliveryContract, Source, Transformer
 from etl_defs.deliveries.lineage import ANY_COLUMN, Origin, origins, the_one
 from etl_defs.deliveries.references import PROVENANCE
@@ -13,6 +13,7 @@ from etl_defs.deliveries.statements import Statement, Values
 from etl_defs.deliveries.violations import AT_ROW, IN_CELL, Says, select_violations, texts
 from etl_defs.errors import ConfigError, nearest
 from etl_defs.sql import FAULTS, FAULTS_TYPE, HIDDEN, aliased, any_of, literal, quote
+from etl_defs.sql.expressions import case
 
 SUBJECT = "The mapping"
 
@@ -205,7 +206,7 @@ class Mapping:
         failed = any_of(f"TRY({self._sql(part)} IS NULL) IS NULL" for part in statement.row_parts())
         message = literal(f"{statement.subject} cannot be computed from this row")
         if name and (origin := self.cell(name)):
-            value = shown(f"{self._alias(origin.table)}.{quote(origin.column)}")
+            value = quoted(f"{self._alias(origin.table)}.{quote(origin.column)}")
             start, end = literal(f'Column "{origin.column}": value '), literal(f' cannot be converted to "{name}"')
             message = f"coalesce({start} || {value} || {end}, {message})"
         zeros = {

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Collection
 
-from etl_defs.contracts.text import rewrite
 from etl_defs.errors import ConfigError, nearest
 from etl_defs.sql import literal, quote
+from etl_defs.sql.expressions import rewrite
 
 _PLACEHOLDER = re.compile(r"\{\{|\}\}|\{([^{}]+)\}")
 _NUMBER_FORMAT = re.compile(r"(?P<plus>\+)?(?P<group>[,_])?(?:\.(?P<places>1?\d)(?P<kind>[f%])|d)?")

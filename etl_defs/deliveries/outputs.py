@@ -9,7 +9,6 @@ from tempfile import TemporaryDirectory
 
 import pyarrow.parquet as pq
 
-from etl_defs.contracts.text import case, values
 from etl_defs.database import Database
 from etl_defs.deliveries.constraints import subject
 from etl_defs.deliveries.contract import Source
@@ -19,6 +18,7 @@ from etl_defs.deliveries.violations import COLUMNS, IN_CELL, as_query
 from etl_defs.deliveries.violations_workbook import write_violations_workbook
 from etl_defs.errors import EtlError, LoadError
 from etl_defs.sql import HIDDEN, literal, names, quote
+from etl_defs.sql.expressions import case, literals
 
 VIOLATIONS, WORKBOOK = "violations.parquet", "violations.xlsx"
 
@@ -59,7 +59,7 @@ def in_providers_terms(db: Database, violations: str, source: Source, labels: st
         for key in dict.fromkeys(key for key in keys if own.keys() & key):
             files[subject(key), subject([own.get(name, name) for name in key])].append(file)
     messages = {
-        f"file IN {values(named)} AND starts_with(message, {literal(declared)})": (
+        f"file IN {literals(named)} AND starts_with(message, {literal(declared)})": (
             f"{literal(delivered)} || substr(message, {len(declared) + 1})"
         )
         for (declared, delivered), named in files.items()

@@ -3,8 +3,8 @@
 from collections.abc import Collection, Iterable
 from typing import TypeAlias
 
-from etl_defs.contracts import name_key, numbers
-from etl_defs.contracts.descriptor import refuse
+from etl_defs.contracts import name_key
+from etl_defs.contracts.frontends.table_schema import refuse
 from etl_defs.deliveries.contract import Catalogue, DeliveryContract, Entity, Source
 from etl_defs.errors import nearest
 from etl_defs.sql import HIDDEN
@@ -59,7 +59,7 @@ def _check_foreign_keys(contract: DeliveryContract, table: Source | Catalogue | 
         for column, reference in zip(key.columns, key.references, strict=True):
             _known((*place, n, "reference", "fields"), "field", reference, other.compiled.types)
             types = {table.compiled.types[column], other.compiled.types[reference]}
-            if len(types) > 1 and not all(map(numbers.is_number, types)):
+            if len(types) > 1 and not all(type_.is_number for type_ in types):
                 refuse((*place, n, "fields"), f'"{column}" needs the type of "{reference}" in "{other.name}".')
 
 

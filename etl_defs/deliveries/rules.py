@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Iterable, Sequence
 
-from etl_defs.contracts.text import case
 from etl_defs.deliveries.contract import Catalogue, DeliveryContract, Entity, QueryRule, RowRule, Rule, Source
 from etl_defs.deliveries.lineage import ANY_COLUMN, Origin, origins, the_one
 from etl_defs.deliveries.mapping import Mapping, mappings_of
@@ -12,6 +11,7 @@ from etl_defs.deliveries.statements import Statement
 from etl_defs.deliveries.violations import AT_ROW, IN_CELL, ROW_ORDER, Says, select_violations, showing, texts
 from etl_defs.errors import ConfigError, nearest
 from etl_defs.sql import HIDDEN, literal, quote
+from etl_defs.sql.expressions import case
 
 SUBJECT = "The rule"
 TRANSFORMER = f"{HIDDEN}transformer"

@@ -4,18 +4,18 @@ from dataclasses import replace
 from pathlib import Path
 
 from etl_defs.contracts import Column
-from etl_defs.contracts.model import OPEN_DECIMAL, TIMESTAMP
 from etl_defs.deliveries.contract import DeliveryContract, Source
 from etl_defs.files import Dialect
 from etl_defs.files.workbook_writer import Sheet, SheetColumn, write_workbook
 from etl_defs.sql import decimal_size
+from etl_defs.sql.types import OPEN_DECIMAL, TIMESTAMPTZ
 
 _CELLS = {
     "BIGINT": ("A whole number", "0"),
     "BOOLEAN": ("Yes or no", None),
     "DATE": ("A date", "yyyy-mm-dd"),
     "TIME": ("A time of day", "hh:mm:ss"),
-    TIMESTAMP: ("A date and time, in UTC", "yyyy-mm-dd hh:mm:ss"),
+    TIMESTAMPTZ: ("A date and time, in UTC", "yyyy-mm-dd hh:mm:ss"),
     OPEN_DECIMAL: ("A number", None),
 }
 

@@ -6,11 +6,11 @@ from typing import NamedTuple, TypeAlias
 import pyarrow as pa
 
 from etl_defs.contracts import Check
-from etl_defs.contracts.text import case
 from etl_defs.database import Database
 from etl_defs.deliveries.result import Violation
 from etl_defs.spool import Spool
 from etl_defs.sql import HIDDEN, aliased, any_of, literal, quote
+from etl_defs.sql.expressions import case
 
 COLUMNS = {
     field.alias or name: "BIGINT" if name == "line" else "VARCHAR" for name, field in Violation.model_fields.items()
@@ -37,7 +37,7 @@ class Test(NamedTuple):
         """The message about a private field quotes no value."""
         message = literal(check.summary) if private else check.message
         says = {**place, "rule": literal(check.rule), "cause": check.cause, "message": message}
-        return cls(check.broken, says, check.symptom)
+        return cls(check.broken, says, check.prefilter)
 
 
 def texts(**values: str | None) -> dict[str, str]:

@@ -4,14 +4,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from etl_defs.connectors.base import SPACELESS
-from etl_defs.contracts import Check, Column, Schema, convert, settle
+from etl_defs.contracts import Check, Column, Schema, convert, infer_types
 from etl_defs.database import BATCH_ROWS, Database
 from etl_defs.engine.failures.queries import Split, error_sql, failures_of
 from etl_defs.engine.handle import Handle
 from etl_defs.engine.sifting import sift
 from etl_defs.errors import ValidationError
 from etl_defs.plan.matching import sources_of
-from etl_defs.sql import FILE, HIDDEN, LINE, NULL_TYPE, aliased, any_of, literal, names, quote
+from etl_defs.sql import FILE, HIDDEN, LINE, aliased, any_of, literal, names, quote
+from etl_defs.sql.types import NULL_TYPE
 
 _FIRST = f"{HIDDEN}first_broken"
 REQUIRED = "required"
@@ -24,7 +25,7 @@ def split_checked(db: Database, records: Handle, contract: Schema) -> Split:
     sources = {
         column.name: quote(found[column.name]) if column.name in found else "NULL" for column in contract.columns
     }
-    contract = settle(contract, db, f"SELECT {aliased(sources)} FROM ({records.query})")
+    contract = infer_types(contract, db, f"SELECT {aliased(sources)} FROM ({records.query})")
 
     outputs, conversions, checks = {}, {}, _surplus_checks(records, contract, found)
     for position, column in enumerate(contract.columns):
@@ -78,7 +79,7 @@ def _split_staged(
         db,
         unnumbered.query,
         conversions=conversions,
-        broken=any_of(check.symptom or check.broken for check in checks),
+        broken=any_of(check.prefilter or check.broken for check in checks),
         outputs=outputs,
         cells=records.columns,
         carried=unnumbered.hidden,

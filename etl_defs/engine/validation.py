@@ -96,15 +96,15 @@ def complete(key: Sequence[str]) -> str:
 def _split_rows(db: Database, records: Handle, contract: Schema) -> Split:
     summary = f"A validator of {contract.name} refused the record"
     failures: list[str] = []
-    if contract.prepare:
-        records, failures = through_python(db, records, contract.prepare, ValidationError, summary)
-    if contract.refine:
+    if contract.before_validator:
+        records, failures = through_python(db, records, contract.before_validator, ValidationError, summary)
+    if contract.after_validator:
         records, broken = _split_typed(db, with_raw(db, records), contract)
         types = tuple(starmap(Column.verbatim, records.columns.items()))
-        records, refused = through_python(db, records, contract.refine, ValidationError, summary)
+        records, refused = through_python(db, records, contract.after_validator, ValidationError, summary)
         contract = Schema(contract.name, contract.results or types)
         failures += broken + refused
-    elif contract.judge:
+    elif contract.table_validator:
         records, broken = split_checked(db, with_raw(db, records), contract)
         types = tuple(starmap(Column.verbatim, records.columns.items()))
         records, refused = _split_judged(db, records, contract, summary)
@@ -117,7 +117,7 @@ def _split_rows(db: Database, records: Handle, contract: Schema) -> Split:
 
 
 def _split_typed(db: Database, records: Handle, contract: Schema) -> Split:
-    """Converts and checks ahead of `refine`. A model fills in its own defaults, which its validators must not see."""
+    """Converts and checks ahead of the after-validators. A model fills in its own defaults, which they must not see."""
     if not contract.results:
         return split_checked(db, records, contract)
     present = sources_of(contract, records.columns, loose=records.loose)
@@ -130,14 +130,14 @@ def _split_typed(db: Database, records: Handle, contract: Schema) -> Split:
 
 
 def _split_judged(db: Database, records: Handle, contract: Schema, summary: str) -> Split:
-    assert contract.judge
+    assert contract.table_validator
     if not records.count:
         return Split(records, [])
     batches = db.batches(records.query)
-    groups = ([batch] for batch in batches) if contract.judges_rows_alone else [list(batches)]
+    groups = ([batch] for batch in batches) if contract.element_wise else [list(batches)]
     passed, failed = Spool(db), Spool(db)
     for table in map(pa.Table.from_batches, groups):
-        judged, errors = contract.judge(table.select(list(records.columns)))
+        judged, errors = contract.table_validator(table.select(list(records.columns)))
         hidden, positions = table.select(list(records.hidden)), sorted(errors)
         if errors:
             column = error_array([errors[position] for position in positions], ValidationError, summary)

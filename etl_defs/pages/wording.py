@@ -125,7 +125,7 @@ def table_rules_of(schema: Schema) -> Iterator[str]:
     yield from (f"Unique together: {', '.join(key)}." for key in schema.unique_keys if len(key) > 1)
     for key in schema.foreign_keys:
         yield f"{', '.join(key.columns)} must occur as {', '.join(key.references)} in {key.resource or 'this table'}."
-    if schema.prepare or schema.refine:
+    if schema.runs_python:
         yield "It also has validators in Python."
 
 

@@ -6,14 +6,12 @@ from collections.abc import Iterable, Mapping
 from typing import Any, TypeAlias
 
 from etl_defs.errors import ConfigError
+from etl_defs.sql.types import NULL_TYPE as NULL_TYPE
 
 Columns: TypeAlias = Mapping[str, str]
 """Column names with their DuckDB types, in order."""
 
 Record: TypeAlias = dict[str, Any]
-
-NULL_TYPE = '"NULL"'
-"""The type of a column that has only ever been null."""
 
 _INTEGER_DIGITS = {"TINYINT": 3, "SMALLINT": 5, "INTEGER": 10, "BIGINT": 19, "HUGEINT": 38}
 _INTEGER_DIGITS |= {f"U{name}": digits for name, digits in _INTEGER_DIGITS.items()} | {"UBIGINT": 20}

@@ -12,8 +12,9 @@ from typing import NamedTuple, TypeAlias
 
 import duckdb
 
-from etl_defs.sql import HIDDEN, NULL_TYPE, exact_size, quote
+from etl_defs.sql import HIDDEN, exact_size, quote
 from etl_defs.sql.tree import Tree, arguments_of, copied, fill, function_of, overwrite, render, walk
+from etl_defs.sql.types import NULL_TYPE
 
 QUOTIENT_PLACES = 15
 _MAX_DIGITS = 38

@@ -7,7 +7,7 @@ from tempfile import TemporaryDirectory
 
 import pyarrow as pa
 
-from etl_defs.contracts import Schema, convert, schema_of, settle
+from etl_defs.contracts import Schema, convert, infer_types, schema_of
 from etl_defs.contracts.records import preserved
 from etl_defs.database import Database
 from etl_defs.engine.failures.queries import ERROR
@@ -35,7 +35,7 @@ def read(column, cells, source_type="VARCHAR"):
     db = database()
     db.connection.register("cells", pa.table({"cell": pa.array(cells, pa.string())}))
     query = f'SELECT cell::{source_type} AS "{column.name}" FROM cells'
-    (column,) = settle(Schema("test", (column,)), db, query).columns
+    (column,) = infer_types(Schema("test", (column,)), db, query).columns
     value, checks = convert(column, f'"{column.name}"', source_type, "typed")
     converted = f"SELECT *, {value} AS typed FROM ({query})"
     assert db.columns(converted)["typed"] == column.type

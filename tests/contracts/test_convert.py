@@ -162,7 +162,7 @@ def test_text_constraints():
 def test_only_ranges_are_content():
     column = field("integer", constraints={"required": True, "enum": [1], "minimum": 0})
     checks = convert(column, "x", "VARCHAR", "typed").checks
-    assert [(check.rule, check.content) for check in checks] == [
+    assert [(check.rule, check.is_range) for check in checks] == [
         ("required", False),
         ("type", False),
         ("enum", False),

@@ -4,7 +4,7 @@ from decimal import MAX_PREC, Context, Decimal
 
 import pytest
 
-from etl_defs.contracts import Column, Schema, convert, settle
+from etl_defs.contracts import Column, Schema, convert, infer_types
 from tests.contracts.support import Refused, database, field, read
 
 EXACT = Context(prec=MAX_PREC)
@@ -195,7 +195,7 @@ def test_each_way_to_fail_has_its_cause(type_, causes):
 
 def scale_of(cells, source="VARCHAR", **options):
     query = f"SELECT unnest({cells}::VARCHAR[])::{source} AS x"
-    return settle(Schema("test", (Column("x", "DECIMAL", **options),)), database(), query).columns[0].type
+    return infer_types(Schema("test", (Column("x", "DECIMAL", **options),)), database(), query).columns[0].type
 
 
 def test_the_widest_scale_is_kept():
@@ -219,7 +219,7 @@ def test_one_extreme_number_does_not_spoil_the_others():
 
 def test_nothing_open_means_no_query():
     schema = Schema("test", (Column("x", "DECIMAL(18,2)"),))
-    assert settle(schema, database(), "FROM nowhere") is schema
+    assert infer_types(schema, database(), "FROM nowhere") is schema
 
 
 def test_the_same_type_needs_no_work():

@@ -42,7 +42,7 @@ def test_a_model_with_built_in_checks_is_all_sql(pandera):
             unique = ["count", "side"]  # noqa: RUF012
 
     schema = schema_of(Line)
-    assert (schema.judge, schema.unique_keys) == (None, (("code",), ("count", "side")))
+    assert (schema.table_validator, schema.unique_keys) == (None, (("code",), ("count", "side")))
     good = {"code": "a.1", "count": "9", "side": ""}
     faults = [{"code": "ab"}, {"code": "a.123"}, {"count": "0"}, {"count": "5"}, {"count": ""}, {"side": "X"}]
     assert validate(Line, [good, *(good | fault for fault in faults)]) == [

@@ -61,7 +61,7 @@ def one(annotation, *values, default=..., **config):
 
 def test_a_model_without_validators_is_all_sql():
     schema = schema_of(Order)
-    assert (schema.prepare, schema.refine, schema.python) == (None, None, ())
+    assert (schema.before_validator, schema.after_validator, schema.python) == (None, None, ())
     assert list(schema.types.values())[:4] == ["VARCHAR", "DECIMAL(18,2)", "TIMESTAMP WITH TIME ZONE", "BIGINT"]
     assert schema.unique_keys == (("order_id",), ("day", "line"))
     assert (schema.columns[0].aliases, schema.columns[1].description) == (("id", "Nr."), "Net")

@@ -2,7 +2,7 @@ from dataclasses import dataclass
 
 import pytest
 
-from etl_defs.contracts import Column, convert, schema_of, settle
+from etl_defs.contracts import Column, convert, infer_types, schema_of
 from etl_defs.files import Dialect, FileRefused, FileTable, read_file
 from etl_defs.sql import FAULTS, HIDDEN, LINE, quote
 
@@ -73,7 +73,7 @@ def rows_and_errors(read, path, fields):
         return {}, [{"line": refusal.line, "column": refusal.column}]
     errors = {(line, column): value for line, column, _, value in result.faults}
     columns = []
-    for column in settle(schema, read.db, result.table.query).columns:
+    for column in infer_types(schema, read.db, result.table.query).columns:
         value, checks = convert(column, quote(column.name), "VARCHAR", "typed")
         broken = " OR ".join(["false", *(f"({check.broken})" for check in checks)])
         typed = f"SELECT *, {value} AS typed FROM ({result.table.query})"

@@ -8,29 +8,41 @@ from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import Field, StrictBool, StrictInt, field_validator, model_validator
 
-from etl_defs.contracts import numbers, times
-from etl_defs.contracts.descriptor import Descriptor, refuse
-from etl_defs.contracts.formats import FORMATS
-from etl_defs.contracts.model import OPEN_DECIMAL, TEXT, TIMESTAMP, Column, Pattern
+from etl_defs.contracts.frontends.table_schema.descriptor import Descriptor, refuse
+from etl_defs.contracts.frontends.table_schema.formats import FORMATS
+from etl_defs.contracts.model import Column, Pattern
 from etl_defs.contracts.patterns import UnsupportedPatternError, translate
+from etl_defs.contracts.readers import times
 from etl_defs.errors import nearest
+from etl_defs.sql.types import (
+    BIGINT,
+    BOOLEAN,
+    DATE,
+    JSON,
+    MAX_DIGITS,
+    OPEN_DECIMAL,
+    TEXT,
+    TIME,
+    TIMESTAMPTZ,
+    SqlType,
+)
 
 SQL_TYPES = {
     "string": TEXT,
     "number": OPEN_DECIMAL,
-    "integer": "BIGINT",
-    "boolean": "BOOLEAN",
-    "date": "DATE",
-    "time": "TIME",
-    "datetime": TIMESTAMP,
-    "year": "BIGINT",
+    "integer": BIGINT,
+    "boolean": BOOLEAN,
+    "date": DATE,
+    "time": TIME,
+    "datetime": TIMESTAMPTZ,
+    "year": BIGINT,
     "yearmonth": TEXT,
     "duration": TEXT,
     "geopoint": TEXT,
-    "object": "JSON",
-    "array": "JSON",
-    "geojson": "JSON",
-    "list": "[]",
+    "object": JSON,
+    "array": JSON,
+    "geojson": JSON,
+    "list": SqlType.list_of(TEXT),
     "any": TEXT,
 }
 _TEMPORAL = ("date", "time", "datetime")
@@ -71,6 +83,8 @@ class Constraints(Descriptor):
 
 
 class TableField(Descriptor):
+    """One field of a Table Schema: a column's name, type, spelling and constraints."""
+
     _elsewhere: ClassVar[dict[str, str]] = {
         **dict.fromkeys(Constraints.property_names(), 'under "constraints"'),
         **dict.fromkeys(("primaryKey", "uniqueKeys", "foreignKeys"), 'beside "fields"'),
@@ -94,7 +108,7 @@ class TableField(Descriptor):
     false_values: list[str] = Field(list(Column.false_values), min_length=1)
     delimiter: Mark = ","
     item_type: str = Field("string", json_schema_extra={"enum": [*_ITEM_TYPES]})
-    scale: Annotated[Count, Field(le=numbers.MAX_DIGITS)] | None = Field(None, alias="etl:scale")
+    scale: Annotated[Count, Field(le=MAX_DIGITS)] | None = Field(None, alias="etl:scale")
     aliases: list[str] = Field([], alias="etl:aliases")
     units: list[str] = Field([], alias="etl:units")
     trim: StrictBool = Field(True, alias="etl:trim")
@@ -149,7 +163,7 @@ class TableField(Descriptor):
             group_char=self.group_char or None,
             bare_number=self.bare_number,
             units=tuple(self.units),
-            preserve=SQL_TYPES[self.type] == "JSON",
+            preserve=SQL_TYPES[self.type] == JSON,
             format=self._spelling(),
             true_values=tuple(self.true_values),
             false_values=tuple(self.false_values),
@@ -166,10 +180,10 @@ class TableField(Descriptor):
         }
         return replace(column, **limits)
 
-    def _sql_type(self) -> str:
+    def _sql_type(self) -> SqlType:
         if self.type == "list":
-            return Column("", SQL_TYPES[self.item_type]).sql_type + "[]"
-        return SQL_TYPES[self.type] if self.scale is None else f"DECIMAL({numbers.MAX_DIGITS},{self.scale})"
+            return SqlType.list_of(Column("", SQL_TYPES[self.item_type]).sql_type)
+        return SQL_TYPES[self.type] if self.scale is None else SqlType.decimal(MAX_DIGITS, self.scale)
 
     def _spelling(self) -> str | None:
         if self.type not in _TEMPORAL or self.format == "default":

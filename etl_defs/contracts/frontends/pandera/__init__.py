@@ -1,4 +1,4 @@
-"""Compiles a pandera schema of any backend. Built-in checks become SQL; the others run over batches."""
+"""Compiles a pandera schema of any backend. Built-in checks become SQL; the others run in pandera."""
 
 import re
 from dataclasses import replace
@@ -6,26 +6,39 @@ from typing import Any
 
 import duckdb
 
-from etl_defs.contracts.model import OPEN_DECIMAL, TEXT, TIMESTAMP, Column, Pattern, Schema
-from etl_defs.contracts.pandera_checks import Checks
+from etl_defs.contracts.frontends.pandera.checks import Checks
+from etl_defs.contracts.model import Column, Pattern, Schema
 from etl_defs.contracts.patterns import RUST_WORD, WORD, portable
-from etl_defs.contracts.text import escape
 from etl_defs.errors import ConfigError
+from etl_defs.sql.expressions import escape
+from etl_defs.sql.types import (
+    BIGINT,
+    BLOB,
+    BOOLEAN,
+    DATE,
+    DOUBLE,
+    FLOAT,
+    OPEN_DECIMAL,
+    TEXT,
+    TIME,
+    TIMESTAMPTZ,
+    SqlType,
+)
 
 _TYPES = {
     r"str|string|large_string|object|category|categorical|enum": TEXT,
-    r"bool|boolean": "BOOLEAN",
+    r"bool|boolean": BOOLEAN,
     **{
-        f"{sign}int{bits}": f"{sign.upper()}{name}"
-        for bits, name in {8: "TINYINT", 16: "SMALLINT", 32: "INTEGER", 64: "BIGINT"}.items()
+        f"{sign}int{bits}": SqlType(sign.upper() + name)
+        for bits, name in {8: "TINYINT", 16: "SMALLINT", 32: "INTEGER", 64: BIGINT}.items()
         for sign in ("", "u")
     },
-    r"float|float32": "FLOAT",
-    r"double|float64": "DOUBLE",
-    r"date|date32|date64": "DATE",
-    r"time|time32|time64": "TIME",
-    r"datetime|datetime64|timestamp": TIMESTAMP,
-    r"binary": "BLOB",
+    r"float|float32": FLOAT,
+    r"double|float64": DOUBLE,
+    r"date|date32|date64": DATE,
+    r"time|time32|time64": TIME,
+    r"datetime|datetime64|timestamp": TIMESTAMPTZ,
+    r"binary": BLOB,
 }
 """By the first word of a pandera type's name, which is much the same in all backends."""
 
@@ -91,24 +104,25 @@ def _column(name: Any, declared: Any, schema: Any, place: str) -> Column:
     )
 
 
-def _declared_type(declared: Any, place: str) -> str | None:
+def _declared_type(declared: Any, place: str) -> SqlType | None:
     """The way to a decimal in the pyarrow backend, which has no such type."""
     if (written := (declared.metadata or {}).get("etl:type")) is None:
         return None
     try:
-        return OPEN_DECIMAL if written.upper() == OPEN_DECIMAL else str(duckdb.sqltype(written))
+        return OPEN_DECIMAL if written.upper() == OPEN_DECIMAL else SqlType.parse(written)
     except duckdb.Error as error:
         raise ConfigError(f'{place} has the unknown "etl:type" "{written}".') from error
 
 
-def _type(dtype: str, place: str) -> str:
+def _type(dtype: str, place: str) -> SqlType:
     word, inside = re.findall(r"(?s)(\w*)[(\[]?(.*?)[)\]]?$", dtype.lower())[0]
     if word.startswith("decimal"):
         precision, scale = re.findall(r"\d+", inside)[:2]
         # That is what pandera makes of a bare Decimal.
-        return OPEN_DECIMAL if (precision, scale) == ("28", "0") else f"DECIMAL({precision},{scale})"
+        return OPEN_DECIMAL if (precision, scale) == ("28", "0") else SqlType.decimal(int(precision), int(scale))
     if word == "list" and inside:
-        return Column("", _type({"int": "int64", "float": "float64"}.get(inside, inside), place)).sql_type + "[]"
+        item = _type({"int": "int64", "float": "float64"}.get(inside, inside), place)
+        return SqlType.list_of(Column("", item).sql_type)
     for words, type_ in _TYPES.items():
         if re.fullmatch(words, word):
             return type_

@@ -1,14 +1,13 @@
 """Runs the parts of a pydantic model that SQL cannot, each exactly once for a record.
 
-Before-validators run in `prepare`, SQL converts what they return, and the rest of the model runs in `refine`. A model
-that cannot be cut in two like that, such as one with a wrap validator, runs whole in `prepare`.
+Before-validators run first, SQL converts what they return, and the rest of the model runs after that. A model that
+cannot be cut in two like that, such as one with a wrap validator, runs whole ahead of the SQL.
 """
 
 import json
-import unicodedata
 from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from datetime import datetime
 from decimal import Decimal
 from functools import lru_cache, partial
@@ -17,71 +16,58 @@ from typing import Any
 import pydantic
 from pydantic_core import PydanticUseDefault, SchemaValidator
 
-from etl_defs.contracts.core_schema import Node, is_plain_before, plain, without
-from etl_defs.contracts.failures import missing, refused
-from etl_defs.contracts.model import TIMESTAMP, Column, Schema, Validator, name_key
+from etl_defs.contracts.frontends.pydantic.core_schema import Node, is_plain_before, plain, without
+from etl_defs.contracts.frontends.pydantic.fields import PythonNeeds
+from etl_defs.contracts.messages import invalid_value, missing_value
+from etl_defs.contracts.model import Column, Schema, Validator, name_key
 from etl_defs.contracts.records import for_table
-from etl_defs.contracts.values import is_nested
 from etl_defs.errors import EtlError
 from etl_defs.sql import Record
+from etl_defs.sql.types import (
+    JSON,
+    TIMESTAMPTZ,
+)
 
-_SPACES = "\0\t\n\r" + "".join(char for char in map(chr, range(0x3001)) if unicodedata.category(char) == "Zs")
+_SPACES = "\0\t\n\r \xa0\u1680\u202f\u205f\u3000" + "".join(map(chr, range(0x2000, 0x200B)))
 _key = lru_cache(maxsize=4096)(name_key)
-
-
-@dataclass
-class Python:
-    """What one field leaves to Python."""
-
-    before: list[tuple[Node, bool]] = field(default_factory=list)
-    """The before-validators in order, each with whether it is called for None."""
-    after: bool = False
-    whole: bool = False
-    closed: bool = False
-    """Whether it holds a model that allows no other keys."""
-    dumped: bool = False
-    """Whether its value is taken from `model_dump`, since it is computed or serialized, or has a part that is."""
 
 
 def with_validators(
     schema: Schema,
     model: type[pydantic.BaseModel],
     around: list[Node],
-    python: dict[str, Python],
+    python: dict[str, PythonNeeds],
     results: list[Column],
 ) -> Schema:
-    """Adds `prepare` and `refine`. `around` are the model's own validators, outermost first."""
+    """Adds `before_validator` and `after_validator`. `around` are the model's own validators, outermost first."""
     before = [node for node in around if is_plain_before(node)]
     after = [node for node in around if node["type"] == "function-after"]
     hooks = bool(after or model.__pydantic_post_init__)
     if len(after) == len(around):
         schema = replace(schema, columns=tuple(_preserving(each, python[each.name]) for each in schema.columns))
-    run = _Model(model, schema, python, results)
-    if (
-        len(before + after) < len(around)
-        or model.__pydantic_custom_init__
-        or any(p.whole or p.closed for p in python.values())
-    ):
+    run = _ModelRunner(model, schema, python, results)
+    wrapped = len(before + after) < len(around) or model.__pydantic_custom_init__
+    if wrapped or any(needs.whole or needs.closed for needs in python.values()):
         fields_alone = not (around or hooks or model.__pydantic_custom_init__)
-        untouched = {each.name: each for each in schema.columns if fields_alone and python[each.name] == Python()}
+        untouched = {each.name: each for each in schema.columns if fields_alone and python[each.name] == PythonNeeds()}
         return replace(
             schema,
             columns=tuple(untouched.get(column.name) or _unconstrained(column) for column in schema.columns),
-            prepare=run.batched(partial(run.whole, untouched)),
+            before_validator=run.batched(partial(run.whole, untouched)),
             results=tuple(untouched.get(column.name, column) for column in results),
         )
     early = [*before, *(node for needs in python.values() for node, _ in needs.before)]
     if early:
-        schema = replace(schema, prepare=run.batched(partial(run.before, before)))
+        schema = replace(schema, before_validator=run.batched(partial(run.before, before)))
     if hooks or any(needs.after or needs.dumped for needs in python.values()):
         rest = SchemaValidator(without(model.__pydantic_core_schema__, early), _use_prebuilt=False)
-        schema = replace(schema, refine=run.batched(partial(run.after, rest)), results=tuple(results))
+        schema = replace(schema, after_validator=run.batched(partial(run.after, rest)), results=tuple(results))
     return schema
 
 
-def _preserving(column: Column, needs: Python) -> Column:
+def _preserving(column: Column, needs: PythonNeeds) -> Column:
     """A validator that sees the value as it came must not get text in its place. JSON is parsed for any other."""
-    matters = column.type == "JSON" or needs.closed or (column.offset is not None and not needs.whole)
+    matters = column.type == JSON or needs.closed or (column.offset is not None and not needs.whole)
     return replace(column, preserve=matters and not needs.before)
 
 
@@ -91,15 +77,15 @@ def _unconstrained(column: Column) -> Column:
     return Column(column.name, column.type, **{name: getattr(column, name) for name in kept})
 
 
-class _Model:
+class _ModelRunner:
     def __init__(
-        self, model: type[pydantic.BaseModel], schema: Schema, python: dict[str, Python], results: list[Column]
+        self, model: type[pydantic.BaseModel], schema: Schema, python: dict[str, PythonNeeds], results: list[Column]
     ) -> None:
         self._model, self._fields, self._python = model, model.model_fields, python
         self._closed = schema.closed
         self._columns = {column.name: column for column in schema.columns}
         self._by_key = {name_key(name): each for each in schema.columns for name in (*each.aliases, each.name)}
-        self._json = [column.name for column in schema.columns if column.type == "JSON"]
+        self._json = [column.name for column in schema.columns if column.type == JSON]
         self._naive = [column.name for column in schema.columns if column.offset == "naive"]
         self._results = results
         self._dumped = {name for name, needs in python.items() if needs.dumped}
@@ -123,7 +109,7 @@ class _Model:
                 values = _call(node, values, None)
             values = self._given(values)
         if self._closed and (surplus := next((key for key in values if key not in self._columns), None)):
-            raise refused(None, "extra_forbidden", None, f"{surplus}: Extra inputs are not permitted")
+            raise invalid_value(None, "extra_forbidden", None, f"{surplus}: Extra inputs are not permitted")
         for name in [name for name in self._columns if name in values]:
             try:
                 for node, for_none in self._python[name].before:
@@ -146,10 +132,10 @@ class _Model:
         values = dict(given)
         for name, column in self._columns.items():
             text = values.get(name)
-            if isinstance(text, str) and text[0] in "[{" and (column.type == "JSON" or is_nested(column.type)):
+            if isinstance(text, str) and text[0] in "[{" and (column.type == JSON or column.type.is_nested):
                 with suppress(ValueError):
                     values[name] = text if self._python[name].before else _parsed(text)
-            elif isinstance(text, str) and column.type == TIMESTAMP and text.endswith("+00"):
+            elif isinstance(text, str) and column.type == TIMESTAMPTZ and text.endswith("+00"):
                 with suppress(ValueError):  # That is how a table writes its times.
                     values[name] = datetime.fromisoformat(text)
         values = self._aliased(self._as_declared(values))
@@ -175,7 +161,7 @@ class _Model:
         try:
             dumped = instance.model_dump(include=self._dumped, by_alias=False, warnings=False)
         except (ValueError, AssertionError) as error:
-            raise refused(None, "value_error", None, str(error)) from error
+            raise invalid_value(None, "value_error", None, str(error)) from error
         return vars(instance) | {name: dumped.get(name) for name in self._dumped}
 
     def _given(self, record: Record) -> Record:
@@ -187,7 +173,7 @@ class _Model:
                 value = (value.strip(_SPACES) if column.trim else value) or None
             name = column.name if column else key
             if values.get(name) is not None and value is not None:
-                raise refused(name, "duplicate_column", value, "the record has this column under two names")
+                raise invalid_value(name, "duplicate_column", value, "the record has this column under two names")
             if values.get(name) is None and not self._takes_default(name, value):
                 values[name] = value
         return values
@@ -201,11 +187,11 @@ class _Model:
         column = self._by_key.get(_key(str(first["loc"][0]))) if first["loc"] else None
         absent = first["type"] == "missing" or (first["input"] is None and first["type"].endswith("_type"))
         if column and absent and len(first["loc"]) == 1:
-            return missing(column.name)
+            return missing_value(column.name)
         why = first["msg"].removeprefix("Value error, ").removeprefix("Assertion failed, ")
         if inside := first["loc"][1 if column else 0 :]:
             why = f"{'.'.join(map(str, inside))}: {why}"
-        return refused(column.name if column else None, first["type"], first["input"], why)
+        return invalid_value(column.name if column else None, first["type"], first["input"], why)
 
 
 def _call(node: Node, value: Any, column: str | None) -> Any:
@@ -213,7 +199,7 @@ def _call(node: Node, value: Any, column: str | None) -> Any:
         return node["function"]["function"](value)
     except (ValueError, AssertionError) as error:
         rule = getattr(error, "type", "value_error" if isinstance(error, ValueError) else "assertion_error")
-        raise refused(column, rule, value, str(error)) from error
+        raise invalid_value(column, rule, value, str(error)) from error
 
 
 def _stored(values: Record, columns: Iterable[Column]) -> Record:

@@ -3,18 +3,29 @@
 import unicodedata
 from dataclasses import replace
 
-from etl_defs.contracts.constraints import constant, constraint_checks, quoting
-from etl_defs.contracts.failures import label, missing
-from etl_defs.contracts.model import TEXT, Check, Column, Conversion
-from etl_defs.contracts.text import Fault, case, let, matches
-from etl_defs.contracts.values import Value, value_of
-from etl_defs.sql import NULL_TYPE, literal
+from etl_defs.contracts.constraints import constant, constraint_checks
+from etl_defs.contracts.messages import label, missing_value, value_message
+from etl_defs.contracts.model import Check, Column, Conversion
+from etl_defs.contracts.readers import value_of
+from etl_defs.contracts.readers.base import Fault, Value
+from etl_defs.sql import literal
+from etl_defs.sql.expressions import case, let, matches
+from etl_defs.sql.types import NULL_TYPE, TEXT
 
 
 def convert(column: Column, source: str, source_type: str, typed: str) -> Conversion:
-    """Converts the expression `source`. The checks expect the converted value under the name `typed`.
+    """Builds the SQL that converts and checks a column.
 
-    For a column that the input lacks, `source` is NULL and `source_type` is "NULL".
+    Args:
+        column: The column, after `infer_types`.
+        source: An expression for its values, or "NULL" if the input lacks the column.
+        source_type: Their DuckDB type, which is `NULL_TYPE` in that case.
+        typed: The name under which the checks will find the converted value.
+
+    Example:
+        >>> value, checks = convert(Column("n", BIGINT, minimum=0), "cell", TEXT, "typed")
+        >>> [check.rule for check in checks]
+        ['type', 'minimum']
     """
     absent = source == "NULL" and source_type == NULL_TYPE
     value = value_of(column, source, source_type)
@@ -28,13 +39,13 @@ def convert(column: Column, source: str, source_type: str, typed: str) -> Conver
             constraints = [replace(check, broken=case({check.broken: given})) for check in constraints]
     checks = []
     if column.required and not (absent and column.may_be_absent):
-        summary = missing(column.name).message
+        summary = missing_value(column.name).message
         broken = case({f"{typed} IS NULL": f"{value.cell} IS NULL"}) if value.reader else f"{typed} IS NULL"
         checks.append(Check(column.name, "required", broken, literal(summary), summary))
     if value.reader:
         checks.append(_type_check(column.name, value, typed))
     if len(checks) == 2:  # A null is either missing or unreadable.
-        checks = [replace(check, symptom=f"{typed} IS NULL") for check in checks]
+        checks = [replace(check, prefilter=f"{typed} IS NULL") for check in checks]
     return Conversion(value.sql, (*checks, *constraints))
 
 
@@ -61,7 +72,9 @@ def _offset_checks(column: Column, value: Value, source_type: str) -> list[Check
         broken, fault = f"{has_offset} AND NOT ends_with({text}, '+00')", "must not have an offset from UTC"
     summary = f"{label(column.name)} {fault}"
     return [
-        Check(column.name, f"timezone_{column.offset}", broken, quoting(column.name, text, literal(fault)), summary)
+        Check(
+            column.name, f"timezone_{column.offset}", broken, value_message(column.name, text, literal(fault)), summary
+        )
     ]
 
 
@@ -76,7 +89,7 @@ def _type_check(name: str, value: Value, typed: str) -> Check:
         name,
         "type",
         broken=case({f"{typed} IS NULL": f"{value.cell} IS NOT NULL"}),
-        message=let("__cell", text, quoting(name, "__cell", words)),
+        message=let("__cell", text, value_message(name, "__cell", words)),
         summary=f"{label(name)} {invalid}",
         cause=let("__cell", text, cause),
     )

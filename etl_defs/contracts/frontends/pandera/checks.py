@@ -10,9 +10,10 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from etl_defs.contracts.failures import missing, refused
-from etl_defs.contracts.model import TIMESTAMP, Schema
+from etl_defs.contracts.messages import invalid_value, missing_value
+from etl_defs.contracts.model import Schema
 from etl_defs.errors import ConfigError, EtlError
+from etl_defs.sql.types import TIMESTAMPTZ
 
 _VERDICT = "check_output"
 
@@ -50,7 +51,7 @@ class Checks:
             return schema
         functions = (*(each._parser_fn for _, each in self._parsers), *(each._check_fn for _, each in self._checks))
         alone = all(each.element_wise for _, each in (*self._parsers, *self._checks))
-        return replace(schema, judge=partial(self._run, schema), judges_rows_alone=alone, python=functions)
+        return replace(schema, table_validator=partial(self._run, schema), element_wise=alone, python=functions)
 
     def _run(self, schema: Schema, table: pa.Table) -> tuple[pa.Table, dict[int, EtlError]]:
         frame = self._frame(schema, table)
@@ -59,7 +60,7 @@ class Checks:
             table = pa.Table.from_pandas(frame[table.column_names], preserve_index=False)
         failures: dict[int, EtlError] = {}
         for name in self._required:
-            failures = dict.fromkeys(_positions(table[name].is_null()), missing(name)) | failures
+            failures = dict.fromkeys(_positions(table[name].is_null()), missing_value(name)) | failures
         for column, check in self._checks:
             found = self._failures(frame, table, column, check)
             if not check.raise_warning:
@@ -70,7 +71,7 @@ class Checks:
 
     def _frame(self, schema: Schema, table: pa.Table) -> Any:
         for position, column in enumerate(schema.columns):
-            if column.type == TIMESTAMP and not _is_zoned(self._pandera.columns[column.name].dtype):
+            if column.type == TIMESTAMPTZ and not _is_zoned(self._pandera.columns[column.name].dtype):
                 table = table.set_column(position, column.name, table[position].cast(pa.timestamp("us")))
         if self.backend == "pandas":
             # Or else integers with a null among them would become floats.
@@ -109,7 +110,7 @@ class Checks:
                 value = table[column][position].as_py() if column else "the record"
                 if not (check.ignore_na and (value is None or verdict is None)):
                     why = check.error or f'it fails the check "{check.name}"'
-                    failures[position] = refused(column, check.name, value, why)
+                    failures[position] = invalid_value(column, check.name, value, why)
         return failures
 
     def _verdicts(self, frame: Any, column: str | None, check: Any) -> list[Any]:

@@ -5,11 +5,19 @@ from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
 
-from etl_defs.contracts.model import TIMESTAMP, Column
-from etl_defs.contracts.text import Fault, Reader, case, escape, extract, let, matches, rewrite
+from etl_defs.contracts.model import Column
+from etl_defs.contracts.readers.base import Fault, Reader
 from etl_defs.sql import literal
+from etl_defs.sql.expressions import case, escape, extract, let, matches, rewrite
+from etl_defs.sql.types import (
+    DATE,
+    TIME,
+    TIMESTAMP,
+    TIMESTAMPTZ,
+    SqlType,
+)
 
-NOUNS = {"DATE": "date", "TIME": "time", "TIMESTAMP": "date and time", TIMESTAMP: "date and time"}
+NOUNS = {DATE: "date", TIME: "time", TIMESTAMP: "date and time", TIMESTAMPTZ: "date and time"}
 ORDERS = tuple(f"%{first}{mark}%{second}{mark}%Y" for mark in "./-" for first, second in ("dm", "md"))
 """The spellings that `format: any` takes only where the column proves them, in pairs of rivals."""
 
@@ -18,8 +26,8 @@ _DATE = rf"{_YEAR}-\d\d-\d\d"
 _CLOCK = r"(?:[01]\d|2[0-3]):\d\d(?::\d\d(?:\.\d{1,6}0*)?)?"
 _OFFSET = r"[+-](?:[01]\d|2[0-3])(?::?[0-5]\d)?"
 _ISO = {
-    "DATE": rf"{_DATE}(?:[T ]00:00(?::00(?:\.0+)?)?(?:Z|\+00(?::?00)?)?)?",
-    "TIME": rf"{_CLOCK}(?:Z|\+00(?::?00)?)?",
+    DATE: rf"{_DATE}(?:[T ]00:00(?::00(?:\.0+)?)?(?:Z|\+00(?::?00)?)?)?",
+    TIME: rf"{_CLOCK}(?:Z|\+00(?::?00)?)?",
 }
 _MOMENT = rf"{_DATE}(?:[T ]{_CLOCK}(?:Z| ?{_OFFSET})?)?"
 _DAY_AND_MONTH = r"\d\d?[./-]\d\d?[./-]\d{4}"
@@ -50,12 +58,12 @@ _DIRECTIVES = {
 }
 
 
-def format_fault(pattern: str, type_: str) -> str | None:
+def format_fault(pattern: str, type_: SqlType) -> str | None:
     """Why a strptime pattern cannot be a column's format."""
     used = re.findall("%(.?)", pattern)
     if unknown := [letter for letter in used if letter not in _DIRECTIVES]:
         return f'"%{unknown[0]}" is not supported. Choose from: {" ".join(f"%{key}" for key in _DIRECTIVES)}.'
-    if type_ == "TIME":
+    if type_ == TIME:
         if not {"H", "I"} & set(used) or not set(used) <= set("HIMSfp%"):
             return 'The format of a time holds an hour and no date or offset, as in "%H:%M".'
     elif not {"Y", "y"} & set(used):
@@ -72,16 +80,16 @@ def format_fault(pattern: str, type_: str) -> str | None:
 def reader(column: Column) -> Reader:
     type_, noun, faults = column.type, NOUNS[column.type], partial(_faults, column)
     if column.format is None:
-        return Reader(noun, partial(_iso, type_), partial(_usual, type_), faults, _ISO.get(type_, _MOMENT))
+        return Reader(noun, partial(_iso, type_), partial(_fast_paths, type_), faults, _ISO.get(type_, _MOMENT))
     if column.format == "any":
-        return Reader(noun, partial(_any, column), partial(_usual_of_any, column), faults)
+        return Reader(noun, partial(_any, column), partial(_fast_paths_of_any, column), faults)
     formatted = partial(_formatted, type_, column.format)
     return Reader(noun, lambda text: case(formatted(text)), formatted, faults, _shape(column.format))
 
 
 def reader_in_unit(column: Column) -> Reader:
     """For a timestamp in seconds, milliseconds or nanoseconds, to which a cast would round."""
-    micro = reader(replace(column, type="TIMESTAMP"))
+    micro = reader(replace(column, type=TIMESTAMP))
     cast = f"TRY_CAST(__micro AS {column.type})"
 
     def read(text: str) -> str:
@@ -99,12 +107,12 @@ def day_part(text: str) -> str:
 
 def parsed(text: str, pattern: str) -> str:
     """The timestamp that a text spells by this strptime pattern, or null."""
-    return case(_formatted("TIMESTAMP", pattern, text))
+    return case(_formatted(TIMESTAMP, pattern, text))
 
 
-def _usual(type_: str, text: str) -> dict[str, str]:
+def _fast_paths(type_: SqlType, text: str) -> dict[str, str]:
     if type_ in _ISO:
-        return {matches(text, _DATE if type_ == "DATE" else _CLOCK): f"TRY_CAST({text} AS {type_})"}
+        return {matches(text, _DATE if type_ == DATE else _CLOCK): f"TRY_CAST({text} AS {type_})"}
     # A cast without a time zone takes half the time.
     return {
         **_to_the_second(type_, text, "T"),
@@ -114,35 +122,35 @@ def _usual(type_: str, text: str) -> dict[str, str]:
     }
 
 
-def _to_the_second(type_: str, text: str, mark: str) -> dict[str, str]:
+def _to_the_second(type_: SqlType, text: str, mark: str) -> dict[str, str]:
     """Quicker than a regular expression. The digits stand where strptime would also take a space."""
     shaped = f"strlen({text}) = 19 AND {text} GLOB '[1-9]???-??-?[0-9]{mark}[0-9]?:??:?[0-9]'"
     return {shaped: _from_utc(type_, f"try_strptime({text}, '%Y-%m-%d{mark}%H:%M:%S')")}
 
 
-def _usual_of_any(column: Column, text: str) -> dict[str, str]:
+def _fast_paths_of_any(column: Column, text: str) -> dict[str, str]:
     proven = (_formatted(column.type, order, text) for order in column.orders or ())
-    return {test: value for branch in (*proven, _usual(column.type, text)) for test, value in branch.items()}
+    return {test: value for branch in (*proven, _fast_paths(column.type, text)) for test, value in branch.items()}
 
 
-def _zoned(type_: str, text: str) -> str:
+def _zoned(type_: SqlType, text: str) -> str:
     return _from_zoned(type_, f"TRY_CAST({text} AS TIMESTAMPTZ)")
 
 
-def _iso(type_: str, text: str) -> str:
+def _iso(type_: SqlType, text: str) -> str:
     if type_ in _ISO:
         return case({matches(text, _ISO[type_]): f"TRY_CAST({text} AS {type_})"})
     joined = f"replace(replace({text}, ' +', '+'), ' -', '-')"
     return case({matches(text, _MOMENT): _zoned(type_, joined)})
 
 
-def _formatted(type_: str, pattern: str, text: str) -> dict[str, str]:
+def _formatted(type_: SqlType, pattern: str, text: str) -> dict[str, str]:
     if "%z" in pattern:
         with_offset = rewrite(text, r"Z(\PL|$)", r"+00\1")
-        moment = _from_zoned("TIMESTAMP", f"try_strptime({with_offset}, {literal(pattern)})")
+        moment = _from_zoned(TIMESTAMP, f"try_strptime({with_offset}, {literal(pattern)})")
     else:
         moment = f"try_strptime({text}, {literal(pattern)})"
-    if type_ == "DATE" and re.search("%[HI]", pattern):
+    if type_ == DATE and re.search("%[HI]", pattern):
         moment = let("__moment", moment, case({"__moment::TIME = TIME '00:00'": "__moment"}))
     for weekday in re.findall("%[aA]", pattern) if "%z" not in pattern else ():  # UTC may be on another day.
         agrees = f"contains(lower({text}), lower(strftime(__moment, '{weekday}')))"
@@ -156,8 +164,8 @@ def _any(column: Column, text: str) -> str:
     clock = case(
         {matches("__clock", r"\d\d?(?::\d\d){1,2} ?[AaPp][Mm]"): twelve_hours}, rewrite("__clock", r"^\d:", r"0\0")
     )
-    if column.type == "TIME":
-        return let("__iso", let("__clock", text, clock), _iso("TIME", "__iso"))
+    if column.type == TIME:
+        return let("__iso", let("__clock", text, clock), _iso(TIME, "__iso"))
     spellings = (*(column.orders or ()), *_UNAMBIGUOUS)  # in this order, or 06/02/2025 might be in year 6
     day_first, month_first = _first_of("__day", ORDERS[::2]), _first_of("__day", ORDERS[1::2])
     day = case(
@@ -176,14 +184,14 @@ def _first_of(text: str, patterns: Iterable[str]) -> str:
     return f"try_strptime({text}, [{', '.join(map(literal, patterns))}])"
 
 
-def _from_utc(type_: str, timestamp: str) -> str:
-    if type_ == TIMESTAMP:
+def _from_utc(type_: SqlType, timestamp: str) -> str:
+    if type_ == TIMESTAMPTZ:
         return f"make_timestamptz(epoch_us({timestamp}))"
-    return timestamp if type_ == "TIMESTAMP" else f"CAST({timestamp} AS {type_})"
+    return timestamp if type_ == TIMESTAMP else f"CAST({timestamp} AS {type_})"
 
 
-def _from_zoned(type_: str, zoned: str) -> str:
-    return zoned if type_ == TIMESTAMP else f"make_timestamp(epoch_us({zoned}))"
+def _from_zoned(type_: SqlType, zoned: str) -> str:
+    return zoned if type_ == TIMESTAMPTZ else f"make_timestamp(epoch_us({zoned}))"
 
 
 def _shape(pattern: str) -> str:
@@ -205,16 +213,16 @@ def _faults(column: Column, text: str) -> list[Fault]:
     type_, invalid = column.type, f"is not a valid {NOUNS[column.type]}"
     faults = []
     if column.format in (None, "any"):
-        agreed = {"DATE": "YYYY-MM-DD", "TIME": "hh:mm:ss"}.get(type_, "YYYY-MM-DD hh:mm:ss")
+        agreed = {DATE: "YYYY-MM-DD", TIME: "hh:mm:ss"}.get(type_, "YYYY-MM-DD hh:mm:ss")
         faults += [
             Fault(matches(text, _ISO.get(type_, _MOMENT)), "impossible", invalid),
             Fault(matches(text, r".*:\d\d\.\d{6}0*[1-9].*"), "too_precise", "is more precise than a microsecond"),
         ]
     else:
         agreed = re.sub("%(.)", lambda match: _DIRECTIVES[match[1]][1], column.format)
-        if type_ != "DATE" or not re.search("%[HI]", column.format):
+        if type_ != DATE or not re.search("%[HI]", column.format):
             faults.append(Fault(matches(text, _shape(column.format)), "impossible", invalid))
-    if type_ == "DATE":
+    if type_ == DATE:
         timed = matches(text, rf".*\d[T ]{_ANY_CLOCK}") + f" AND NOT contains({text}, '00:00:00')"
         faults.append(Fault(timed, "time_of_day", "has a time of day; the agreed format is a date alone"))
     faults.append(

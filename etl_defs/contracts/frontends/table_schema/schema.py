@@ -1,22 +1,14 @@
-"""Table Schema v2: reading one as a contract, and writing one for typed output."""
+"""A Table Schema, and its columns and keys."""
 
 from dataclasses import replace
-from datetime import date, time
-from decimal import Decimal
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
-from pydantic.alias_generators import to_camel
 
-from etl_defs.contracts import numbers
-from etl_defs.contracts.descriptor import Descriptor, refuse
-from etl_defs.contracts.formats import FORMATS
-from etl_defs.contracts.model import TEXT, Column, ForeignKey, Schema, name_key
-from etl_defs.contracts.table_field import SQL_TYPES, TableField, markers
+from etl_defs.contracts.frontends.table_schema.descriptor import Descriptor, refuse
+from etl_defs.contracts.frontends.table_schema.field import TableField, markers
+from etl_defs.contracts.model import ForeignKey, Schema, name_key
 from etl_defs.errors import nearest
-from etl_defs.sql import decimal_size
-
-PROFILE = "https://datapackage.org/profiles/2.0/tableschema.json"
 
 Names = Annotated[
     list[str],
@@ -38,7 +30,12 @@ class TableForeignKey(Descriptor):
 
 
 class TableSchema(Descriptor):
-    """The columns of a table, by https://datapackage.org/standard/table-schema/."""
+    """The columns of a table, by https://datapackage.org/standard/table-schema/.
+
+    Example:
+        >>> rents = TableSchema.model_validate({"fields": [{"name": "rent", "type": "number", "decimalChar": ","}]})
+        >>> flow.validate("check", rents)
+    """
 
     _elsewhere: ClassVar[dict[str, str]] = dict.fromkeys(
         ("constraints", "required", "unique", "decimalChar", "groupChar", "bareNumber", "etl:trim", "etl:scale"),
@@ -102,76 +99,3 @@ class TableSchema(Descriptor):
             closed=self.fields_match in ("exact", "equal", "superset"),
             ordered=self.fields_match == "exact",
         )
-
-
-def table_schema_of(schema: Schema) -> dict[str, Any]:
-    """Describes the typed output, in the standard's default spellings. It is ready for JSON."""
-    foreign_keys = [
-        {
-            "fields": list(key.columns),
-            "reference": _given({"resource": key.resource, "fields": list(key.references)}),
-        }
-        for key in schema.foreign_keys
-    ]
-    return _given(
-        {
-            "$schema": PROFILE,
-            "fields": [_field(column) for column in schema.columns],
-            "primaryKey": list(schema.primary_key) or None,
-            "uniqueKeys": [list(key) for key in schema.unique_keys if key != schema.primary_key] or None,
-            "foreignKeys": foreign_keys or None,
-        }
-    )
-
-
-def _field(column: Column) -> dict[str, Any]:
-    type_, format_ = _type_and_format(column)
-    limits = ("min_length", "max_length", "minimum", "maximum", "exclusive_minimum", "exclusive_maximum")
-    constraints = {
-        "required": column.required or None,
-        "enum": column.enum and [_json(choice, type_) for choice in column.enum],
-        "pattern": next((each.shown for each in column.patterns if each.whole and not each.meaning), None),
-        **{to_camel(name): _json(getattr(column, name), type_) for name in limits},
-    }
-    return _given(
-        {
-            "name": column.name,
-            "type": type_,
-            "format": None if format_ == "default" else format_,
-            "description": column.description,
-            "etl:scale": (decimal_size(column.type) or (None, None))[1],
-            "etl:trim": None if column.trim else False,
-            "constraints": _given(constraints) or None,
-        }
-    )
-
-
-def _type_and_format(column: Column) -> tuple[str, str]:
-    for type_, formats in FORMATS.items():
-        for format_, pattern in formats.items():
-            if pattern in column.patterns:
-                return type_, format_
-    sql_type = column.sql_type
-    if sql_type in numbers.INTEGERS:
-        return "year" if column.format else "integer", "default"
-    if numbers.is_number(sql_type):
-        return "number", "default"
-    if sql_type.endswith("]"):
-        return "array", "default"
-    if sql_type.startswith("STRUCT"):
-        return "object", "default"
-    names = {SQL_TYPES[name]: name for name in ("boolean", "date", "time", "datetime")}
-    return {**names, TEXT: "string", "UUID": "string", "TIMESTAMP": "datetime"}.get(sql_type, "any"), "default"
-
-
-def _json(value: Any, type_: str) -> Any:
-    """A fraction is text, since a JSON number would be read as a double."""
-    if isinstance(value, date | time):
-        return value.isoformat()
-    if isinstance(value, Decimal):
-        return f"{value:f}" if type_ == "number" or value != int(value) else int(value)
-    return value
-
-
-def _given(properties: dict[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in properties.items() if value is not None}

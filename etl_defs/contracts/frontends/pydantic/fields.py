@@ -1,45 +1,51 @@
-"""Compiles a pydantic model, by way of its core schema, which spells out everything that pydantic would check."""
+"""Turns a pydantic field into a column, and notes what SQL cannot do for it."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from enum import Enum
-from typing import Annotated, Any, ClassVar, get_args
+from typing import Any
 
-import duckdb
-from pydantic import AliasChoices, BaseModel, Field, PydanticUserError, TypeAdapter
+from pydantic import AliasChoices, TypeAdapter
 from pydantic.fields import FieldInfo
 
-from etl_defs.contracts import numbers
-from etl_defs.contracts.core_schema import Node, definitions, is_plain_before, is_users, plain, users_serializer, walk
-from etl_defs.contracts.model import OPEN_DECIMAL, TEXT, TIMESTAMP, Column, Pattern, Schema
-from etl_defs.contracts.patterns import RUST_WORD, WORD, portable
-from etl_defs.contracts.pydantic_validators import Python, with_validators
+from etl_defs.contracts.frontends.pydantic.core_schema import (
+    Node,
+    definitions,
+    is_plain_before,
+    is_users,
+    plain,
+    users_serializer,
+    walk,
+)
+from etl_defs.contracts.model import Column, Pattern
+from etl_defs.contracts.patterns import portable
 from etl_defs.errors import ConfigError
-from etl_defs.sql import quote
-
-
-class Contract(BaseModel):
-    """A pipeline's contract. Any pydantic model is one; this one can also declare keys of several columns."""
-
-    unique_keys: ClassVar[list[tuple[str, ...]]] = []
-
-
-class Unique:
-    """Marks a column whose values do not repeat: `Annotated[str, Unique]`."""
-
-
-NonEmpty = Annotated[str, Field(min_length=1)]
+from etl_defs.sql.types import (
+    BIGINT,
+    BLOB,
+    BOOLEAN,
+    DATE,
+    DOUBLE,
+    JSON,
+    MAX_DIGITS,
+    OPEN_DECIMAL,
+    TEXT,
+    TIME,
+    TIMESTAMPTZ,
+    UUID,
+    SqlType,
+)
 
 _SCALARS = {
     "str": TEXT,
-    "int": "BIGINT",
-    "float": "DOUBLE",
-    "bool": "BOOLEAN",
-    "date": "DATE",
-    "time": "TIME",
-    "datetime": TIMESTAMP,
-    "uuid": "UUID",
-    "bytes": "BLOB",
+    "int": BIGINT,
+    "float": DOUBLE,
+    "bool": BOOLEAN,
+    "date": DATE,
+    "time": TIME,
+    "datetime": TIMESTAMPTZ,
+    "uuid": UUID,
+    "bytes": BLOB,
 }
 _LIMITS = {
     "ge": "minimum",
@@ -52,15 +58,6 @@ _LIMITS = {
 }
 _ANY = {"type": "any"}
 _NO_CHECK = {"type", "ref", "metadata", "serialization", "strict", "microseconds_precision", "coerce_numbers_to_str"}
-_HARMLESS_CONFIG = {
-    *("title", "model_title_generator", "field_title_generator", "use_attribute_docstrings", "protected_namespaces"),
-    *("alias_generator", "populate_by_name", "validate_by_name", "validate_by_alias", "serialize_by_alias"),
-    *("json_schema_extra", "json_encoders", "hide_input_in_errors", "loc_by_alias", "validation_error_cause"),
-    *("frozen", "validate_assignment", "revalidate_instances", "from_attributes", "arbitrary_types_allowed"),
-    *("extra", "strict", "use_enum_values", "coerce_numbers_to_str", "str_strip_whitespace", "regex_engine"),
-    *("defer_build", "cache_strings", "ignored_types"),
-}
-"""Settings that change no verdict, or that SQL follows. With any other, pydantic itself judges each record too."""
 _KNOWN_KEYS = {
     "model-field": {"schema", "validation_alias", "serialization_alias", "serialization_exclude", "frozen"},
     "default": {"schema", "default", "default_factory", "default_factory_takes_data"},
@@ -69,79 +66,25 @@ _KNOWN_KEYS = {
     "enum": {"cls", "members", "sub_type", "missing"},
     "union": {"choices"},
 }
-"""The same for the properties of a core schema. `_scalar` has those of the plain types."""
-
-
-def pydantic_schema(model: type[BaseModel]) -> Schema:
-    try:
-        model.model_rebuild()
-    except (PydanticUserError, NameError) as error:
-        raise ConfigError(f"The contract {model.__name__} is not fully defined: {error}") from error
-    root: Node = model.__pydantic_core_schema__
-    defined = definitions(root)
-    around, node = _unwrapped(model, root, defined)
-
-    def compiler(name: str, dumping: bool = False) -> _Field:
-        word = WORD if model.model_config.get("regex_engine") == "python-re" else RUST_WORD
-        return _Field(f'Field "{name}" of {model.__name__}', defined, word, dumping)
-
-    columns, results, python = [], [], {}
-    for name, info in model.model_fields.items():
-        column, python[name] = compiler(name).compile(name, info, node["fields"][name])
-        result, dumping = compiler(name, dumping=True).compile(name, info, node["fields"][name])
-        python[name].dumped = dumping.dumped and not info.exclude
-        python[name].after |= bool(model.model_config.keys() - _HARMLESS_CONFIG)
-        python[name].whole |= bool(python[name].before and model.model_config.get("validate_default"))
-        columns.append(column)
-        results.append(Column.verbatim(name, result.type if python[name].dumped else column.type))
-    for computed in node.get("computed_fields", ()):
-        name = computed["property_name"]
-        python[name] = Python(dumped=True)
-        results.append(Column.verbatim(name, compiler(name, dumping=True).type_of(computed["return_schema"])))
-
-    unique = [(name,) for name, info in model.model_fields.items() if _is_unique(info.rebuild_annotation())]
-    schema = Schema(
-        model.__name__,
-        tuple(columns),
-        unique_keys=(*unique, *map(tuple, model.unique_keys if issubclass(model, Contract) else ())),
-        closed=model.model_config.get("extra") == "forbid",
-        python=_users_functions(model),
-        dropped=tuple(name for name, info in model.model_fields.items() if info.exclude),
-    )
-    return with_validators(schema, model, around, python, results)
-
-
-def _unwrapped(model: type[BaseModel], node: Node, defined: Mapping[str, Node]) -> tuple[list[Node], Node]:
-    """The model's own validators, outermost first, and the schema of its fields."""
-    around = []
-    while node["type"] != "model-fields":
-        if node.get("root_model"):
-            raise ConfigError(f"The contract {model.__name__} is a RootModel, but a contract needs named fields.")
-        if users_serializer(node):
-            raise ConfigError(
-                f"The contract {model.__name__} has a model_serializer, so its columns are unknown. "
-                'Give that when_used="json", and reshape the records in a transform.'
-            )
-        if "function" in node:
-            around.append(node)
-        node = defined[node["schema_ref"]] if node["type"] == "definition-ref" else node["schema"]
-    return around, node
-
-
-def _users_functions(model: type[BaseModel]) -> tuple[object, ...]:
-    nodes = list(walk(model.__pydantic_core_schema__))
-    hooks = {"model_post_init": model.__pydantic_post_init__, "__init__": model.__pydantic_custom_init__}
-    computed = (info.wrapped_property for info in model.model_computed_fields.values())
-    return (
-        *(node["function"]["function"] for node in nodes if is_users(node)),
-        *(getattr(model, name) for name, declared in hooks.items() if declared),
-        *(serializer["function"] for serializer in map(users_serializer, nodes) if serializer),
-        *(getattr(each, "fget", None) or getattr(each, "func", each) for each in computed),
-    )
+"""The properties of core schemas that SQL follows. `_scalar` has those of the plain types."""
 
 
 @dataclass
-class _Field:
+class PythonNeeds:
+    """What one field leaves to Python."""
+
+    before: list[tuple[Node, bool]] = field(default_factory=list)
+    """The before-validators in order, each with whether it is called for None."""
+    after: bool = False
+    whole: bool = False
+    closed: bool = False
+    """Whether it holds a model that allows no other keys."""
+    dumped: bool = False
+    """Whether its value is taken from `model_dump`, since it is computed or serialized, or has a part that is."""
+
+
+@dataclass
+class FieldCompiler:
     """Turns one field's core schema into a column, and notes what is left for Python."""
 
     place: str
@@ -150,29 +93,29 @@ class _Field:
     """What `\\w` means in the model's patterns."""
     dumping: bool
     """Whether the column is for what `model_dump` returns, rather than for what the model is given."""
-    python: Python = field(default_factory=Python)
+    needs: PythonNeeds = field(default_factory=PythonNeeds)
     open_refs: list[str] = field(default_factory=list)
 
-    def compile(self, name: str, info: FieldInfo, node: Node) -> tuple[Column, Python]:
+    def compile(self, name: str, info: FieldInfo, node: Node) -> tuple[Column, PythonNeeds]:
         column = Column(name, TEXT, required=True, description=info.description, aliases=self._aliases(name, info))
         self._note_unknown(node)
-        self.python.dumped |= "serialization_exclude_if" in node
+        self.needs.dumped |= "serialization_exclude_if" in node
         column = self._column(column, node["schema"], info.annotation)
-        self.python.whole |= bool(self.python.before and info.validate_default)
+        self.needs.whole |= bool(self.needs.before and info.validate_default)
         if info.default_factory in (list, dict):
             column = replace(column, default=info.get_default(call_default_factory=True))
         elif info.default_factory:
-            self.python.after = True
+            self.needs.after = True
         elif not info.is_required():
             column = replace(column, default=plain(info.default), required=column.required and info.default is not None)
-        return replace(column, may_be_absent=not info.is_required()), self.python
+        return replace(column, may_be_absent=not info.is_required()), self.needs
 
-    def type_of(self, node: Node) -> str:
+    def type_of(self, node: Node) -> SqlType:
         return self._column(Column("", TEXT), node, object).type
 
     def _note_unknown(self, node: Node) -> None:
         known = _KNOWN_KEYS.get(node["type"], node.keys())
-        self.python.after |= any(node[key] not in (None, False) for key in node.keys() - known - _NO_CHECK)
+        self.needs.after |= any(node[key] not in (None, False) for key in node.keys() - known - _NO_CHECK)
 
     def _aliases(self, name: str, info: FieldInfo) -> tuple[str, ...]:
         alias = info.validation_alias
@@ -186,11 +129,11 @@ class _Field:
         kind, nested = node["type"], annotation is None
         self._note_unknown(node)
         if self.dumping and (serializer := users_serializer(node)):
-            self.python.dumped = True
+            self.needs.dumped = True
             if serializer.get("return_schema", _ANY)["type"] != "any":
                 return self._column(column, serializer["return_schema"], annotation and object)
             if kind == "model":
-                return replace(column, type="JSON")
+                return replace(column, type=JSON)
         if kind == "definition-ref":
             if node["schema_ref"] in self.open_refs:
                 raise ConfigError(f"{self.place} contains itself. Declare it as a dict.")
@@ -201,12 +144,12 @@ class _Field:
         if kind == "nullable":
             return self._column(replace(column, required=False), node["schema"], annotation)
         if kind in ("default", "definitions"):
-            self.python.whole |= node.get("on_error", "raise") != "raise"
+            self.needs.whole |= node.get("on_error", "raise") != "raise"
             return self._column(column, node["schema"], annotation)
         if kind.startswith("function-"):
             return self._function(column, node, annotation)
         if kind == "chain":
-            self.python.after = True
+            self.needs.after = True
             return self._column(column, node["steps"][0], annotation)
         if kind in _SCALARS or kind == "decimal":
             return self._scalar(column, node, nested)
@@ -216,17 +159,17 @@ class _Field:
             return self._union(column, node)
         if kind == "any" and not nested:
             raise ConfigError(f"{self.place} needs a type. For JSON, declare a dict or a list.")
-        self.python.after = True
+        self.needs.after = True
         return self._compound(column, node)
 
     def _function(self, column: Column, node: Node, annotation: Any) -> Column:
         kind = node["type"]
         if kind == "function-after" or not is_users(node):
-            self.python.after = True
+            self.needs.after = True
         elif is_plain_before(node) and annotation is not None:
-            self.python.before.append((node, column.required))
+            self.needs.before.append((node, column.required))
         else:
-            self.python.whole = True
+            self.needs.whole = True
         if "schema" in node:
             return self._column(column, node["schema"], annotation)
         declared = TypeAdapter(annotation).core_schema if annotation is not None and is_users(node) else node
@@ -243,21 +186,21 @@ class _Field:
             column = replace(column, trim=left.pop("strip_whitespace"))
         if isinstance(left.get("pattern"), str) and (regex := portable(left["pattern"], self.word)):
             column = replace(column, patterns=(Pattern(regex, whole=False, written=left.pop("pattern")),))
-        if type_ == TIMESTAMP and not nested and left.get("tz_constraint") in ("aware", "naive"):
+        if type_ == TIMESTAMPTZ and not nested and left.get("tz_constraint") in ("aware", "naive"):
             column = replace(column, offset=left.pop("tz_constraint"))
         # Only the value as it came shows whether it had an offset.
-        self.python.whole |= "tz_constraint" in left
-        self.python.after |= bool(left)
+        self.needs.whole |= "tz_constraint" in left
+        self.needs.after |= bool(left)
         return column
 
-    def _decimal(self, left: dict[str, Any], nested: bool) -> str:
+    def _decimal(self, left: dict[str, Any], nested: bool) -> SqlType:
         left.pop("allow_inf_nan", None)
         if "decimal_places" not in left:
             return Column("", OPEN_DECIMAL).sql_type if nested else OPEN_DECIMAL
-        scale, precision = left.pop("decimal_places"), left.pop("max_digits", numbers.MAX_DIGITS)
-        if not 0 <= scale <= precision <= numbers.MAX_DIGITS:
-            raise ConfigError(f"{self.place} needs decimal_places <= max_digits <= {numbers.MAX_DIGITS}.")
-        return f"DECIMAL({precision},{scale})"
+        scale, precision = left.pop("decimal_places"), left.pop("max_digits", MAX_DIGITS)
+        if not 0 <= scale <= precision <= MAX_DIGITS:
+            raise ConfigError(f"{self.place} needs decimal_places <= max_digits <= {MAX_DIGITS}.")
+        return SqlType.decimal(precision, scale)
 
     def _choice(self, column: Column, node: Node) -> Column:
         choices = [plain(choice) for choice in node.get("members") or node["expected"]]
@@ -267,7 +210,7 @@ class _Field:
             raise ConfigError(f"{self.place} needs choices of one plain type.")
         column = replace(column, type=_SCALARS[kinds.pop()], required=column.required and None not in choices)
         if "cls" in node and node["cls"]._missing_.__func__ is not Enum._missing_.__func__:  # type: ignore[attr-defined]
-            self.python.after = True
+            self.needs.after = True
             return column
         return replace(column, enum=allowed)
 
@@ -276,29 +219,28 @@ class _Field:
         if kind in ("list", "set", "frozenset") or (kind == "tuple" and node.get("variadic_item_index") == 0):
             items = node.get("items_schema", _ANY)
             item = self._column(Column("", TEXT), items[0] if kind == "tuple" else items).type
-            return replace(column, type="JSON" if item == "JSON" else f"{item}[]")
+            return replace(column, type=JSON if item == JSON else SqlType.list_of(item))
         if kind in ("model", "dataclass"):
             # A struct has lost any other keys.
             extra = node.get("config", {}).get("extra_fields_behavior")
-            self.python.closed |= extra == "forbid"
-            self.python.whole |= bool(node.get("custom_init"))
+            self.needs.closed |= extra == "forbid"
+            self.needs.whole |= bool(node.get("custom_init"))
             if extra == "allow":
-                return replace(column, type="JSON")
+                return replace(column, type=JSON)
             return replace(column, type=self._column(column, node["schema"]).type)
         if kind in ("model-fields", "typed-dict", "dataclass-args"):
             fields = node["fields"] if kind != "dataclass-args" else {each["name"]: each for each in node["fields"]}
-            self.python.closed |= node.get("extra_behavior") == "forbid"
+            self.needs.closed |= node.get("extra_behavior") == "forbid"
             if self.dumping:
                 fields = self._dumped_fields(node, fields)
             types = {name: self._column(Column("", TEXT), each["schema"]).type for name, each in fields.items()}
-            if "JSON" in types.values() or not types or not all(map(_fits_struct, fields.values())):
-                return replace(column, type="JSON")
-            struct = ", ".join(f"{quote(name)} {type_}" for name, type_ in types.items())
-            return replace(column, type=str(duckdb.sqltype(f"STRUCT({struct})")))
+            if JSON in types.values() or not types or not all(map(_fits_struct, fields.values())):
+                return replace(column, type=JSON)
+            return replace(column, type=SqlType.struct_of(types))
         if kind in ("dict", "any", "tuple", "tagged-union"):
-            self.python.whole |= any(is_users(each) and each["type"] != "function-after" for each in self._within(node))
-            self.python.dumped |= any(map(_changes_on_dump, self._within(node)))
-            return replace(column, type="JSON")
+            self.needs.whole |= any(is_users(each) and each["type"] != "function-after" for each in self._within(node))
+            self.needs.dumped |= any(map(_changes_on_dump, self._within(node)))
+            return replace(column, type=JSON)
         if kind == "json-or-python" and node["json_schema"]["type"] == "list":
             return self._compound(column, node["json_schema"])
         if kind in ("url", "multi-host-url", "lax-or-strict", "json-or-python"):
@@ -306,7 +248,7 @@ class _Field:
         raise ConfigError(f'{self.place} has a type that no column can hold ("{kind}").')
 
     def _dumped_fields(self, node: Node, fields: Mapping[str, Node]) -> dict[str, Node]:
-        self.python.dumped |= any(map(_changes_on_dump, (node, *fields.values())))
+        self.needs.dumped |= any(map(_changes_on_dump, (node, *fields.values())))
         computed = {
             each["property_name"]: {"schema": each["return_schema"]} for each in node.get("computed_fields", ())
         }
@@ -324,17 +266,13 @@ class _Field:
     def _union(self, column: Column, node: Node) -> Column:
         choices = [choice[0] if isinstance(choice, tuple) else choice for choice in node["choices"]]
         types = {self._column(Column("", TEXT), choice).type for choice in choices}
-        self.python.after |= any(choice.keys() - _NO_CHECK for choice in choices)
-        widest = {frozenset({"DATE", TIMESTAMP}): TIMESTAMP, frozenset({"BIGINT", "DOUBLE"}): "DOUBLE"}
-        if all(type_.startswith(("STRUCT", "JSON")) for type_ in types):
-            return replace(column, type="JSON")
+        self.needs.after |= any(choice.keys() - _NO_CHECK for choice in choices)
+        widest = {frozenset({DATE, TIMESTAMPTZ}): TIMESTAMPTZ, frozenset({BIGINT, DOUBLE}): DOUBLE}
+        if all(type_.is_struct or type_ == JSON for type_ in types):
+            return replace(column, type=JSON)
         if type_ := (next(iter(types)) if len(types) == 1 else widest.get(frozenset(types))):
             return replace(column, type=type_)
         raise ConfigError(f"{self.place} is a union of {' and '.join(sorted(types))}, but a column has one type.")
-
-
-def _is_unique(annotation: Any) -> bool:
-    return annotation is Unique or isinstance(annotation, Unique) or any(map(_is_unique, get_args(annotation)))
 
 
 def _changes_on_dump(node: Node) -> bool:

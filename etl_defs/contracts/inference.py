@@ -1,39 +1,55 @@
-"""Closes what a contract leaves to the data: a number's scale, and the order of day and month."""
+"""Infers what a contract leaves to the data: a number's scale, and the order of day and month."""
 
 from collections.abc import Mapping
 from dataclasses import replace
 from decimal import Decimal
 
-from etl_defs.contracts import numbers, times
-from etl_defs.contracts.model import OPEN_DECIMAL, Column, Schema
-from etl_defs.contracts.text import Reader, case, escape, extract, let, matches, read
-from etl_defs.contracts.values import as_text
+from etl_defs.contracts.model import Column, Schema
+from etl_defs.contracts.readers import as_text, numbers, times
+from etl_defs.contracts.readers.base import Reader, read
 from etl_defs.database import Database
-from etl_defs.sql import decimal_size, literal, quote
+from etl_defs.sql import literal, quote
+from etl_defs.sql.expressions import case, escape, extract, let, matches
+from etl_defs.sql.types import (
+    MAX_DIGITS,
+    OPEN_DECIMAL,
+    TIME,
+    SqlType,
+)
 
 
-def settle(schema: Schema, db: Database, query: str) -> Schema:
-    """Reads `query` once, and only if something is open. It has the schema's columns, of any types."""
+def infer_types(schema: Schema, db: Database, query: str) -> Schema:
+    """Fills in what the schema leaves to the data. It reads the data once, and only if something is open.
+
+    Args:
+        schema: A compiled contract.
+        db: The database in which `query` runs.
+        query: The rows. It has the schema's columns under their declared names, in any types.
+
+    Example:
+        >>> infer_types(Schema("rates", (Column("rate", OPEN_DECIMAL),)), db, "SELECT '0.125' AS rate").types
+        {'rate': 'DECIMAL(38,3)'}
+    """
     if not (open_columns := [column for column in schema.columns if _is_open(column)]):
         return schema
     types = db.columns(query)
     evidence = {column.name: _evidence(column, types.get(column.name)) for column in open_columns}
     histograms = ", ".join(f"histogram(CAST({expression} AS SMALLINT))" for expression in evidence.values())
     found = dict(zip(evidence, db.row(f"SELECT {histograms} FROM ({query})"), strict=True))
-    columns = (_closed(each, found[each.name] or {}) if each.name in found else each for each in schema.columns)
+    columns = (_inferred(each, found[each.name] or {}) if each.name in found else each for each in schema.columns)
     return replace(schema, columns=tuple(columns))
 
 
 def _is_open(column: Column) -> bool:
-    return column.type == OPEN_DECIMAL or (column.format == "any" and column.orders is None and column.type != "TIME")
+    return column.type == OPEN_DECIMAL or (column.format == "any" and column.orders is None and column.type != TIME)
 
 
-def _evidence(column: Column, source_type: str | None) -> str:
+def _evidence(column: Column, source_type: SqlType | None) -> str:
     """A small number for each value, so that a column has few distinct ones."""
     if source_type is None:
         return "NULL"
-    if column.type == OPEN_DECIMAL and (size := decimal_size(source_type)):
-        return str(size[1])
+    if column.type == OPEN_DECIMAL and source_type.is_decimal:
+        return str(source_type.scale)
     spelling, text = as_text(column, quote(column.name), source_type)
     return read(spelling, _size(spelling) if column.type == OPEN_DECIMAL else _ORDERS, text)
 
@@ -41,7 +57,7 @@ def _evidence(column: Column, source_type: str | None) -> str:
 def _size(column: Column) -> Reader:
     """Reads the digits before the point times 100, plus the digits after it."""
 
-    def usual(text: str) -> dict[str, str]:
+    def fast_paths(text: str) -> dict[str, str]:
         point = f"instr({text}, {literal(column.decimal_char)})"
         size = case({f"{point} > 0": f"({point} - 1) * 100 + length({text}) - {point}"}, f"strlen({text}) * 100")
         return {matches(text, rf"-?\d{{1,18}}(?:{escape(column.decimal_char)}\d{{1,18}})?"): size}
@@ -49,10 +65,10 @@ def _size(column: Column) -> Reader:
     def general(text: str) -> str:
         whole = f"strlen({extract('__plain', '^[+-]?0*([0-9]*)', 1)})"
         places = f"strlen({extract('__plain', '[.]([0-9]*[1-9])', 1)})"
-        size = case({f"{whole} + {places} <= {numbers.MAX_DIGITS}": f"{whole} * 100 + {places}"})
-        return let("__plain", numbers.plain(column, text), size)
+        size = case({f"{whole} + {places} <= {MAX_DIGITS}": f"{whole} * 100 + {places}"})
+        return let("__plain", numbers.plain_number(column, text), size)
 
-    return replace(numbers.reader(column), read=general, usual=usual)
+    return replace(numbers.reader(column), read=general, fast_paths=fast_paths)
 
 
 def _orders(text: str) -> str:
@@ -64,16 +80,16 @@ def _orders(text: str) -> str:
 _ORDERS = Reader("date", _orders)
 
 
-def _closed(column: Column, counts: Mapping[int, int]) -> Column:
+def _inferred(column: Column, counts: Mapping[int, int]) -> Column:
     if column.type != OPEN_DECIMAL:
         proven = (order for n, order in enumerate(times.ORDERS) if 2**n in counts and 2 ** (n ^ 1) not in counts)
         return replace(column, orders=tuple(proven))
     sizes = {divmod(size, 100): count for size, count in counts.items()}
 
     def holds(scale: int) -> int:
-        return sum(count for (whole, places), count in sizes.items() if places <= scale <= numbers.MAX_DIGITS - whole)
+        return sum(count for (whole, places), count in sizes.items() if places <= scale <= MAX_DIGITS - whole)
 
     # That is the widest scale, unless no one type holds every number. Then the fewest are refused.
     least = len(f"{Decimal(str(column.default or 0)):f}".partition(".")[2])
-    scale = max(range(least, numbers.MAX_DIGITS + 1), key=holds)
-    return replace(column, type=f"DECIMAL({numbers.MAX_DIGITS},{scale})")
+    scale = max(range(least, MAX_DIGITS + 1), key=holds)
+    return replace(column, type=SqlType.decimal(MAX_DIGITS, scale))

@@ -1,0 +1,15 @@
+"""Reads yes and no, in the column's own words."""
+
+from etl_defs.contracts.model import Column
+from etl_defs.contracts.readers.base import Fault, Reader
+from etl_defs.sql.expressions import case, literals
+
+
+def reader(column: Column) -> Reader:
+    words = column.true_values + column.false_values
+
+    def fast_paths(text: str) -> dict[str, str]:
+        return {f"{text} IN {literals(words)}": f"{text} IN {literals(column.true_values)}"}
+
+    fault = Fault("true", "invalid", f"is not a valid yes or no; the agreed values are {', '.join(words)}")
+    return Reader("yes or no", lambda text: case(fast_paths(text)), fast_paths, lambda text: [fault])
