@@ -77,6 +77,15 @@ def test_a_time_is_not_rounded_to_its_unit():
     assert (results[0], rules(results[1:])) == (datetime(2026, 1, 1), ["type", "type"])
 
 
+def test_deep_nesting_is_read_and_each_level_is_checked():
+    column = Column("x", "STRUCT(a INTEGER[][], b STRUCT(c DATE))[][]")
+    good = '[[{"a": [[1, null], [], null], "b": {"c": "2026-01-01"}}, {}, null]]'
+    first = {"a": [[1, None], [], None], "b": {"c": date(2026, 1, 1)}}
+    bad = ['[[{"a": [[1.5]]}]]', '[[{"a": [1]}]]', '[[{"b": []}]]', '[[{"b": {"c": 1}}]]', "[{}]", "[[1]]"]
+    results = read(column, [good, *bad])
+    assert (results[0], rules(results[1:])) == ([[first, {"a": None, "b": None}, None]], ["type"] * len(bad))
+
+
 def test_nan_is_no_text():
     assert read(field("string"), ["nan", "1.5"], "DOUBLE") == [None, "1.5"]
 

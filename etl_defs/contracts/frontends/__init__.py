@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from functools import cache
 from typing import Any, Protocol, TypeAlias
 
-import pydantic
+from pydantic import BaseModel, ValidationError
 
 from etl_defs.contracts.frontends.pandera import pandera_schema
 from etl_defs.contracts.frontends.pydantic import pydantic_schema
@@ -27,7 +27,7 @@ class PanderaSchema(Protocol):
 
 
 ContractLike: TypeAlias = (
-    type[pydantic.BaseModel] | type[PanderaModel] | PanderaSchema | TableSchema | Mapping[str, Any] | Schema
+    type[BaseModel] | type[PanderaModel] | PanderaSchema | TableSchema | Mapping[str, Any] | Schema
 )
 
 
@@ -63,14 +63,14 @@ def _compile(contract: Any) -> Schema:
     if isinstance(contract, Mapping):
         try:
             return TableSchema.model_validate(dict(contract)).compile()
-        except pydantic.ValidationError as error:
+        except ValidationError as error:
             first = error.errors()[0]
             place = ".".join(map(str, first["loc"]))
             raise ConfigError(f"The Table Schema is not valid at {place}: {first['msg']}") from error
     kind = contract if isinstance(contract, type) else type(contract)
     if any(base.__module__.startswith("pandera.") for base in kind.__mro__):
         return pandera_schema(contract)
-    if kind is contract and issubclass(kind, pydantic.BaseModel):
+    if kind is contract and issubclass(kind, BaseModel):
         return pydantic_schema(kind)
     given = f"the class {kind.__name__}" if kind is contract else f"an instance of {kind.__name__}"
     raise ConfigError(f"A contract is a pydantic model class, a pandera model or a Table Schema, not {given}.")

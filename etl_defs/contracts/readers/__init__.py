@@ -17,7 +17,7 @@ from etl_defs.sql.types import BLOB, BOOLEAN, DATE, DOUBLE, JSON, NULL_TYPE, TEX
 _READERS = {UUID: uuids.READER, BLOB: blobs.READER, JSON: json.READER}
 
 
-def reader_for(column: Column, depth: int = 0) -> Reader:
+def reader_for(column: Column) -> Reader:
     type_ = column.sql_type
     if type_.is_number:
         return numbers.reader(column)
@@ -28,13 +28,13 @@ def reader_for(column: Column, depth: int = 0) -> Reader:
     if type_ == BOOLEAN:
         return booleans.reader(column)
     if type_.is_nested:
-        return _nested(depth).reader(column)
+        return Reader(f"{'list' if type_.is_list else 'object'} of the agreed type", partial(_NESTED.from_text, column))
     noun = "text" if type_ == TEXT else type_.lower()
     return _READERS.get(type_) or Reader(noun, lambda text: f"TRY_CAST({text} AS {type_})")
 
 
-def value_of(column: Column, source: str, source_type: str, depth: int = 0) -> Value:
-    """Converts the expression `source`. `depth` counts the lists and structs around it."""
+def value_of(column: Column, source: str, source_type: str) -> Value:
+    """Converts the expression `source`, whose DuckDB type is `source_type`."""
     type_, source_type = column.sql_type, SqlType(source_type)
     if source_type == NULL_TYPE:
         return Value(f"CAST(NULL AS {type_})", "NULL")
@@ -44,10 +44,8 @@ def value_of(column: Column, source: str, source_type: str, depth: int = 0) -> V
         if source_type == type_ != TEXT:
             return Value(source, source)
         if source_type.is_nested:
-            reader = reader_for(column, depth)
-            return Value(
-                _nested(depth).from_nested(type_, source, source_type), source, Reader(reader.noun, reader.read)
-            )
+            reader = reader_for(column)
+            return Value(_NESTED.from_nested(type_, source, source_type), source, Reader(reader.noun, reader.read))
         if _casts_exactly(source_type, type_):
             return Value(f"TRY_CAST({source} AS {type_})", source, reader_for(Column(column.name, type_)))
     if type_ == JSON and source_type != TEXT:
@@ -55,8 +53,8 @@ def value_of(column: Column, source: str, source_type: str, depth: int = 0) -> V
     column, text = as_text(column, source, source_type)
     if type_ == TEXT:
         return Value(cell(column, text), cell(column, text))
-    reader = reader_for(column, depth)
-    value = read(column, reader, text, depth)
+    reader = reader_for(column)
+    value = reader.read(cell(column, text)) if type_.is_nested else read(column, reader, text)
     if source_type.is_float and type_.is_integer:
         # Beyond that, a float stands for several integers.
         value = case({f"abs({source}) <= {2 ** (53 if source_type == DOUBLE else 24)}": value})
@@ -80,8 +78,7 @@ def as_text(column: Column, source: str, source_type: SqlType) -> tuple[Column, 
     return replace(column, format=None) if source_type.is_temporal else column, text
 
 
-def _nested(depth: int) -> Nested:
-    return Nested(partial(value_of, depth=depth + 1), depth)
+_NESTED = Nested(value_of)
 
 
 def _is_judged_by_its_text(column: Column) -> bool:

@@ -61,11 +61,11 @@ def cell(column: Column, source: str) -> str:
     return case({f"{text} NOT IN {literals(markers)}": text}) if markers else text
 
 
-def read(column: Column, reader: Reader, source: str, depth: int = 0) -> str:
+def read(column: Column, reader: Reader, source: str) -> str:
     markers = [marker for marker in column.missing_values if marker]
     present = f" AND {source} NOT IN {literals(markers)}" if markers else ""
     fast_paths = {test + present: value for test, value in reader.fast_paths(source).items()}
-    text = f"__text{depth}"
+    text = "__text"
     # Some files pad every value, so the quickest way gets a second try.
     general = case(dict(islice(reader.fast_paths(text).items(), 1)), reader.read(text))
     may_be_readable = matches(source, f"[{SPACE}]*(?:{reader.shape})[{SPACE}]*")

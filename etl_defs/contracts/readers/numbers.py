@@ -177,13 +177,17 @@ def _grouped(separator: str) -> str:
 def _standard(column: Column, text: str) -> str:
     """The number as DuckDB spells numbers, or null if the text is none."""
     text = f"replace({text}, '{_MINUS}', '-')"
-    if not column.bare_number:
-        # A minus counts only after a digit: "95.-" is how a round amount is written.
-        negative = r"^(?:\(\p{Zs}*(.*?)\p{Zs}*\)|(.*\d)\p{Zs}*-|-\p{Zs}+(.*))$"
-        text = rewrite(without_units(column, text), negative, r"-\1\2\3")
-    digits = rewrite("__signed", _separator(column.group_char), "", "g") if column.group_char else "__signed"
+    if column.bare_number:
+        return _bare(column, text)
+    # A minus counts only after a digit: "95.-" is how a round amount is written.
+    negative = r"^(?:\(\p{Zs}*(.*?)\p{Zs}*\)|(.*\d)\p{Zs}*-|-\p{Zs}+(.*))$"
+    return let("__signed", rewrite(without_units(column, text), negative, r"-\1\2\3"), _bare(column, "__signed"))
+
+
+def _bare(column: Column, text: str) -> str:
+    digits = rewrite(text, _separator(column.group_char), "", "g") if column.group_char else text
     digits = _repunctuated(replace(column, group_char=None), digits)
-    return let("__signed", text, case({matches("__signed", f"[+-]?{_unsigned(column)}"): digits}))
+    return case({matches(text, f"[+-]?{_unsigned(column)}"): digits})
 
 
 def _repunctuated(column: Column, text: str) -> str:
