@@ -50,10 +50,6 @@ class Connector(ABC):
             resolve(text, params)
 
 
-SPACELESS = "spaceless"
-"""Holds of a text column in which no value is empty or has a space."""
-
-
 @dataclass(frozen=True)
 class Extract:
     """What a source has read."""
@@ -66,8 +62,6 @@ class Extract:
     fingerprints: dict[str, Any] = field(default_factory=dict)
     loose: bool = False
     """Whether its columns are just the keys that its records happened to have."""
-    proven: dict[str, list[str]] = field(default_factory=dict)
-    """What is known of each column's values, such as `SPACELESS`."""
 
 
 class Source(Connector):

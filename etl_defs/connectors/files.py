@@ -17,15 +17,14 @@ from urllib.parse import unquote
 from uuid import uuid4
 
 from etl_defs.connectors import s3
-from etl_defs.connectors.base import SPACELESS, Extract, Load, Rows, Sink, Source
+from etl_defs.connectors.base import Extract, Load, Rows, Sink, Source
 from etl_defs.connectors.context import Context
 from etl_defs.connectors.settings import Setting, path_text, resolve
 from etl_defs.contracts import Column, name_key
 from etl_defs.contracts.constraints import constant
 from etl_defs.database import Database
 from etl_defs.errors import ConfigError, ExtractError, LoadError
-from etl_defs.files import Dialect, FileTable, read_file
-from etl_defs.files.writer import WRITERS
+from etl_defs.files import Dialect, FileTable, output_format, read_file
 from etl_defs.scratch import scratch_folder
 from etl_defs.spool import united
 from etl_defs.sql import FILE, aliased, literal, quote
@@ -37,7 +36,19 @@ _NULL_PARTITIONS = ("", "__HIVE_DEFAULT_PARTITION__")
 
 
 class FileSource(Source):
-    """A CSV, TSV, xlsx, JSON Lines or Parquet file, or all that match a pattern, in the order of their names."""
+    """A CSV, TSV, xlsx, JSON Lines or Parquet file, or all that match a pattern, in the order of their names.
+
+    Args:
+        path: A path or an `s3://` URL. It may hold the wildcards `*`, `?`, `[...]` and `**`, and parameters.
+        dialect: A Table Dialect, which pins what the reader would otherwise find out, such as the delimiter or sheet.
+        encoding: That of a text file. By default it is UTF-8.
+
+    Raises:
+        ConfigError: The dialect is not valid.
+
+    Example:
+        >>> orders = g.source("orders", FileSource("in/**/*.csv", dialect={"delimiter": ";"}))
+    """
 
     def __init__(self, path: Setting, *, dialect: Mapping[str, Any] | None = None, encoding: str | None = None) -> None:
         self.path = str(path)
@@ -94,7 +105,17 @@ def _partition(path: str, pattern: str, wanted: Sequence[Column]) -> dict[str, s
 class FileSink(Sink):
     """A Parquet, CSV, TSV or JSON Lines file, by its extension.
 
-    It replaces the file. In the mode `per-run`, the default for failed records, the name gets the run's time and id.
+    Args:
+        path: A path or an `s3://` URL, which may hold parameters.
+        mode: `replace` replaces the file in one step, and is the default for records. `per-run` adds the time, the
+            node and the run's id to the name, and is the default for failed records.
+
+    Raises:
+        ConfigError: The mode or the extension is unknown.
+
+    Example:
+        >>> valid = orders.validate("valid", Order, dead_letter=FileSink("out/rejected.jsonl"))
+        >>> valid.sink("archive", FileSink("out/orders.parquet"))
     """
 
     def __init__(self, path: Setting, *, mode: Literal["replace", "per-run"] | None = None) -> None:
@@ -105,7 +126,7 @@ class FileSink(Sink):
         self._declared_mode = mode
         self._replaces_last = False
         if "." in self.path.rpartition("}")[2]:  # Or else a reference may bring the extension.
-            _check_format(self.path)
+            output_format(self.path)
 
     def settings(self) -> dict[str, Any]:
         return {"system": "file", "path": self.path, "mode": self.mode}
@@ -116,12 +137,13 @@ class FileSink(Sink):
         return sink
 
     def check(self, params: Mapping[str, Any]) -> None:
-        _check_format(_location(self.path, params))
+        output_format(_location(self.path, params))
 
     def target(self, params: Mapping[str, Any]) -> str | None:
         if self.mode != "replace":
             return None
-        return path if s3.is_s3(path := _location(self.path, params)) else str(Path(path).resolve())
+        path = _location(self.path, params)
+        return path if s3.is_s3(path) else str(Path(path).resolve())
 
     @contextmanager
     def write(self, ctx: Context, rows: Rows) -> Iterator[Load]:
@@ -130,7 +152,7 @@ class FileSink(Sink):
         if self.mode == "per-run" or self._replaces_last:
             path = _run_file(path, f"{datetime.now(UTC):%Y%m%dT%H%M%SZ}", ctx.node_id, ctx.run_id)
         with _uploading(ctx.db.new_file(suffix), path) if s3.is_s3(path) else _replacing(Path(path)) as draft:
-            yield Load(WRITERS[suffix.lower()](ctx.db, rows.query, draft))
+            yield Load(output_format(path).write(ctx.db, rows.query, draft))
 
     def finish(self, params: Mapping[str, Any], node_id: str, run_id: str) -> None:
         """For failed records in the mode `replace`: moves the file of a run that has succeeded over the last one."""
@@ -155,11 +177,6 @@ def _run_file(path: str, time: str, node_id: str, run_id: str) -> str:
     suffix = Path(path).suffix
     node = re.sub(r"[^\w-]", "_", node_id)
     return f"{path.removesuffix(suffix)}-{time}-{node}-{run_id[:8]}{suffix}"
-
-
-def _check_format(path: str) -> None:
-    if Path(path).suffix.lower() not in WRITERS:
-        raise ConfigError(f"Cannot tell the format of {path}: end its name in .parquet, .csv, .tsv or .jsonl.")
 
 
 @contextmanager
@@ -205,12 +222,10 @@ def _united(db: Database, tables: Mapping[str, FileTable], wanted: Sequence[Colu
     while len(queries) > _FILES_PER_QUERY:
         groups = (queries[start : start + _FILES_PER_QUERY] for start in range(0, len(queries), _FILES_PER_QUERY))
         queries = [db.stage(united(db, group)).query for group in groups]
-    spaceless = set.intersection(*(set(table.spaceless) for table in tables.values()))
     return Extract(
         query=united(db, queries) if len(queries) > 1 else queries[0],
         count=sum(table.count for table in tables.values()),
         first_line=next(iter(tables.values())).first_line if len(tables) == 1 else None,
-        proven={name: [SPACELESS] for name in spaceless},
     )
 
 
@@ -235,9 +250,8 @@ def local_files(pattern: str) -> list[str]:
 
     Python's `glob` would pass over a folder that it cannot list, and so over its records.
     """
-    parts = pattern.split("/")
     try:
-        return list(dict.fromkeys(_walk("", parts)))
+        return list(dict.fromkeys(_walk("", pattern.split("/"))))
     except OSError as error:
         raise ExtractError(f"Cannot read {error.filename}, for the pattern {pattern}: {error.strerror}.") from None
 

@@ -9,7 +9,7 @@ from etl_defs.database import Database
 from etl_defs.deliveries.violations import IN_CELL, ROW_ORDER, Says, Test, select_violations, showing, texts
 from etl_defs.engine.handle import Handle
 from etl_defs.engine.validation import complete
-from etl_defs.files.refusal import listed
+from etl_defs.files import listed
 from etl_defs.sql import HIDDEN, Columns, literal, names, quote
 
 _FIRST = f"{HIDDEN}first"

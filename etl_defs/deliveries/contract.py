@@ -15,7 +15,7 @@ from etl_defs.deliveries.period import Every
 from etl_defs.deliveries.result import Severity
 from etl_defs.errors import ConfigError, nearest
 from etl_defs.files import Dialect, codec_name
-from etl_defs.files.workbook_writer import sheet_name
+from etl_defs.files.formats.xlsx.writer import sheet_name
 
 
 def _known_encoding(name: str) -> str:

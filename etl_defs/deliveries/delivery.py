@@ -11,7 +11,7 @@ from etl_defs.deliveries.contract import DeliveryContract
 from etl_defs.deliveries.result import Violation
 from etl_defs.deliveries.roles import Sheets, match_roles
 from etl_defs.errors import nearest
-from etl_defs.files.refusal import listed
+from etl_defs.files import listed
 
 
 @dataclass(frozen=True)

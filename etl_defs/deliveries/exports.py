@@ -9,12 +9,12 @@ from uuid import uuid4
 
 from etl_defs.database import Database
 from etl_defs.errors import LoadError
-from etl_defs.files.table import path_in_sql
-from etl_defs.files.workbook_writer import Sheet, write_workbook
-from etl_defs.files.xlsx_cells import LAST_ROW
+from etl_defs.files import nested_as_json, output_format, path_in_sql
+from etl_defs.files.formats.xlsx.cells import LAST_ROW
+from etl_defs.files.formats.xlsx.writer import Sheet, write_workbook
 from etl_defs.scratch import scratch_folder
-from etl_defs.sql import literal, quote
-from etl_defs.sql.types import TEXT, TIMESTAMPTZ
+from etl_defs.sql import aliased, literal, quote
+from etl_defs.sql.types import JSON, TEXT, TIMESTAMPTZ, SqlType
 
 _FORMULA = literal(r"^(\s*[=+@-])")
 _NUMBER = literal(r"[+-]?[\d.,]*")
@@ -29,17 +29,16 @@ def _csv(db: Database, stored: Path, target: Path) -> dict[str, Any]:
     """Text that a spreadsheet would run gets a backslash, which the dialect declares, so that readers drop it."""
     rows = scan(db, stored)
     types = db.columns(rows)
-    cells = {name: _spelt(quote(name), type_) for name, type_ in types.items()}
+    cells = {name: _table_schema_text(quote(name), type_) for name, type_ in types.items()}
     texts = [*(quote(name) for name, type_ in types.items() if type_ == TEXT), *map(literal, types)]
     escapes = db.value(f"SELECT EXISTS (SELECT 1 FROM ({rows}) WHERE {' OR '.join(map(_is_formula, texts))})")
     if escapes:
         headings = db.row("SELECT " + ", ".join(_escaped(literal(name)) for name in types))
         cells = {
-            heading: _escaped(cell) if types[name] in (TEXT, "JSON") or types[name].endswith("]") else cell
+            heading: _escaped(cell) if types[name] in (TEXT, JSON) or types[name].is_nested else cell
             for heading, (name, cell) in zip(headings, cells.items(), strict=True)
         }
-    select = ", ".join(f"{cell} AS {quote(name)}" for name, cell in cells.items())
-    db.rows(f"COPY (SELECT {select} FROM ({rows})) TO {literal(str(target))} (FORMAT csv, HEADER)")
+    output_format(target.name).write(db, f"SELECT {aliased(cells)} FROM ({rows})", target)
     dialect = {"delimiter": ",", "lineTerminator": "\n", "skipInitialSpace": False}
     return {
         "mediatype": "text/csv",
@@ -81,13 +80,11 @@ def sheet_of(db: Database, name: str, query: str) -> Sheet:
     return Sheet(name, list(db.columns(query)), rows)
 
 
-def _spelt(column: str, type_: str) -> str:
+def _table_schema_text(column: str, type_: SqlType) -> str:
     """A value as Table Schema spells it by default."""
     if type_ == TIMESTAMPTZ:
         return f"replace(strftime({column}::TIMESTAMP, '%Y-%m-%dT%H:%M:%S.%fZ'), '.000000', '')"
-    if type_.startswith("DECIMAL") and type_.endswith("]"):  # to_json would pass them through a double.
-        return f"{column}::VARCHAR"
-    return f"to_json({column})::VARCHAR" if type_.endswith("]") else column
+    return nested_as_json(column, type_)
 
 
 def _is_formula(text: str) -> str:

@@ -106,7 +106,7 @@ def _source(
         yield f"  match: {_yaml(match)}"
     if samples[1:]:
         yield "  multiple: true"
-    if encoding and any(sample.found.format in ("delimited", "json_lines") for sample in samples):
+    if encoding and any(sample.found.is_text for sample in samples):
         yield f"  encoding: {_yaml(encoding)}"
     if first.dialect:
         yield f"  dialect: {_yaml(first.dialect)}  # not read: {_yaml(list(first.found.sheets[1:]))}"

@@ -3,17 +3,13 @@
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
-from itertools import islice
 from pathlib import Path
 from typing import Self
 
 from etl_defs.contracts import name_key
 from etl_defs.deliveries.contract import DeliveryContract
 from etl_defs.errors import ExtractError
-from etl_defs.files import Dialect
-from etl_defs.files.header import Layout
-from etl_defs.files.table import fingerprint_of
-from etl_defs.files.workbook import open_workbook, sheets_of
+from etl_defs.files import Dialect, fingerprint_of, rows_by_sheet
 
 
 @dataclass(frozen=True)
@@ -64,8 +60,4 @@ def match_roles(contract: DeliveryContract, named: Sequence[str], sheets: Sheets
 @lru_cache(maxsize=16)
 def _rows_by_sheet(path: Path, _fingerprint: tuple[int, ...]) -> dict[str, int]:
     """Counts up to two. Each node of a run asks, and opening a large workbook takes seconds."""
-    with open_workbook(path) as workbook:
-        return {
-            name_key(sheet.name): len(list(islice((row for row in sheet.rows() if row.cells), 2)))
-            for sheet in sheets_of(workbook, Layout())
-        }
+    return {name_key(name): rows for name, rows in rows_by_sheet(path, most=2).items()}

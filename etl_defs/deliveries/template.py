@@ -6,7 +6,7 @@ from pathlib import Path
 from etl_defs.contracts import Column
 from etl_defs.deliveries.contract import DeliveryContract, Source
 from etl_defs.files import Dialect
-from etl_defs.files.workbook_writer import Sheet, SheetColumn, write_workbook
+from etl_defs.files.formats.xlsx.writer import Sheet, SheetColumn, write_workbook
 from etl_defs.sql import decimal_size
 from etl_defs.sql.types import OPEN_DECIMAL, TIMESTAMPTZ
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from etl_defs.database import Database
 from etl_defs.deliveries.exports import scan, sheet_of
 from etl_defs.deliveries.result import GROUP_KEYS, LONGEST_TEXT
-from etl_defs.files.workbook_writer import write_workbook
+from etl_defs.files.formats.xlsx.writer import write_workbook
 from etl_defs.sql import names
 
 WORKBOOK_ROWS = 20_000

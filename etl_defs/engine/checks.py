@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from etl_defs.connectors.base import SPACELESS
 from etl_defs.contracts import Check, Column, Schema, convert, infer_types
 from etl_defs.database import BATCH_ROWS, Database
 from etl_defs.engine.failures.queries import Split, error_sql, failures_of
@@ -39,8 +38,6 @@ def split_checked(db: Database, records: Handle, contract: Schema) -> Split:
             column_checks = convert(column, source, source_type, source).checks
             checks += [check for check, fact in zip(column_checks, check_facts, strict=True) if fact not in proven]
         else:
-            if SPACELESS in proven and not column.keeps_empty:
-                value, column_checks = convert(_untrimmed(column), source, source_type, typed)
             outputs[column.name], conversions[typed] = typed, value
             checks += column_checks
 
@@ -97,10 +94,6 @@ def _failures(db: Database, records: Handle, checks: Sequence[Check], failing: s
     )
     judged = f"(SELECT *, {_first_broken(checks)} AS {_FIRST} FROM ({failing}))"
     return db.stage(failures_of(records, error, judged), BATCH_ROWS).query
-
-
-def _untrimmed(column: Column) -> Column:
-    return replace(column, trim=False, missing_values=tuple(filter(None, column.missing_values)))
 
 
 def _facts(column: Column) -> list[str]:

@@ -1,14 +1,18 @@
-"""The one reader of files, which pipelines and deliveries share."""
+"""The one reader of files, which pipelines and deliveries share, and the writer of each format."""
 
+from etl_defs.files.base import Survey
 from etl_defs.files.dialect import Dialect
-from etl_defs.files.probe import probe
-from etl_defs.files.reader import read_file
-from etl_defs.files.refusal import FileRefused, check_upload_size
-from etl_defs.files.survey import Survey, survey
-from etl_defs.files.table import FileTable, PreambleCell, ensure_unchanged
-from etl_defs.files.text import codec_name
+from etl_defs.files.encoding import codec_name
+from etl_defs.files.errors import FAULT_RULES, FileRefused, check_upload_size, listed
+from etl_defs.files.formats import output_format
+from etl_defs.files.formats.json_lines import nested_as_json
+from etl_defs.files.formats.xlsx.archive import open_workbook
+from etl_defs.files.formats.xlsx.format import rows_by_sheet
+from etl_defs.files.paths import ensure_unchanged, fingerprint_of, path_in_sql
+from etl_defs.files.reader import FileTable, PreambleCell, probe, read_file, survey
 
 __all__ = [
+    "FAULT_RULES",
     "Dialect",
     "FileRefused",
     "FileTable",
@@ -17,7 +21,14 @@ __all__ = [
     "check_upload_size",
     "codec_name",
     "ensure_unchanged",
+    "fingerprint_of",
+    "listed",
+    "nested_as_json",
+    "open_workbook",
+    "output_format",
+    "path_in_sql",
     "probe",
     "read_file",
+    "rows_by_sheet",
     "survey",
 ]

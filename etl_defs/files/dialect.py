@@ -35,9 +35,9 @@ class Dialect(BaseModel):
     skip_initial_space: _Switch = False
     sheet_number: _Number | None = None
     sheet_name: str | None = Field(default=None, min_length=1)
-    totals_are_data: _Switch = Field(
-        default=False, alias="etl:totalsAreData", description="Rows that look like totals or footnotes are records."
-    )
+    totals_are_data: Annotated[
+        _Switch, Field(alias="etl:totalsAreData", description="Rows that look like totals or footnotes are records.")
+    ] = False
 
     @model_validator(mode="before")
     @classmethod

@@ -2,25 +2,48 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from types import MappingProxyType
+from typing import NamedTuple
 
 from etl_defs import sql
 from etl_defs.contracts.model import Column, name_key
 from etl_defs.database import Database
 from etl_defs.errors import ExtractError
-from etl_defs.files.delimited import read_delimited
+from etl_defs.files.base import Format, InputFile, RawTable, Survey, position_name
 from etl_defs.files.dialect import Dialect
+from etl_defs.files.encoding import codec_name
+from etl_defs.files.errors import FileRefused, empty, listed
 from etl_defs.files.formats import format_of
-from etl_defs.files.header import Header, Layout
-from etl_defs.files.json_lines import read_json_lines
-from etl_defs.files.parquet import read_parquet
-from etl_defs.files.refusal import FileRefused, listed
-from etl_defs.files.table import Body, FileTable, PreambleCell, ensure_unchanged, fingerprint_of, position_name
-from etl_defs.files.text import codec_name
+from etl_defs.files.header import Header
+from etl_defs.files.layout import Layout
+from etl_defs.files.paths import ensure_unchanged, fingerprint_of
 from etl_defs.files.totals import mark_totals
-from etl_defs.files.workbook import read_workbook
+
+
+class PreambleCell(NamedTuple):
+    line: int
+    column: int
+    value: str | None
+
+
+@dataclass(frozen=True)
+class FileTable:
+    """A file that has been read."""
+
+    query: str
+    """The rows in the file's order: its columns, the preamble's, `sql.LINE`, and `sql.FAULTS` if a row has one."""
+    count: int
+    fingerprint: list[int]
+    header_line: int | None = None
+    first_line: int | None = None
+    """Set if row n, counted from 0, is on line `first_line + n`. The query is faster without `sql.LINE`."""
+    surplus: tuple[str, ...] = ()
+    preamble: Mapping[str, PreambleCell] = field(default_factory=dict)
+    sheet: str | None = None
+    labels: Mapping[str, str] = field(default_factory=dict)
+    """How the file spells each of its columns."""
 
 
 def read_file(
@@ -38,97 +61,115 @@ def read_file(
     other_sheets: Sequence[str] = (),
     partition: Mapping[str, str | None] = MappingProxyType({}),
 ) -> FileTable:
-    """Reads a delimited file, JSON Lines, Parquet or a workbook, or raises `FileRefused`.
+    """Reads a file of any format.
 
-    A declared column that may be absent, and is, is not in the result. `preamble` gives the row and column, from 1,
-    of cells above the header; one that is also among `columns` is spelt as that column expects. `name` is what the
-    file is called, where its path does not say. `closed` refuses undeclared columns, and `ordered` declared ones
-    that are out of order. Where `prefer_sheet` holds the header, `other_sheets`, which are other tables', give way.
-    `partition` has the columns in the names of the file's folders, for a file that lacks them.
+    Args:
+        db: Stages the rows, unless they can be read in place.
+        path: The file.
+        columns: The declared columns. One that may be absent, and is, is not in the result.
+        dialect: What is pinned about the file's layout.
+        encoding: That of a text file. By default it is UTF-8.
+        preamble: The row and column, from 1, of cells above the header that become columns.
+        name: What the file is called, where its path does not say.
+        closed: Whether to refuse undeclared columns.
+        ordered: Whether to refuse declared columns that are out of order.
+        prefer_sheet: The sheet to take, if it holds the header.
+        other_sheets: Sheets that belong to other tables.
+        partition: The columns in the names of the file's folders. The file's own columns go first.
+
+    Raises:
+        FileRefused: The file cannot be read as a whole.
+        ExtractError: It cannot be opened, or has changed meanwhile.
+
+    Example:
+        >>> table = read_file(db, Path("rents.csv"), [Column("rent", "DECIMAL")])
+        >>> db.rows(f"SELECT rent FROM ({table.query})")
     """
-    name = name or path.name
     dialect = dialect or Dialect()
-    declared_layout = Layout(columns)
-    in_folders = dict(zip(declared_layout.names(list(partition)), partition.values(), strict=True))
+    in_folders = dict(zip(Layout(columns).names(list(partition)), partition.values(), strict=True))
     in_file = [
         replace(column, may_be_absent=True) if column.name in in_folders else column
         for column in columns
         if dialect.header or column.name not in in_folders
     ]
     layout = Layout(in_file, dialect, preamble, prefer_sheet, other_sheets)
-    with reading(path, name) as fingerprint:
-        body = read_body(db, path, name, layout, codec_name(encoding))
-        layout.check_spelling(body.header.labels, body.header.line)
-        cells = {field: _preamble_cell(body.header, field, *place) for field, place in preamble.items()}
-        selected = _select(db, body, layout)
+    with _opened(path, name, encoding) as (file, format_, fingerprint):
+        raw = format_.read(db, file, layout)
+        header = raw.header
+        layout.check_spelling(header.labels, header.line)
+        if format_.has_totals:
+            raw = mark_totals(db, raw, layout)
+        cells = {field: _preamble_cell(header, field, *place) for field, place in preamble.items()}
+        selected = _select(db, raw, layout)
         own = set(map(name_key, selected))
-        in_folders = {field: value for field, value in in_folders.items() if name_key(field) not in own}
-        selected |= {field: sql.literal(value) for field, value in in_folders.items()}
+        selected |= {field: sql.literal(value) for field, value in in_folders.items() if name_key(field) not in own}
         declared = dict.fromkeys(column.name for column in columns)
         surplus = tuple(column for column in selected if column not in declared)
         if closed and surplus:
-            raise _not_agreed(surplus, body.header.line)
+            subject = f"Columns {listed(surplus)} are" if surplus[1:] else f"Column {listed(surplus)} is"
+            raise FileRefused("surplus_column", f"{subject} not in the agreed format.", header.line, surplus[0])
         if ordered:
-            _check_order([column for column in selected if column in declared], list(declared), body.header.line)
-    spaceless = tuple(column for column in selected if body.spaceless and column not in (*cells, *in_folders))
+            _check_order([column for column in selected if column in declared], list(declared), header.line)
     selected |= {field: sql.literal(cell.value) for field, cell in cells.items()}
-    selected |= {column: column for column in ([sql.LINE, sql.FAULTS] if body.faulty else [sql.LINE])}
-    query = f"SELECT {sql.aliased(selected)} FROM ({body.query})"
-    header = body.header
-    labels = dict(zip(layout.names(header.labels), map(str.strip, header.labels), strict=True))
+    selected |= {column: column for column in ([sql.LINE, sql.FAULTS] if raw.has_faults else [sql.LINE])}
     return FileTable(
-        query, body.rows, fingerprint, header.line, body.first_line, surplus, cells, header.sheet, spaceless, labels
+        query=f"SELECT {sql.aliased(selected)} FROM ({raw.query})",
+        count=raw.rows,
+        fingerprint=fingerprint,
+        header_line=header.line,
+        first_line=raw.first_line,
+        surplus=surplus,
+        preamble=cells,
+        sheet=header.sheet,
+        labels=dict(zip(layout.names(header.labels), map(str.strip, header.labels), strict=True)),
     )
 
 
+def survey(db: Database, path: Path, encoding: str | None = None) -> Survey:
+    """Guesses where the table is in a file that has no contract yet. It serves drafts of contracts, never a run."""
+    with _opened(path, None, encoding) as (file, format_, _):
+        return format_.survey(db, file)
+
+
+def probe(path: Path, name: str, encoding: str | None = None) -> None:
+    """Quickly raises `FileRefused` for a file that is empty, damaged, in another encoding, or without tables."""
+    with _opened(path, name, encoding) as (file, format_, _):
+        if not format_.has_content(file):
+            raise empty()
+
+
 @contextmanager
-def reading(path: Path, name: str) -> Iterator[list[int]]:
+def _opened(path: Path, name: str | None, encoding: str | None) -> Iterator[tuple[InputFile, Format, list[int]]]:
     """Puts the file's name into refusals, and blames a change of the file for whatever went wrong meanwhile."""
+    file = InputFile(path, name or path.name, codec_name(encoding))
     try:
         if path.exists() and not path.is_file():
-            raise ExtractError(f"{name} is not a regular file.")
+            raise ExtractError(f"{file.name} is not a regular file.")
         fingerprint = fingerprint_of(path)
         path.open("rb").close()
     except OSError as error:
-        raise ExtractError(f"{name} cannot be opened: {error.strerror}.") from error
+        raise ExtractError(f"{file.name} cannot be opened: {error.strerror}.") from error
     try:
-        yield fingerprint
+        yield file, format_of(file), fingerprint
     except FileRefused as refusal:
-        raise refusal.in_file(name) from None
+        raise refusal.in_file(file.name) from None
     finally:
-        ensure_unchanged(path, fingerprint, name)
+        ensure_unchanged(path, fingerprint, file.name)
 
 
-def read_body(db: Database, path: Path, name: str, layout: Layout, encoding: str) -> Body:
-    match format_of(path, name, encoding):
-        case "delimited":
-            return mark_totals(db, read_delimited(db, path, layout, encoding, name), layout)
-        case "json_lines":
-            return read_json_lines(db, path, layout, encoding)
-        case "parquet":
-            return read_parquet(db, path, layout)
-        case "workbook":
-            return mark_totals(db, read_workbook(db, path, layout), layout)
-
-
-def _select(db: Database, body: Body, layout: Layout) -> dict[str, str]:
+def _select(db: Database, table: RawTable, layout: Layout) -> dict[str, str]:
     """The expression for each of the file's columns. One with neither a label nor a value is only a margin."""
-    labels = body.header.labels
+    labels = table.header.labels
     sources = list(map(position_name, range(len(labels))))
-    selected = dict(zip(layout.names(labels, body.header.line), sources, strict=True))
+    selected = dict(zip(layout.names(labels, table.header.line), sources, strict=True))
     if unlabelled := [source for source, label in zip(sources, labels, strict=True) if not label.strip()]:
         counts = ", ".join(f"count(nullif(trim({source}::VARCHAR), ''))" for source in unlabelled)
-        used = dict(zip(unlabelled, db.row(f"SELECT {counts} FROM ({body.query})"), strict=True))
+        used = dict(zip(unlabelled, db.row(f"SELECT {counts} FROM ({table.query})"), strict=True))
         selected = {name: source for name, source in selected.items() if used.get(source, True)}
     if null := layout.dialect.null_sequence:
-        types = db.columns(body.query)
+        types = db.columns(table.query)
         return {n: f"nullif({s}, {sql.literal(null)})" if types[s] == "VARCHAR" else s for n, s in selected.items()}
     return selected
-
-
-def _not_agreed(surplus: Sequence[str], line: int | None) -> FileRefused:
-    subject = f"Columns {listed(surplus)} are" if surplus[1:] else f"Column {listed(surplus)} is"
-    return FileRefused("surplus_column", f"{subject} not in the agreed format.", line, surplus[0])
 
 
 def _check_order(present: Sequence[str], declared: Sequence[str], line: int | None) -> None:

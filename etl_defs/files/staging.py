@@ -10,9 +10,9 @@ import pyarrow.compute as pc
 
 from etl_defs import sql
 from etl_defs.database import Database
+from etl_defs.files.base import TAIL_LINES, RawTable, position_name
+from etl_defs.files.errors import Fault
 from etl_defs.files.header import Header
-from etl_defs.files.refusal import Fault
-from etl_defs.files.table import TAIL_LINES, Body, position_name
 from etl_defs.spool import Spool
 
 _FAULTS = pa.list_(pa.struct([(name, pa.string()) for name in Fault._fields]))
@@ -34,8 +34,8 @@ class RowWriter:
         self._faults: list[Sequence[Fault] | None] = []
         self._characters = 0
         self._waiting = _table([], pa.array([], pa.int64()))
-        self._faulty = False
-        self._first_line: int | None = None
+        self._has_faults = False
+        self.first_line: int | None = None
         self._last_line = 0
 
     @property
@@ -67,13 +67,13 @@ class RowWriter:
         yield
         self._flush()
 
-    def finish(self, header: Header) -> Body:
+    def finish(self, header: Header) -> RawTable:
         self._flush()
         count = self._spool.count
-        gapless = self._first_line is not None and self._last_line - self._first_line == count - 1
-        first_line = self._first_line if gapless else None
+        gapless = self.first_line is not None and self._last_line - self.first_line == count - 1
+        first_line = self.first_line if gapless else None
         query = self._spool.finish()
-        return Body(header, query, count, self._faulty, first_line, self._last_line, list(self.blank_lines))
+        return RawTable(header, query, count, self._has_faults, first_line, self._last_line, list(self.blank_lines))
 
     def _flush(self, up_to: int | None = None) -> None:
         due = pc.sum(pc.less(self._waiting[sql.LINE], up_to), min_count=0).as_py() if up_to else len(self._waiting)
@@ -83,10 +83,10 @@ class RowWriter:
             added = _table(columns, pa.array(self._lines, pa.int64()))
             added = added.append_column(sql.FAULTS, pa.array(self._faults, _FAULTS))
             table = pa.concat_tables([table, added], promote_options="default").sort_by(sql.LINE) if due else added
-            self._faulty |= any(self._faults)
+            self._has_faults |= any(self._faults)
             self._rows, self._lines, self._faults, self._characters = [], [], [], 0
         if len(table):
-            self._first_line = self._first_line or table[sql.LINE][0].as_py()
+            self.first_line = self.first_line or table[sql.LINE][0].as_py()
             self._last_line = table[sql.LINE][-1].as_py()
         present = dict(zip(table.column_names, table.columns, strict=True))
         whole = dict.fromkeys(map(position_name, range(self.width)), pa.nulls(len(table), pa.string()))

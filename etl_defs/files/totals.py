@@ -11,9 +11,9 @@ import pyarrow as pa
 from etl_defs import sql
 from etl_defs.contracts.model import Column
 from etl_defs.database import Database
-from etl_defs.files.header import Layout, is_number_column
-from etl_defs.files.refusal import FOOTNOTE, TOTAL_ROW
-from etl_defs.files.table import TAIL_LINES, Body, position_name
+from etl_defs.files.base import TAIL_LINES, RawTable, position_name
+from etl_defs.files.errors import FOOTNOTE, TOTAL_ROW
+from etl_defs.files.layout import Layout
 from etl_defs.spool import Spool
 
 # These patterns are for both Python's `re` and RE2.
@@ -37,13 +37,14 @@ _NOTE = (
 )
 _TEXT = re.compile(r"[^\W\d_]{2}")
 _DIGIT = re.compile(r"\d")
+_LONGEST_LABEL = 200
 _NESTING = 100
 """How many earlier totals a total may span, unless it spans the whole table."""
 _EVIDENCE = 3
 """So many records must fill a column before an empty cell in it sets a row apart."""
 
 
-LABEL_HINT = rf"(?:\A|[^a-z])(?:{_WORD})(?:[^a-z]|\z)"
+LABEL_HINT = rf"(?i)(?:\A|[^a-z])(?:{_WORD})(?:[^a-z]|\z)"
 """Text without blank rows has nothing for `mark_totals`, unless it matches this or ends in an `ending_hint`."""
 
 
@@ -63,30 +64,34 @@ class _Row(NamedTuple):
         return [position for position, cell in enumerate(self.cells) if cell]
 
 
-def mark_totals(db: Database, body: Body, layout: Layout) -> Body:
+def mark_totals(db: Database, table: RawTable, layout: Layout) -> RawTable:
     """Gives a fault to each row that is a total or a footnote."""
-    if body.last_line is None or not body.header.labels[1:] or layout.dialect.totals_are_data:
-        return body
-    columns = [layout.column(label) for label in body.header.labels]
-    query = f"SELECT {_row_fields(body)} FROM ({body.query}) WHERE {sql.LINE} > {body.last_line - TAIL_LINES}"
+    if table.last_line is None or not table.header.labels[1:] or layout.dialect.totals_are_data:
+        return table
+    columns = [layout.column(label) for label in table.header.labels]
+    query = f"SELECT {_row_fields(table)} FROM ({table.query}) WHERE {sql.LINE} > {table.last_line - TAIL_LINES}"
     tail = [_Row(*fields) for fields in db.rows(query)]
-    footnotes = _footnotes(tail, body.blank_lines, columns)
+    footnotes = _footnotes(tail, table.blank_lines, columns)
     last = [row for row in tail if row.line not in footnotes and not row.malformed][-1:]
     unlabelled = [row.line for row in last if not row.cells[0] and not any(map(_TEXT.search, row.cells))]
-    totals = [row.line for row in _totals(db, body, columns, unlabelled) if not row.malformed]
+    totals = [row.line for row in _totals(db, table, columns, unlabelled) if not row.malformed]
     if not totals and not footnotes:
-        return body
-    return _with_faults(db, body, totals, [line for line in footnotes if line not in totals])
+        return table
+    return _with_faults(db, table, totals, [line for line in footnotes if line not in totals])
 
 
-def _row_fields(body: Body) -> str:
-    cells = ", ".join(f"coalesce(trim({name}), '')" for name in _names(body))
+def _row_fields(table: RawTable) -> str:
+    cells = ", ".join(f"coalesce(trim({name}), '')" for name in _names(table))
     malformed = f'coalesce({sql.FAULTS}[1].rule NOTNULL AND {sql.FAULTS}[1]."column" ISNULL, false)'
-    return f"{sql.LINE}, [{cells}] AS cells, {malformed if body.faulty else 'false'} AS malformed"
+    return f"{sql.LINE}, [{cells}] AS cells, {malformed if table.has_faults else 'false'} AS malformed"
 
 
-def _names(body: Body) -> list[str]:
-    return [position_name(position) for position in range(len(body.header.labels))]
+def _names(table: RawTable) -> list[str]:
+    return [position_name(position) for position in range(len(table.header.labels))]
+
+
+def _is_label(column: Column | None, text: str) -> bool:
+    return len(text) <= _LONGEST_LABEL and bool(_WITH_TOTAL.fullmatch(text)) and not _is_agreed(column, text)
 
 
 def _is_agreed(column: Column | None, label: str) -> bool:
@@ -136,7 +141,11 @@ class _Sums:
 
 def _readings(columns: Sequence[Column | None]) -> list[tuple[int, str]]:
     """The positions that hold numbers, each with its decimal mark. Without a contract, any may, with either."""
-    declared = [(at, column.decimal_char) for at, column in enumerate(columns) if column and is_number_column(column)]
+    declared = [
+        (position, column.decimal_char)
+        for position, column in enumerate(columns)
+        if column and column.sql_type.is_number
+    ]
     return declared or [(position, mark) for position in range(len(columns)) for mark in ".,"]
 
 
@@ -149,13 +158,13 @@ def _number(position: int, mark: str) -> str:
     return f"CASE WHEN {is_number} THEN {sign} * TRY_CAST({digits} AS DOUBLE) END"
 
 
-def _totals(db: Database, body: Body, columns: Sequence[Column | None], unlabelled: list[int]) -> Iterator[_Row]:
+def _totals(db: Database, table: RawTable, columns: Sequence[Column | None], unlabelled: list[int]) -> Iterator[_Row]:
     """DuckDB keeps running sums, and Python judges the few rows that could be totals."""
-    names, readings = _names(body), _readings(columns)
+    names, readings = _names(table), _readings(columns)
     label = sql.literal(rf"(?i)(?:\A|\t)[^\pL\pN\t]*(?:{_WORD})(?:\PL|\z)|\PL(?:{_WORD})[^\pL\pN\t]*(?:\t|\z)")
     suspect = f"regexp_matches(concat_ws(chr(9), {', '.join(names)}), {label})"
     suspect += "".join(f" OR {sql.LINE} = {line}" for line in unlabelled)
-    last = db.value(f"SELECT max({sql.LINE}) FROM ({body.query}) WHERE {suspect}")
+    last = db.value(f"SELECT max({sql.LINE}) FROM ({table.query}) WHERE {suspect}")
     if last is None:
         return
     numbers = [f"n{index}" for index in range(len(readings))]
@@ -165,9 +174,9 @@ def _totals(db: Database, body: Body, columns: Sequence[Column | None], unlabell
             count(*) OVER so_far AS row_count,
             [{", ".join(f"count({name}) OVER so_far" for name in names)}] AS filled,
             [{", ".join(f"sum(coalesce({name}, 0)) OVER so_far" for name in numbers)}] AS amounts
-        FROM (SELECT *, {parsed} FROM ({body.query}) WHERE {sql.LINE} <= {last})
+        FROM (SELECT *, {parsed} FROM ({table.query}) WHERE {sql.LINE} <= {last})
         WINDOW so_far AS (ROWS BETWEEN UNBOUNDED PRECEDING AND CURRENT ROW)"""
-    fields = f"{_row_fields(body)}, [{', '.join(numbers)}] AS numbers, row_count, filled, amounts"
+    fields = f"{_row_fields(table)}, [{', '.join(numbers)}] AS numbers, row_count, filled, amounts"
 
     zero = _Sums(0, [0] * len(names), [0] * len(readings))
     of_totals = zero
@@ -193,7 +202,7 @@ def _is_total(
 ) -> bool:
     """`above` is all the records above the row, and `groups` are those since each earlier total."""
     texts = [position for position in row.filled if _TEXT.search(row.cells[position])]
-    labels = [at for at in texts if _WITH_TOTAL.fullmatch(row.cells[at]) and not _is_agreed(columns[at], row.cells[at])]
+    labels = [position for position in texts if _is_label(columns[position], row.cells[position])]
     if texts and not labels:
         return False
     # A total leaves empty what describes a record. Notes, which may well be empty, come after the amounts.
@@ -223,17 +232,17 @@ def _adds_up(values: Sequence[tuple[tuple[int, str], float | None]], group: _Sum
     return bool(group.rows and matches) and all(matches.values())
 
 
-def _with_faults(db: Database, body: Body, totals: Sequence[int], footnotes: Sequence[int]) -> Body:
+def _with_faults(db: Database, table: RawTable, totals: Sequence[int], footnotes: Sequence[int]) -> RawTable:
     spool = Spool(db)
     for lines, fault in ((totals, TOTAL_ROW), (footnotes, FOOTNOTE)):
         rules, messages = (pa.repeat(text, len(lines)) for text in (fault.rule, fault.message))
         spool.add(pa.table({sql.LINE: pa.array(lines, pa.int64()), "rule": rules, "message": messages}))
-    names = _names(body)
+    names = _names(table)
     text = "concat_ws(chr(9), " + ", ".join(f"coalesce({name}, '')" for name in names) + ")"
     faults = f"[(NULL, rule, {text}, message)]::{sql.FAULTS_TYPE}"
     marked = f"""
         SELECT {", ".join(names)}, {sql.LINE},
-            CASE WHEN rule NOTNULL THEN {faults} ELSE {sql.FAULTS if body.faulty else "NULL"} END AS {sql.FAULTS}
-        FROM ({body.query}) LEFT JOIN ({spool.finish()}) USING ({sql.LINE})
+            CASE WHEN rule NOTNULL THEN {faults} ELSE {sql.FAULTS if table.has_faults else "NULL"} END AS {sql.FAULTS}
+        FROM ({table.query}) LEFT JOIN ({spool.finish()}) USING ({sql.LINE})
         ORDER BY {sql.LINE}"""
-    return body._replace(query=db.stage(marked).query, faulty=True, spaceless=False)
+    return table._replace(query=db.stage(marked).query, has_faults=True)

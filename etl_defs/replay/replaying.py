@@ -8,7 +8,7 @@ from etl_defs.connectors.base import Connector
 from etl_defs.connectors.files import FileSink
 from etl_defs.database import Database
 from etl_defs.errors import ConfigError, nearest
-from etl_defs.files.refusal import FAULT_RULES
+from etl_defs.files import FAULT_RULES
 from etl_defs.graph.pipeline import Pipeline
 from etl_defs.plan.model import Plan
 from etl_defs.replay.column_types import InputTypes

@@ -8,9 +8,8 @@ from etl_defs.contracts import Column
 from etl_defs.database import Database
 from etl_defs.engine.failures.raw import UNPARSED
 from etl_defs.errors import ExtractError
-from etl_defs.files import Dialect, FileRefused, read_file
-from etl_defs.files.workbook import open_workbook
-from etl_defs.files.workbook_writer import Sheet, SheetColumn, write_workbook
+from etl_defs.files import Dialect, FileRefused, open_workbook, read_file
+from etl_defs.files.formats.xlsx.writer import Sheet, SheetColumn, write_workbook
 from etl_defs.replay.rejects import COLUMNS, Rejects
 from etl_defs.sql import FAULTS, LINE, json_pointer, literal, nothing, quote, visible
 

@@ -15,7 +15,7 @@ import pytest
 import etl_defs as etl
 from etl_defs.connectors import files
 from etl_defs.contracts import Column
-from etl_defs.files.writer import WRITERS
+from etl_defs.files import output_format
 from etl_defs.sql import visible
 from tests.connectors.systems import context, read, write
 
@@ -223,7 +223,7 @@ def test_numbers_inside_json_values_keep_their_digits(tmp_path, suffix):
     document = "'{\"n\":\n0.12345678901234567890}'::JSON"
     with context() as ctx:
         query = f"SELECT [{document}, NULL] AS list, {{'a b': {document}}} AS struct, MAP {{1: {document}}} AS map"
-        WRITERS[suffix](ctx.db, query, path := tmp_path / f"out{suffix}")
+        output_format(f"out{suffix}").write(ctx.db, query, path := tmp_path / f"out{suffix}")
     [record] = read(etl.FileSource(path))
     exact = {"n": Decimal("0.12345678901234567890")}
     found = [json.loads(record[name], parse_float=Decimal) for name in ("list", "struct", "map")]

@@ -9,7 +9,7 @@ from ruamel.yaml import YAML
 from etl_defs.deliveries import DeliveredFile, check_delivery, load_contract
 from etl_defs.deliveries.infer import infer_contract
 from etl_defs.files import FileRefused
-from etl_defs.files.workbook_writer import Sheet, write_workbook
+from etl_defs.files.formats.xlsx.writer import Sheet, write_workbook
 
 
 @pytest.fixture

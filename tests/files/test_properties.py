@@ -10,8 +10,9 @@ from dataclasses import dataclass, field
 
 import pytest
 
-from etl_defs.files import FileRefused, regular, staging
-from etl_defs.files.json_flat import FlatLines
+from etl_defs.files import FileRefused, staging
+from etl_defs.files.formats.csv import fast_path
+from etl_defs.files.formats.json_lines import FlatLines
 
 ROUNDS = int(os.environ.get("PROPERTY_ROUNDS", "40"))
 PLAIN = ["a", "NA", "007", "1.5", "é", "漢", "😀", " ", "#", "x y", "\ufeff", "\u2028", "\x0b", "\x1a", "null"]
@@ -111,7 +112,7 @@ def outcome(read, content, *columns, **options):
 @pytest.fixture
 def small_steps(monkeypatch):
     """So that small files have seams."""
-    monkeypatch.setattr(regular, "BLOCK", 256)
+    monkeypatch.setattr(fast_path, "BLOCK", 256)
     monkeypatch.setattr(staging, "BATCH_CELLS", 40)
 
 
@@ -157,7 +158,7 @@ def test_the_fast_parsers_agree_with_the_csv_module_on_any_bytes(read, small_ste
         data = mutated(rng, text.encode(), pieces)
         fast = outcome(read, data, *names)
         with monkeypatch.context() as patch:
-            patch.setattr(regular.Grammar, "suits", lambda *_: False)
+            patch.setattr(fast_path.Grammar, "suits", lambda *_: False)
             assert outcome(read, data, *names) == fast, data
 
 

@@ -10,7 +10,7 @@ from functools import cache
 from typing import NamedTuple
 from xml.etree.ElementTree import Element
 
-from etl_defs.files.spelling import (
+from etl_defs.files.typed_cells import (
     NOISY_DIGITS,
     Cell,
     Code,

@@ -4,8 +4,8 @@ from decimal import Decimal
 import openpyxl
 import pytest
 
-from etl_defs.files import workbook_writer
-from etl_defs.files.workbook_writer import Sheet, SheetColumn, write_workbook
+from etl_defs.files.formats.xlsx import writer as workbook_writer
+from etl_defs.files.formats.xlsx.writer import Sheet, SheetColumn, write_workbook
 
 
 @pytest.fixture

@@ -6,6 +6,9 @@ from typing import NamedTuple
 from etl_defs.errors import ExtractError
 from etl_defs.files import limits
 
+SAVE_AS = 'Save it as "Excel Workbook (.xlsx)" or "CSV UTF-8".'
+UNPACK = "The file is a compressed archive. Unpack it, and use the files in it."
+
 
 class FileRefused(ExtractError):
     """A file cannot be read as a whole. `problem` says why, and `message` adds where. Neither quotes a data cell.

@@ -6,18 +6,21 @@ or how large a sparse sheet is before they allocate it.
 
 import posixpath
 import re
+import zlib
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
+from pathlib import Path
 from typing import NamedTuple
-from xml.etree.ElementTree import Element, TreeBuilder, XMLParser, fromstring
-from zipfile import ZipFile
+from xml.etree.ElementTree import Element, ParseError, TreeBuilder, XMLParser, fromstring
+from zipfile import BadZipFile, ZipFile
 
 from etl_defs.files import limits
-from etl_defs.files.formats import SAVE_AS, UNPACK
-from etl_defs.files.refusal import FileRefused
-from etl_defs.files.xlsx_cells import LAST_ROW, Area, CellReader, SheetRow, number_style, text_of
+from etl_defs.files.errors import SAVE_AS, UNPACK, FileRefused
+from etl_defs.files.formats.xlsx.cells import LAST_ROW, Area, CellReader, SheetRow, number_style, text_of
 
+_DAMAGE = (BadZipFile, ParseError, zlib.error, EOFError, LookupError, ValueError, RuntimeError, OverflowError)
 _CHUNK = 1 << 16
 _TREE_BYTES = 32 * 1024**2
 """The most XML that is held as a tree: one row, or a part that lists sheets or styles."""
@@ -187,3 +190,13 @@ def too_large(what: str) -> FileRefused:
 
 def _is_set(root: Element, tag: str, attribute: str) -> bool:
     return any(element.get(attribute) in ("1", "true") for element in root.iterfind(f"{{*}}{tag}"))
+
+
+@contextmanager
+def open_workbook(path: Path) -> Iterator[Workbook]:
+    try:
+        with ZipFile(path) as archive:
+            yield Workbook(archive)
+    except _DAMAGE as error:
+        problem = "The workbook is damaged or incomplete. Open it in Excel, and save it again."
+        raise FileRefused("damaged", problem, detail=repr(error)) from None

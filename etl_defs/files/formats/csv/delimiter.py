@@ -5,23 +5,35 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from itertools import islice
-from pathlib import Path
 from typing import NamedTuple
 
-from etl_defs.files.header import Header, Layout, NoHeader, Row, filled, find_header, first_rows, is_blank
-from etl_defs.files.records import Splitter
-from etl_defs.files.refusal import FileRefused
-from etl_defs.files.text import lines_of, open_text
+from etl_defs.files.base import InputFile
+from etl_defs.files.dialect import Dialect
+from etl_defs.files.encoding import lines_of, open_text
+from etl_defs.files.errors import FileRefused
+from etl_defs.files.formats.csv.parser import RecordParser
+from etl_defs.files.header import (
+    SAMPLE_ROWS,
+    SURVEY_ROWS,
+    Header,
+    Row,
+    filled,
+    find_header,
+    first_rows,
+    guess_header,
+    is_blank,
+    is_wording,
+)
+from etl_defs.files.layout import Layout, NoHeader
 
 DELIMITERS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "vertical bars"}
 _SEP_LINE = re.compile(r'(?i)"?sep=(.)"?(?:\1|[,;\t ])*[\r\n]*')
-_SAMPLE_ROWS = 50
 
 
 class Reading(NamedTuple):
     """A file's beginning, as one delimiter splits it."""
 
-    splitter: Splitter
+    parser: RecordParser
     header: Header
     sample: list[Row]
     """The first rows of data."""
@@ -55,22 +67,21 @@ class Reading(NamedTuple):
 
 
 class DelimitedFile:
-    def __init__(self, path: Path, encoding: str, name: str = "") -> None:
-        self.path = path
-        self.encoding = encoding
-        with open_text(path, encoding) as stream:
+    def __init__(self, file: InputFile) -> None:
+        self._file = file
+        with open_text(file.path, file.encoding) as stream:
             announced = _SEP_LINE.fullmatch(stream.readline(10_000))
         self.sep_line = announced[0] if announced else ""
         """A first line that tells Excel the delimiter. It is a line, but no row."""
         self.delimiters = [announced[1]] if announced else list(DELIMITERS)
-        if name.lower().endswith(".tsv"):  # It decides where nothing else does, as in a single column.
+        if file.suffix == ".tsv":  # It decides where nothing else does, as in a single column.
             self.delimiters.sort(key=lambda mark: mark != "\t")
 
     @contextmanager
-    def rows(self, splitter: Splitter) -> Iterator[Iterator[Row]]:
-        with open_text(self.path, self.encoding) as stream:
+    def rows(self, parser: RecordParser) -> Iterator[Iterator[Row]]:
+        with open_text(self._file.path, self._file.encoding) as stream:
             stream.read(len(self.sep_line))
-            yield splitter.rows(enumerate(lines_of(stream), 2 if self.sep_line else 1))
+            yield parser.rows(enumerate(lines_of(stream), 2 if self.sep_line else 1))
 
     def reading(self, layout: Layout) -> Reading:
         pinned = layout.dialect.delimiter
@@ -88,13 +99,25 @@ class DelimitedFile:
             self._refuse_other_delimiter(layout, pinned)
         return reading
 
+    def guess(self) -> Reading:
+        """The likeliest reading of a file that has no contract yet."""
+        readings = []
+        for delimiter in self.delimiters:
+            parser = RecordParser(Dialect(), delimiter)
+            head: list[Row] = []
+            with suppress(FileRefused), self.rows(parser) as rows:  # Another delimiter may do better.
+                head.extend(islice(rows, SURVEY_ROWS))
+            if header := guess_header(head):
+                readings.append(Reading(parser, header, head[len(header.rows) :]))
+        return max(readings, key=_plausibility) if readings else self.reading(Layout())
+
     def _best(self, layout: Layout, delimiters: list[str]) -> Reading:
         readings: list[Reading] = []
         refusals: list[FileRefused] = []
         for delimiter in delimiters:
             within = min((len(reading.header.rows) for reading in readings), default=None) if layout.columns else None
             try:
-                readings.append(self._read_with(Splitter(layout.dialect, delimiter), layout, within))
+                readings.append(self._read_with(RecordParser(layout.dialect, delimiter), layout, within))
             except FileRefused as refusal:
                 refusals.append(refusal)
         decisive = [refusal for refusal in refusals if refusal.rule in ("limit", "encoding")]
@@ -104,14 +127,14 @@ class DelimitedFile:
             return max(readings, key=lambda r: (-len(r.header.rows), len(layout.found(r.header.labels)), r.agreeing))
         return max(readings, key=lambda r: (r.agreeing, len(r.header.labels)))
 
-    def _read_with(self, splitter: Splitter, layout: Layout, within: int | None) -> Reading:
-        with self.rows(splitter) as rows:
+    def _read_with(self, parser: RecordParser, layout: Layout, within: int | None) -> Reading:
+        with self.rows(parser) as rows:
             header = find_header(rows, layout, within)
         sample: list[Row] = []
-        with suppress(FileRefused), self.rows(splitter) as rows:  # Reading the data will meet the same fault.
-            data = first_rows(islice(rows, len(header.rows), None), _SAMPLE_ROWS)
+        with suppress(FileRefused), self.rows(parser) as rows:  # Reading the data will meet the same fault.
+            data = first_rows(islice(rows, len(header.rows), None), SAMPLE_ROWS)
             sample.extend(row for row in data if not is_blank(row.cells))
-        return Reading(splitter, header, sample)
+        return Reading(parser, header, sample)
 
     def _refuse_other_delimiter(self, layout: Layout, pinned: str) -> None:
         try:
@@ -121,6 +144,14 @@ class DelimitedFile:
         except FileRefused:
             return
         if other.agreeing or (layout.dialect.header and len(other.header.labels) > 1):
-            used, agreed = (DELIMITERS.get(mark, f'"{mark}"') for mark in (other.splitter.delimiter, pinned))
+            used, agreed = (DELIMITERS.get(mark, f'"{mark}"') for mark in (other.parser.delimiter, pinned))
             problem = f"The columns are separated by {used}; the agreed format uses {agreed}."
             raise FileRefused("delimiter", problem, other.header.line)
+
+
+def _plausibility(found: Reading) -> tuple[bool, float, int]:
+    """Decimal commas split the rows evenly too, but then the first of them passes for a header."""
+    labels = found.header.labels
+    rows = sum(not is_blank(row.cells) for row in found.sample)
+    share = found.agreeing / rows if rows else 1
+    return is_wording(labels) and len(labels) > 1, share, len(labels) if share else 0

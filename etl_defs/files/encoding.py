@@ -1,6 +1,7 @@
 """Decoding a text file."""
 
 import codecs
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -10,10 +11,10 @@ from typing import TextIO
 
 from etl_defs.errors import ConfigError
 from etl_defs.files import limits
-from etl_defs.files.refusal import FileRefused
+from etl_defs.files.errors import FileRefused
 
 UTF_8 = "utf-8"
-HOW_TO_SAVE = 'Save it as UTF-8 (in Excel: "CSV UTF-8")'
+_HOW_TO_SAVE = 'Save it as UTF-8 (in Excel: "CSV UTF-8")'
 _BYTE_ORDER_MARK = "\ufeff"
 
 
@@ -36,7 +37,7 @@ def open_text(path: Path, encoding: str) -> Iterator[TextIO]:
             yield stream
     except UnicodeError:
         example = ", such as windows-1252" if encoding == UTF_8 else ""
-        problem = f"The file is not in the encoding {encoding.upper()}. {HOW_TO_SAVE}."
+        problem = f"The file is not in the encoding {encoding.upper()}. {_HOW_TO_SAVE}."
         advice = f"Or declare its encoding{example}."
         raise FileRefused("encoding", problem, _undecodable_line(path, encoding), advice=advice) from None
 
@@ -53,3 +54,14 @@ def _undecodable_line(path: Path, encoding: str) -> int | None:
             return next((line for line, (ignored, replaced) in pairs if ignored != replaced), None)
     except UnicodeError:  # UTF-16 without a byte-order mark has no lines.
         return None
+
+
+def check_encoding(start: bytes, encoding: str) -> None:
+    """Some wrong encodings decode without an error, into nonsense."""
+    if start.startswith(codecs.BOM_UTF8) and encoding != UTF_8:
+        raise FileRefused("encoding", f"The file is saved as UTF-8; the agreed encoding is {encoding.upper()}.")
+    unpadded = re.sub(rb"\0{4,}", b"", start)
+    wide = start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) or unpadded.count(0) > len(unpadded) / 3
+    if wide and not encoding.startswith(("utf-16", "utf-32")):
+        problem = f"The file is not in the encoding {encoding.upper()}, and may be UTF-16. {_HOW_TO_SAVE}."
+        raise FileRefused("encoding", problem, advice="Or declare its encoding.")

@@ -7,15 +7,15 @@ from itertools import count
 
 from etl_defs.files import limits
 from etl_defs.files.dialect import Dialect
+from etl_defs.files.errors import Fault, FileRefused, too_long
 from etl_defs.files.header import Row
-from etl_defs.files.refusal import Fault, FileRefused, too_long
 
 _STAND_IN = "\ud800"
 """For a delimiter of several characters, which `csv` lacks. No decoded text holds this one."""
 _PADDING = "\0"
 
 
-class Splitter:
+class RecordParser:
     """`csv` splits, and lets any quote pass. Regular expressions then hold each record to the grammar."""
 
     def __init__(self, dialect: Dialect, delimiter: str) -> None:

@@ -1,4 +1,4 @@
-"""Reading CSV, TSV and the like: in place if the whole file is regular, else through staging."""
+"""CSV, TSV and the like: read in place if the whole file is regular, and otherwise through staging."""
 
 import codecs
 import io
@@ -10,44 +10,73 @@ import pyarrow as pa
 
 from etl_defs import sql
 from etl_defs.database import Database
-from etl_defs.files.delimiter import DELIMITERS, DelimitedFile, Reading
-from etl_defs.files.header import SPACES, Layout, RecordShape, Row, check_no_records_above, is_blank
-from etl_defs.files.records import Splitter
-from etl_defs.files.refusal import Fault, FileRefused, repeated_header
-from etl_defs.files.regular import Grammar
+from etl_defs.files.base import Format, InputFile, RawTable, Survey
+from etl_defs.files.encoding import UTF_8, lines_of, open_text
+from etl_defs.files.errors import Fault, FileRefused, repeated_header
+from etl_defs.files.formats.csv.delimiter import DELIMITERS, DelimitedFile, Reading
+from etl_defs.files.formats.csv.fast_path import Grammar
+from etl_defs.files.formats.csv.parser import RecordParser
+from etl_defs.files.formats.json_lines import nested_as_json
+from etl_defs.files.header import SPACES, Row, is_blank
+from etl_defs.files.layout import Layout
+from etl_defs.files.paths import path_in_sql
 from etl_defs.files.staging import RowWriter
-from etl_defs.files.table import Body, path_in_sql
-from etl_defs.files.text import UTF_8, lines_of, open_text
+from etl_defs.files.stray_records import RecordShape, check_no_records_above
 
 _SHOWN = 500
 """The most characters of a row that a message quotes."""
 
 
-def read_delimited(db: Database, path: Path, layout: Layout, encoding: str, name: str) -> Body:
-    file = DelimitedFile(path, encoding, name)
-    reading = file.reading(layout)
-    header = reading.header
-    if header.line and (fault := header.rows[-1].fault):
-        raise FileRefused(fault.rule, f"{fault.message}.", header.line)
-    layout.names(header.labels, header.line)  # A bad header is refused before the rows are read.
-    check_no_records_above(header, layout, reading.sample)
-    head = file.sep_line + "".join(row.text for row in header.rows)
-    line = 1 + len(io.StringIO(head, newline="").readlines())
-    grammar = _grammar(reading)
-    if grammar and encoding == UTF_8:
-        with path.open("rb") as stream:
-            mark = len(codecs.BOM_UTF8) if stream.read(3) == codecs.BOM_UTF8 else 0
-        if proof := grammar.prove_file(path, mark + len(head.encode())):
-            scan = grammar.scan(path_in_sql(db, path), line - 1)
-            query = f"SELECT *, {line - 1} + row_number() OVER () AS {sql.LINE} FROM {scan}"
-            last_line = line + proof.rows - 1 if proof.may_have_totals else None
-            return Body(header, query, proof.rows, first_line=line, last_line=last_line, spaceless=proof.spaceless)
-    return _stage(db, file, reading, grammar, _RowCheck(reading, layout), head, line)
+class Csv(Format):
+    is_text = True
+    has_totals = True
+    output_suffixes = (".csv", ".tsv")
+
+    def recognises(self, start: bytes, suffix: str) -> bool:
+        return True
+
+    def read(self, db: Database, file: InputFile, layout: Layout) -> RawTable:
+        text = DelimitedFile(file)
+        reading = text.reading(layout)
+        header = reading.header
+        if header.line and (fault := header.rows[-1].fault):
+            raise FileRefused(fault.rule, f"{fault.message}.", header.line)
+        layout.names(header.labels, header.line)  # A bad header is refused before the rows are read.
+        check_no_records_above(header, layout, reading.sample)
+        head = text.sep_line + "".join(row.text for row in header.rows)
+        line = 1 + len(io.StringIO(head, newline="").readlines())
+        grammar = _grammar(reading)
+        if grammar and file.encoding == UTF_8:
+            with file.path.open("rb") as stream:
+                mark = len(codecs.BOM_UTF8) if stream.read(3) == codecs.BOM_UTF8 else 0
+            if proof := grammar.prove_file(file.path, mark + len(head.encode())):
+                scan = grammar.scan(path_in_sql(db, file.path), line - 1)
+                query = f"SELECT *, {line - 1} + row_number() OVER () AS {sql.LINE} FROM {scan}"
+                last_line = line + proof.rows - 1 if proof.may_have_totals else None
+                return RawTable(header, query, proof.rows, first_line=line, last_line=last_line)
+        return _stage(db, file, reading, grammar, layout, head, line)
+
+    def write(self, db: Database, query: str, path: Path) -> int:
+        """Lists, structs and maps are written as JSON."""
+        cells = {name: nested_as_json(sql.quote(name), type_) for name, type_ in db.columns(query).items()}
+        # DuckDB quotes an empty text, which tells a record that is all null from a blank row.
+        first = next(iter(cells))
+        is_all_null = " AND ".join(f"{sql.quote(name)} IS NULL" for name in cells)
+        cells[first] = f"CASE WHEN {is_all_null} THEN '' ELSE {cells[first]}::VARCHAR END"
+        delimiter = "\t" if path.suffix.lower() == ".tsv" else ","
+        copy = f"""
+            COPY (SELECT {sql.aliased(cells)} FROM ({query}))
+            TO {sql.literal(str(path))} (FORMAT csv, HEADER, DELIMITER {sql.literal(delimiter)})"""
+        return int(db.value(copy))
+
+    def survey(self, db: Database, file: InputFile) -> Survey:
+        reading = DelimitedFile(file).guess()
+        return Survey(reading.header, self.is_text, reading.parser.delimiter)
 
 
 def _grammar(reading: Reading) -> Grammar | None:
-    """The rows are expected to look like the first one."""
-    dialect, delimiter = reading.splitter.dialect, reading.splitter.delimiter
+    """The grammar of rows that look like the first ones, unless the dialect needs the general parser."""
+    dialect, delimiter = reading.parser.dialect, reading.parser.delimiter
     if not reading.sample or not Grammar.suits(dialect, delimiter):
         return None
     first, columns = reading.sample[0], len(reading.header.labels)
@@ -60,15 +89,15 @@ def _grammar(reading: Reading) -> Grammar | None:
 
 def _stage(
     db: Database,
-    file: DelimitedFile,
+    file: InputFile,
     reading: Reading,
     grammar: Grammar | None,
-    check: "_RowCheck",
+    layout: Layout,
     head: str,
     line: int,
-) -> Body:
+) -> RawTable:
     """Arrow parses the regular lines of each batch, and `csv` the records that begin on any other."""
-    width = len(reading.header.labels)
+    width, check = len(reading.header.labels), _RowCheck(reading, layout)
     writer = RowWriter(db, width)
     number = 1 + len(reading.header.rows)
     with open_text(file.path, file.encoding) as stream:
@@ -76,7 +105,7 @@ def _stage(
         rest = lines_of(stream)
         while batch := writer.batch(rest):
             is_regular = grammar.regular(pa.array(batch)).to_pylist() if grammar else [False] * len(batch)
-            rows = list(_irregular_rows(reading.splitter, batch, is_regular, rest, line, number))
+            rows = list(_irregular_rows(reading.parser, batch, is_regular, rest, line, number))
             lines = pa.array(compress(count(line), is_regular), pa.int64())
             with writer.among(grammar.parse(compress(batch, is_regular)) if grammar else [], lines):
                 for row in rows:
@@ -89,7 +118,7 @@ def _stage(
 
 
 def _irregular_rows(
-    splitter: Splitter, batch: list[str], is_regular: list[bool], rest: Iterator[str], line: int, number: int
+    parser: RecordParser, batch: list[str], is_regular: list[bool], rest: Iterator[str], line: int, number: int
 ) -> Iterator[Row]:
     """A line inside such a record is marked as irregular too. The last record may lengthen the batch."""
     cursor = 0
@@ -106,7 +135,7 @@ def _irregular_rows(
             cursor += 1
             yield line + cursor - 1, batch[cursor - 1]
 
-    rows = splitter.rows(lines(), number)
+    rows = parser.rows(lines(), number)
     for start in [index for index, regular in enumerate(is_regular) if not regular]:
         if start >= cursor:
             cursor = start
@@ -117,11 +146,11 @@ class _RowCheck:
     """Holds a row to the shape of the table."""
 
     def __init__(self, reading: Reading, layout: Layout) -> None:
-        self._splitter = reading.splitter
+        self._parser = reading.parser
         self._header_text = reading.header_text
         self._columns, self._width = len(reading.header.labels), reading.usual_width
         self._shape = RecordShape(reading.header, layout, reading.sample)
-        self._record_of_nulls = '""' + reading.splitter.delimiter * (self._columns - 1)
+        self._record_of_nulls = '""' + reading.parser.delimiter * (self._columns - 1)
 
     def is_blank(self, row: Row) -> bool:
         """Writers quote the first field of a record that is all null, to tell it from a blank row."""
@@ -155,7 +184,7 @@ class _RowCheck:
         shown = text if len(text) <= _SHOWN else f"{text[:_SHOWN]}…"
         if fields < agreed:
             return Fault(None, "too_few_fields", text, f"{message}: {shown}")
-        delimiter = self._splitter.delimiter
+        delimiter = self._parser.delimiter
         named = DELIMITERS.get(delimiter, f'"{delimiter}"').removesuffix("s")
         cause = f"The likely cause is an unquoted delimiter: put a value that holds a {named} in quotes"
         return Fault(None, "too_many_fields", text, f"{message}. {cause}. The line is: {shown}")
@@ -165,7 +194,7 @@ class _RowCheck:
         if "\n" not in text or not self._shape.is_typed:
             return False
         for line in text.splitlines():
-            cells = line.replace(self._splitter.dialect.quote_char, "").split(self._splitter.delimiter)
+            cells = line.replace(self._parser.dialect.quote_char, "").split(self._parser.delimiter)
             if len(cells) != self._width or not self._shape.fits(cells):
                 return False
         return True

@@ -1,87 +1,72 @@
-"""Reading the table on one sheet of a workbook."""
+"""Excel workbooks: choosing the sheet that holds the table, and reading its rows."""
 
 import heapq
-import zlib
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from itertools import islice
 from operator import itemgetter
 from pathlib import Path
-from xml.etree.ElementTree import ParseError
-from zipfile import BadZipFile, ZipFile
 
-from etl_defs.contracts.model import TEXT, Column, name_key
+from etl_defs.contracts.model import Column, name_key
 from etl_defs.database import Database
 from etl_defs.errors import nearest
 from etl_defs.files import limits
+from etl_defs.files.base import Format, InputFile, RawTable, Survey
+from etl_defs.files.errors import TOTAL_ROW, Fault, FileRefused, empty, listed, repeated_header, too_long
+from etl_defs.files.formats.xlsx.archive import SheetPart, Workbook, open_workbook, too_large
+from etl_defs.files.formats.xlsx.cells import Area, SheetRow
 from etl_defs.files.header import (
+    SAMPLE_ROWS,
     SPACES,
+    SURVEY_ROWS,
     Header,
-    Layout,
-    NoHeader,
-    RecordShape,
     Row,
-    check_no_records_above,
     find_header,
     first_rows,
+    guess_header,
     is_blank,
+    is_wording,
 )
-from etl_defs.files.refusal import TOTAL_ROW, Fault, FileRefused, listed, repeated_header, too_long
-from etl_defs.files.spelling import UNDECLARED, Cell, Covered, spell
+from etl_defs.files.layout import Layout, NoHeader
 from etl_defs.files.staging import RowWriter
-from etl_defs.files.table import Body
-from etl_defs.files.xlsx import SheetPart, Workbook, too_large
-from etl_defs.files.xlsx_cells import Area, SheetRow
+from etl_defs.files.stray_records import RecordShape, check_no_records_above
+from etl_defs.files.typed_cells import UNDECLARED, Cell, Covered, spell
+from etl_defs.sql.types import TEXT
 
-_DAMAGE = (BadZipFile, ParseError, zlib.error, EOFError, LookupError, ValueError, RuntimeError, OverflowError)
-_SAMPLE_ROWS = 50
 _NAME_THE_SHEET = "Or name the table's sheet in the dialect's sheetName."
 
 
-@contextmanager
-def open_workbook(path: Path) -> Iterator[Workbook]:
-    try:
-        with ZipFile(path) as archive:
-            yield Workbook(archive)
-    except _DAMAGE as error:
-        problem = "The workbook is damaged or incomplete. Open it in Excel, and save it again."
-        raise FileRefused("damaged", problem, detail=repr(error)) from None
+class Xlsx(Format):
+    has_totals = True
+
+    def recognises(self, start: bytes, suffix: str) -> bool:
+        return start.startswith((b"PK\x03\x04", b"PK\x05\x06"))
+
+    def read(self, db: Database, file: InputFile, layout: Layout) -> RawTable:
+        with open_workbook(file.path) as workbook:
+            return _stage(db, *_choose(workbook, layout), layout)
+
+    def survey(self, db: Database, file: InputFile) -> Survey:
+        with open_workbook(file.path) as workbook:
+            heads = {sheet.name: list(islice(sheet.head(), SURVEY_ROWS)) for sheet in _sheets(workbook, Layout())}
+        fullest_first = sorted(heads, key=lambda name: -sum(bool(cell) for row in heads[name] for cell in row.cells))
+        headers = {name: header for name in fullest_first if (header := guess_header(heads[name]))}
+        if not headers:
+            raise empty()
+        return Survey(next(iter(headers.values())), self.is_text, sheets=list(headers))
+
+    def has_content(self, file: InputFile) -> bool:
+        return any(rows_by_sheet(file.path, most=1).values())
 
 
-def read_workbook(db: Database, path: Path, layout: Layout) -> Body:
+def rows_by_sheet(path: Path, most: int) -> dict[str, int]:
+    """How many rows of each visible sheet hold something, counted up to `most`."""
     with open_workbook(path) as workbook:
-        sheet, header = _choose(workbook, layout)
-        names = layout.names(header.labels, header.line)
-        columns = [layout.column(label) or Column(name, TEXT) for label, name in zip(header.labels, names, strict=True)]
-        # As in a CSV file, nobody minds what a column holds that the contract does not name.
-        checked = {column.name for column in layout.columns or columns} | {None}
-        writer = RowWriter(db, len(columns))
-        labels = header.labels if header.line and header.labels[1:] else None
-        count = characters = 0
-        previous = len(header.rows)
-        for line, cells, is_total in sheet.rows(after=previous):
-            texts, faults = _spelt(cells, columns)
-            size = sum(map(len, texts))
-            if not faults and not any(text.strip(SPACES) for text in texts):
-                continue
-            if line > previous + 1:
-                writer.blank_lines.append(line - 1)
-            previous = line
-            if texts == labels:
-                faults = [repeated_header("\t".join(texts))]
-            elif is_total and not layout.dialect.totals_are_data:
-                faults = [TOTAL_ROW._replace(value="\t".join(texts))]
-            count, characters = count + len(columns), characters + size
-            if size > limits.LINE_LENGTH:
-                raise too_long(line)
-            if count > limits.SHEET_CELLS or characters > limits.WORKBOOK_BYTES:
-                raise too_large(
-                    f"has over {limits.SHEET_CELLS:,} cells or {limits.WORKBOOK_BYTES // 1024**3} GB of text"
-                )
-            writer.add(line, texts, size, [fault for fault in faults if fault.column in checked])
-        return writer.finish(replace(header, sheet=sheet.name))
+        return {
+            sheet.name: len(list(islice((row for row in sheet.rows() if row.cells), most)))
+            for sheet in _sheets(workbook, Layout())
+        }
 
 
 class SheetReader:
@@ -130,13 +115,13 @@ class SheetReader:
             yield from (Row(gap, []) for gap in range(last + 1, line))
             last = line
             columns = [preamble.get((line, position), UNDECLARED) for position in range(max(cells, default=-1) + 1)]
-            texts, faults = _spelt(_uncovered(cells), columns)
+            texts, faults = _as_texts(_uncovered(cells), columns)
             yield Row(line, texts, fault=next((fault for fault in faults if fault.column), None))
 
     def sample(self, after: int = 0) -> list[Row]:
         """The first rows below a line that hold something."""
         used = (row for row in islice(self.head(), after, None) if not is_blank(row.cells))
-        return list(first_rows(used, _SAMPLE_ROWS))
+        return list(first_rows(used, SAMPLE_ROWS))
 
     def _is_comment(self, line: int, cells: dict[int, Cell]) -> bool:
         dialect, first = self._layout.dialect, cells.get(0)
@@ -147,7 +132,7 @@ def _uncovered(cells: dict[int, Cell]) -> dict[int, Cell]:
     return {position: cell.value if isinstance(cell, Covered) else cell for position, cell in cells.items()}
 
 
-def _spelt(cells: dict[int, Cell], columns: list[Column]) -> tuple[list[str], list[Fault]]:
+def _as_texts(cells: dict[int, Cell], columns: list[Column]) -> tuple[list[str], list[Fault]]:
     width = len(columns)
     texts = [""] * width
     faults = []
@@ -172,7 +157,37 @@ def _text(cell: Cell) -> str:
     return text.value or "" if isinstance(text, Fault) else text
 
 
-def sheets_of(workbook: Workbook, layout: Layout) -> list[SheetReader]:
+def _stage(db: Database, sheet: SheetReader, header: Header, layout: Layout) -> RawTable:
+    names = layout.names(header.labels, header.line)
+    columns = [layout.column(label) or Column(name, TEXT) for label, name in zip(header.labels, names, strict=True)]
+    # As in a CSV file, nobody minds what a column holds that the contract does not name.
+    checked = {column.name for column in layout.columns or columns} | {None}
+    writer = RowWriter(db, len(columns))
+    labels = header.labels if header.line and header.labels[1:] else None
+    count = characters = 0
+    previous = len(header.rows)
+    for line, cells, is_total in sheet.rows(after=previous):
+        texts, faults = _as_texts(cells, columns)
+        size = sum(map(len, texts))
+        if not faults and not any(text.strip(SPACES) for text in texts):
+            continue
+        if line > previous + 1:
+            writer.blank_lines.append(line - 1)
+        previous = line
+        if texts == labels:
+            faults = [repeated_header("\t".join(texts))]
+        elif is_total and not layout.dialect.totals_are_data:
+            faults = [TOTAL_ROW._replace(value="\t".join(texts))]
+        count, characters = count + len(columns), characters + size
+        if size > limits.LINE_LENGTH:
+            raise too_long(line)
+        if count > limits.SHEET_CELLS or characters > limits.WORKBOOK_BYTES:
+            raise too_large(f"has over {limits.SHEET_CELLS:,} cells or {limits.WORKBOOK_BYTES // 1024**3} GB of text")
+        writer.add(line, texts, size, [fault for fault in faults if fault.column in checked])
+    return writer.finish(replace(header, sheet=sheet.name))
+
+
+def _sheets(workbook: Workbook, layout: Layout) -> list[SheetReader]:
     """The sheet that the dialect names, or else the visible ones."""
     parts = _named(workbook.sheets, layout) or [part for part in workbook.sheets if part.visible]
     return [SheetReader(workbook, name, part, layout) for name, _, part in parts if part]
@@ -181,7 +196,7 @@ def sheets_of(workbook: Workbook, layout: Layout) -> list[SheetReader]:
 def _choose(workbook: Workbook, layout: Layout) -> tuple[SheetReader, Header]:
     found: list[tuple[SheetReader, Header]] = []
     refusals: list[tuple[SheetReader, FileRefused]] = []
-    for sheet in sheets_of(workbook, layout):
+    for sheet in _sheets(workbook, layout):
         try:
             if any(row.cells for row in sheet.rows()):
                 found.append((sheet, find_header(sheet.head(), layout)))
@@ -219,11 +234,10 @@ def _check_no_continuation(sheet: SheetReader, header: Header, layout: Layout, s
     fitting = [index for index, row in enumerate(rows) if shape.fits(row.cells)]
     if not fitting or len(fitting) < (len(rows) - fitting[0]) / 2:
         return
-    first = rows[fitting[0]]
-    if fitting[0]:
-        labels = {cell for cell in rows[fitting[0] - 1].cells if cell.strip()}
-        if len(labels) >= len({cell for cell in first.cells if cell.strip()}) and not layout.found(labels):
-            return
+    first = {cell for cell in rows[fitting[0]].cells if cell.strip()}
+    above = {cell for cell in rows[fitting[0] - 1].cells if cell.strip()} if fitting[0] else set()
+    if len(above) >= len(first) and is_wording(above) and not layout.found(above):
+        return
     problem = (
         f'The rows on the sheet "{sheet.name}" look like more records of the table. Move them beneath the others or, '
         "if they are none, hide or remove that sheet."

@@ -8,6 +8,7 @@ import os
 import struct
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from itertools import takewhile
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
@@ -16,8 +17,8 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from etl_defs import sql
+from etl_defs.files.base import position_name
 from etl_defs.files.dialect import Dialect
-from etl_defs.files.table import position_name
 from etl_defs.files.totals import LABEL_HINT, ending_hint
 
 BLOCK = 1 << 19
@@ -30,8 +31,6 @@ _DIGITS = b"0123456789"
 
 class Proof(NamedTuple):
     rows: int
-    spaceless: bool
-    """Whether the rows hold no space of any kind, as tables of codes and numbers often do."""
     may_have_totals: bool
 
 
@@ -49,8 +48,8 @@ class Grammar:
         self._head = rf"\A(?:\xef\xbb\xbf)?(?:{field}(?:{mark}{field})*{end})*\z"
         repeated = "|(?:\\xef\\xbb\\xbf)?" + "".join(rf"\x{byte:02x}" for byte in header.encode()) if header else ""
         self._no_record = rf"(?:[ \t{mark}{q}]*{repeated})\r?\n"
-        self._skeleton = (delimiter * (width - 1) + newline).encode()
-        self._flesh = bytes(set(range(256)) - set(f"{delimiter}{quote}\r\n\0".encode()))
+        self._separators = (delimiter * (width - 1) + newline).encode()
+        self._content = bytes(set(range(256)) - set(f"{delimiter}{quote}\r\n\0".encode()))
 
     @staticmethod
     def suits(dialect: Dialect, delimiter: str) -> bool:
@@ -61,15 +60,15 @@ class Grammar:
 
     def _count(self, block: bytes) -> int | None:
         """The number of rows in whole lines, if all are regular."""
-        if len(block) > 2 * BLOCK or not block.endswith(self._newline) or not _is_utf8(block):
+        if not block.endswith(self._newline) or not _is_utf8(block):
             return None
         if _matches(block, rf"\A{self._no_record}") or _matches(block, rf"\n{self._no_record}"):
             return None
-        skeleton = block.translate(None, self._flesh)
-        rows = len(skeleton) // len(self._skeleton)
-        if self._columns == self._width and skeleton == self._skeleton * rows:  # Quicker than the full grammar.
+        separators = block.translate(None, self._content)
+        rows = len(separators) // len(self._separators)
+        if self._columns == self._width and separators == self._separators * rows:  # Quicker than the full grammar.
             return None if b"\r" in self._newline and _matches(block, r"\r[^\n]") else rows
-        return skeleton.count(b"\n") if _matches(block, self._rows) else None
+        return separators.count(b"\n") if _matches(block, self._rows) else None
 
     def regular(self, lines: pa.Array) -> pa.Array:
         """Which lines are regular rows, provided that a record begins there."""
@@ -91,39 +90,28 @@ class Grammar:
 
     def prove_file(self, path: Path, start: int) -> Proof | None:
         """Proves the rows from the byte `start` on, if DuckDB can skip what is before and all are regular."""
-        with path.open("rb") as file:
+        with path.open("rb") as file, ThreadPoolExecutor(min(4, os.cpu_count() or 1)) as pool:
             if start > BLOCK or not _matches(file.read(start), self._head):
                 return None
             end = self._end_of_rows(file, start)
-            workers = min(4, os.cpu_count() or 1, 1 + (end - start) // (8 * BLOCK))
-            cuts = [start]
-            for part in range(1, workers):
-                file.seek(start + (end - start) * part // workers)
-                if not file.readline(BLOCK).endswith(b"\n"):
-                    return None
-                cuts.append(file.tell())
+
+            def prove_block(first: int, last: int) -> Proof | None:
+                block = os.pread(file.fileno(), last - first, first)
+                return self._prove(block + self._newline if last == end and not block.endswith(b"\n") else block)
+
+            cuts = list(_cuts(file, start, end))
+            proofs = list(takewhile(bool, pool.map(prove_block, [start, *cuts], cuts)))
+            pool.shutdown(cancel_futures=True)
             file.seek(max(start, end - _TAIL_BYTES))
             ending = file.read(end - file.tell()).decode(errors="ignore").encode()
-        irregular, spaceless = False, True
-        may_have_totals = _matches(ending, ending_hint(self._delimiter), pa.string())
+        if not cuts or len(proofs) < len(cuts):
+            return None
+        rows, hints = zip(*filter(None, proofs), strict=True)
+        return Proof(sum(rows), any(hints) or _matches(ending, ending_hint(self._delimiter), pa.string()))
 
-        def count_part(start: int, stop: int) -> int:
-            nonlocal irregular, spaceless, may_have_totals
-            total = 0
-            for block in self._blocks(path, start, stop, end):
-                if irregular or (rows := self._count(block)) is None:
-                    irregular = True
-                    break
-                if spaceless and (b" " in block or b"\t" in block or not block.isascii()):
-                    spaceless = False
-                if not may_have_totals and _matches(block.translate(None, _DIGITS), f"(?i){LABEL_HINT}", pa.string()):
-                    may_have_totals = True
-                total += rows
-            return total
-
-        with ThreadPoolExecutor(workers) as pool:
-            total = sum(pool.map(count_part, cuts, [*cuts[1:], end]))
-        return None if irregular or not total else Proof(total, spaceless, may_have_totals)
+    def _prove(self, block: bytes) -> Proof | None:
+        rows = self._count(block)
+        return Proof(rows, _matches(block.translate(None, _DIGITS), LABEL_HINT, pa.string())) if rows else None
 
     def scan(self, path: str, skip: int) -> str:
         """For a `FROM` clause, over a file that `prove_file` accepts.
@@ -147,14 +135,13 @@ class Grammar:
             tail = tail.removesuffix(self._newline)
         return offset + len(tail)
 
-    def _blocks(self, path: Path, start: int, stop: int, end: int) -> Iterator[bytes]:
-        with path.open("rb") as file:
-            while start < stop:
-                # The line's end is found first, since adding it to a block would copy the block.
-                last = file.seek(min(start + BLOCK - 1, stop))
-                cut = last + len(file.readline(min(BLOCK, stop - last)))
-                block, start = os.pread(file.fileno(), cut - start, start), cut
-                yield block + self._newline if cut == end and not block.endswith(b"\n") else block
+
+def _cuts(file: BinaryIO, start: int, end: int) -> Iterator[int]:
+    """Where each block ends: with a line, unless that is too long."""
+    while start < end:
+        start = file.seek(min(start + BLOCK - 1, end))
+        start += len(file.readline(min(BLOCK, end - start)))
+        yield start
 
 
 def _matches(data: bytes, pattern: str, type_: pa.DataType = _BYTES) -> bool:

@@ -1,52 +1,73 @@
-"""Reading Parquet in place, with its own types."""
+"""Parquet, which is read in place, with its own types."""
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import BinaryIO
 
 import duckdb
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from etl_defs import sql
-from etl_defs.contracts.model import Column
-from etl_defs.contracts.numbers import MAX_DIGITS, is_number
 from etl_defs.database import BATCH_ROWS, Database
-from etl_defs.files.header import Header, Layout
-from etl_defs.files.refusal import FileRefused
-from etl_defs.files.table import Body, path_in_sql, position_name
+from etl_defs.files.base import Format, InputFile, RawTable, position_name
+from etl_defs.files.errors import FileRefused
+from etl_defs.files.header import Header
+from etl_defs.files.layout import Layout
+from etl_defs.files.paths import path_in_sql
 from etl_defs.spool import Spool
+from etl_defs.sql.types import MAX_DIGITS
 
 _TO_MICROSECONDS = {"s": "* 1000000", "ms": "* 1000", "us": "", "ns": "// 1000"}
 
 
-def read_parquet(db: Database, path: Path, layout: Layout) -> Body:
+class Parquet(Format):
+    output_suffixes = (".parquet",)
+
+    def recognises(self, start: bytes, suffix: str) -> bool:
+        return suffix == ".parquet" or start.startswith(b"PAR1\x15")
+
+    def read(self, db: Database, file: InputFile, layout: Layout) -> RawTable:
+        with _refusing_damage(), file.path.open("rb") as stream:
+            schema = pq.read_schema(stream)  # DuckDB would rename a column that occurs twice.
+            layout.check_complete(schema.names)
+            for field, name in zip(schema, layout.names(schema.names), strict=True):
+                if layout.column(field.name) or not layout.columns:
+                    _check_exact(name, field.type)
+            names = list(map(position_name, range(len(schema))))
+            scan = f"read_parquet({path_in_sql(db, file.path)}, hive_partitioning = false) AS file({', '.join(names)})"
+            # Decoding every page now blames the file for damage, rather than the step that would meet it.
+            count = db.value(f"SELECT count(*), bit_xor(hash({', '.join(names)})) FROM {scan}")
+            source = _with_nanoseconds(db, stream) or scan
+        values = ", ".join(_value(db, source, *each, layout) for each in zip(names, schema, strict=True))
+        query = f"SELECT {values}, row_number() OVER () AS {sql.LINE} FROM {source}"
+        return RawTable(Header(schema.names), query, count, first_line=1)
+
+    def write(self, db: Database, query: str, path: Path) -> int:
+        return db.write_parquet(query, path)
+
+    def has_content(self, file: InputFile) -> bool:
+        with _refusing_damage():
+            return bool(pq.read_schema(file.path).names)
+
+
+@contextmanager
+def _refusing_damage() -> Iterator[None]:
     try:
-        with path.open("rb") as file:
-            schema = pq.read_schema(file)  # DuckDB would rename a column that occurs twice.
-        layout.check_complete(schema.names)
-        for field, name in zip(schema, layout.names(schema.names), strict=True):
-            if layout.column(field.name) or not layout.columns:
-                _check_exact(name, field.type)
-        names = ", ".join(map(position_name, range(len(schema))))
-        scan = f"read_parquet({path_in_sql(db, path)}, hive_partitioning = false) AS file({names})"
-        # Decoding every page now blames the file for damage, rather than the step that would meet it.
-        count = db.value(f"SELECT count(*), bit_xor(hash({names})) FROM {scan}")
-        source = _with_nanoseconds(db, path) or scan
+        yield
     except (duckdb.OutOfMemoryException, duckdb.InterruptException):
         raise
     except (pa.ArrowException, duckdb.Error, OSError, UnicodeError) as error:
         problem = "The file is damaged or incomplete, or is not Parquet. Write it again."
         raise FileRefused("damaged", problem, detail=str(error)) from None
-    values = [
-        _value(db, source, position_name(at), field, layout.column(field.name)) for at, field in enumerate(schema)
-    ]
-    query = f"SELECT {', '.join(values)}, row_number() OVER () AS {sql.LINE} FROM {source}"
-    return Body(Header(schema.names), query, count, first_line=1)
 
 
-def _value(db: Database, source: str, name: str, field: pa.Field, declared: Column | None) -> str:
+def _value(db: Database, source: str, name: str, field: pa.Field, layout: Layout) -> str:
     """Arrow stores a duration as a bare count, and notes the unit where DuckDB does not look."""
-    if not pa.types.is_duration(field.type) or (declared and is_number(declared.sql_type)):
+    declared = layout.column(field.name)
+    if not pa.types.is_duration(field.type) or (declared and declared.sql_type.is_number):
         return name
     unit = field.type.unit
     if unit == "ns" and db.value(f"SELECT bool_or({name} % 1000 <> 0) FROM {source}"):
@@ -55,9 +76,9 @@ def _value(db: Database, source: str, name: str, field: pa.Field, declared: Colu
     return f"to_microseconds({name} {_TO_MICROSECONDS[unit]}) AS {name}"
 
 
-def _with_nanoseconds(db: Database, path: Path) -> str | None:
+def _with_nanoseconds(db: Database, stream: BinaryIO) -> str | None:
     """DuckDB cuts INT96 times, as Spark and Hive write them, to microseconds. Arrow stages a file that has more."""
-    with pq.ParquetFile(path) as fine, pq.ParquetFile(path, coerce_int96_timestamp_unit="us") as coarse:
+    with pq.ParquetFile(stream) as fine, pq.ParquetFile(stream, coerce_int96_timestamp_unit="us") as coarse:
         leaves = (fine.schema.column(index) for index in range(len(fine.schema)))
         if not (times := [leaf.path for leaf in leaves if leaf.physical_type == "INT96"]):
             return None

@@ -7,11 +7,10 @@ from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from typing import NamedTuple, TypeAlias
 
-from etl_defs.contracts import numbers
-from etl_defs.contracts.formats import FORMATS
-from etl_defs.contracts.model import OPEN_DECIMAL, TEXT, Column
-from etl_defs.files.refusal import Fault
-from etl_defs.sql import decimal_size
+from etl_defs.contracts.frontends.table_schema import FORMATS
+from etl_defs.contracts.model import Column
+from etl_defs.files.errors import Fault
+from etl_defs.sql.types import OPEN_DECIMAL, TEXT
 
 
 class Number(str):
@@ -80,17 +79,14 @@ def cell_fault(column: str, rule: str, text: str, problem: str) -> Fault:
     return Fault(column, rule, text, f'Column "{column}": {problem}')
 
 
-def _is_temporal(column: Column) -> bool:
-    return column.type.startswith(("DATE", "TIME")) and not column.type.endswith("]")
-
-
 def _pattern(column: Column) -> str | None:
-    return column.format if _is_temporal(column) and column.format != "any" else None
+    return column.format if column.type.is_temporal and column.format != "any" else None
 
 
 def _covered(value: Cell, column: Column) -> str | Fault:
     text = spell(value, column)
-    if isinstance(text, Fault) or not numbers.is_number(column.sql_type) or column.type in numbers.INTEGERS:
+    type_ = column.sql_type
+    if isinstance(text, Fault) or not (type_.is_decimal or type_.is_float):
         return text
     problem = "the cell is merged with another, so its amount would count twice. Give each row its own amount"
     return cell_fault(column.name, "merged_cell", text, problem)
@@ -102,11 +98,11 @@ def significant_digits(digits: str) -> int:
 
 def _without_noise(digits: str, column: Column) -> str:
     """10000.1 - 10000 is 0.100000000000364 in a sheet, which shows 0.1."""
-    if significant_digits(digits) < NOISY_DIGITS or "." not in digits or column.type in numbers.FLOATS:
+    type_ = column.type
+    if significant_digits(digits) < NOISY_DIGITS or "." not in digits or type_.is_float:
         return digits
-    value, size = Decimal(digits), decimal_size(column.type)
-    if size or column.type in numbers.INTEGERS:
-        places = size[1] if size else 0
+    value, places = Decimal(digits), type_.scale
+    if type_.is_exact:
         if len(digits.partition(".")[2]) <= places:
             return digits
         rounded = round(value, places)
@@ -132,12 +128,12 @@ def _number(digits: Number | Code, column: Column) -> str | Fault:
         digits = Double(f"{Decimal(digits).scaleb(2):f}")
     if isinstance(digits, Double | Percentage):
         digits = Number(_without_noise(digits, column))
-    elif isinstance(digits, Truncated) and column.type not in numbers.FLOATS:
+    elif isinstance(digits, Truncated) and not column.type.is_float:
         problem = "the number is longer than the 15 digits that a sheet keeps, and has lost its end. Enter it as text"
         return cell_fault(column.name, "lost_digits", digits, problem)
     if column.type == TEXT:
         return digits
-    if not _is_temporal(column):
+    if not column.type.is_temporal:
         return digits.replace(".", column.decimal_char) if isinstance(digits, Number) else str(int(digits))
     pattern = _pattern(column)
     if pattern and digits.isdigit() and len(digits) > _SERIAL_DIGITS:  # 20260131 for %Y%m%d is no count of days.

@@ -4,7 +4,8 @@ import pytest
 
 from etl_defs.contracts import Column
 from etl_defs.errors import ConfigError, ExtractError
-from etl_defs.files import ensure_unchanged, regular
+from etl_defs.files import ensure_unchanged
+from etl_defs.files.formats.csv import fast_path
 from etl_defs.sql import FAULTS, LINE
 
 ROWS = [("1", "x"), ("2", "y")]
@@ -225,7 +226,7 @@ def test_without_the_line_the_scan_is_not_numbered(read):
 
 @pytest.mark.parametrize("last", ["9,z\r\n", "9,z,surplus\r\n"])
 def test_a_file_is_proven_in_parts(read, monkeypatch, last):
-    monkeypatch.setattr(regular, "BLOCK", 64)
+    monkeypatch.setattr(fast_path, "BLOCK", 64)
     result = read("a,b\r\n" + '1,"x"\r\n22,y\r\n' * 500 + last, "a", "b")
     assert (result.table.count, result.in_place) == (1001, "surplus" not in last)
 

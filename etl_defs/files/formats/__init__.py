@@ -1,0 +1,60 @@
+"""The file formats, and telling which one a file has."""
+
+import codecs
+from pathlib import PurePath
+
+from etl_defs.errors import ConfigError
+from etl_defs.files.base import Format, InputFile
+from etl_defs.files.encoding import check_encoding
+from etl_defs.files.errors import SAVE_AS, UNPACK, FileRefused, empty
+from etl_defs.files.formats.csv.format import Csv
+from etl_defs.files.formats.json_lines import JsonLines
+from etl_defs.files.formats.parquet import Parquet
+from etl_defs.files.formats.xlsx.format import Xlsx
+
+FORMATS: tuple[Format, ...] = (Xlsx(), Parquet(), JsonLines(), Csv())
+"""A file has the first that recognises it. CSV takes any text, so it comes last."""
+
+_EXPORT = "Export the table as CSV or as an Excel workbook (.xlsx)."
+_UNREADABLE = {
+    (b"\xd0\xcf\x11\xe0",): (
+        "The file is an old Excel workbook (.xls), or one with a password. "
+        'Save it as "Excel Workbook (.xlsx)", without a password.'
+    ),
+    (b"%PDF-",): f"The file is a PDF. {_EXPORT}",
+    (b"\x89PNG", b"\xff\xd8\xff", b"GIF89a"): f"The file is a picture. {_EXPORT}",
+    (b"\x1f\x8b", b"BZh91AY", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd", b"7z\xbc\xaf", b"Rar!\x1a"): UNPACK,
+    (b"{\\rtf",): f"The file is formatted text (RTF). {_EXPORT}",
+}
+_MARKUP = (b"<?xml", b"<!doctype", b"<html", b"<table")
+
+
+def format_of(file: InputFile) -> Format:
+    """Raises `FileRefused`, with advice, for a file that is empty or of a kind that cannot be read."""
+    with file.path.open("rb") as stream:
+        start = stream.read(1024)
+    if not start:
+        raise empty()
+    found = next(each for each in FORMATS if each.recognises(start, file.suffix))
+    if found.is_text:
+        _check_is_text(start, file.suffix)
+        check_encoding(start, file.encoding)
+    return found
+
+
+def output_format(path: str) -> Format:
+    """The format to write, by the extension. Raises `ConfigError` if there is none."""
+    formats = {suffix: each for each in FORMATS for suffix in each.output_suffixes}
+    if found := formats.get(PurePath(path).suffix.lower()):
+        return found
+    raise ConfigError(f"Cannot tell the format of {path}: end its name in one of {', '.join(formats)}.")
+
+
+def _check_is_text(start: bytes, suffix: str) -> None:
+    for signatures, problem in _UNREADABLE.items():
+        if start.startswith(signatures):
+            raise FileRefused("file_type", problem)
+    if start.removeprefix(codecs.BOM_UTF8).lstrip().lower().startswith(_MARKUP):
+        raise FileRefused("file_type", f"The file is a web page or XML. Open it in Excel. {SAVE_AS}")
+    if suffix in (".xlsx", ".xlsm"):
+        raise FileRefused("file_type", f"The file is named like a workbook, but is none. {SAVE_AS}")
