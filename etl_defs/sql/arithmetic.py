@@ -6,18 +6,24 @@ the operation is replaced by a probe, which fails to bind with the types in its 
 """
 
 import re
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import NamedTuple, TypeAlias
+from itertools import islice
+from typing import Any, NamedTuple, TypeAlias
 
 import duckdb
 
+from etl_defs.errors import ConfigError
 from etl_defs.sql import HIDDEN, exact_size, quote
-from etl_defs.sql.tree import Tree, arguments_of, copied, fill, function_of, overwrite, render, walk
+from etl_defs.sql.tree import Tree, arguments_of, copied, fill, function_of, is_aggregate, overwrite, render, walk
 from etl_defs.sql.types import NULL_TYPE
 
 QUOTIENT_PLACES = 15
 _MAX_DIGITS = 38
+_FEW = 8
+"""So many operations are probed one by one."""
 _PROBED = re.compile(rf'Could not find key "{HIDDEN}(\d+)\t(.*?)\t" in struct', re.DOTALL)
 
 Bind: TypeAlias = Callable[[str], object]
@@ -49,25 +55,28 @@ def exact(tree: Tree, bind: Bind) -> str | None:
     if not pending:
         return None
     _keep_column_names(tree, pending)
-    seen: dict[str, Sequence[str]] = {}
     spellings = {operation: _spelling(operation.node) for operation in pending}
-    changed = False
+    seen: dict[str, Sequence[str]] = {}
+    changed, in_groups = False, len(pending) > _FEW
     while pending:
-        try:
-            bind(_with_probes(tree, pending))
+        found = _probed(tree, pending, _groups(tree, pending) if in_groups else [], bind)
+        if found is None:
             break  # What is left is never bound, as in a WITH clause that nothing reads.
-        except duckdb.Error as error:
-            probed = _PROBED.search(str(error))
-        if probed:
-            operation = pending[int(probed[1])]
-            seen[spellings[operation]] = probed[2].replace('""', '"').split("\t")
+        if not found and in_groups:  # One of a group may name an alias that comes after the group's first.
+            in_groups = False
+            continue
         # A repeat of a GROUP BY expression binds only when it is spelt like that one.
-        elif repeat := next((each for each in reversed(pending) if spellings[each] in seen), None):
-            operation = repeat
-        else:
+        repeats = ((each, seen[spellings[each]]) for each in reversed(pending) if spellings[each] in seen)
+        found = found or dict(islice(repeats, 1))
+        if not found:
+            with suppress(duckdb.Error):
+                bind(render(tree))
+                raise ConfigError("The SQL calculates in a place where its types cannot be told. Use a subquery.")
             break
-        pending.remove(operation)
-        changed |= operation.rewrite(operation, seen[spellings[operation]])
+        for operation, types in found.items():
+            seen[spellings[operation]] = types
+            pending.remove(operation)
+            changed |= operation.rewrite(operation, types)
     return render(tree) if changed else None
 
 
@@ -110,29 +119,65 @@ def _spelling(node: Tree) -> str:
     return " ".join(parts).lower()
 
 
-def _with_probes(tree: Tree, operations: Sequence[Operation]) -> str:
-    originals = [dict(operation.node) for operation in operations]
-    for number, operation in reversed(list(enumerate(operations))):
-        overwrite(operation.node, _probe(number, operation))
+def _groups(tree: Tree, pending: Sequence[Operation]) -> list[list[Operation]]:
+    """The operations whose operands hold no others, by the clause whose columns they see. One probe serves a group."""
+    nodes = {id(operation.node): operation for operation in pending}
+    groups: dict[object, list[Operation]] = defaultdict(list)
+    parts: list[tuple[Any, object]] = [(tree, None)]
+    while parts:
+        part, clause = parts.pop()
+        if isinstance(part, list):
+            parts += ((item, clause) for item in reversed(part))
+        elif isinstance(part, dict):
+            if id(part) in nodes and "class" in part and not any(id(node) in nodes for node in walk([*part.values()])):
+                groups[clause].append(nodes[id(part)])
+            inside = (clause, part["class"]) if is_aggregate(part) or part.get("class") == "WINDOW" else clause
+            has_clauses = part.get("class") == "LAMBDA" or ("type" in part and "class" not in part)
+            parts += ((item, (id(part), key) if has_clauses else inside) for key, item in reversed(part.items()))
+    return list(groups.values())
+
+
+def _probed(
+    tree: Tree, pending: Sequence[Operation], groups: Sequence[list[Operation]], bind: Bind
+) -> dict[Operation, Sequence[str]] | None:
+    """The types that the first probe to be bound gives. Empty if something else fails, None if nothing does."""
+    members = {operation: [operation] for operation in pending} | {group[0]: group for group in groups}
+    originals = [dict(operation.node) for operation in pending]
+    leaders_first = sorted(reversed(pending), key=lambda operation: len(members[operation]) == 1)
+    for operation in leaders_first:
+        overwrite(operation.node, _probe(pending.index(operation), members[operation]))
     sql = render(tree)
-    for operation, original in zip(operations, originals, strict=True):
+    for operation, original in zip(pending, originals, strict=True):
         operation.node.clear()
         operation.node.update(original)
-    return sql
+    try:
+        bind(sql)
+    except duckdb.Error as error:
+        if not (probed := _PROBED.search(str(error))):
+            return {}
+        types = iter(probed[2].replace('""', '"').split("\t"))
+        return {each: list(islice(types, len(_typed(each)))) for each in members[pending[int(probed[1])]]}
+    return None
 
 
-def _probe(number: int, operation: Operation) -> Tree:
-    operands = operation.operands
+def _typed(operation: Operation) -> list[Tree]:
+    """What has the types of the operands, where the operation stands."""
     if operation.rewrite in (_average, _median):
-        operands = [_calling(operation.node, "any_value", operands[:1])]
+        return [_calling(operation.node, "any_value", operation.operands[:1])]
+    return operation.operands
+
+
+def _probe(number: int, operations: Sequence[Operation]) -> Tree:
+    operands = (operand for operation in operations for operand in _typed(operation))
     parts = {f"{HIDDEN}{position}": operand for position, operand in enumerate(operands)}
-    is_query = "class" not in operation.node
-    types = ", ".join(f"typeof({name if is_query else '$' + name})" for name in parts)
-    probe = f"struct_extract({{'x': 0}}, concat_ws(chr(9), '{HIDDEN}{number}', {types}, ''))"
-    if not is_query:
+    node = operations[0].node
+    types = ", ".join(f"typeof({'$' * ('class' in node)}{name})" for name in parts)
+    probe = f"struct_extract({{'x': 0}}, concat_ws(chr(9), $number, {types}, ''))"
+    parts["number"] = {**fill("'text'"), "literal": {"kind": "STRING", "text": f"{HIDDEN}{number}"}}
+    if "class" in node:
         return fill(probe, **parts)
-    tables = ", ".join(f"(FROM {name}) AS {name}" for name in parts)
-    return {**fill(f"SELECT {probe} FROM {tables}", **parts), "cte_map": operation.node["cte_map"]}
+    tables = ", ".join(f"(FROM {name}) AS {name}" for name in parts if name != "number")
+    return {**fill(f"SELECT {probe} FROM {tables}", **parts), "cte_map": node["cte_map"]}
 
 
 def _sizes(types: Sequence[str]) -> list[Size] | None:

@@ -4,14 +4,18 @@ Whatever DuckDB runs can be read here, and is read as DuckDB reads it.
 """
 
 import json
+import re
 from collections.abc import Callable, Iterator
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any, TypeAlias
 
 import duckdb
 
 Tree: TypeAlias = dict[str, Any]
 """An expression, which has a `class`, or a query or a table, which have only a `type`."""
+
+_DEEPEST = 150
+_DEEP_PART = {"class": "PARAMETER", "type": "VALUE_PARAMETER"}
 
 
 def parse_query(text: str) -> Tree | None:
@@ -42,7 +46,19 @@ def render(tree: Tree) -> str:
     if "class" in tree:
         select = {"type": "SELECT_NODE", "select_list": [{**tree, "alias": ""}], "from_table": {"type": "EMPTY"}}
         return render({**select, "cte_map": {}, "aggregate_handling": "STANDARD_HANDLING"}).removeprefix("SELECT ")
-    return _ask("SELECT json_deserialize_sql(?::JSON)", json.dumps({"error": False, "statements": [{"node": tree}]}))
+    deep: list[Tree] = []
+
+    def shallow(part: Any, depth: int) -> Any:
+        """DuckDB reads no JSON deeper than 256 levels, so what lies deep is rendered by itself."""
+        if isinstance(part, list):
+            return [shallow(item, depth + 1) for item in part]
+        if isinstance(part, dict) and depth > _DEEPEST and part.get("class") in ("FUNCTION", "OPERATOR", "CASE"):
+            deep.append(part)
+            return {**_DEEP_PART, "alias": part.get("alias", ""), "identifier": f"__deep_{len(deep) - 1}"}
+        return {key: shallow(item, depth + 1) for key, item in part.items()} if isinstance(part, dict) else part
+
+    sql = _ask("SELECT json_deserialize_sql(?::JSON)", json.dumps({"statements": [{"node": shallow(tree, 0)}]}))
+    return re.sub(r"\$__deep_(\d+)", lambda match: f"({render(deep[int(match[1])])})", sql) if deep else sql
 
 
 def walk(tree: Any, prune: Callable[[Tree], bool] | None = None) -> Iterator[Tree]:
@@ -65,8 +81,7 @@ def copied(tree: Tree) -> Tree:
 
 def fill(template: str, **parts: Tree) -> Tree:
     """An expression or a query, with the part of that name in place of each `$name` and each `(FROM name)`."""
-    tree = parse_query(template) if template.startswith("SELECT") else parse_expression(template)
-    assert tree
+    tree = copied(_template(template))
     for node in list(walk(tree)):
         if node.get("class") == "PARAMETER":
             overwrite(node, parts[node["identifier"]])
@@ -94,6 +109,11 @@ def arguments_of(call: Tree) -> list[Tree]:
 def is_aggregate(node: Tree) -> bool:
     """Whether a node calls an aggregate function without a window."""
     return node.get("class") == "FUNCTION" and function_of(node) in _aggregates()
+
+
+@lru_cache
+def _template(text: str) -> Tree:
+    return (text.startswith("SELECT") and parse_query(text)) or parse_expression(text)
 
 
 @cache

@@ -164,6 +164,14 @@ def test_a_query_is_exact_wherever_it_calculates(query, first):
     assert list(result["out"][0].values())[-1] == first
 
 
+def test_long_sql_is_exact_too():
+    terms = " + ".join(f"a * {n} / b" for n in range(120))
+    sums = ", ".join(f"sum(a * {n}) / {n} AS s{n}" for n in range(1, 20))
+    query = f"SELECT {sums}, s1 / 2 AS half, min({terms}) AS least FROM t"
+    [got] = through(PAIRS, lambda flow, _: flow.graph.query("q", query, {"t": flow}))["out"]
+    assert list(got.values()) == [*[Decimal("7.01")] * 19, Decimal("3.505"), Decimal("1.005") * sum(range(120))]
+
+
 def test_a_column_without_an_alias_keeps_its_name():
     result = through(PAIRS, lambda flow, _: flow.graph.query("q", "SELECT avg(a) FROM t", {"t": flow}))
     assert list(result["out"][0]) == ["avg(a)"]
