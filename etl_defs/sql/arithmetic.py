@@ -143,7 +143,7 @@ def _probed(
     """The types that the first probe to be bound gives. Empty if something else fails, None if nothing does."""
     members = {operation: [operation] for operation in pending} | {group[0]: group for group in groups}
     originals = [dict(operation.node) for operation in pending]
-    leaders_first = sorted(reversed(pending), key=lambda operation: len(members[operation]) == 1)
+    leaders_first = sorted(pending[::-1], key=lambda operation: len(members[operation]) == 1)
     for operation in leaders_first:
         overwrite(operation.node, _probe(pending.index(operation), members[operation]))
     sql = render(tree)
@@ -171,7 +171,8 @@ def _probe(number: int, operations: Sequence[Operation]) -> Tree:
     operands = (operand for operation in operations for operand in _typed(operation))
     parts = {f"{HIDDEN}{position}": operand for position, operand in enumerate(operands)}
     node = operations[0].node
-    types = ", ".join(f"typeof({'$' * ('class' in node)}{name})" for name in parts)
+    # In a list, since the binder does not work out `typeof` for an operand whose type is NULL.
+    types = ", ".join(f"typeof([{'$' * ('class' in node)}{name}])[:-3]" for name in parts)
     probe = f"struct_extract({{'x': 0}}, concat_ws(chr(9), $number, {types}, ''))"
     parts["number"] = {**fill("'text'"), "literal": {"kind": "STRING", "text": f"{HIDDEN}{number}"}}
     if "class" in node:

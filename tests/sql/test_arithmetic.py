@@ -154,6 +154,7 @@ PAIRS = [{"a": Decimal("2.01"), "b": 2, "f": 1e-20, "s": "x"}, {"a": Decimal("5.
         ("SELECT [x / 4 FOR x IN [b]] FROM t", [Decimal("0.5")]),
         ("SELECT 1000000000 * (1 - a / 100) * (1 + b / 100) * (b / 4) FROM t", Decimal(499749000)),
         ("SELECT -(b * 1500000000) / (b / 8) FROM t", -12000000000),
+        ("SELECT coalesce(z * 2, z / 2, a / b) FROM (SELECT *, NULL AS z FROM t)", Decimal("1.005")),
         ("SELECT f / b FROM t", 5e-21),
         ("SELECT avg(f) FROM t", 1.0),
         ("SELECT hour(INTERVAL 1 DAY / b) FROM t", 12),
