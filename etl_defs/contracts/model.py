@@ -188,7 +188,8 @@ class Schema:
 class Check:
     """One rule of one column, in SQL that never raises."""
 
-    column: str
+    column: str | None
+    """None for a rule about the row as a whole."""
     rule: str
     broken: str
     """A predicate. Null counts as not broken."""
@@ -202,6 +203,12 @@ class Check:
     """A quicker predicate for sorting rows out. It holds where this check is broken, or another with the same one."""
     cause: str = "NULL::VARCHAR"
     """An expression for a stable code, such as "decimal_comma", where a rule can be broken in several ways."""
+    value: str | None = None
+    """An expression for the value at fault, where the reader or a mapping has kept it outside its column."""
+
+    @property
+    def reason(self) -> str:
+        return f"{self.column or 'row'}:{self.rule}"
 
 
 class Conversion(NamedTuple):

@@ -3,37 +3,35 @@
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from etl_defs.contracts import Column, Schema, convert, infer_types
+from etl_defs.contracts import Check, Column, Schema
 from etl_defs.database import Database
-from etl_defs.deliveries.violations import Says, Test, any_broken, broken_somewhere, failed_tests, showing, texts
+from etl_defs.deliveries.violations import ViolationColumns, broken_checks, showing, texts
 from etl_defs.engine.handle import Handle
-from etl_defs.engine.sifting import sift
-from etl_defs.sql import FAULTS, HIDDEN, literal, quote, tight_decimals
-from etl_defs.sql.types import NULL_TYPE
-
-_ROW_FAULT = f"{HIDDEN}row_fault"
+from etl_defs.engine.validation.checks import Broken, check_records
+from etl_defs.sql import FAULTS, literal, tight_decimals
 
 
 @dataclass(frozen=True)
 class Converted:
     rows: Handle
     """Those in which every cell fits."""
-    total: int
-    _failing: str
-    _cells: Sequence[Sequence[Test]]
+    failed: int
+    _broken: Broken
+    _place: Callable[[str], ViolationColumns]
+    _private: Collection[str]
 
     @property
-    def failed(self) -> int:
-        return self.total - self.rows.count
+    def total(self) -> int:
+        return self.rows.count + self.failed
 
-    def violations(self, common: Says) -> str:
-        return failed_tests(self._failing, self._cells, common)
+    def violations(self, common: ViolationColumns) -> str:
+        return broken_checks(self._broken, self._place, common, self._private)
 
     def reasons(self, db: Database) -> dict[str, int]:
         """The failed rows by their first fault, without any value."""
-        firsts = failed_tests(self._failing, [[test for tests in self._cells for test in tests]], {})
-        reason = """coalesce("column", 'row') || ':' || rule"""
-        return dict(db.rows(f"SELECT {reason}, count(*) FROM ({firsts}) GROUP BY 1 ORDER BY 2 DESC, 1"))
+        reason = self._broken.choose([literal(check.reason) for check in self._broken.checks])
+        rows = self._broken.first_in_each_row()
+        return dict(db.rows(f"SELECT {reason}, count(*) FROM {rows} GROUP BY 1 ORDER BY 2 DESC, 1"))
 
 
 def convert_rows(
@@ -43,7 +41,7 @@ def convert_rows(
     *,
     stored: Sequence[str],
     added: Mapping[str, str],
-    place: Callable[[str], Says] = lambda name: {},
+    place: Callable[[str], ViolationColumns] = lambda name: {},
     labels: Mapping[str, str] | None = None,
     private: Collection[str] = (),
 ) -> Converted:
@@ -52,42 +50,25 @@ def convert_rows(
     The `stored` columns pass through, and `added` ones are computed from those and `file_row_number` on reading.
     `place` may say where a field came from, and `labels` what messages call it. None quotes a `private` field.
     """
-    types = db.columns(query)
-    faulty = _faulty_columns(db, query) if FAULTS in types else set()
-    if None in faulty:
-        query = f"SELECT *, {_fault(None)}.rule AS {_ROW_FAULT} FROM ({query})"
-        types[_ROW_FAULT] = "VARCHAR"
-    schema = infer_types(schema, db, query)
-    typed = {column.name: f"{HIDDEN}typed_{position}" for position, column in enumerate(schema.columns)}
-    values: dict[str, str] = {}
-    cells = [[_read_fault(None, {})]] if None in faulty else []
-    for column in schema.columns:
-        name, source = column.name, quote(column.name) if column.name in types else "NULL"
-        labelled = replace(column, name=(labels or {}).get(name, name))
-        values[typed[name]], checks = convert(labelled, source, types.get(name, NULL_TYPE), typed[name])
-        says = {
-            **texts(column=name),
-            **(showing(name, private=name in private) if name in types else {}),
-            **place(name),
-        }
-        tests = [Test.of(check, says, private=name in private) for check in checks if not check.is_range]
-        if name in faulty:
-            tests.insert(0, _read_fault(name, says))
-        if None in faulty:
-            tests = [Test(f"({test.broken}) AND {_ROW_FAULT} IS NULL", test.says) for test in tests]
-        cells.append(tests)
-
-    passed, failed, failing = sift(
+    cells = {name: type_ for name, type_ in db.columns(query).items() if name in (*schema.types, FAULTS)}
+    passed, failed, broken = check_records(
         db,
-        query,
-        conversions=values,
-        broken=any_broken(cells),
-        outputs=typed,
-        cells={name: types[name] for name in (*typed, FAULTS, _ROW_FAULT) if name in types},
-        carried=stored,
+        Handle(query, 0, cells, tuple(stored), loose=True),
+        Schema(schema.name, schema.columns),
+        first=_fault_checks(db, query, schema) if FAULTS in cells else (),
+        ranges=False,
+        labels=labels,
         added=added,
     )
-    return Converted(passed, passed.count + failed, failing, broken_somewhere(db, failing, cells) if failed else [])
+
+    def in_cell(name: str) -> ViolationColumns:
+        return {
+            **texts(column=name),
+            **(showing(name, private=name in private) if name in cells else {}),
+            **place(name),
+        }
+
+    return Converted(passed, failed, broken, in_cell, private)
 
 
 def types_only(column: Column) -> Column:
@@ -101,16 +82,17 @@ def united(db: Database, parts: Sequence[Handle]) -> Handle:
     return Handle.of(db, query if parts[1:] else parts[0].query, sum(part.count for part in parts))
 
 
-def _fault(column: str | None) -> str:
-    return f'list_filter({FAULTS}, lambda __fault: __fault."column" IS NOT DISTINCT FROM {literal(column)})[1]'
-
-
-def _faulty_columns(db: Database, query: str) -> set[str | None]:
-    """None stands for a whole row."""
-    faults = f"SELECT unnest({FAULTS}) AS fault FROM ({query})"
-    return {column for (column,) in db.rows(f'SELECT DISTINCT fault."column" FROM ({faults})')}
-
-
-def _read_fault(column: str | None, says: Says) -> Test:
-    fault = _fault(column)
-    return Test(f"{fault} IS NOT NULL", {**says, **{key: f'{fault}."{key}"' for key in ("rule", "value", "message")}})
+def _fault_checks(db: Database, query: str, schema: Schema) -> list[Check]:
+    """A check for each kind of fault that the rows have: first those of a whole row, then those of each column."""
+    kinds = db.rows(
+        f'SELECT DISTINCT fault."column", fault.rule FROM (SELECT unnest({FAULTS}) AS fault FROM ({query}))'
+    )
+    checks = []
+    for column in (None, *schema.types):
+        fault = f'list_filter({FAULTS}, lambda __fault: __fault."column" IS NOT DISTINCT FROM {literal(column)})[1]'
+        checks += [
+            Check(column, rule, f"{fault}.rule = {literal(rule)}", f"{fault}.message", rule, value=f'{fault}."value"')
+            for name, rule in sorted(kinds, key=str)
+            if name == column
+        ]
+    return checks

@@ -10,7 +10,7 @@ from etl_defs.deliveries.contract import DeliveryContract, Source, Transformer
 from etl_defs.deliveries.lineage import ANY_COLUMN, Origin, origins, the_one
 from etl_defs.deliveries.references import PROVENANCE
 from etl_defs.deliveries.statements import Statement, Values
-from etl_defs.deliveries.violations import AT_ROW, IN_CELL, Says, select_violations, texts
+from etl_defs.deliveries.violations import AT_ROW, IN_CELL, ViolationColumns, select_violations, texts
 from etl_defs.errors import ConfigError, nearest
 from etl_defs.sql import FAULTS, FAULTS_TYPE, HIDDEN, aliased, any_of, literal, quote
 from etl_defs.sql.expressions import case
@@ -118,7 +118,7 @@ class Mapping:
         origin = the_one(self.delivered(name) - preambles, name)
         return origin if origin and list(self._named.values()).count(origin.table) == 1 else None
 
-    def place(self, name: str) -> Says:
+    def place(self, name: str) -> ViolationColumns:
         """Where a violation of a field is, for a row of the result."""
         in_row = {**AT_ROW, **texts(column=name), IN_CELL: "false"}
         if not (origin := self.cell(name)):

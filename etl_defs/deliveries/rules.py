@@ -8,7 +8,15 @@ from etl_defs.deliveries.mapping import Mapping, mappings_of
 from etl_defs.deliveries.messages import message_sql, subject_sql
 from etl_defs.deliveries.references import PROVENANCE
 from etl_defs.deliveries.statements import Statement
-from etl_defs.deliveries.violations import AT_ROW, IN_CELL, ROW_ORDER, Says, select_violations, showing, texts
+from etl_defs.deliveries.violations import (
+    AT_ROW,
+    IN_CELL,
+    ROW_ORDER,
+    ViolationColumns,
+    select_violations,
+    showing,
+    texts,
+)
 from etl_defs.errors import ConfigError, nearest
 from etl_defs.sql import HIDDEN, literal, quote
 from etl_defs.sql.expressions import case
@@ -32,7 +40,7 @@ def columns_seen(table: Source | Catalogue | Entity) -> dict[str, str]:
     return table.compiled.types | ({} if isinstance(table, Catalogue) else PROVENANCE)
 
 
-def entity_place(mappings: Sequence[Mapping], name: str) -> Says:
+def entity_place(mappings: Sequence[Mapping], name: str) -> ViolationColumns:
     """Where a violation of a field is, which depends on the transformer that made the row."""
     places = {f"{TRANSFORMER} = {literal(each.transformer.name)}": each.place(name) for each in mappings}
     return {key: case({test: place[key] for test, place in places.items()}) for key in next(iter(places.values()))}

@@ -1,16 +1,15 @@
 """Violations as queries, so that none passes through Python however many there are."""
 
-from collections.abc import Mapping, Sequence
-from typing import NamedTuple, TypeAlias
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import TypeAlias
 
 import pyarrow as pa
 
-from etl_defs.contracts import Check
 from etl_defs.database import Database
 from etl_defs.deliveries.result import Violation
+from etl_defs.engine.validation.checks import Broken
 from etl_defs.spool import Spool
-from etl_defs.sql import HIDDEN, aliased, any_of, literal, quote
-from etl_defs.sql.expressions import case
+from etl_defs.sql import HIDDEN, aliased, literal, quote
 
 COLUMNS = {
     field.alias or name: "BIGINT" if name == "line" else "VARCHAR" for name, field in Violation.model_fields.items()
@@ -18,26 +17,11 @@ COLUMNS = {
 IN_CELL = f"{HIDDEN}in_cell"
 """Whether `value` is still to be replaced by the delivered text at `role`, `file`, `line` and `column`."""
 
-Says: TypeAlias = Mapping[str, str]
+ViolationColumns: TypeAlias = Mapping[str, str]
 """Some columns of a violation, as SQL."""
 
-AT_ROW: Says = {"role": "_source", "file": "_file", "line": "_line"}
+AT_ROW: ViolationColumns = {"role": "_source", "file": "_file", "line": "_line"}
 ROW_ORDER = "_source, _file, _line"
-
-_TEST = f"{HIDDEN}test"
-
-
-class Test(NamedTuple):
-    broken: str
-    says: Says
-    symptom: str | None = None
-
-    @classmethod
-    def of(cls, check: Check, place: Says, *, private: bool) -> "Test":
-        """The message about a private field quotes no value."""
-        message = literal(check.summary) if private else check.message
-        says = {**place, "rule": literal(check.rule), "cause": check.cause, "message": message}
-        return cls(check.broken, says, check.prefilter)
 
 
 def texts(**values: str | None) -> dict[str, str]:
@@ -45,44 +29,37 @@ def texts(**values: str | None) -> dict[str, str]:
     return {name.rstrip("_"): literal(value) for name, value in values.items()}
 
 
-def showing(column: str, *, private: bool) -> Says:
+def showing(column: str, *, private: bool) -> ViolationColumns:
     """A column as the violation's value. Providers see that, so a private one goes into the detail."""
     return {"detail" if private else "value": f"{quote(column)}::VARCHAR"}
 
 
-def select_violations(says: Says, source: str) -> str:
+def select_violations(columns: ViolationColumns, source: str) -> str:
     """One violation for each row of `source`, which is all that follows `FROM`."""
-    values = {"severity": "'error'", IN_CELL: "false", **says}
+    values = {"severity": "'error'", IN_CELL: "false", **columns}
     types = {**COLUMNS, IN_CELL: "BOOLEAN"}
     typed = {name: f"CAST({values.get(name, 'NULL')} AS {type_})" for name, type_ in types.items()}
     return f"SELECT {aliased(typed)} FROM {source}"
 
 
-def any_broken(cells: Sequence[Sequence[Test]]) -> str:
-    return f"({any_of(test.symptom or test.broken for tests in cells for test in tests)}) IS TRUE"
+def broken_checks(
+    broken: Broken, place: Callable[[str], ViolationColumns], common: ViolationColumns, private: Collection[str] = ()
+) -> str:
+    """For each row, in order, a violation for the first broken check of each cell.
 
-
-def broken_somewhere(db: Database, rows: str, cells: Sequence[Sequence[Test]]) -> list[list[Test]]:
-    """The tests that a row breaks. DuckDB would take long to plan the messages of all the others."""
-    flags = ", ".join(f"bool_or({test.broken})" for tests in cells for test in tests)
-    broken = iter(db.row(f"SELECT {flags} FROM ({rows})") if flags else ())
-    return [[test for test in tests if next(broken)] for tests in cells]
-
-
-def failed_tests(rows: str, cells: Sequence[Sequence[Test]], common: Says) -> str:
-    """For each row, in order, a violation for the first broken test of each cell."""
-    tests: list[Test] = []
-    firsts = []
-    for own in filter(None, cells):
-        whens = (f"WHEN {test.broken} THEN {number}" for number, test in enumerate(own, len(tests)))
-        firsts.append(f"CASE {' '.join(whens)} END")
-        tests += own
-    says = dict(common)
-    for key in dict.fromkeys(key for test in tests for key in test.says):
-        choices = {f"{_TEST} = {number}": test.says[key] for number, test in enumerate(tests) if key in test.says}
-        says[key] = case(choices, common.get(key))
-    broken = f"list_filter([{', '.join(firsts)}]::INTEGER[], lambda {_TEST}: {_TEST} IS NOT NULL)"
-    return select_violations(says, f"(SELECT *, unnest({broken}) AS {_TEST} FROM ({rows}) WHERE {any_broken(cells)})")
+    `place` says where a column's violation is, and with what value. No message quotes a `private` column.
+    """
+    each = []
+    for check in broken.checks:
+        own = {**(place(check.column) if check.column else {}), "rule": literal(check.rule), "cause": check.cause}
+        if check.value:
+            own |= {"value": check.value, "message": check.message}
+        else:
+            own["message"] = literal(check.summary) if check.column in private else check.message
+        each.append(own)
+    keys = dict.fromkeys(key for own in each for key in own)
+    chosen = {key: broken.choose([own.get(key) for own in each], common.get(key)) for key in keys}
+    return select_violations({**common, **chosen}, broken.first_in_each_cell())
 
 
 def as_query(db: Database, violations: Sequence[Violation]) -> str:

@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal, Self
 
 from etl_defs.database import Database
-from etl_defs.engine.checks import REQUIRED
 from etl_defs.engine.context import StepContext
 from etl_defs.engine.handle import Handle
 from etl_defs.engine.routing.route import halt
-from etl_defs.engine.validation import has_repeats, split_repeats
+from etl_defs.engine.validation.checks import REQUIRED
+from etl_defs.engine.validation.keys import repeated_values, split_duplicates
 from etl_defs.errors import ConfigError, TransformError
 from etl_defs.nodes.options import extended
 from etl_defs.plan.matching import require
@@ -84,8 +84,8 @@ class Join(Step):
             columns = dict.fromkeys([*self.taken({}).values(), *key], NULL_TYPE) | right.columns
             right = replace(right, query=nothing(columns), columns=columns)
         require(key, right.columns, " on the right")
-        if not self.many and has_repeats(db, right, key):
-            repeats = split_repeats(db, right, key, TransformError).failures
+        if not self.many and (repeated := repeated_values(db, right.query, [tuple(key)])):
+            repeats = split_duplicates(db, right, repeated, TransformError).failures
             halt(
                 context,
                 repeats,

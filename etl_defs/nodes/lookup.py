@@ -15,7 +15,8 @@ from etl_defs.engine.evaluation.python import results_beside
 from etl_defs.engine.failures.queries import ERROR, ERROR_TYPE, Split, error_sql, failures_of, united
 from etl_defs.engine.failures.raw import as_json
 from etl_defs.engine.handle import Handle, check_files
-from etl_defs.engine.validation import complete, has_repeats, split_valid
+from etl_defs.engine.validation import split_valid
+from etl_defs.engine.validation.keys import complete, repeated_values
 from etl_defs.errors import ConfigError, EtlError, ExtractError, TransformError
 from etl_defs.nodes.options import check_at_least, check_returns, extended
 from etl_defs.plan.matching import require, sources_of
@@ -165,7 +166,7 @@ class Lookup(Step):
             db, f"FROM ({keyed}) SEMI JOIN ({keys.query}) USING ({names(keys.hidden)})", loose=table.loose
         )
         check_files([table])
-        if has_repeats(db, answers, keys.hidden):
+        if repeated_values(db, answers.query, [keys.hidden]):
             raise ExtractError(f"The lookup's table repeats a key in {', '.join(self.on.values())}.")
         return answers
 

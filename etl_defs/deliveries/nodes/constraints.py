@@ -9,15 +9,7 @@ from etl_defs.deliveries.constraints import Constraints
 from etl_defs.deliveries.contract import Catalogue, Entity, Source
 from etl_defs.deliveries.nodes.base import CheckStep, DeliveryContext
 from etl_defs.deliveries.nodes.catalogue import broken_catalogue
-from etl_defs.deliveries.violations import (
-    AT_ROW,
-    ROW_ORDER,
-    any_broken,
-    broken_somewhere,
-    failed_tests,
-    one_after_another,
-    texts,
-)
+from etl_defs.deliveries.violations import AT_ROW, one_after_another, texts
 from etl_defs.engine.handle import Handle
 
 
@@ -30,8 +22,8 @@ class CheckConstraints(CheckStep):
     @property
     def has_work(self) -> bool:
         schema = self.table.compiled
-        cells = Constraints(schema, {}).cell_tests(schema.types, only_ranges=not isinstance(self.table, Entity))
-        return bool(schema.unique_keys or schema.foreign_keys or any(cells))
+        checks = Constraints(schema, {}).checks(schema.types, only_ranges=not isinstance(self.table, Entity))
+        return bool(schema.unique_keys or schema.foreign_keys or checks)
 
     def perform(self, context: DeliveryContext) -> Handle:
         context.outcome.extracted = context.rows_of(self.table).count
@@ -49,13 +41,8 @@ class CheckConstraints(CheckStep):
             mappings, common = self.mappings(context, table), {**common, "transformer": rules.TRANSFORMER}
             private = {name for name in schema.types for mapping in mappings if mapping.is_private(name)}
             constraints = Constraints(schema, common, partial(rules.entity_place, mappings), private)
-        cells = constraints.cell_tests(rows.columns, only_ranges=not isinstance(table, Entity))
-        if any(broken := broken_somewhere(context.db, rows.query, cells)):
-            failing = f"FROM ({rows.query}) WHERE {any_broken(broken)} ORDER BY {ROW_ORDER}"
-            yield failed_tests(failing if rows.shuffled else rows.query, broken, common)
-        for key in schema.unique_keys:
-            if repeats := constraints.repeated_keys(context.db, rows, key):
-                yield repeats
+        yield from constraints.broken_cells(context.db, rows, only_ranges=not isinstance(table, Entity))
+        yield from constraints.repeated_keys(context.db, rows)
         for foreign in schema.foreign_keys:
             other = self.setup.contract.referenced(table, foreign.resource)
             assert other

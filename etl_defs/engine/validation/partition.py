@@ -1,16 +1,17 @@
-"""Converts and checks a table in one pass. Pipelines then ask for each row's first fault, and deliveries for all."""
+"""Parts the rows that pass their checks from those that fail, reading the source once."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from etl_defs.database import BATCH_ROWS, Database
 from etl_defs.engine.handle import Handle
-from etl_defs.sql import HIDDEN, Columns, aliased, names, quote
+from etl_defs.sql import FILE, HIDDEN, LINE, Columns, aliased, literal, names, quote
+from etl_defs.sql.types import TEXT
 
 _BROKEN, _TEXTS = f"{HIDDEN}broken", f"{HIDDEN}texts"
 
 
-class Sifted(NamedTuple):
+class Partitioned(NamedTuple):
     passed: Handle
     failed: int
     failing: str
@@ -20,31 +21,44 @@ class Sifted(NamedTuple):
     """
 
 
-def sift(
+def partition_in_place(db: Database, records: Handle, broken: str | None, outputs: Mapping[str, str]) -> Partitioned:
+    """For records that need no converting. Both parts are views."""
+    failing = f"FROM ({records.query}) WHERE {broken}"
+    failed = db.count(failing) if broken else 0
+    if not failed and list(outputs.items()) == [(name, quote(name)) for name in records.columns]:
+        return Partitioned(records, 0, failing)
+    query = f"SELECT {aliased(outputs)}, {names(records.hidden)} FROM ({records.query})"
+    passed = Handle.view(db, f"{query} WHERE NOT ({broken})" if failed else query, records.count - failed, records)
+    return Partitioned(passed, failed, failing)
+
+
+def partition_rows(
     db: Database,
-    query: str,
-    *,
+    records: Handle,
     conversions: Mapping[str, str],
     broken: str,
     outputs: Mapping[str, str],
-    cells: Columns,
-    carried: Collection[str],
     added: Mapping[str, str],
-) -> Sifted:
+) -> Partitioned:
     """Good and bad rows go into one file, so the source is read once, and a row's position still gives its line.
 
-    The `conversions` read the `cells`, which a failing row keeps. The predicate `broken` and the `outputs` see both.
-    Every row keeps its `carried` columns, and gets `added` ones, which may read `file_row_number`.
+    The `conversions` read the records' columns, which a failing row keeps. The predicate `broken` and the `outputs`
+    see both. Every row keeps its hidden columns, and gets `added` ones, which may read `file_row_number`.
     """
+    if records.first_line is not None and records.count:
+        # Numbering rows while reading would keep the scan to one thread.
+        file = db.value(f"SELECT {FILE} FROM ({records.query}) LIMIT 1")
+        added = {**added, LINE: f"{records.first_line} + file_row_number", FILE: literal(file)}
+        records = records.without(LINE, FILE)
     slots = {name: f"{HIDDEN}{position}" for position, name in enumerate(outputs)}
-    bundles, unbundled = _bundled(cells)
-    kept = {name: quote(name) for name in carried}
+    bundles, unbundled = _bundled(records.columns)
+    kept = {name: quote(name) for name in records.hidden}
     stored = {
         **{slots[name]: value for name, value in outputs.items()},
         **kept,
         **{name: f"CASE WHEN {_BROKEN} THEN {bundle} END" for name, bundle in bundles.items()},
     }
-    judged = f"SELECT *, ({broken}) IS TRUE AS {_BROKEN} FROM ({_converted(query, conversions)})"
+    judged = f"SELECT *, {broken} AS {_BROKEN} FROM ({_converted(records.query, conversions)})"
     staged = db.stage(f"SELECT {aliased(stored)} FROM ({judged})")
 
     passing = f"SELECT {aliased({**slots, **added, **kept})} FROM {staged.scan}"
@@ -52,12 +66,12 @@ def sift(
     columns = aliased({**unbundled, **added, **kept}) or "NULL"
     failing = f"SELECT {columns} FROM {staged.scan} WHERE {_TEXTS} IS NOT NULL"
     if sound == staged.count:
-        return Sifted(Handle.of(db, passing, sound), 0, _converted(failing, conversions))
+        return Partitioned(Handle.of(db, passing, sound), 0, _converted(failing, conversions))
     if sound > max(BATCH_ROWS, staged.count - sound):
         # DuckDB pays for an expression by the vector, so scattered rows are packed.
         failing = db.stage(failing, BATCH_ROWS).query
     failed = db.stage(_converted(failing, conversions), BATCH_ROWS)
-    return Sifted(Handle.of(db, f"{passing} WHERE {_TEXTS} IS NULL", sound), failed.count, failed.query)
+    return Partitioned(Handle.of(db, f"{passing} WHERE {_TEXTS} IS NULL", sound), failed.count, failed.query)
 
 
 def _converted(query: str, conversions: Mapping[str, str]) -> str:
@@ -69,10 +83,10 @@ def _bundled(cells: Columns) -> tuple[dict[str, str], dict[str, str]]:
 
     Parquet takes time for each column, even one of nulls, and twice as much for a list as for text.
     """
-    texts = [name for name, type_ in cells.items() if type_ == "VARCHAR"]
+    texts = [name for name, type_ in cells.items() if type_ == TEXT]
     bundles = {_TEXTS: f"json_array({names(texts)})::VARCHAR"}
     unbundled = {name: f"""from_json({_TEXTS}, '["VARCHAR"]')[{n}]""" for n, name in enumerate(texts, 1)}
-    for position, type_ in enumerate(dict.fromkeys(type_ for type_ in cells.values() if type_ != "VARCHAR")):
+    for position, type_ in enumerate(dict.fromkeys(type_ for type_ in cells.values() if type_ != TEXT)):
         bundle, members = f"{HIDDEN}cells_{position}", [name for name in cells if cells[name] == type_]
         bundles[bundle] = f"[{names(members)}]"
         unbundled |= {name: f"{bundle}[{n}]" for n, name in enumerate(members, 1)}

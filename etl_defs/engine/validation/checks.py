@@ -1,0 +1,136 @@
+"""The part of a contract that runs in SQL: converting each column, and finding the rules that a row breaks.
+
+Pipelines then ask for each row's first broken rule, and deliveries for the first in each cell.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from etl_defs.contracts import Check, Column, Schema, convert, infer_types
+from etl_defs.database import Database
+from etl_defs.engine.handle import Handle
+from etl_defs.engine.validation.partition import partition_in_place, partition_rows
+from etl_defs.plan.matching import sources_of
+from etl_defs.sql import HIDDEN, aliased, any_of, literal, quote
+from etl_defs.sql.expressions import case
+from etl_defs.sql.types import NULL_TYPE
+
+REQUIRED = "required"
+"""How a proven check starts that a left join undoes."""
+
+_BROKEN = f"{HIDDEN}broken_check"
+
+
+class Broken(NamedTuple):
+    """Some rows, and those checks that any of them breaks. DuckDB would take long to plan the others' messages."""
+
+    rows: str
+    checks: Sequence[Check]
+
+    @classmethod
+    def among(cls, db: Database, rows: str, checks: Sequence[Check]) -> "Broken":
+        flags = ", ".join(f"bool_or({check.broken})" for check in checks)
+        found = db.row(f"SELECT {flags} FROM ({rows})") if checks else ()
+        return cls(rows, [check for check, is_broken in zip(checks, found, strict=True) if is_broken])
+
+    def first_in_each_row(self) -> str:
+        """For a `FROM` clause: each row that breaks a check, once."""
+        tests = " ".join(f"WHEN {check.broken} THEN {number}" for number, check in enumerate(self.checks))
+        return f"(SELECT *, CASE {tests} END AS {_BROKEN} FROM ({self.rows}))"
+
+    def first_in_each_cell(self) -> str:
+        """For a `FROM` clause: each row, in order, once for each cell that breaks a check.
+
+        A row that is broken as a whole has no cells, and comes once.
+        """
+        cells: defaultdict[str | None, dict[str, str]] = defaultdict(dict)
+        for number, check in enumerate(self.checks):
+            cells[check.column].setdefault(check.broken, str(number))
+        whole_row = {test: f"[{number}]" for test, number in cells.pop(None, {}).items()}
+        firsts = f"[{', '.join(map(case, cells.values()))}]::INTEGER[]"
+        numbers = case(whole_row, f"list_filter({firsts}, lambda __number: __number IS NOT NULL)")
+        return f"(SELECT *, unnest({numbers}) AS {_BROKEN} FROM ({self.rows}) WHERE {any_broken(self.checks)})"
+
+    def choose(self, values: Sequence[str | None], otherwise: str | None = None) -> str:
+        """An expression over either of those, from one for each check."""
+        return case({f"{_BROKEN} = {number}": value for number, value in enumerate(values) if value}, otherwise)
+
+
+class Checked(NamedTuple):
+    passed: Handle
+    failed: int
+    broken: Broken
+
+
+def check_records(
+    db: Database,
+    records: Handle,
+    schema: Schema,
+    *,
+    first: Sequence[Check] = (),
+    ranges: bool = True,
+    labels: Mapping[str, str] | None = None,
+    added: Mapping[str, str] | None = None,
+) -> Checked:
+    """Converts and checks in one pass. Records that need no converting are only counted, and stay a view.
+
+    Args:
+        db: Where the records are.
+        records: The columns that the schema does not name are left behind.
+        schema: Its validators in Python and its keys play no part here.
+        first: Further checks, which come before the schema's.
+        ranges: Whether to check ranges too.
+        labels: What messages call a column, where that is not its name.
+        added: Columns for every row, from its hidden ones and its `file_row_number`. With any, the rows are staged.
+    """
+    found = sources_of(schema, records.columns, loose=records.loose)
+    sources = {column.name: quote(found[column.name]) if column.name in found else "NULL" for column in schema.columns}
+    schema = infer_types(schema, db, f"SELECT {aliased(sources)} FROM ({records.query})")
+
+    outputs, conversions, checks = {}, {}, [*first, *_surplus_checks(records, schema, found)]
+    for position, column in enumerate(schema.columns):
+        labelled = replace(column, name=(labels or {}).get(column.name, column.name))
+        typed = f"{HIDDEN}typed_{position}"
+        value, own = _compile(labelled, records, found.get(column.name), typed)
+        outputs[column.name] = typed if value else sources[column.name]
+        if value:
+            conversions[typed] = value
+        checks += [replace(check, column=column.name) for check in own if ranges or not check.is_range]
+
+    if conversions or added:
+        passed, failed, failing = partition_rows(db, records, conversions, any_broken(checks), outputs, added or {})
+    else:
+        passed, failed, failing = partition_in_place(db, records, any_broken(checks) if checks else None, outputs)
+    proven = {column.name: _facts(column) for column in schema.columns if ranges and column.default is None}
+    broken = Broken.among(db, failing, checks if failed else [])
+    return Checked(replace(passed, loose=False, proven=proven), failed, broken)
+
+
+def any_broken(checks: Sequence[Check]) -> str:
+    return f"({any_of(check.prefilter or check.broken for check in checks)}) IS TRUE"
+
+
+def _compile(column: Column, records: Handle, name: str | None, typed: str) -> tuple[str | None, Sequence[Check]]:
+    """The value, or None if the records already have it, and the checks that they are not known to pass."""
+    source, source_type = (quote(name), records.columns[name]) if name else ("NULL", NULL_TYPE)
+    proven = records.proven.get(name or "", []) if source_type == column.sql_type else []
+    value, checks = convert(column, source, source_type, typed)
+    if value != source and not (proven and _facts(column)[0] in proven):
+        return value, checks
+    checks = convert(column, source, source_type, source).checks
+    return None, [check for check, fact in zip(checks, _facts(column)[1:], strict=True) if fact not in proven]
+
+
+def _facts(column: Column) -> list[str]:
+    """What holds of a column that has passed: its conversion changes nothing more, and no check is broken."""
+    value, checks = convert(replace(column, name="_"), "_", column.sql_type, "_")
+    return [value, *(f"{check.rule} {check.broken}" for check in checks)]
+
+
+def _surplus_checks(records: Handle, schema: Schema, found: Mapping[str, str]) -> Iterator[Check]:
+    summary = "The record has a key that its contract does not allow"
+    for name in records.columns if schema.closed else ():
+        if name not in found.values():
+            yield Check(None, "surplus", f"{quote(name)} IS NOT NULL", literal(f'{summary}: "{name}"'), summary)
