@@ -16,12 +16,10 @@ from etl_defs.deliveries.violations import (
     texts,
 )
 from etl_defs.engine.handle import Handle
-from etl_defs.files import listed
-from etl_defs.sql import HIDDEN, Columns, literal, quote
-
-_FIRST = f"{HIDDEN}first"
 from etl_defs.engine.validation.checks import Broken, any_broken
 from etl_defs.engine.validation.keys import FIRST, complete, duplicates, repeated_values
+from etl_defs.files import listed
+from etl_defs.sql import Columns, literal, quote
 
 
 def subject(columns: Sequence[str]) -> str:
