@@ -1,7 +1,7 @@
 """A pipeline's own sources and sinks, written in Python."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import groupby, islice
 from typing import Any, TypeAlias
@@ -21,6 +21,8 @@ from etl_defs.spool import Spool, as_record, table_of
 from etl_defs.sql import Record
 
 Item: TypeAlias = Mapping[str, Any] | BaseModel | pa.RecordBatch | pa.Table
+
+_ROWS_WATCHED = 1000
 
 
 def function_name(function: Callable[..., object]) -> str:
@@ -48,12 +50,12 @@ class FunctionSource(Source):
         return {"system": "python", "function": function_name(self.function)}
 
     def read(self, ctx: Context, wanted: Sequence[Column]) -> Extract:
-        begun: list[Iterator[Item]] = []
+        restarts = _Restarts()
 
         def attempt() -> Spool:
             spool = Spool(ctx.db)
             with Watchdog(self.timeout) as watchdog, ctx.attempt() as own:
-                batches = _batches(watchdog.hearing(self._items(own, begun)), wanted)
+                batches = _batches(watchdog.hearing(self._items(own, restarts)), wanted)
                 while (batch := watchdog.call(lambda: next(batches, None))) is not None:
                     spool.add(batch)
             return spool
@@ -65,19 +67,44 @@ class FunctionSource(Source):
             raise ExtractError(f"The source's function did not answer in time ({limits}).") from None
         return Extract(spool.finish(), spool.count, loose=True)
 
-    def _items(self, ctx: Context, begun: list[Iterator[Item]]) -> Iterator[Item]:
-        """`begun` has the iterators of earlier attempts. What is left of one would pass for all records."""
+    def _items(self, ctx: Context, restarts: "_Restarts") -> Iterator[Item]:
         try:
-            if (items := iter(ctx.given_to(self.function)())) not in begun:
-                begun.append(items)
-                yield from items
-                return
+            is_whole = yield from restarts.watch(iter(ctx.given_to(self.function)()))
         except EtlError as error:
             raise withheld(error, ExtractError, "The source's function failed") from error
-        raise ExtractError(
-            "The source's function lost its connection or timed out, and cannot start over, "
-            "since it returns the same iterator each time."
-        )
+        if not is_whole:
+            raise ExtractError(
+                "The source's function lost its connection or timed out, and cannot start over: called again, it did "
+                "not yield its first record. Have it begin anew each time, or retry inside it and say retries=0."
+            )
+
+
+class _Restarts:
+    """Tells a function that starts over from one that goes on where it failed, whose rest would pass for all."""
+
+    def __init__(self) -> None:
+        self._iterators: list[Iterator[Item]] = []
+        self._first: str | None = None
+
+    def watch(self, items: Iterator[Item]) -> Generator[Item, None, bool]:
+        """Returns whether the first record of all came by. It is known by its first field, as others may change."""
+        if items in self._iterators:
+            return False
+        self._iterators.append(items)
+        for item in items:
+            values = _first_field(item)
+            self._first = self._first or next(iter(values), None)
+            yield item
+            if self._first in values:
+                yield from items
+                return True
+        return self._first is None
+
+
+def _first_field(item: Item) -> list[str]:
+    if isinstance(item, pa.RecordBatch | pa.Table):
+        return [repr(value) for value in item.column(0)[:_ROWS_WATCHED]] if item.num_columns else []
+    return [repr(value) for value in islice(as_record(item).values(), 1)]
 
 
 def _batches(items: Iterator[Item], wanted: Sequence[Column]) -> Iterator[pa.RecordBatch | pa.Table]:

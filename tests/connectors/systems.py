@@ -123,7 +123,7 @@ def load(source, sink):
     report = etl.run(
         etl.Pipeline("load", lambda g: g.source("in", as_source(source)).sink("out", sink, dead_letter=rejects))
     )
-    assert report.status == ("partial" if rejects.records else "ok")
+    assert report.status == ("partial" if rejects.records else "success")
     return rejects.records
 
 

@@ -6,10 +6,12 @@ import time
 from datetime import date
 
 import duckdb
+import httpx
 import pytest
+import requests
 
 import etl_defs as etl
-from tests.connectors.systems import copy, ids_and_reasons, load, read, write
+from tests.connectors.systems import context, copy, ids_and_reasons, load, read, write
 
 
 @pytest.fixture
@@ -118,3 +120,77 @@ def test_a_value_that_python_cannot_hold_fails_its_record(value, tmp_path):
         assert sink.records == [{"id": id, "day": date(2026, 3, 1), "until": None} for id in (0, 2)]
     with pytest.raises(etl.LoadError, match='Column "until" has a value that Python cannot hold'):
         copy(source, etl.MemorySink())
+
+
+def answered(library, status):
+    if library is requests:
+        response = requests.Response()
+        response.status_code = status
+        return requests.HTTPError(response=response)
+    return httpx.HTTPStatusError("", request=httpx.Request("GET", "/"), response=httpx.Response(status))
+
+
+UNSENT = [requests.ConnectTimeout(), httpx.ConnectError(""), ConnectionError(), answered(httpx, 429)]
+IN_DOUBT = [
+    requests.ConnectionError(),
+    requests.Timeout(),
+    requests.exceptions.ChunkedEncodingError(),
+    httpx.ReadTimeout(""),
+    httpx.RemoteProtocolError(""),
+    ConnectionResetError(),
+    answered(requests, 502),
+]
+
+
+def failing_once(error):
+    pending = [error]
+
+    def work(ctx):
+        ctx.count("pages")
+        if pending:
+            raise pending.pop()
+        return [{"id": 1}]
+
+    return work
+
+
+@pytest.mark.parametrize("error", UNSENT + IN_DOUBT, ids=lambda error: type(error).__name__)
+def test_a_source_starts_over_after_an_http_fault_and_counts_once(error):
+    with context() as ctx:
+        assert etl.FunctionSource(failing_once(error)).read(ctx, ()).count == 1
+        assert ctx.metrics == {"pages": 1}
+
+
+def test_an_answer_that_will_not_change_is_not_asked_for_again():
+    with pytest.raises(requests.HTTPError):
+        read(etl.FunctionSource(failing_once(answered(requests, 404))))
+
+
+@pytest.mark.parametrize(("error", "mode"), [(UNSENT[0], "append"), (IN_DOUBT[1], "upsert"), (IN_DOUBT[1], "append")])
+def test_a_batch_that_may_have_arrived_is_repeated_only_for_an_upsert(error, mode):
+    work = failing_once(error)
+
+    class Remote(etl.CustomSink):
+        def load(self, records, ctx):
+            work(ctx)
+
+    sink = Remote()
+    sink.mode = mode
+    if error in IN_DOUBT and mode == "append":
+        with pytest.raises(requests.Timeout):
+            write([{"id": 1}], sink)
+    else:
+        assert copy([{"id": 1}], sink).metrics["out:pages"] == 1
+
+
+def test_a_function_that_goes_on_where_it_failed_loses_no_page_unseen():
+    pending = [{"id": 1}, ConnectionError(), {"id": 2}, {"id": 3}]
+
+    def pages():
+        while pending:
+            if isinstance(page := pending.pop(0), Exception):
+                raise page
+            yield page
+
+    with pytest.raises(etl.ExtractError, match="cannot start over"):
+        read(etl.FunctionSource(pages))

@@ -11,7 +11,7 @@ from etl_defs.connectors import DatabaseSink
 from etl_defs.connectors.databases.session import Session
 from tests.connectors.systems import copy, ids_and_reasons, load, on, read, write
 
-TABLE = "CREATE TABLE t (id INTEGER PRIMARY KEY, amount INTEGER CHECK (amount >= 0))"
+TABLE = "CREATE TABLE t (id INTEGER PRIMARY KEY, amount INTEGER, CONSTRAINT amount_sign CHECK (amount >= 0))"
 OLD = "INSERT INTO t VALUES (1, 10), (2, 20)"
 MODES = [{"mode": "append"}, {"mode": "replace"}, {"mode": "upsert", "key": "id"}]
 
@@ -302,7 +302,7 @@ def test_an_orphan_takes_no_child_of_a_later_row_with_it(db):
 @on("postgresql")
 def test_identities_durations_and_documents_arrive_as_given(db):
     db.execute("CREATE TABLE t (id INTEGER GENERATED ALWAYS AS IDENTITY PRIMARY KEY, took INTERVAL, doc JSONB)")
-    rows = [(7, timedelta(seconds=1), {"a": 1}), (8, timedelta(days=-2, microseconds=1), {"b": "x"})]
+    rows = [(7, timedelta(seconds=1), {"a": 1}), (8, timedelta(days=-2, microseconds=1), {"a": 2})]
     write([dict(zip(("id", "took", "doc"), row, strict=True)) for row in rows], db.sink("t", mode="upsert", key="id"))
     assert content(db) == rows
 

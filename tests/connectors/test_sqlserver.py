@@ -24,6 +24,8 @@ class Server:
 
     def __init__(self):
         self.columns, self.data, self.statements, self.inserted = {}, [], [], []
+        self.values = []
+        self.savepoints, self.facts = [], {"compatibility_level": 150, "IsUserTable": 1, "VIEW DEFINITION": 0}
 
     def connect(self, text, **options):
         self.keywords = mssql.connection_string_parser._ConnectionStringParser(validate_keywords=True)._parse(text)
@@ -40,6 +42,7 @@ class Server:
         if text != "SAVE TRANSACTION etl":  # SQLGlot does not know it.
             sqlglot.parse(text, dialect="tsql")
         self.statements.append(" ".join(text.split()))
+        self.values.append(values)
         self.answer = []
         if text.startswith("CREATE TABLE"):
             self.columns = dict(re.findall(r"\[(\w+)\] ([\w(,)]+?),?(?= |\)$)", text.lower()))
@@ -49,11 +52,24 @@ class Server:
         elif "sp_getapplock" in text or text.startswith("SELECT OBJECT_ID"):
             self.answer = [(0 if "sp_getapplock" in text else None,)]
         elif "OPENJSON" in text:
+            if '"long"' in values[0]:
+                mssql.exceptions.raise_exception("42000", "It would be truncated.", native_error=2628)
             if '"bad"' in values[0]:
                 mssql.exceptions.raise_exception(
                     "23000", 'It conflicted with the CHECK constraint "nice".', native_error=547
                 )
             self.inserted += json.loads(values[0])
+            self.answer = [(len(json.loads(values[0])),)]
+        elif text == "SAVE TRANSACTION etl":
+            self.savepoints.append(len(self.inserted))
+        elif text == "ROLLBACK TRANSACTION etl":  # As in Babelfish, it releases the savepoint.
+            del self.inserted[self.savepoints.pop() :]
+        elif "@@ROWCOUNT" in text:
+            self.answer = [(0,)]
+        elif asked := [name for name in self.facts if name in text]:
+            self.answer = [(self.facts[asked[0]],)]
+        elif "OBJECTPROPERTY" in text:
+            self.answer = [(0,)]
         elif "SYSUTCDATETIME" in text:
             self.answer = [(datetime.now(UTC), datetime.now())]
         elif text.startswith("SELECT"):
@@ -128,3 +144,55 @@ def test_a_source_binds_its_watermark_and_keeps_every_digit(server):
     with context({"since": date(2026, 3, 1)}) as ctx:
         assert ctx.db.rows(source.read(ctx, ()).query) == server.data
     assert "CONVERT(varchar(40), [at], 126), [amount], [id] FROM [t] WHERE ([day] >= ?)" in server.statements[-2]
+
+
+def test_a_rollback_that_releases_its_savepoint_undoes_no_other_rows(server):
+    server.columns = {"id": "int", "name": "nvarchar(9)"}
+    names = {20: "bad", 21: "long", 50: "bad"}
+    envelopes = load([{"id": id, "name": names.get(id, "good")} for id in range(64)], DatabaseSink(URL, "t"))
+    assert ids_and_reasons(envelopes) == [(20, "constraint"), (21, "invalid value"), (50, "constraint")]
+    assert [int(id) for id, _ in server.inserted] == [id for id in range(64) if id not in names]
+
+
+@pytest.mark.parametrize(
+    ("facts", "message"),
+    [
+        ({"compatibility_level": 120}, "compatibility level is 120"),
+        ({"TableHasForeignRef": 1}, "Grant it VIEW DEFINITION"),
+        ({"IsUserTable": 0}, "it is a view"),
+        ({"TableHasDeleteTrigger": 1}, "would run a trigger"),
+    ],
+)
+def test_a_replace_deletes_nothing_where_it_cannot_prove_that_to_be_safe(server, facts, message):
+    server.columns = {"id": "int"}
+    server.facts |= facts
+    with pytest.raises(etl.LoadError, match=message):
+        write([{"id": 1}], DatabaseSink(URL, "t", mode="replace"))
+    assert not [statement for statement in server.statements if statement.startswith("DELETE")]
+
+
+def test_a_table_with_triggers_must_gain_its_rows(server):
+    server.columns = {"id": "int", "name": "nvarchar(9)"}
+    server.facts |= {"TableHasInsertTrigger": 1, "COUNT_BIG(*) FROM [t]": 7, "COUNT_BIG(*) FROM #etl_stage": 1}
+    sink = DatabaseSink(URL, "t", mode="upsert", key="id")
+    server.facts["HasInsteadOfTrigger"] = 1
+    assert ids_and_reasons(load([{"id": 1, "name": "a"}], sink)) == [(1, "not stored")]
+
+
+def test_padding_is_dropped_and_a_column_without_a_type_is_named(server):
+    server.columns, server.data = {"dept": "char(6)"}, [("TOYS  ",)]
+    assert read(DatabaseSource(URL, "t")) == [{"dept": "TOYS"}]
+    server.columns = {"odd": None}
+    with pytest.raises(etl.ConfigError, match='no type for the column "odd"'):
+        read(DatabaseSource(URL, "t"))
+
+
+def test_a_seventh_digit_does_not_bring_the_last_row_back(server):
+    server.columns, server.data = {"at": "datetime2(7)"}, [("2026-03-01T08:00:00.1234567",)]
+    source = DatabaseSource(URL, "t", watermark=Watermark("at", etl.Param("since", datetime), strictly_increasing=True))
+    with context({"since": None}) as ctx:
+        source.read(ctx, ())
+    with context({"since": datetime.fromisoformat(ctx.metrics["watermark"])}) as ctx:
+        source.read(ctx, ())
+    [(start, _)] = [values for values in server.values if len(values) == 2 and isinstance(values[0], datetime)]
+    assert start == datetime(2026, 3, 1, 8, 0, 0, 123457)

@@ -44,7 +44,7 @@ def test_a_single_column_keeps_its_empty_rows(db, texts):
 
 def test_a_time_with_an_offset_is_stored_in_utc(db, monkeypatch):
     monkeypatch.setenv("PYARROW_IGNORE_TIMEZONE", "1")  # As pandera does.
-    db.execute(f"CREATE TABLE t (id INTEGER, seen {'DATETIME' if db.name == 'mariadb' else 'TIMESTAMP'})")
+    db.execute(f"CREATE TABLE t (id INTEGER, seen {'DATETIME' if db.name in ('mariadb', 'mysql') else 'TIMESTAMP'})")
     write([{"id": 1, "seen": datetime.fromisoformat("2026-03-29T02:30:00+02:00")}], db.sink("t"))
     write([{"id": 2, "seen": "2026-03-29T02:30:00+02:00"}], db.sink("t"))
     assert [record["seen"] for record in read(db.source("t"))] == [datetime(2026, 3, 29, 0, 30)] * 2
@@ -85,6 +85,7 @@ ALTERED = {
         ("numeric(4,1)[]", [1.5], [1.55]),
         ("varchar(2)[]", ["ab"], ["ab "]),
         ("name", "a" * 63, "a" * 64),
+        ("interval day", "1 year 2 mons 3 days", "1 day 00:00:01"),
         ("interval(0)", "1 day 00:00:01", "1 day 00:00:01.5"),
     ],
     "mariadb": [
@@ -96,6 +97,7 @@ ALTERED = {
         ("DATETIME", "2026-03-01 08:00:01", "2026-03-01 08:00:01.5"),
         ("TIMESTAMP NOT NULL", "2026-03-01 08:00:01", None),
         ("ENUM('gold', 'it''s')", "it's", "GOLD"),
+        ("SET('a', 'b')", "a,b", "3"),
         ("YEAR", 2026, 26),
         ("BINARY(2)", b"ab", b"a"),
         ("DECIMAL(65,2)", "9" * 63 + ".25", "1.255"),
@@ -115,6 +117,10 @@ ALTERED = {
         ("STRUCT(a INTEGER)", {"a": 1, "b": None}, {"a": 1, "b": 2}),
     ],
 }
+ALTERED["mysql"] = [
+    *ALTERED["mariadb"],
+    ("JSON", '[0.1, 9007199254740993, "0.10000000000000000001"]', "[0.1e1, 0.10000000000000000001]"),
+]
 
 
 def test_a_value_that_its_column_would_alter_fails_its_record(db):

@@ -1,7 +1,7 @@
 """A connection through the DB-API: how it is made, how statements run on it, and how its failures are told."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from enum import Enum
@@ -10,6 +10,7 @@ from typing import Any, ClassVar, TypeVar
 
 from etl_defs.connectors.databases.address import Address
 from etl_defs.connectors.databases.statement import Statement
+from etl_defs.connectors.narrowing import narrow
 from etl_defs.connectors.patience import with_retries
 from etl_defs.connectors.refusals import Refused
 from etl_defs.connectors.secrets import MASK, scrub
@@ -71,12 +72,22 @@ class Connection(ABC):
             self.close()
             self.local, self.has_seen_records = local, False
             self.connection = self.connect(access)
-            return work()
+            try:
+                return work()
+            except BaseException as error:
+                if not isinstance(error, self.error) or self.cause(error) is Cause.SLOW:
+                    with suppress(self.error):
+                        self.cancel()
+                raise
 
         def is_transient(error: BaseException) -> bool:
             return isinstance(error, self.error) and self.cause(error) in TRANSIENT
 
         return with_retries(once, retries, is_transient)
+
+    def cancel(self) -> None:
+        """Stops a statement that was given up on. A server does not notice that its client has left."""
+        return
 
     @property
     def is_open(self) -> bool:
@@ -146,9 +157,16 @@ class Connection(ABC):
     def rows(self, text: str, *values: object) -> list[tuple[Any, ...]]:
         return [tuple(row) for row in self.execute(text, *values).fetchall()]
 
-    def execute_all(self, statements: Iterable[str]) -> None:
-        for statement in statements:
-            self.execute(statement)
+    def number(self, query: str) -> int:
+        return int(self.rows(query)[0][0])
+
+    def count(self, rows: str) -> int:
+        """`rows` is what follows `FROM`."""
+        return self.number(f"SELECT count(*) FROM {rows}")
+
+    def affected(self, text: str, *values: object) -> int:
+        """Runs a statement, and returns how many rows the database says that it wrote."""
+        return int(self.execute(text, *values).rowcount)
 
     def begin(self) -> None:
         self.execute("BEGIN")
@@ -158,6 +176,35 @@ class Connection(ABC):
 
     def commit(self) -> None:
         self.execute("COMMIT")
+
+    def isolate(self, items: range, work: Callable[[range], None]) -> Iterator[tuple[int, Refused]]:
+        """Does the work, within the transaction, for all items but those that are refused, which it yields."""
+
+        def attempt(part: range) -> None:
+            try:
+                work(part)
+            except (self.error, Refused) as error:
+                refusal = error if isinstance(error, Refused) else self.refusal(error)
+                self.savepoint("ROLLBACK TO SAVEPOINT")
+                raise refusal from None
+            self.savepoint("RELEASE SAVEPOINT")
+            self.savepoint("SAVEPOINT")
+
+        self.savepoint("SAVEPOINT")
+        orphans = {}
+        for item, refusal in narrow(items, attempt, Refused):
+            if "foreign key" in refusal.message.lower():
+                orphans[item] = refusal
+            else:
+                yield item, refusal
+        # Halving may have parted a row from a later one that it refers to.
+        waiting = len(items)
+        while 0 < len(orphans) < waiting:
+            waiting = len(orphans)
+            alone = [range(item, item + 1) for item in reversed(orphans)]
+            orphans = dict(again for part in alone for again in narrow(part, attempt, Refused))
+        yield from orphans.items()
+        self.savepoint("RELEASE SAVEPOINT")
 
 
 def as_utc(moment: datetime) -> datetime:

@@ -16,6 +16,7 @@ VALUE = "<value>"
 ANY = "ANY"
 """The type of a column that keeps whatever it is given."""
 NAIVE = "TIMESTAMP"
+JSON_STRING = r'"(?:[^"\\]|\\.)*"'
 NOT_FINITE = f"NOT isfinite({VALUE})"
 
 
@@ -68,11 +69,20 @@ class Fit(NamedTuple):
     value: str
     type: str
     lost: str
-    """A predicate for the values that the conversion itself changes."""
+    """A predicate for the values that the conversion or the column would change."""
 
 
-def fit(source: str, source_type: str, db_type: DbType) -> Fit:
-    """Converts an expression to a column's type. Text is read as a contract would read it, and times are in UTC."""
+def fit(source: str, source_type: str, db_type: DbType, alias: str | None = None) -> Fit:
+    """Converts an expression to a column's type. Text is read as a contract would read it, and times are in UTC.
+
+    With `alias`, the predicate takes the converted value from a column of that name, and does not convert it again.
+    """
+    value, type_, lost = _cast(source, source_type, db_type)
+    tests = [test.replace(VALUE, alias or value) for test in db_type.lossy]
+    return Fit(value, type_, any_of([lost, *tests]) if tests else lost)
+
+
+def _cast(source: str, source_type: str, db_type: DbType) -> Fit:
     type_ = source_type if db_type.type == ANY else db_type.type
     if source_type == type_:
         return Fit(source, type_, "false")
@@ -82,7 +92,7 @@ def fit(source: str, source_type: str, db_type: DbType) -> Fit:
         text = _as_text(source, source_type)
         return Fit(text, TEXT, f"{source} IS NOT NULL AND {text} IS NULL" if source_type == "BLOB" else "false")
     if source_type == "BOOLEAN" and numbers.is_number(type_):
-        return fit(f"CAST({source} AS TINYINT)", "TINYINT", db_type)
+        return _cast(f"CAST({source} AS TINYINT)", "TINYINT", db_type)
     return _converted(source, source_type, type_)
 
 
@@ -110,7 +120,7 @@ def _converted(source: str, source_type: str, type_: str) -> Fit:
             value = case({f"isfinite({source})": value}, f"CAST({source} AS {type_})")
         unequal = f"{value} <> {source} AND " if source_type in numbers.FLOATS else ""
         losses.append(f"{unequal}{significant_digits(value)} <> {significant_digits(source)}")
-    if "STRUCT" in source_type and type_ != "JSON":  # The conversion drops the fields that the db_type lacks.
+    if "STRUCT" in source_type and type_ != "JSON":  # The conversion drops the fields that the column lacks.
         losses.append(f"TRY_CAST({value} AS {source_type}) IS DISTINCT FROM {source}")
     losses.append(case({f"{value} IS NULL": f"{converted.cell} IS NOT NULL"}))
     return Fit(value, type_, any_of(losses))

@@ -12,16 +12,17 @@ import pyarrow as pa
 
 from etl_defs.connectors.databases.connection import Cause
 from etl_defs.connectors.databases.db_types import NAIVE, VALUE, DbType, DbTypes, time_type
-from etl_defs.connectors.databases.duckdb_constraints import violations
+from etl_defs.connectors.databases.duckdb_constraints import indexed_columns, violations
 from etl_defs.connectors.databases.session import Session, unique_names, within
 from etl_defs.connectors.databases.statement import Statement
 from etl_defs.connectors.narrowing import narrow
 from etl_defs.connectors.refusals import Refused
 from etl_defs.contracts.model import OPEN_DECIMAL, TEXT
 from etl_defs.contracts.text import matches
+from etl_defs.contracts.values import is_nested
 from etl_defs.database import BATCH_ROWS, DATA_ERRORS, Database
 from etl_defs.spool import Spool
-from etl_defs.sql import NULL_TYPE, ROW, literal, quote, retyped
+from etl_defs.sql import NULL_TYPE, ROW, Columns, literal, quote, retyped
 
 _HUGE = ("HUGEINT", "UHUGEINT", "BIGNUM")
 _UNFIT_FOR_PARQUET = "|".join([*_HUGE, "INTERVAL", "BIT", "TIME WITH TIME ZONE", r"ENUM\(.*?'\)"])
@@ -31,6 +32,7 @@ _LOCKED = "Could not set lock"
 class DuckDB(Session):
     has_one_writer = True
     error = duckdb.Error
+    _is_cleared = False
 
     def connect(self, access: str) -> Any:
         path = self.file(access)
@@ -80,14 +82,15 @@ class DuckDB(Session):
         for batch in relation.to_arrow_reader(BATCH_ROWS):
             yield pa.Table.from_batches([batch])
 
-    def type_for(self, type_: str, is_key: bool) -> str:
+    def type_for(self, type_: str) -> str:
         return type_.replace(NULL_TYPE, TEXT)
 
     def lock(self, table: Sequence[str]) -> None:
         pass
 
-    def dependents(self, table: Sequence[str]) -> list[str]:
-        return []
+    def clear(self, table: Sequence[str]) -> None:
+        self._is_cleared = True
+        super().clear(table)
 
     def encode(self, value: str, type_: str, declared: str) -> str:
         return value
@@ -95,25 +98,44 @@ class DuckDB(Session):
     def needs_stage(self, table: Sequence[str]) -> bool:
         return True
 
-    def create_stage(self, table: str, columns: Sequence[str], key: Sequence[str]) -> None:
+    def create_stage(self, table: Sequence[str], columns: DbTypes, key: Sequence[str]) -> None:
         self._spool, self._key = Spool(self.local), key
+        self._types = {ROW: "BIGINT", **{name: db_type.declared for name, db_type in columns.items()}}
+        nested = [name for name, type_ in self._types.items() if is_nested(type_)]
+        self._rewritten = {*indexed_columns(self.connection, table, list(columns)), *nested}
         # Indexes and updates cannot spill, and a transaction cannot be given more memory halfway.
         has_indexes = self.rows("SELECT count(*) FROM duckdb_tables() WHERE index_count > 0")[0][0]
         if (key or has_indexes) and not os.environ.get("ETL_MEMORY_LIMIT"):
             self.execute("RESET memory_limit")
-        db_types = self.describe(Statement(f"SELECT {self.names(columns)} FROM {table}"))
-        self._types = {ROW: "BIGINT", **{name: db_type.declared for name, db_type in db_types.items()}}
 
     def pack(self, batch: pa.Table) -> Any:
         return batch
 
-    def insert(self, table: str, columns: Sequence[str], rows: Any) -> None:
+    def insert(self, table: str, columns: Sequence[str], rows: Any) -> int:
         self._spool.add(rows)
+        return len(rows)
+
+    def affected(self, text: str, *values: object) -> int:
+        return int(self.rows(text, *values)[0][0])
+
+    def update(self, table: str, columns: Sequence[str], match: str, condition: str) -> int:
+        """Setting an indexed or nested column deletes and inserts its row, which a foreign key to the row forbids.
+
+        So those columns are set only in the rows where one of them changes.
+        """
+        rewritten = [name for name in columns if name in self._rewritten]
+        if not rewritten:
+            return super().update(table, columns, match, condition)
+        # As text, since equal values may differ in case, and binary, since the text would keep its collation.
+        ours, theirs = (f"encode(CAST(row({self.names(rewritten, side)}) AS VARCHAR))" for side in ("s.", "t."))
+        others = [name for name in columns if name not in rewritten]
+        in_place = super().update(table, others, match, f"{condition} AND {ours} = {theirs}") if others else 0
+        return in_place + super().update(table, columns, match, f"{condition} AND {ours} <> {theirs}")
 
     def savepoint(self, verb: str) -> None:
         """Nothing refuses a row on its way into the stage, and `transfer` does without."""
 
-    def finish_stage(self) -> None:
+    def finish_stage(self, table: str, key: Columns) -> None:
         typed = ", ".join(f"CAST({quote(name)} AS {type_}) AS {quote(name)}" for name, type_ in self._types.items())
         self.stage = f"(SELECT {typed} FROM ({self._spool.finish(self._types)}))"
 
@@ -124,25 +146,27 @@ class DuckDB(Session):
             self.stage = f"(FROM {self.stage} ANTI JOIN ({gone.finish()}) USING ({ROW}))"
 
     def transfer(
-        self, table: Sequence[str], statements: Callable[[str], list[str]], parts: Sequence[range], first: list[str]
+        self, table: Sequence[str], clear: Callable[[], None], move: Callable[[str], None], parts: Sequence[range]
     ) -> Iterator[tuple[int, Refused]]:
         """A refusal ends the transaction. This finds them all, then closes, and the sink loads the others afresh."""
 
         def rehearse(part: range) -> None:
             try:
-                self.execute_all(["BEGIN", *first, *statements(within(part))])
+                self.begin()
+                clear()
+                move(within(part))
             except duckdb.Error as error:
                 raise self.refusal(error) from None
             finally:
                 self.execute("ROLLBACK")
 
-        self.execute_all(first)
+        clear()
         try:
-            self.execute_all(statements("true"))
+            move("true")
         except duckdb.Error as error:
             self.refusal(error)
             self.execute("ROLLBACK")
-            yield from self._violating(table, appends=not first and not self._key)
+            yield from self._violating(table, appends=not self._is_cleared and not self._key)
             for part in parts:
                 yield from narrow(part, rehearse, Refused)
             self.close()

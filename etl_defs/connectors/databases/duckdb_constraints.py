@@ -1,5 +1,6 @@
 """A DuckDB table's constraints as predicates on staged rows, which find in one pass what halving would in many."""
 
+import re
 from collections.abc import Iterator, Sequence
 
 from duckdb import DuckDBPyConnection
@@ -7,6 +8,17 @@ from duckdb import DuckDBPyConnection
 from etl_defs.sql import ROW, names, quote
 
 _OF_THE_TABLE = "lower(schema_name) = lower(?) AND lower(table_name) = lower(?)"
+
+
+def indexed_columns(connection: DuckDBPyConnection, table: Sequence[str], columns: Sequence[str]) -> list[str]:
+    """Those of the columns that a key or an index of the table names."""
+    query = f"""
+        SELECT unnest(constraint_column_names) FROM duckdb_constraints()
+        WHERE constraint_type IN ('PRIMARY KEY', 'UNIQUE', 'FOREIGN KEY') AND {_OF_THE_TABLE}
+        UNION SELECT expressions FROM duckdb_indexes() WHERE {_OF_THE_TABLE}"""
+    place = table[-2] if len(table) > 1 else "main", table[-1]
+    keys = " ".join(key for (key,) in connection.execute(query, place * 2).fetchall())
+    return [name for name in columns if re.search(rf"(?i)(?<!\w){re.escape(name)}(?!\w)", keys)]
 
 
 def violations(connection: DuckDBPyConnection, table: Sequence[str], appends: bool) -> Iterator[tuple[str, str]]:

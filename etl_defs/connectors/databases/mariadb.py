@@ -1,9 +1,13 @@
-"""MariaDB through PyMySQL. Rows go in as many-row `INSERT`s, because `LOAD DATA LOCAL` turns errors into warnings."""
+"""MariaDB and MySQL through PyMySQL.
+
+Rows go in as many-row `INSERT`s, because `LOAD DATA LOCAL` turns errors into warnings.
+"""
 
 import math
 import os
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import closing
 from dataclasses import replace
 from typing import Any
 
@@ -12,12 +16,14 @@ import pyarrow as pa
 from etl_defs.connectors.databases.address import Address
 from etl_defs.connectors.databases.connection import Cause
 from etl_defs.connectors.databases.db_types import (
+    JSON_STRING,
     NAIVE,
     NOT_FINITE,
     VALUE,
     DbType,
     DbTypes,
     decimal_type,
+    significant_digits,
     text_type,
     time_type,
 )
@@ -25,8 +31,9 @@ from etl_defs.connectors.databases.session import Session, unique_names
 from etl_defs.connectors.databases.statement import BIND, Statement
 from etl_defs.connectors.drivers import driver
 from etl_defs.contracts.model import TEXT, TIMESTAMP
-from etl_defs.errors import ConfigError, nearest
-from etl_defs.sql import ROW
+from etl_defs.contracts.text import rewrite
+from etl_defs.errors import ConfigError, LoadError, nearest
+from etl_defs.sql import ROW, Columns
 
 _OPTIONS = ("unix_socket", "ssl_ca", "ssl_cert", "ssl_key")
 _STRICT = "STRICT_ALL_TABLES,NO_AUTO_VALUE_ON_ZERO,NO_ENGINE_SUBSTITUTION"
@@ -42,6 +49,9 @@ _CAUSES = {
     1146: Cause.MISSING,
     **dict.fromkeys((1969, 3024), Cause.SLOW),
 }
+_KEY_CHARACTERS = 720
+"""An index holds 3,072 bytes, at four a character. This leaves some for the key's other parts."""
+_GRANT = re.compile(r"GRANT (?P<privileges>.*?) ON (?:\*|`(?P<schema>[^`]*)`)\.(?:\*|`(?P<table>[^`]*)`) TO ")
 _ACCESS_DENIED = 1227
 _CONSTRAINTS = {
     1048: (r"^Column '(.*)' cannot be null$", "NOT NULL ({})"),
@@ -52,18 +62,9 @@ _CONSTRAINTS = {
 
 # The protocol's codes for types, flags and character sets.
 _INTEGERS = {1: "TINYINT", 2: "SMALLINT", 3: "INTEGER", 8: "BIGINT", 9: "INTEGER"}
-_FLOAT, _DOUBLE, _TIMESTAMP, _DATE, _TIME, _DATETIME, _YEAR, _BIT, _DECIMAL, _CHAR = (
-    4,
-    5,
-    7,
-    10,
-    11,
-    12,
-    13,
-    16,
-    246,
-    254,
-)
+_FLOAT, _DOUBLE, _DECIMAL = 4, 5, 246
+_TIMESTAMP, _DATE, _TIME, _DATETIME, _YEAR = 7, 10, 11, 12, 13
+_BIT, _JSON, _CHAR = 16, 245, 254
 _NOT_NULL, _UNSIGNED = 1, 32
 _BINARY = 63
 
@@ -71,7 +72,6 @@ _BINARY = 63
 class MariaDB(Session):
     quoting = r"""'(?:[^'\\]|\\.)*' | "(?:[^"\\]|\\.)*" | `[^`]*` | \#[^\n]*"""
     variables = ("MYSQL_HOST", "MYSQL_TCP_PORT", "MYSQL_PWD")
-    key_text = f"VARCHAR(255) {_EXACT_TEXT}"
     types = {  # noqa: RUF012
         TEXT: f"LONGTEXT {_EXACT_TEXT}",
         "BOOLEAN": "BOOLEAN",
@@ -87,10 +87,10 @@ class MariaDB(Session):
     def __init__(self, address: Address, timeout: float) -> None:
         super().__init__(address, timeout)
         for option in address.options.keys() - _OPTIONS:
-            raise ConfigError(f'A MariaDB URL has no option "{option}". {nearest(option, _OPTIONS)}')
+            raise ConfigError(f'A MariaDB or MySQL URL has no option "{option}". {nearest(option, _OPTIONS)}')
         local = "localhost" if "unix_socket" in address.options else None
         self.host = self.host_or_fail(address.host or local or os.environ.get("MYSQL_HOST"))
-        self.pymysql = driver("pymysql", "MariaDB", "pymysql>=1.1")
+        self.pymysql = driver("pymysql", "MariaDB or MySQL", "pymysql[rsa]>=1.1")
         self.error = self.pymysql.Error
 
     def connect(self, access: str) -> Any:
@@ -113,6 +113,10 @@ class MariaDB(Session):
             **address.options,
             **verified,
         )
+
+    def cancel(self) -> None:
+        with closing(self.connect("read")) as other:
+            other.query(f"KILL QUERY {self.connection.thread_id():d}")
 
     def cause(self, error: Any) -> Cause:
         if isinstance(error, self.pymysql.InterfaceError):
@@ -174,8 +178,7 @@ class MariaDB(Session):
         db_types = dict(super().columns(table))
         for name, declared, *_ in self.rows(f"SHOW COLUMNS FROM {self.table(table)}"):
             if name in db_types:
-                # An enum also takes its values in another case, and their numbers.
-                others = (f"{VALUE} NOT IN {declared[4:]}",) if declared.startswith("enum(") else ()
+                others = _non_members(declared)
                 db_types[name] = replace(db_types[name], declared=declared, lossy=db_types[name].lossy + others)
         return db_types
 
@@ -184,47 +187,162 @@ class MariaDB(Session):
         """The server says which it is, whatever the URL's scheme."""
         return "MariaDB" not in self.connection.get_server_info()
 
-    def type_for(self, type_: str, is_key: bool) -> str:
-        declared = super().type_for(type_, is_key)
+    def type_for(self, type_: str) -> str:
+        declared = super().type_for(type_)
         return declared.replace(_EXACT_TEXT, _MYSQL_EXACT_TEXT) if self.is_mysql else declared
 
+    def key_text(self, parts: int) -> str:
+        return self.type_for(TEXT).replace("LONGTEXT", f"VARCHAR({min(255, _KEY_CHARACTERS // parts)})")
+
+    def open_decimal(self, precision: int, scale: int, whole_digits: int) -> str:
+        return f"DECIMAL(65,{max(scale, 27)})"
+
+    def savepoint(self, verb: str) -> None:
+        if self.execute(f"{verb} etl").warning_count and verb.startswith("ROLLBACK"):
+            raise LoadError(
+                "A record was refused after a trigger had written a table without transactions. "
+                "That cannot be undone, so the load stops. Convert that table to InnoDB."
+            )
+
     def lock(self, table: Sequence[str]) -> None:
-        name = f"md5(concat_ws('.', 'etl-defs', coalesce({BIND}, database()), {BIND}))"
-        if self.rows(f"SELECT get_lock({name}, {self.timeout})", *_qualified(table)) != [("1",)]:
+        name = f"md5(concat_ws('.', 'etl-defs', {BIND}, {BIND}))"
+        if self.rows(f"SELECT get_lock({name}, {self.timeout})", *self._place(table)) != [("1",)]:
             raise self.pymysql.OperationalError(1205, "Another run is writing this table")
 
+    def _place(self, table: Sequence[str]) -> tuple[str, str]:
+        return table[0] if len(table) > 1 else self.rows("SELECT database()")[0][0], table[-1]
+
+    def _base_tables(self, place: tuple[str, str]) -> dict[tuple[str, str], str | None]:
+        """The table, or those behind a view, each with its engine. That is None where this account cannot see it."""
+        where = f"WHERE table_schema = {BIND} AND table_name = {BIND}"
+        views = self.rows(f"SELECT view_definition FROM information_schema.views {where}", *place)
+        if not views:
+            engines = self.rows(f"SELECT engine FROM information_schema.tables {where}", *place)
+            return {place: engines[0][0] if engines else None}
+        import sqlglot  # It takes long to import, and few runs write a view.
+
+        try:
+            tables = sqlglot.parse_one(views[0][0], dialect="mysql").find_all(sqlglot.exp.Table)
+        except sqlglot.errors.SqlglotError:
+            return {place: None}
+        return dict(base for table in tables if table.db for base in self._base_tables((table.db, table.name)).items())
+
     def obstacle(self, table: Sequence[str]) -> str | None:
-        query = f"""SELECT engine FROM information_schema.tables JOIN information_schema.engines USING (engine)
-            WHERE table_schema = coalesce({BIND}, database()) AND table_name = {BIND} AND savepoints <> 'YES'"""
-        for (engine,) in self.rows(query, *_qualified(table)):
-            return f"its engine, {engine}, has no transactions. Convert it to InnoDB"
+        capable = self.rows("SELECT engine FROM information_schema.engines WHERE savepoints = 'YES'")
+        for (_, name), engine in self._base_tables(self._place(table)).items():
+            if engine is None:
+                return (
+                    f"this account cannot see whether {name} is stored with transactions. "
+                    "Grant it SHOW VIEW, and SELECT on the tables behind the view, or write to the table itself"
+                )
+            if (engine,) not in capable:
+                return f"the engine of {name}, {engine}, has no transactions. Convert it to InnoDB"
         return None
 
-    def dependents(self, table: Sequence[str]) -> list[str]:
-        query = f"""SELECT DISTINCT table_name FROM information_schema.referential_constraints
-            WHERE unique_constraint_schema = coalesce({BIND}, database()) AND referenced_table_name = {BIND}
-            AND (table_name, constraint_schema) <> (referenced_table_name, unique_constraint_schema)
-            AND delete_rule NOT IN ('RESTRICT', 'NO ACTION')"""
-        return [name for (name,) in self.rows(query, *_qualified(table))]
+    def _references(self, place: tuple[str, str]) -> list[tuple[Any, ...]]:
+        """The foreign keys to a table: each one's schema, table and name, and whether it cascades."""
+        query = f"""
+            SELECT constraint_schema, table_name, constraint_name, delete_rule
+            FROM information_schema.referential_constraints
+            WHERE unique_constraint_schema = {BIND} AND referenced_table_name = {BIND}"""
+        return [(*key, rule not in ("RESTRICT", "NO ACTION")) for *key, rule in self.rows(query, *place)]
 
-    def create_stage(self, table: str, columns: Sequence[str], key: Sequence[str]) -> None:
-        """Its indexes come with it, since adding one would commit."""
-        indexes = f"{ROW} BIGINT NOT NULL PRIMARY KEY, KEY ({self.names(key)})"
-        select = f"SELECT 0 AS {ROW}, {self.names(columns)} FROM {table} LIMIT 0"
+    def dependents(self, table: Sequence[str]) -> list[str]:
+        place = self._place(table)
+        keys = (key for base in self._base_tables(place) for key in self._references(base))
+        return sorted({name for schema, name, _, cascades in keys if cascades and (schema, name) != place})
+
+    def hidden_dependents(self, table: Sequence[str]) -> str | None:
+        """An account sees only the keys of the tables on which it has a privilege. A key can only lead to an index."""
+        indexes = f"SELECT 1 FROM information_schema.statistics WHERE table_schema = {BIND} AND table_name = {BIND}"
+        if self._is_granted("REFERENCES"):
+            return None
+        for base in self._base_tables(self._place(table)):
+            # Without a privilege on the whole table, it would not see the indexes either.
+            if not self._is_granted("SELECT", base) or self.rows(indexes, *base):
+                return "this account cannot see them all. Grant it REFERENCES ON *.*, which gives no access to rows"
+        return None
+
+    def delete_triggers(self, table: Sequence[str]) -> list[str]:
+        query = f"""
+            SELECT trigger_name FROM information_schema.triggers
+            WHERE event_object_schema = {BIND} AND event_object_table = {BIND} AND event_manipulation LIKE '%DELETE%'"""
+        triggers = []
+        for base in self._base_tables(self._place(table)):
+            triggers += [f"the trigger {name}" for (name,) in self.rows(query, *base)]
+            if not self._is_granted("TRIGGER", base):
+                triggers.append(f"any trigger of {base[1]} (this account needs the TRIGGER privilege to see them)")
+        return triggers
+
+    def _is_granted(self, privilege: str, place: tuple[str, str] | None = None) -> bool:
+        """On a table, or else on everything. Only `SHOW GRANTS` includes what comes from roles."""
+        grants = [grant for (grant,) in self.rows("SHOW GRANTS")]
+        if any(re.match(rf"REVOKE .*\b({privilege}|ALL)\b", grant) for grant in grants):
+            return False
+        for found in filter(None, map(_GRANT.match, grants)):
+            if {privilege, "ALL PRIVILEGES"}.isdisjoint(found["privileges"].split(", ")):
+                continue
+            if found["schema"] is None:
+                return True
+            if place and found["table"] in (None, place[1]):
+                matches_schema = f"SELECT CAST({BIND} AS BINARY) LIKE CAST({BIND} AS BINARY)"
+                if self.rows(matches_schema, place[0], found["schema"]) == [("1",)]:
+                    return True
+        return False
+
+    def clear(self, table: Sequence[str]) -> None:
+        """InnoDB checks each row as it is deleted, so a table that refers to itself is emptied without the checks."""
+        place = self._place(table)
+        keys = self._references(place)
+        others = [key for key in keys if key[:2] != place]
+        is_unchecked = len(others) < len(keys) and not any(self._is_in_use(*key[:3]) for key in others)
+        self.execute(f"SET foreign_key_checks = {int(not is_unchecked)}")
+        super().clear(table)
+        self.execute("SET foreign_key_checks = 1")
+
+    def _is_in_use(self, schema: str, table: str, foreign_key: str) -> bool:
+        query = f"""
+            SELECT column_name FROM information_schema.key_column_usage
+            WHERE table_schema = {BIND} AND table_name = {BIND} AND constraint_name = {BIND}"""
+        refers = " AND ".join(
+            f"{self.quote(name)} IS NOT NULL" for (name,) in self.rows(query, schema, table, foreign_key)
+        )
+        return bool(self.rows(f"SELECT 1 FROM {self.table([schema, table])} WHERE {refers} LIMIT 1 LOCK IN SHARE MODE"))
+
+    def create_stage(self, table: Sequence[str], columns: DbTypes, key: Sequence[str]) -> None:
+        """Its indexes come with it, since adding one would commit. They hold only the start of long text."""
+        prefix = min(191, _KEY_CHARACTERS // len(key))
+
+        def indexed(name: str) -> str:
+            found = re.match(r"(?:var)?(?:char|binary)\((\d+)\)|\w*(?:text|blob)", columns[name].declared)
+            is_long = found and (found[1] is None or int(found[1]) > prefix)
+            return self.quote(name) + (f"({prefix})" if is_long else "")
+
+        indexes = f"{ROW} BIGINT NOT NULL PRIMARY KEY, KEY ({', '.join(map(indexed, key))})"
+        select = f"SELECT 0 AS {ROW}, {self.names(columns)} FROM {self.table(table)} LIMIT 0"
         self.execute(f"CREATE TEMPORARY TABLE {self.stage} ({indexes}) ENGINE = InnoDB {select}")
+        # Nothing is written yet. In the transaction that made a table, every rollback would warn.
+        self.commit()
+        self.begin()
         if not self.is_mysql:
             self.execute("SET join_cache_level = 4")  # Allows a hash join where the table has no index on the key.
 
-    def finish_stage(self) -> None:
+    def finish_stage(self, table: str, key: Columns) -> None:
         pass
 
-    def update(self, table: str, columns: Sequence[str], match: str, condition: str) -> str:
+    def update(self, table: str, columns: Sequence[str], match: str, condition: str) -> int:
         assignments = ", ".join(f"t.{name} = s.{name}" for name in map(self.quote, columns))
-        return f"UPDATE {table} AS t JOIN {self.stage} AS s ON {match} SET {assignments} WHERE {condition}"
+        return self.affected(
+            f"UPDATE {table} AS t JOIN {self.stage} AS s ON {match} SET {assignments} WHERE {condition}"
+        )
 
 
-def _qualified(table: Sequence[str]) -> tuple[str | None, str]:
-    return table[0] if len(table) > 1 else None, table[-1]
+def _non_members(declared: str) -> tuple[str, ...]:
+    """An enum or a set also takes its values in another case, and their numbers."""
+    kind, _, members = declared.removesuffix(")").partition("(")
+    if kind == "set":
+        return (f"NOT list_has_all(['', {members}], string_split({VALUE}, ','))",)
+    return (f"{VALUE} NOT IN ({members})",) if kind == "enum" else ()
 
 
 def _db_type(field: Any) -> DbType:
@@ -251,6 +369,13 @@ def _db_type(field: Any) -> DbType:
         return DbType("", "SMALLINT", (f"{VALUE} BETWEEN 1 AND 99",))
     if code == _BIT:
         return DbType("", "UBIGINT", read=f"{VALUE} + 0")
+    if code == _JSON:  # MySQL's, which keeps a fraction as a double. MariaDB's is text.
+        bare = rewrite(f"CAST({VALUE} AS VARCHAR)", JSON_STRING, "", "g")
+        numbers = rf"regexp_extract_all({bare}, '\d[\d.eE+-]*')"
+        is_rounded = f"{significant_digits('TRY_CAST(n AS DOUBLE)')} <> {significant_digits('n')}"
+        is_whole = "regexp_full_match(n, '[0-9]+') AND TRY_CAST(n AS BIGINT) IS NOT NULL"
+        lossy = (f"len(list_filter({numbers}, lambda n: {is_rounded} AND NOT ({is_whole}))) > 0",)
+        return DbType("", "JSON", lossy, f"CAST({VALUE} AS CHAR)")
     if field.charsetnr == _BINARY:
         return DbType("", "BLOB", (f"octet_length({VALUE}) <> {field.length}",) if code == _CHAR else ())
     return text_type("", field.length // 4, *([f"suffix({VALUE}, ' ')"] if code == _CHAR else []))

@@ -4,6 +4,7 @@ import os
 import re
 import selectors
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -13,14 +14,30 @@ import pyarrow.compute as pc
 import pyarrow.csv as csv
 
 from etl_defs.connectors.databases import postgresql_binary as binary
+from etl_defs.connectors.databases import postgresql_catalog as catalog
 from etl_defs.connectors.databases.address import Address
 from etl_defs.connectors.databases.connection import Cause
-from etl_defs.connectors.databases.db_types import NAIVE, VALUE, DbType, DbTypes, decimal_type, text_type, time_type
-from etl_defs.connectors.databases.session import Session, plain_text, unique_names
+from etl_defs.connectors.databases.db_types import (
+    JSON_STRING,
+    NAIVE,
+    VALUE,
+    DbType,
+    DbTypes,
+    Fit,
+    decimal_type,
+    fit,
+    text_type,
+    time_type,
+)
+from etl_defs.connectors.databases.session import Audit, Session, plain_text, unique_names
 from etl_defs.connectors.databases.statement import BIND, Statement
 from etl_defs.connectors.drivers import driver
+from etl_defs.connectors.refusals import Refused
 from etl_defs.contracts.model import OPEN_DECIMAL, TEXT, TIMESTAMP
-from etl_defs.contracts.text import matches, rewrite
+from etl_defs.contracts.text import case, matches, rewrite
+from etl_defs.contracts.values import is_nested
+from etl_defs.errors import LoadError, Unisolated, withheld
+from etl_defs.sql import Columns, decimal_size, literal
 
 _CHUNK_BYTES = 4 << 20
 _BEGIN_READING = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
@@ -72,8 +89,12 @@ class PostgreSQL(Session):
     types = {  # noqa: RUF012
         **{ours: theirs for theirs, ours in (_TYPES | _TIMES).items()},
         TEXT: "text",
-        "JSON": "json",  # jsonb would reorder keys, and refuse some text.
+        "JSON": "jsonb",
     }
+
+    _batch_triggers: Sequence[tuple[str, str]] = ()
+    _decimal_mark = "."
+    """Of money, which is spelt as the server's locale has it."""
 
     def __init__(self, address: Address, timeout: float) -> None:
         super().__init__(address, timeout)
@@ -105,6 +126,19 @@ class PostgreSQL(Session):
         """The settings end with the transaction, so that a pooler does not hand them to another client."""
         settings = {**_SETTINGS, "lock_timeout": self.lock_milliseconds}
         self.execute(begin + "".join(f"; SET LOCAL {name} = '{value}'" for name, value in settings.items()))
+
+    def cancel(self) -> None:
+        if self.connection.pgconn.transaction_status == self.psycopg.pq.TransactionStatus.ACTIVE:
+            self.connection.cancel_safe(timeout=5)
+
+    def refusal(self, error: Any) -> Refused:
+        """Halving would part rows that such a trigger accepts only together, like the lines of a journal entry."""
+        refusal = super().refusal(error)
+        for trigger, function in self._batch_triggers:
+            if re.search(rf'\b{re.escape(function)}"?\(', error.diag.context or ""):
+                failure = f"The trigger {trigger} judges rows together and has refused them, so none is written"
+                raise Unisolated(withheld(error, LoadError, failure)) from None
+        return refusal
 
     def cause(self, error: Any) -> Cause:
         if state := error.sqlstate:
@@ -166,7 +200,9 @@ class PostgreSQL(Session):
         cursor = self.execute(f"SELECT * FROM ({query.text}) AS q LIMIT 0", *query.values)
         result, names = cursor.pgresult, unique_names([column.name for column in cursor.description])
         types = ", ".join(f"format_type({result.ftype(at)}, {result.fmod(at)})" for at in range(len(names)))
-        return dict(zip(names, map(_db_type, self.rows(f"SELECT {types}")[0]), strict=True))
+        *declared, money_scale, money = self.rows(f"SELECT {types}, scale(0::money::numeric), 1.5::money::text")[0]
+        self._decimal_mark = mark[1] if (mark := re.search(r"1([!-/:-~])5", money)) else "."
+        return {name: _db_type(type_, money_scale) for name, type_ in zip(names, declared, strict=True)}
 
     def stream(self, query: Statement, db_types: DbTypes) -> Iterator[pa.Table]:
         names = [str(position) for position in range(len(db_types))]
@@ -212,53 +248,152 @@ class PostgreSQL(Session):
         self._is_binary = all(map(binary.covers, db_types.values()))
         return db_types
 
+    def type_for(self, type_: str) -> str:
+        """Structs become `json`, which keeps the order of their keys and takes any text."""
+        item = type_.removesuffix("[]")
+        if is_nested(item):
+            return "json"
+        if item == type_:
+            return super().type_for(type_)
+        return ("numeric" if decimal_size(item) else super().type_for(item)) + "[]"
+
+    def open_decimal(self, precision: int, scale: int, whole_digits: int) -> str:
+        return "numeric"
+
     def begin(self) -> None:
+        """Deferred keys are checked at once, to find the records that break them. Deferred triggers wait for all."""
         self._start("BEGIN ISOLATION LEVEL READ COMMITTED; SET CONSTRAINTS ALL IMMEDIATE")
+        for (name,) in self.rows(catalog.DEFERRED_TRIGGERS):
+            self.execute(f"SET CONSTRAINTS {name} DEFERRED")
 
     def lock(self, table: Sequence[str]) -> None:
         self.execute(f"SELECT pg_advisory_xact_lock(hashtext('etl-defs'), hashtext({BIND}))", table[-1])
 
+    def _about(self, table: Sequence[str], query: str) -> list[tuple[Any, ...]]:
+        return self.rows(catalog.REACHED + query, self.table(table))
+
+    def audit(self, table: Sequence[str]) -> Audit | None:
+        [(is_intercepted, is_diverted, has_statistics)] = self._about(table, catalog.INTERCEPTION)
+        if not is_intercepted:
+            return None
+        self._batch_triggers = self._about(table, catalog.BATCH_TRIGGERS)
+        gained = self.cursor().mogrify(self.render(Statement(catalog.REACHED + catalog.GAINED)), [self.table(table)])
+        return Audit(gained if has_statistics else f"SELECT count(*) FROM {self.table(table)}", not is_diverted)
+
     def dependents(self, table: Sequence[str]) -> list[str]:
-        query = f"""SELECT DISTINCT conrelid::regclass::text FROM pg_constraint
-            WHERE confrelid = {BIND}::regclass AND conrelid <> confrelid AND confdeltype IN ('c', 'n', 'd')"""
-        return [name for (name,) in self.rows(query, self.table(table))]
+        return [name for (name,) in self._about(table, catalog.DEPENDENTS)]
+
+    def hidden_dependents(self, table: Sequence[str]) -> str | None:
+        for (name,) in self._about(table, catalog.FOREIGN_TABLES):
+            return f"those of the foreign table {name} cannot be seen from here. Write to its own server"
+        return None
+
+    def delete_triggers(self, table: Sequence[str]) -> list[str]:
+        return [name for (name,) in self._about(table, catalog.DELETE_TRIGGERS)]
+
+    @contextmanager
+    def advancing_sequences(self, table: Sequence[str], columns: Sequence[str]) -> Iterator[None]:
+        found = map(catalog.Sequence._make, self._about(table, catalog.SEQUENCES) if columns else ())
+        sequences = [sequence for sequence in found if sequence.column in columns]
+
+        def furthest(sequence: catalog.Sequence) -> Any:
+            name, end = self.quote(sequence.column), "max" if sequence.direction > 0 else "min"
+            in_range = f"{name} BETWEEN {sequence.minimum} AND {sequence.maximum}"
+            return self.rows(f"SELECT {end}({name})::bigint FROM {self.table(table)} WHERE {in_range}")[0][0]
+
+        before = {sequence: furthest(sequence) for sequence in sequences if not sequence.may_set}
+        yield
+        for sequence in sequences:
+            value = furthest(sequence)
+            if value is None or not sequence.is_past(value, sequence.last_value):
+                continue
+            if sequence.may_set:
+                # `nextval` sees what `last_value` does not: a restart, and what others have drawn since.
+                is_behind = f"sign({value}::numeric - nextval({BIND})) = {sequence.direction}"
+                self.execute(f"SELECT setval({BIND}, {value}) WHERE {is_behind}", sequence.name, sequence.name)
+            elif sequence.is_past(value, before[sequence]):
+                raise LoadError(
+                    f'The new values of "{sequence.column}" would be generated again later, since this account '
+                    f"cannot advance their sequence. Grant it UPDATE ON SEQUENCE {sequence.name}."
+                )
+
+    def fit(self, source: str, source_type: str, db_type: DbType, alias: str) -> Fit:
+        if db_type.type.endswith("[]"):
+            return self._fit_array(source, source_type, db_type)
+        return super().fit(source, source_type, db_type, alias)
+
+    def _fit_array(self, source: str, source_type: str, db_type: DbType) -> Fit:
+        """Gives the array's literal. Each value may have another number of dimensions, whatever the column's type.
+
+        So its items are converted as one list, and then put back between the brackets that they came in.
+        """
+        is_text = source_type in (TEXT, "JSON")
+        json = f"CAST({source if is_text else f'to_json({source})'} AS VARCHAR)"
+        is_deep = matches(json, r"(?s)\s*\[\s*\[.*")
+        if is_text:
+            unbracketed = rewrite(json, rf"({JSON_STRING})|[\[\]]", r"\1", "g")
+            flat, flat_type = case({is_deep: f"'[' || {unbracketed} || ']'"}, json), TEXT
+        else:
+            flat, flat_type = source, source_type
+            while inner := re.fullmatch(r"(?s)(.*\[\d*\])\[\d*\]", flat_type):
+                flat, flat_type = f"flatten({flat})", inner[1]
+        items = fit(flat, flat_type, db_type)
+        text = rewrite(self._literal("item", items.type[:-2], db_type.declared), r'["\\]', r"\\\0", "g")
+        texts = f"""list_transform({items.value}, lambda item: coalesce('"' || {text} || '"', 'NULL'))"""
+        value = f"'{{' || array_to_string({texts}, ',') || '}}'"
+        if not is_text and flat == source:
+            return Fit(value, TEXT, items.lost)
+
+        skeleton = rewrite(json, rf"{JSON_STRING}|[^\[\],\s]+", "?", "g")
+        gaps = f"string_split(translate({skeleton}, '[]', '{{}}'), '?')"
+        deep = f"array_to_string(list_transform(list_zip({gaps}, {texts}), lambda pair: concat(pair[1], pair[2])), '')"
+        has_bounds = matches(json, r"(?s)(\[-?\d+:-?\d+\])+=\{.*")
+        is_uneven = f"({items.lost}) OR len({gaps}) - 1 <> len({flat if not is_text else items.value})"
+        return Fit(
+            case({has_bounds: json, is_deep: deep}, value),
+            TEXT,
+            case({has_bounds: "false", is_deep: is_uneven}, items.lost),
+        )
 
     def encode(self, value: str, type_: str, declared: str) -> str:
         if self._is_binary:
             return binary.encode(value, type_, declared)
-        if type_.endswith("[]"):
-            text = plain_text("item", type_[:-2])
-            escaped = rewrite(text, r'["\\]', r"\\\0", "g")
-            items = f"""list_transform({value}, lambda item: coalesce('"' || {escaped} || '"', 'NULL'))"""
-            return f"'{{' || array_to_string({items}, ',') || '}}'"
+        if type_ == "BLOB" or declared == "money":
+            return self._literal(value, type_, declared)
+        return super().encode(value, type_, declared)
+
+    def _literal(self, value: str, type_: str, declared: str) -> str:
+        """In DuckDB's SQL: the text that PostgreSQL reads as this value."""
         if type_ == "BLOB":
             return rf"'\x' || hex({value})"
-        return super().encode(value, type_, declared)
+        text = plain_text(value, type_)
+        return f"replace({text}, '.', {literal(self._decimal_mark)})" if declared.startswith("money") else text
 
     def pack(self, batch: pa.Table) -> Any:
         return binary.packed(batch) if self._is_binary else batch
 
-    def insert(self, table: str, columns: Sequence[str], rows: Any) -> None:
+    def insert(self, table: str, columns: Sequence[str], rows: Any) -> int:
         statement = f"COPY {table} ({self.names(columns)}) FROM STDIN (FORMAT {'binary' if self._is_binary else 'csv'})"
-        with self.cursor().copy(statement) as copy:
+        cursor = self.cursor()
+        with cursor.copy(statement) as copy:
             for data in (binary.HEADER, binary.bytes_of(rows), binary.TRAILER) if self._is_binary else _as_csv(rows):
                 copy.write(data)
+        return int(cursor.rowcount)
 
     def needs_stage(self, table: Sequence[str]) -> bool:
-        """`COPY` takes no view, and no table under row-level security. Rows that refer to each other go in together."""
-        query = f"""SELECT relkind = 'v' OR row_security_active(oid)
-                OR EXISTS (SELECT FROM pg_constraint WHERE conrelid = c.oid AND confrelid = c.oid)
-            FROM pg_class AS c WHERE oid = {BIND}::regclass"""
-        return bool(self.rows(query, self.table(table))[0][0])
+        return bool(self._about(table, catalog.NEEDS_STAGE)[0][0])
 
-    def finish_stage(self) -> None:
-        super().finish_stage()
+    def finish_stage(self, table: str, key: Columns) -> None:
+        super().finish_stage(table, key)
         self.execute(f"ANALYZE {self.stage}")
 
-    def update(self, table: str, columns: Sequence[str], match: str, condition: str) -> str:
-        """Rows that would not change are left alone. They are compared as text, since some types have no equality."""
-        differs = f"ROW({self.names(columns, 't.')})::text <> ROW({self.names(columns, 's.')})::text"
-        return super().update(table, columns, match, f"{condition} AND {differs}")
+    def differs(self, columns: Sequence[str]) -> str:
+        """As text, since some types have no equality."""
+        return f"ROW({self.names(columns, 't.')})::text <> ROW({self.names(columns, 's.')})::text"
+
+    def update(self, table: str, columns: Sequence[str], match: str, condition: str) -> int:
+        """Rows that would not change are left alone."""
+        return super().update(table, columns, match, f"{condition} AND {self.differs(columns)}")
 
     def commit(self) -> None:
         self.execute(f"DROP TABLE IF EXISTS pg_temp.{self.stage}; COMMIT")
@@ -294,24 +429,35 @@ def _decoded(values: pa.ChunkedArray, type_: str) -> pa.ChunkedArray | pa.Array:
     return pa.array([None if text is None else bytes.fromhex(text[2:]) for text in values.to_pylist()], pa.binary())
 
 
-def _db_type(declared: str) -> DbType:
+def _array_type(declared: str, item: DbType) -> DbType:
+    """It is read as JSON, unless its first index is not 1, which JSON cannot say."""
+    is_plain = item.type not in (OPEN_DECIMAL, "BLOB", "JSON", TEXT)
+    lossy = (f"len(list_filter({VALUE}, lambda item: {test.replace(VALUE, 'item')})) > 0" for test in item.lossy)
+    cast = "numeric[]" if item.declared == "money" else declared if is_plain else "text[]"
+    read = f"""CASE WHEN array_dims({VALUE}) !~ '^(\\[1:\\d+\\])+$' THEN {VALUE}::text
+        ELSE to_json({VALUE}::{cast})::text END"""
+    return DbType(declared, f"{item.type if is_plain else TEXT}[]", tuple(lossy), read)
+
+
+def _db_type(declared: str, money_scale: int) -> DbType:
     if declared.endswith("[]"):
-        item = _db_type(declared[:-2])
-        is_plain = item.type not in (OPEN_DECIMAL, "BLOB", "JSON")
-        tests = (f"len(list_filter({VALUE}, lambda item: {test.replace(VALUE, 'item')})) > 0" for test in item.lossy)
-        cast = f"::{declared}" if is_plain and item.type != TEXT else "::text[]"
-        return DbType(declared, f"{item.type if is_plain else TEXT}[]", tuple(tests), f"to_json({VALUE}{cast})")
+        return _array_type(declared, _db_type(declared[:-2], money_scale))
     name, sizes = re.sub(r"\(.*\)", "", declared), [int(size) for size in re.findall(r"(?<=[(,])-?\d+", declared)]
     if name == "numeric" and sizes:
         return decimal_type(declared, *sizes)
     if name == "money":
-        return replace(decimal_type(declared, 19, 2), read=f"{VALUE}::numeric")
+        return replace(decimal_type(declared, 19, money_scale), read=f"{VALUE}::numeric")
     if name in _TIMES:
         return time_type(declared, _TIMES[name], sizes[0] if sizes else 6)
     if name in _TYPES:
         return DbType(declared, _TYPES[name])
     cut = {"name": [f"strlen({VALUE}) > 63"], '"char"': [f"strlen({VALUE}) > 1"]}.get(name, [])
-    if sizes and name.startswith(("interval", "time")):
-        cut = [matches(VALUE, rf".*\.\d{{{sizes[0]}}}0*[1-9].*")]
+    if name.startswith(("interval", "time")):
+        cut = [matches(VALUE, rf".*\.\d{{{sizes[0] if sizes else 6}}}0*[1-9].*")]
+    if name.startswith("interval ") and (unit := name.split()[-1]) != "second":
+        interval = f"TRY_CAST({VALUE} AS INTERVAL)"
+        cut = [f"{VALUE} IS NOT NULL AND (date_trunc('{unit}', {interval}) = {interval}) IS NOT TRUE"]
     length = sizes[0] if sizes and name.startswith("character") else None
-    return text_type(declared, length, f"contains({VALUE}, chr(0))", *cut)
+    text = text_type(declared, length, f"contains({VALUE}, chr(0))", *cut)
+    # The database ignores the spaces with which it pads these, so they are no part of the value.
+    return replace(text, read=f"{VALUE}::text") if name in ("character", "bpchar") else text

@@ -9,12 +9,14 @@ from etl_defs.connectors.base import Extract
 from etl_defs.connectors.databases.db_types import ANY, NAIVE, DbTypes
 from etl_defs.contracts import Column, numbers
 from etl_defs.contracts.model import OPEN_DECIMAL, TEXT, TIMESTAMP
-from etl_defs.contracts.text import case, extract
+from etl_defs.contracts.text import case, extract, rewrite
 from etl_defs.contracts.values import value_of
 from etl_defs.database import Database
 from etl_defs.spool import Spool
 from etl_defs.sql import aliased, decimal_size, quote
 
+_FRACTION = r"\.(\d*)"
+_PADDED_SCALE = 19
 _ARROW_TYPES = {
     **{
         name: pa.type_for_alias(f"{'u' * name.startswith('U')}int{bits}")
@@ -67,6 +69,8 @@ def _exact(db: Database, rows: str, column: str, stored: str, type_: str) -> str
         return f"TRY_CAST({column} AS UUID)"
     if type_ == OPEN_DECIMAL:
         type_ = _decimal_for(db, rows, column)
+    if stored == TEXT and type_.endswith("[]") and (array := _deep_array(db, rows, column, type_)):
+        return array
     value = value_of(Column("", type_), column, stored).sql
     if stored == TEXT and type_ in ("DATE", NAIVE, TIMESTAMP):
         return case({f"{column} IN ('infinity', '-infinity')": f"TRY_CAST({column} AS {type_})"}, value)
@@ -74,7 +78,26 @@ def _exact(db: Database, rows: str, column: str, stored: str, type_: str) -> str
 
 
 def _decimal_for(db: Database, rows: str, column: str) -> str:
-    """A decimal with as many places as the longest fraction has."""
-    fraction = extract(numbers.plain(Column("", OPEN_DECIMAL), f"CAST({column} AS VARCHAR)"), r"\.(\d*)", 1)
-    scale = db.value(f"SELECT coalesce(max(strlen({fraction})), 0) FROM ({rows})")
-    return f"DECIMAL({numbers.MAX_DIGITS},{min(scale, numbers.MAX_DIGITS)})"
+    """A decimal with as many places as the longest fraction has.
+
+    A column that pads each value with many zeros would leave no digits for sums, so then the zeros do not count.
+    """
+    number = numbers.plain(Column("", OPEN_DECIMAL), f"CAST({column} AS VARCHAR)")
+    fractions = f"SELECT {extract(number, _FRACTION, 1)} AS fraction FROM ({rows})"
+    padded, needed = db.row(f"SELECT max(strlen(fraction)), max(strlen(rtrim(fraction, '0'))) FROM ({fractions})")
+    scale = needed if padded and padded >= _PADDED_SCALE else padded
+    return f"DECIMAL({numbers.MAX_DIGITS},{min(scale or 0, numbers.MAX_DIGITS)})"
+
+
+def _deep_array(db: Database, rows: str, column: str, type_: str) -> str | None:
+    """The value of an array in JSON that has several dimensions. If the rows differ in how many, they stay text."""
+    depth = f"strlen({column}) - strlen(ltrim({column}, '['))"
+    least, most = db.row(f"SELECT min({depth}), max({depth}) FROM ({rows}) WHERE {column} <> '[]'")
+    if most in (None, 1):
+        return None
+    if least < most:
+        return column
+    # With its numbers in quotation marks, the JSON parser keeps every digit.
+    quoted = rewrite(column, r'"((?:[^"\\]|\\.)*)"|(-?\d[\d.eE+-]*)', r'"\1\2"', "g")
+    texts = f"CAST(CAST({quoted} AS JSON) AS VARCHAR{'[]' * most})"
+    return f"TRY(CAST({texts} AS {type_}{'[]' * (most - 1)}))"

@@ -2,11 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 
-from etl_defs.connectors.databases.db_types import VALUE, DbTypes, fit
+from etl_defs.connectors.databases.db_types import DbTypes
 from etl_defs.connectors.databases.session import Session
 from etl_defs.contracts.model import TEXT
 from etl_defs.contracts.text import case, matches, shown
-from etl_defs.sql import HIDDEN, ROW, Columns, aliased, any_of, literal, quote
+from etl_defs.sql import HIDDEN, ROW, Columns, aliased, literal, quote
 
 PROBLEM = f"{HIDDEN}problem"
 DUPLICATE_KEY = "duplicate key"
@@ -26,16 +26,18 @@ def screened(
 
     `placed` has each of the table's columns with the records' name for it. `key` and `version` are the table's names.
     """
-    fits = {name: fit(quote(source), columns[source], db_types[name]) for name, source in placed.items()}
     values = {name: quote(f"{HIDDEN}{position}") for position, name in enumerate(placed)}
+    fits = {
+        name: session.fit(quote(source), columns[source], db_types[name], values[name])
+        for name, source in placed.items()
+    }
     converted = f"SELECT *, {', '.join(f'{fits[name].value} AS {values[name]}' for name in placed)} FROM ({numbered})"
     problems: dict[str, str] = {}
     for name, source in placed.items():
-        tests = [fits[name].lost, *(test.replace(VALUE, values[name]) for test in db_types[name].lossy)]
-        if tests != ["false"]:
+        if fits[name].lost != "false":
             start = literal(f'Column "{name}" is {db_types[name].declared}, which cannot hold ')
             message = f"{start} || coalesce({shown(quote(source))}, 'null') || ' as it is'"
-            problems[any_of(tests)] = _problem(f"{name}: does not fit", message)
+            problems[fits[name].lost] = _problem(f"{name}: does not fit", message)
     for role, name in [*(("key", name) for name in key), *([("version", version)] if version else [])]:
         problems[f"{values[name]} IS NULL"] = _problem(f"null {role}", literal(f'The {role} "{name}" is null'))
     if version and fits[version].type == TEXT:

@@ -2,22 +2,23 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from datetime import UTC, datetime
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import pyarrow as pa
 
 from etl_defs.connectors.databases.connection import Connection, as_utc
-from etl_defs.connectors.databases.db_types import NAIVE, DbType, DbTypes
-from etl_defs.connectors.databases.sifting import sift
+from etl_defs.connectors.databases.db_types import NAIVE, DbType, DbTypes, Fit, fit
 from etl_defs.connectors.databases.statement import BIND, Statement
 from etl_defs.connectors.refusals import Refused
 from etl_defs.contracts.model import TEXT, TIMESTAMP
+from etl_defs.contracts.numbers import MAX_DIGITS
 from etl_defs.contracts.values import is_nested
 from etl_defs.database import BATCH_ROWS
 from etl_defs.errors import ConfigError
 from etl_defs.spool import table_of
-from etl_defs.sql import HIDDEN, ROW, quote
+from etl_defs.sql import HIDDEN, ROW, Columns, quote
 from etl_defs.sql.parameters import STANDARD_QUOTING
 
 _PORTABLE_TYPES = {
@@ -30,6 +31,16 @@ _PORTABLE_TYPES = {
     "TIMESTAMP_MS": NAIVE,
     "TIMESTAMP_NS": NAIVE,
 }
+_OPEN_SCALE = 18
+
+
+class Audit(NamedTuple):
+    """How to see what became of the rows of a table whose triggers, rules or policies may drop them unseen."""
+
+    row_counter: str
+    """A query for a number that grows by one with each row that the table gains."""
+    counts_updates: bool
+    """Whether the rows that an `UPDATE` reports are really the table's."""
 
 
 class Session(Connection):
@@ -37,7 +48,6 @@ class Session(Connection):
     """A verbose regular expression for the parts of a query in which `$name` is no parameter."""
     types: ClassVar[Mapping[str, str]]
     """For new tables: each DuckDB type with the database's own. Any other becomes text."""
-    key_text: ClassVar[str] = "TEXT"
     has_one_writer: ClassVar[bool] = False
     insert_into: ClassVar[str] = "INSERT INTO"
     overriding_identity: ClassVar[str] = ""
@@ -110,13 +120,20 @@ class Session(Connection):
     def columns(self, table: Sequence[str]) -> DbTypes:
         return self.describe(Statement(f"SELECT * FROM {self.table(table)}"))
 
-    def type_for(self, type_: str, is_key: bool) -> str:
+    def type_for(self, type_: str) -> str:
+        """For a new table: the database's own type for a DuckDB type."""
         type_ = "JSON" if is_nested(type_) else _PORTABLE_TYPES.get(type_, type_)
         if type_.startswith("DECIMAL") or type_ in ("SMALLINT", "INTEGER", "BIGINT", "DATE"):
             return type_
-        if type_ != TEXT and type_ in self.types:
-            return self.types[type_]
-        return self.key_text if is_key else self.types[TEXT]
+        return self.types.get(type_, self.types[TEXT])
+
+    def key_text(self, parts: int) -> str:
+        """The type for text in a primary key that has so many such parts."""
+        return self.type_for(TEXT)
+
+    def open_decimal(self, precision: int, scale: int, whole_digits: int) -> str:
+        """The type for a decimal that has this size today, and may need more digits on either side tomorrow."""
+        return f"DECIMAL({MAX_DIGITS},{max(scale, min(_OPEN_SCALE, MAX_DIGITS - whole_digits - 2))})"
 
     @abstractmethod
     def lock(self, table: Sequence[str]) -> None:
@@ -129,9 +146,32 @@ class Session(Connection):
         """Why the table cannot be written all or nothing, with every record accounted for."""
         return None
 
-    @abstractmethod
+    def audit(self, table: Sequence[str]) -> Audit | None:
+        """None if nothing stands between a statement and the table."""
+        return None
+
     def dependents(self, table: Sequence[str]) -> list[str]:
-        """The other tables that change when a row of this one is deleted."""
+        """The tables whose other rows change when the rows of this one are deleted."""
+        return []
+
+    def hidden_dependents(self, table: Sequence[str]) -> str | None:
+        """Why there may be more than `dependents` finds, and what to do about it."""
+        return None
+
+    def delete_triggers(self, table: Sequence[str]) -> list[str]:
+        """The triggers and rules that a `DELETE` would run."""
+        return []
+
+    def clear(self, table: Sequence[str]) -> None:
+        self.execute(f"DELETE FROM {self.table(table)}")
+
+    @contextmanager
+    def advancing_sequences(self, table: Sequence[str], columns: Sequence[str]) -> Iterator[None]:
+        """After the block, a column that generates its values goes on from the highest that it was given."""
+        yield
+
+    def fit(self, source: str, source_type: str, db_type: DbType, alias: str) -> Fit:
+        return fit(source, source_type, db_type, alias)
 
     def encode(self, value: str, type_: str, declared: str) -> str:
         """In DuckDB's SQL: a value in the form that `insert` sends."""
@@ -143,38 +183,48 @@ class Session(Connection):
         """Rows for `insert`, in any form that can be sliced. It runs in another thread."""
         return rows_of(batch)
 
-    def insert(self, table: str, columns: Sequence[str], rows: Any) -> None:
+    def insert(self, table: str, columns: Sequence[str], rows: Any) -> int:
+        """Returns how many rows the database says that it took."""
         statement = f"{self.insert_into} {table} ({self.names(columns)}) VALUES ({', '.join(BIND * len(columns))})"
-        self.cursor().executemany(self.render(Statement(statement)), rows)
+        cursor = self.cursor()
+        cursor.executemany(self.render(Statement(statement)), rows)
+        return int(cursor.rowcount)
 
     def needs_stage(self, table: Sequence[str]) -> bool:
         """Whether even an append must go through the stage."""
         return False
 
-    def create_stage(self, table: str, columns: Sequence[str], key: Sequence[str]) -> None:
+    def create_stage(self, table: Sequence[str], columns: DbTypes, key: Sequence[str]) -> None:
         """It has the table's types for these columns, and `ROW`."""
-        select = f"SELECT CAST(0 AS BIGINT) AS {ROW}, {self.names(columns)} FROM {table} LIMIT 0"
+        select = f"SELECT CAST(0 AS BIGINT) AS {ROW}, {self.names(columns)} FROM {self.table(table)} LIMIT 0"
         self.execute(f"CREATE TEMPORARY TABLE {self.stage} AS {select}")
 
-    def finish_stage(self) -> None:
+    def finish_stage(self, table: str, key: Columns) -> None:
+        """Readies the filled stage for meeting the table on `key`, whose values compare as its DuckDB types do."""
         self.execute(f"CREATE INDEX etl_stage_row ON {self.stage} ({ROW})")
 
     def unstage(self, rows: Sequence[int]) -> None:
         for start in range(0, len(rows), 1000):
             self.execute(f"DELETE FROM {self.stage} WHERE {ROW} IN ({', '.join(map(str, rows[start : start + 1000]))})")
 
-    def update(self, table: str, columns: Sequence[str], match: str, condition: str) -> str:
-        """Sets the columns of the table, `t`, from the stage, `s`."""
-        assignments = ", ".join(f"{self.quote(name)} = s.{self.quote(name)}" for name in columns)
-        return f"{self.update_of} {table} AS t SET {assignments} FROM {self.stage} AS s WHERE {match} AND {condition}"
+    def differs(self, columns: Sequence[str]) -> str:
+        """Whether a row of the stage, `s`, has other values than one of the table, `t`."""
+        return f"EXISTS (SELECT {self.names(columns, 's.')} EXCEPT SELECT {self.names(columns, 't.')})"
+
+    def update(self, table: str, columns: Sequence[str], match: str, condition: str) -> int:
+        """Sets the columns of the table, `t`, from the stage, `s`. Returns the number of rows."""
+        assignments = ", ".join(f"{name} = s.{name}" for name in map(self.quote, columns))
+        return self.affected(
+            f"{self.update_of} {table} AS t SET {assignments} FROM {self.stage} AS s WHERE {match} AND {condition}"
+        )
 
     def transfer(
-        self, table: Sequence[str], statements: Callable[[str], list[str]], parts: Sequence[range], first: list[str]
+        self, table: Sequence[str], clear: Callable[[], None], move: Callable[[str], None], parts: Sequence[range]
     ) -> Iterator[tuple[int, Refused]]:
-        """Runs `first`, then moves the stage's rows by the statements for a condition on them. Yields the refused."""
-        self.execute_all(first)
+        """Calls `clear`, and then `move` with conditions on the stage's rows. Yields those that are refused."""
+        clear()
         for part in parts:
-            yield from sift(self, part, lambda rows: self.execute_all(statements(within(rows))))
+            yield from self.isolate(part, lambda rows: move(within(rows)))
 
 
 def within(part: range) -> str:

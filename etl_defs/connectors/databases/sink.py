@@ -21,10 +21,28 @@ _WRITER: ContextVar[Session | None] = ContextVar("writer", default=None)
 
 
 class DatabaseSink(DatabaseConnector, Sink):
-    """Appends to a table, replaces its rows, or upserts by `key`: with `version`, only where that column is newer.
+    """Writes a table of PostgreSQL, MariaDB, MySQL, SQL Server, SQLite or DuckDB, in one transaction.
 
-    With `create`, a missing table is made from the records' columns. `timeout` is the longest wait for an answer or a
-    lock, in seconds. After a passing fault it starts over, `retries` times.
+    A record that the database refuses, or would not keep as it is, fails alone.
+
+    Args:
+        url: The database, such as `postgresql://user@host/db` or `Env("WAREHOUSE_URL")`.
+        table: The table to write, as `name` or `schema.name`.
+        mode: `"append"` adds the records. `"upsert"` updates the rows with the same `key`, and adds the others.
+            `"replace"` deletes every row first.
+        key: For an upsert, the column or columns that identify a row.
+        version: For an upsert, a column that must be greater than the row's for the row to be updated.
+        create: Makes the table from the records' columns if it is missing.
+        trust_triggers: Says that the table's triggers and rules route rows elsewhere, or act on a delete, by design.
+            A record then counts as written even if the table does not have it afterwards.
+        timeout: The longest wait for an answer or a lock, in seconds.
+        retries: How often to start over after a lost connection, a timeout or a deadlock.
+
+    Raises:
+        ConfigError: The mode, key and version do not go together.
+
+    Example:
+        orders.sink("facts", DatabaseSink(Env("WAREHOUSE_URL"), "orders", mode="upsert", key="id"))
     """
 
     def __init__(
@@ -36,6 +54,7 @@ class DatabaseSink(DatabaseConnector, Sink):
         key: str | Sequence[str] = (),
         version: str | None = None,
         create: bool = False,
+        trust_triggers: bool = False,
         timeout: float = TIMEOUT,
         retries: int = RETRIES,
     ) -> None:
@@ -44,6 +63,7 @@ class DatabaseSink(DatabaseConnector, Sink):
         self.key = (key,) if isinstance(key, str) else tuple(key)
         self.version = version
         self.create = create
+        self.trust_triggers = trust_triggers
         if mode not in ("append", "upsert", "replace"):
             raise ConfigError(f'A database sink\'s mode is "append", "upsert" or "replace", not "{mode}".')
         if mode == "upsert" and not self.key:
@@ -59,7 +79,8 @@ class DatabaseSink(DatabaseConnector, Sink):
 
     def settings(self) -> dict[str, Any]:
         upsert = {"key": list(self.key) or None, "version": self.version}
-        return {**super().settings(), "mode": self.mode, **upsert, "create": self.create or None}
+        switches = {"create": self.create or None, "trustTriggers": self.trust_triggers or None}
+        return {**super().settings(), "mode": self.mode, **upsert, **switches}
 
     def target(self, params: Mapping[str, Any]) -> str:
         return f"{self.session(params).address}/{'.'.join(self.table_parts(params))}"
@@ -67,7 +88,8 @@ class DatabaseSink(DatabaseConnector, Sink):
     @contextmanager
     def write(self, ctx: Context, rows: Rows) -> Iterator[Load]:
         session = self.session(ctx.params)
-        target = Target(self.table_parts(ctx.params), self.mode == "replace", self.key, self.version, self.create)
+        table = self.table_parts(ctx.params)
+        target = Target(table, self.mode == "replace", self.key, self.version, self.create, self.trust_triggers)
         failure = f"Cannot write the table {target.name} in {session.address}"
 
         def prepare(rows: Rows) -> Refusals:

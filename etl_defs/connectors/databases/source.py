@@ -15,7 +15,7 @@ from etl_defs.connectors.databases.watermark import Watermark, increment_of
 from etl_defs.connectors.settings import Setting, params_in, variables_in
 from etl_defs.contracts import Column
 from etl_defs.errors import ConfigError, ExtractError
-from etl_defs.sql import any_of, quote
+from etl_defs.sql import quote
 from etl_defs.sql.parameters import STANDARD_QUOTING, parameters_in
 
 # SQL Server takes 2,100 values in a statement, and SQLite 1,000 terms in a chain of ORs.
@@ -143,8 +143,7 @@ def _key_conditions(ctx: Context, session: Session, db_types: DbTypes, keys: str
         db_type = db_types[name := column_named(key, db_types, "The lookup's source")]
         fitted = fit(quote(key), type_, db_type)
         values.append(fitted.value)
-        unfit = any_of([fitted.lost, *(test.replace(VALUE, fitted.value) for test in db_type.lossy)])
-        possible.append(f"{fitted.value} IS NOT NULL AND ({unfit}) IS NOT TRUE")
+        possible.append(f"{fitted.value} IS NOT NULL AND ({fitted.lost}) IS NOT TRUE")
         terms.append((session.comparable(name, db_type, db_type.type), session.ordered(BIND, db_type.type)))
     asked = f"SELECT DISTINCT {', '.join(values)} FROM ({keys}) WHERE {' AND '.join(possible)}"
     for batch in ctx.db.batches(asked, _VALUES_PER_FETCH // len(terms)):

@@ -2,9 +2,10 @@
 
 import re
 import sqlite3
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from datetime import date, datetime, time
-from decimal import Decimal
+from decimal import Context, Decimal
 from typing import Any
 from uuid import UUID
 
@@ -12,14 +13,15 @@ import pyarrow as pa
 
 from etl_defs.connectors.databases.connection import Cause, as_utc
 from etl_defs.connectors.databases.db_types import ANY, NAIVE, VALUE, DbType, DbTypes, decimal_type, significant_digits
-from etl_defs.connectors.databases.session import Session, unique_names
+from etl_defs.connectors.databases.session import Audit, Session, unique_names
 from etl_defs.connectors.databases.statement import BIND, Statement
 from etl_defs.contracts.model import OPEN_DECIMAL, TEXT, TIMESTAMP
-from etl_defs.errors import ExtractError
-from etl_defs.sql import decimal_size
+from etl_defs.errors import ExtractError, LoadError
+from etl_defs.sql import ROW, Columns, decimal_size
 from etl_defs.sql.parameters import STANDARD_QUOTING
 
 _REAL_DIGITS = 15
+_ON_DELETE = re.compile(r"\bDELETE\b(\s|/\*.*?\*/|--[^\n]*)*+ON\b", re.IGNORECASE | re.DOTALL)
 _TYPES = {
     "BOOLEAN": "BOOLEAN",
     "BOOL": "BOOLEAN",
@@ -60,9 +62,17 @@ class SQLite(Session):
         """Even a reader may have to write, to undo the journal of a writer that was killed."""
         path = self.file(access)
         connection = sqlite3.connect(path, timeout=self.timeout, isolation_level=None)
-        connection.create_function("etl_moment", 1, _moment, deterministic=True)
+        for function in set(_NORMAL_FORMS.values()):
+            connection.create_function(f"etl{function.__name__}", 1, _or_null(function), deterministic=True)
         connection.execute("PRAGMA foreign_keys = ON")
         return connection
+
+    def close(self) -> None:
+        """A cursor that lives on in a traceback would keep the transaction open, and the file locked."""
+        if self.is_open:
+            with suppress(self.error):
+                self.connection.rollback()
+        super().close()
 
     def cause(self, error: Any) -> Cause:
         if str(error).startswith("no such table"):
@@ -76,9 +86,7 @@ class SQLite(Session):
         return found and (f"{found[1]} ({found[2]})" if found[2] else f"a {found[1]}")
 
     def ordered(self, value: str, type_: str) -> str:
-        if type_ in (NAIVE, TIMESTAMP):
-            return f"etl_moment({value})"
-        return f"CAST({value} AS NUMERIC)" if type_.startswith(OPEN_DECIMAL) else value
+        return f"CAST({value} AS NUMERIC)" if type_.startswith(OPEN_DECIMAL) else _normalized(value, type_)
 
     def adapt(self, value: object) -> object:
         return str(super().adapt(value)) if isinstance(value, date | time | Decimal | UUID) else value
@@ -105,11 +113,14 @@ class SQLite(Session):
         columns = self.rows(f"SELECT name, type FROM pragma_table_xinfo({BIND})", table[-1])
         return {name: _db_type(declared) for name, declared in columns}
 
-    def type_for(self, type_: str, is_key: bool) -> str:
+    def type_for(self, type_: str) -> str:
         """A longer decimal needs the affinity of text, or it would be stored as a floating-point number."""
-        declared = super().type_for(type_, is_key)
+        declared = super().type_for(type_)
         size = decimal_size(declared)
         return declared.replace("DECIMAL", "DECIMAL_TEXT") if size and size[0] > _REAL_DIGITS else declared
+
+    def open_decimal(self, precision: int, scale: int, whole_digits: int) -> str:
+        return "DECIMAL_TEXT" if precision > _REAL_DIGITS else "DECIMAL"
 
     def begin(self) -> None:
         self.execute("BEGIN IMMEDIATE")
@@ -117,28 +128,114 @@ class SQLite(Session):
     def lock(self, table: Sequence[str]) -> None:
         pass
 
+    def _triggers(self, table: Sequence[str]) -> list[tuple[Any, ...]]:
+        query = f"SELECT name, sql FROM sqlite_master WHERE type = 'trigger' AND tbl_name = {BIND} COLLATE NOCASE"
+        return self.rows(query, table[-1])
+
+    def audit(self, table: Sequence[str]) -> Audit | None:
+        """An `UPDATE` of a view reports no rows, so its values are compared."""
+        return (
+            Audit(f"SELECT count(*) FROM {self.table(table)}", counts_updates=True) if self._triggers(table) else None
+        )
+
+    def delete_triggers(self, table: Sequence[str]) -> list[str]:
+        return [f"the trigger {name}" for name, definition in self._triggers(table) if _ON_DELETE.search(definition)]
+
+    def _references(self, table: Sequence[str]) -> list[tuple[Any, ...]]:
+        """The foreign keys to a table: each one's own table, its rule for a delete, and whether the two are one."""
+        query = f"""
+            SELECT DISTINCT child.name, key.on_delete, child.name = key."table" COLLATE NOCASE
+            FROM sqlite_master AS child, pragma_foreign_key_list(child.name) AS key
+            WHERE key."table" = {BIND} COLLATE NOCASE"""
+        return self.rows(query, table[-1])
+
     def dependents(self, table: Sequence[str]) -> list[str]:
-        query = f"""SELECT DISTINCT m.name FROM sqlite_master AS m, pragma_foreign_key_list(m.name) AS k
-            WHERE k."table" = {BIND} COLLATE NOCASE AND m.name <> k."table" COLLATE NOCASE
-            AND k.on_delete NOT IN ('RESTRICT', 'NO ACTION')"""
-        return [name for (name,) in self.rows(query, table[-1])]
+        keys = self._references(table)
+        return [name for name, rule, is_own in keys if not is_own and rule not in ("RESTRICT", "NO ACTION")]
+
+    def clear(self, table: Sequence[str]) -> None:
+        """`RESTRICT` checks each row as it is deleted, so a table that refers to itself is checked afterwards."""
+        keys = self._references(table)
+        is_deferred = any(is_own and rule == "RESTRICT" for _, rule, is_own in keys)
+        self.execute(f"PRAGMA defer_foreign_keys = {is_deferred}")
+        super().clear(table)
+        orphans = f"SELECT 1 FROM pragma_foreign_key_check({BIND}) WHERE parent = {BIND} COLLATE NOCASE LIMIT 1"
+        if is_deferred and any(self.rows(orphans, name, table[-1]) for name, *_ in keys):
+            raise LoadError(f"Cannot delete the rows of {table[-1]}, because a foreign key's constraint is broken.")
+        self.execute("PRAGMA defer_foreign_keys = false")
 
     def encode(self, value: str, type_: str, declared: str) -> str:
         if _db_type(declared).type.startswith(OPEN_DECIMAL) and "TEXT" not in declared.upper():
             return f"TRY_CAST(CAST({value} AS VARCHAR) AS DOUBLE)"  # SQLite's own reading can be off by a bit.
         return super().encode(value, type_, declared)
 
-    def create_stage(self, table: str, columns: Sequence[str], key: Sequence[str]) -> None:
-        super().create_stage(table, columns, key)
+    def finish_stage(self, table: str, key: Columns) -> None:
+        """A key that can be spelt in several ways takes the spelling that the table has for it."""
+        super().finish_stage(table, key)
+        if not key:
+            return
         self.execute(f"CREATE INDEX etl_stage_key ON {self.stage} ({self.names(key)})")
+        names = [self.quote(name) for name in key]
+        forms = [_normalized(name, type_) for name, type_ in zip(names, key.values(), strict=True)]
+        if forms == names:
+            return
+        self.execute(f"CREATE INDEX etl_stage_form ON {self.stage} ({', '.join(forms)})")
+        ours, theirs = (
+            ", ".join(_normalized(f"{side}.{self.quote(name)}", type_) for name, type_ in key.items()) for side in "st"
+        )
+        # CROSS JOIN has SQLite read the table once, and look each of its keys up in the stage.
+        self.execute(f"""
+            UPDATE {self.stage} SET ({self.names(key)}) = ({self.names(key, "found.")})
+            FROM (
+                SELECT s.{ROW}, {self.names(key, "t.")} FROM {table} AS t CROSS JOIN {self.stage} AS s
+                WHERE ({ours}) = ({theirs})
+            ) AS found
+            WHERE found.{ROW} = {self.stage}.{ROW}""")
 
 
-def _moment(text: Any) -> str | None:
-    """One spelling for a time, since SQLite compares them as text."""
-    try:
-        return as_utc(datetime.fromisoformat(str(text))).isoformat(" ", "microseconds")
-    except (ValueError, OverflowError):
-        return None
+def _moment(text: str) -> str:
+    return as_utc(datetime.fromisoformat(text)).isoformat(" ", "microseconds")
+
+
+def _time(text: str) -> str:
+    return time.fromisoformat(text).isoformat("microseconds")
+
+
+def _uuid(text: str) -> str:
+    return str(UUID(text))
+
+
+def _decimal(text: str) -> str:
+    return str(Decimal(text).normalize(Context(prec=len(text))) or 0)
+
+
+def _boolean(text: str) -> str | None:
+    return {"1": "1", "true": "1", "t": "1", "0": "0", "false": "0", "f": "0"}.get(text.lower())
+
+
+_NORMAL_FORMS: dict[str, Callable[[str], str | None]] = {
+    **dict.fromkeys(("DATE", NAIVE, TIMESTAMP), _moment),
+    "TIME": _time,
+    "UUID": _uuid,
+    "BOOLEAN": _boolean,
+    OPEN_DECIMAL: _decimal,
+}
+"""One spelling for the values of each type that SQLite keeps, and compares, as text."""
+
+
+def _normalized(value: str, type_: str) -> str:
+    function = _NORMAL_FORMS.get(type_.partition("(")[0])
+    return f"etl{function.__name__}({value})" if function else value
+
+
+def _or_null(function: Callable[[str], str | None]) -> Callable[[object], str | None]:
+    def call(value: object) -> str | None:
+        try:
+            return function(str(value))
+        except (ValueError, ArithmeticError):
+            return None
+
+    return call
 
 
 def _db_type(declared: str) -> DbType:

@@ -15,6 +15,7 @@ from decimal import Decimal
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from etl_defs.connectors.databases.address import Address
 from etl_defs.connectors.databases.connection import Cause
@@ -28,7 +29,7 @@ from etl_defs.connectors.databases.db_types import (
     text_type,
     time_type,
 )
-from etl_defs.connectors.databases.session import Session, plain_text, rows_of, unique_names
+from etl_defs.connectors.databases.session import Audit, Session, plain_text, rows_of, unique_names
 from etl_defs.connectors.databases.statement import BIND, Statement
 from etl_defs.connectors.drivers import driver
 from etl_defs.contracts.model import TEXT, TIMESTAMP
@@ -57,20 +58,21 @@ _PARAMETER_TYPES = {
 }
 _CAUSES = {
     **dict.fromkeys((515, 547, 550, 2601, 2627), Cause.CONSTRAINT),
+    **dict.fromkeys((220, 232, 242, 2628, 8115, 8152), Cause.VALUE),
     **dict.fromkeys((1105, 9002), Cause.DISK),
     **dict.fromkeys((1205, 1222), Cause.BUSY),
     **dict.fromkeys((40197, 40501, 40613), Cause.LOST),  # Azure moves or throttles a database.
+    50000: Cause.CONSTRAINT,  # A trigger's RAISERROR.
     208: Cause.MISSING,
     701: Cause.MEMORY,
 }
 _STATES = {"22": Cause.VALUE, "23": Cause.CONSTRAINT, "08": Cause.LOST, "HYT": Cause.SLOW, "42S02": Cause.MISSING}
-_SAVEPOINTS = {"SAVEPOINT": "SAVE TRANSACTION", "ROLLBACK TO SAVEPOINT": "ROLLBACK TRANSACTION"}
+_OPENJSON_LEVEL = 130
 
 
 class SQLServer(Session):
     quoting = r"""'[^']*' | "[^"]*" | \[(?:[^\]]|\]\])*\]"""
     variables = ("SQLCMDSERVER", "SQLCMDDBNAME", "SQLCMDUSER", "SQLCMDPASSWORD")
-    key_text = "nvarchar(450) COLLATE Latin1_General_100_BIN2"
     types = {  # noqa: RUF012
         **{ours: f"{theirs}(6)" for theirs, ours in _TIMES.items()},
         TEXT: "nvarchar(max)",
@@ -134,7 +136,7 @@ class SQLServer(Session):
         kinds = (_PARAMETER_TYPES.get(type(value), "nvarchar(max)") for value in query.values)
         declarations = ", ".join(f"@p{position} {kind}" for position, kind in enumerate(kinds))
         columns = self.rows(
-            f"""SELECT name, system_type_name, collation_name, error_number, error_message
+            f"""SELECT name, coalesce(system_type_name, user_type_name), collation_name, error_number, error_message
             FROM sys.dm_exec_describe_first_result_set({BIND}, {BIND}, 0) ORDER BY column_ordinal""",
             query.with_markers(lambda position: f"@p{position}"),
             declarations,
@@ -143,8 +145,28 @@ class SQLServer(Session):
             raise self.mssql.ProgrammingError(message, "", native_error=number)
         if not all(column[0] for column in columns):
             raise ConfigError("Each column of the query needs a name. Give it one with AS.")
+        for name, declared, *_ in columns:
+            if not declared:
+                raise ConfigError(f'The server names no type for the column "{name}". Give it one with CAST.')
         unique_names([column[0] for column in columns])
         return {name: _db_type(declared, collation or "") for name, declared, collation, *_ in columns}
+
+    def batch_of(self, rows: Sequence[Sequence[Any]], db_types: DbTypes) -> pa.Table:
+        """The server ignores the spaces with which it pads `char`, so they are no part of the value."""
+        batch = super().batch_of(rows, db_types)
+        for position, (name, db_type) in enumerate(db_types.items()):
+            if db_type.declared.startswith(("char", "nchar")) and batch[name].type == pa.string():
+                batch = batch.set_column(position, name, pc.utf8_rtrim(batch[name], " "))
+        return batch
+
+    def count(self, rows: str) -> int:
+        return self.number(f"SELECT COUNT_BIG(*) FROM {rows}")
+
+    def affected(self, text: str, *values: object) -> int:
+        return int(self.rows(f"{text}; SELECT @@ROWCOUNT", *values)[0][0])
+
+    def key_text(self, parts: int) -> str:
+        return "nvarchar(450) COLLATE Latin1_General_100_BIN2"
 
     def begin(self) -> None:
         self.execute("BEGIN TRANSACTION")
@@ -160,15 +182,45 @@ class SQLServer(Session):
             self.execute(f"CREATE TABLE {table} ({definition})")
 
     def obstacle(self, table: Sequence[str]) -> str | None:
+        level = self.number("SELECT compatibility_level FROM sys.databases WHERE name = DB_NAME()")
+        if level < _OPENJSON_LEVEL:
+            return f"the database's compatibility level is {level}. Raise it to {_OPENJSON_LEVEL} or more"
         query = f"SELECT name FROM sys.indexes WHERE object_id = OBJECT_ID({BIND}) AND ignore_dup_key = 1"
         for (index,) in self.rows(query, self.table(table)):
             return f"its index {index} has IGNORE_DUP_KEY, and would drop records unseen"
         return None
 
+    def _property(self, table: Sequence[str], name: str) -> int | None:
+        """These tell of an object whatever else the account may see. One of another database has none."""
+        if len(table) > 2:
+            return None
+        value: int | None = self.rows(f"SELECT OBJECTPROPERTY(OBJECT_ID({BIND}), '{name}')", self.table(table))[0][0]
+        return value
+
+    def audit(self, table: Sequence[str]) -> Audit | None:
+        properties = ("TableHasInsertTrigger", "TableHasUpdateTrigger")
+        if self._property(table, "IsUserTable") and all(self._property(table, name) == 0 for name in properties):
+            return None
+        is_diverted = not self._property(table, "IsUserTable") or self._property(table, "HasInsteadOfTrigger") != 0
+        return Audit(f"SELECT COUNT_BIG(*) FROM {self.table(table)}", counts_updates=not is_diverted)
+
     def dependents(self, table: Sequence[str]) -> list[str]:
-        query = f"""SELECT DISTINCT OBJECT_NAME(parent_object_id) FROM sys.foreign_keys
+        query = f"""
+            SELECT DISTINCT OBJECT_NAME(parent_object_id) FROM sys.foreign_keys
             WHERE referenced_object_id = OBJECT_ID({BIND}) AND delete_referential_action <> 0"""
         return [name for (name,) in self.rows(query, self.table(table))]
+
+    def hidden_dependents(self, table: Sequence[str]) -> str | None:
+        """An account sees only the keys of the tables on which it has a permission."""
+        if not self._property(table, "IsUserTable"):
+            return "it is a view, a synonym or in another database. Name the table itself"
+        sees_all = "SELECT coalesce(HAS_PERMS_BY_NAME(QUOTENAME(DB_NAME()), 'DATABASE', 'VIEW DEFINITION'), 0)"
+        if self._property(table, "TableHasForeignRef") != 0 and not self.number(sees_all):
+            return "this account cannot see them all. Grant it VIEW DEFINITION on the database"
+        return None
+
+    def delete_triggers(self, table: Sequence[str]) -> list[str]:
+        return [] if self._property(table, "TableHasDeleteTrigger") == 0 else ["a trigger"]
 
     def encode(self, value: str, type_: str, declared: str) -> str:
         if type_ == "BLOB":
@@ -179,27 +231,36 @@ class SQLServer(Session):
     def pack(self, batch: pa.Table) -> Any:
         return batch
 
-    def insert(self, table: str, columns: Sequence[str], rows: Any) -> None:
+    def insert(self, table: str, columns: Sequence[str], rows: Any) -> int:
         kinds = ("varbinary(max)" if field.type == pa.binary() else "nvarchar(max)" for field in rows.schema)
         fields = ", ".join(f"c{position} {kind} '$[{position}]'" for position, kind in enumerate(kinds))
-        self.execute(
+        return self.affected(
             f"INSERT INTO {table} ({self.names(columns)}) SELECT * FROM OPENJSON({BIND}) WITH ({fields})",
             json.dumps(rows_of(rows), default=bytes.decode),
         )
 
     def savepoint(self, verb: str) -> None:
-        """It has no way to release one, and needs none."""
-        if verb in _SAVEPOINTS:
-            self.execute(f"{_SAVEPOINTS[verb]} etl")
+        """None needs releasing. But a rollback may use one up, and the next would then undo rows that were kept."""
+        if verb == "ROLLBACK TO SAVEPOINT":
+            self.execute("ROLLBACK TRANSACTION etl")
+        if verb != "RELEASE SAVEPOINT":
+            self.execute("SAVE TRANSACTION etl")
 
-    def create_stage(self, table: str, columns: Sequence[str], key: Sequence[str]) -> None:
+    def create_stage(self, table: Sequence[str], columns: DbTypes, key: Sequence[str]) -> None:
         """The union keeps an identity column from being one in the stage too."""
-        select = f"SELECT TOP 0 CAST(0 AS bigint) AS {ROW}, {self.names(columns)}"
-        self.execute(f"{select} INTO {self.stage} FROM {table} UNION ALL {select} FROM {table}")
+        select, origin = f"SELECT TOP 0 CAST(0 AS bigint) AS {ROW}, {self.names(columns)}", self.table(table)
+        self.execute(f"{select} INTO {self.stage} FROM {origin} UNION ALL {select} FROM {origin}")
 
-    def update(self, table: str, columns: Sequence[str], match: str, condition: str) -> str:
+    def differs(self, columns: Sequence[str]) -> str:
+        """As JSON, since some types have no equality."""
+        ours, theirs = (f"(SELECT {self.names(columns, side)} FOR JSON PATH)" for side in ("s.", "t."))
+        return f"{ours} COLLATE Latin1_General_100_BIN2 <> {theirs}"
+
+    def update(self, table: str, columns: Sequence[str], match: str, condition: str) -> int:
         assignments = ", ".join(f"{name} = s.{name}" for name in map(self.quote, columns))
-        return f"UPDATE t SET {assignments} FROM {table} AS t JOIN {self.stage} AS s ON {match} WHERE {condition}"
+        return self.affected(
+            f"UPDATE t SET {assignments} FROM {table} AS t JOIN {self.stage} AS s ON {match} WHERE {condition}"
+        )
 
 
 def _db_type(declared: str, collation: str) -> DbType:

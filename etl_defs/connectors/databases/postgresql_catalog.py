@@ -1,0 +1,110 @@
+"""What a load asks of PostgreSQL's catalog. Most queries follow `REACHED`, which takes the table's name."""
+
+from typing import NamedTuple
+
+from etl_defs.connectors.databases.statement import BIND
+
+# The bits of pg_trigger.tgtype.
+_ROW, _BEFORE, _INSERT, _DELETE, _UPDATE, _INSTEAD = 1, 2, 4, 8, 16, 64
+
+REACHED = f"""
+    WITH RECURSIVE target AS (
+        SELECT * FROM pg_class WHERE oid = {BIND}::regclass
+    ), tree (oid) AS (
+        SELECT oid FROM target
+        UNION
+        SELECT next.oid FROM tree, LATERAL (
+            SELECT inhrelid FROM pg_inherits WHERE inhparent = tree.oid
+            UNION ALL
+            SELECT refobjid
+            FROM pg_rewrite AS rule
+            JOIN pg_class AS view ON view.oid = rule.ev_class AND view.relkind = 'v'
+            JOIN pg_depend ON classid = 'pg_rewrite'::regclass AND objid = rule.oid
+            WHERE ev_class = tree.oid AND ev_type = '1' AND refclassid = 'pg_class'::regclass
+        ) AS next (oid)
+    ), reached AS (
+        SELECT pg_class.* FROM tree JOIN pg_class USING (oid)
+    ), triggers AS (
+        SELECT * FROM pg_trigger WHERE tgrelid IN (TABLE tree) AND NOT tgisinternal AND tgenabled <> 'D'
+    ), rules AS (
+        SELECT * FROM pg_rewrite WHERE ev_class IN (TABLE tree) AND ev_type <> '1' AND ev_enabled <> 'D'
+    )
+"""
+"""The table, and all that a statement on it reaches: its partitions and children, and the tables behind a view."""
+
+INTERCEPTION = f"""
+    SELECT
+        EXISTS (TABLE triggers) OR EXISTS (TABLE rules) OR bool_or(relrowsecurity),
+        EXISTS (TABLE rules) OR EXISTS (SELECT FROM triggers WHERE tgtype & {_INSTEAD} > 0),
+        current_setting('track_counts')::boolean AND NOT bool_or(relkind = 'f')
+    FROM reached"""
+"""Whether rows may be dropped, whether statements may be run on something else, and whether `GAINED` works."""
+
+GAINED = """
+    SELECT coalesce(sum(pg_stat_get_xact_tuples_inserted(oid) - pg_stat_get_xact_tuples_deleted(oid)), 0) FROM tree"""
+"""Counts this session's own work, without reading the table."""
+
+NEEDS_STAGE = """
+    SELECT relkind = 'v' OR EXISTS (SELECT FROM pg_constraint WHERE conrelid = target.oid AND confrelid = target.oid)
+    FROM target"""
+"""`COPY` takes no view. Rows that refer to each other go in together."""
+
+DEPENDENTS = """
+    SELECT DISTINCT conrelid::regclass::text FROM pg_constraint, target
+    WHERE confrelid IN (TABLE tree) AND confdeltype IN ('c', 'n', 'd')
+        AND (conrelid NOT IN (TABLE tree) OR relkind = 'v' OR row_security_active(target.oid))
+    ORDER BY 1"""
+"""A view or a policy may leave rows of the table itself, which a cascade would then reach."""
+
+FOREIGN_TABLES = "SELECT oid::regclass::text FROM reached WHERE relkind = 'f'"
+
+DELETE_TRIGGERS = f"""
+    SELECT 'the trigger ' || tgname FROM triggers WHERE tgtype & {_DELETE} > 0
+    UNION SELECT 'the rule ' || rulename FROM rules WHERE ev_type = '4'"""
+
+BATCH_TRIGGERS = f"""
+    SELECT tgname, proname
+    FROM triggers JOIN pg_proc ON pg_proc.oid = tgfoid
+    WHERE tgtype & {_INSERT | _UPDATE} > 0 AND tgtype & {_BEFORE | _INSTEAD} = 0 AND (
+        tgconstraint <> 0
+        OR tgtype & {_ROW} = 0
+        OR tgnewtable IS NOT NULL
+        OR EXISTS (SELECT FROM reached WHERE lower(relname) = ANY (regexp_split_to_array(lower(prosrc), '\\W+')))
+    )"""
+"""The triggers that run after a statement and may look at all of its rows, each with its function."""
+
+DEFERRED_TRIGGERS = """
+    SELECT format('%s.%I', connamespace::regnamespace, conname) FROM pg_constraint
+    WHERE has_schema_privilege(connamespace, 'USAGE')
+    GROUP BY connamespace, conname
+    HAVING bool_or(contype = 't' AND condeferred) AND bool_and(condeferrable)"""
+
+SEQUENCES = """
+    SELECT DISTINCT
+        attname, seqrelid::regclass::text, sign(seqincrement)::integer, seqmin, seqmax,
+        CASE WHEN has_sequence_privilege(seqrelid, 'SELECT, USAGE') THEN pg_sequence_last_value(seqrelid) END,
+        has_sequence_privilege(seqrelid, 'UPDATE')
+    FROM pg_attribute, LATERAL (
+        SELECT objid FROM pg_depend
+        WHERE classid = 'pg_class'::regclass AND (refobjid, refobjsubid) = (attrelid, attnum) AND deptype = 'i'
+        UNION
+        SELECT refobjid FROM pg_attrdef JOIN pg_depend ON classid = 'pg_attrdef'::regclass AND objid = pg_attrdef.oid
+        WHERE (adrelid, adnum) = (attrelid, attnum) AND pg_get_expr(adbin, adrelid) LIKE 'nextval(%'
+    ) AS used (seqrelid) JOIN pg_sequence USING (seqrelid)
+    WHERE attrelid IN (TABLE tree UNION SELECT pg_partition_ancestors(oid) FROM target)
+        AND atttypid = ANY ('{smallint, integer, bigint, numeric}'::regtype[])"""
+
+
+class Sequence(NamedTuple):
+    """A row of `SEQUENCES`: one that generates the values of an identity or serial column."""
+
+    column: str
+    name: str
+    direction: int
+    minimum: int
+    maximum: int
+    last_value: int | None
+    may_set: bool
+
+    def is_past(self, value: int, other: int | None) -> bool:
+        return other is None or (value - other) * self.direction > 0
