@@ -36,8 +36,8 @@ def test_the_table_has_what_the_report_says(db, seed):
     db.execute(
         "CREATE TABLE parent (id INTEGER PRIMARY KEY)",
         "INSERT INTO parent VALUES (1), (2)",
-        """CREATE TABLE t (id INTEGER PRIMARY KEY NOT NULL, code VARCHAR(9) UNIQUE, amount DECIMAL(4,2) CHECK (amount >= 0),
-            parent INTEGER, revision INTEGER, FOREIGN KEY (parent) REFERENCES parent (id))""".replace("INTEGER", "INT"),
+        """CREATE TABLE t (id INT PRIMARY KEY NOT NULL, code VARCHAR(9) UNIQUE, amount DECIMAL(4,2) CHECK (amount >= 0),
+            parent INT, revision INT, FOREIGN KEY (parent) REFERENCES parent (id))""",
     )
     upsert = {"mode": "upsert", "key": "id"}
     for options in random.sample([{}, {"mode": "replace"}, upsert, {**upsert, "version": "revision"}], 4):
