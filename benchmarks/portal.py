@@ -44,9 +44,9 @@ def fill_store() -> str:
 
     from etl_defs.deliveries import Period
     from etl_defs.portal import workspace
-    from etl_defs.portal.models import Delivery
+    from etl_defs.portal.store.models import Delivery
 
-    owner = workspace.found("owner@example.org", "Owner")
+    owner = workspace.create_first_owner("owner@example.org", "Owner")
     months = [Period.around(date(2017 + n // 12, n % 12 + 1, 1), "month") for n in range(DELIVERIES // PROVIDERS)]
     states = [("exported", "EXPORTED", "ok")] * 7 + [
         ("blocked", "VALIDATED", "blocked"),

@@ -1,10 +1,6 @@
-from . import due as due
-from . import jobs as jobs
 from . import mail as mail
-from . import models as models
-from . import permissions as permissions
 from . import store as store
-from . import stored as stored
 from . import summary as summary
 from . import workflow as workflow
 from . import workspace as workspace
+from .jobs.queue import wait_for as wait_for

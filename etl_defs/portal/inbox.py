@@ -5,9 +5,10 @@ from pathlib import Path
 
 from etl_defs.deliveries import DeliveredFile, Period
 from etl_defs.errors import EtlError
-from etl_defs.portal import jobs, mail, workflow
-from etl_defs.portal.models import CLOSED, Delivery, Person, Provider, Role
-from etl_defs.portal.refusal import Refused
+from etl_defs.portal import mail, workflow
+from etl_defs.portal.errors import Refused
+from etl_defs.portal.jobs import queue
+from etl_defs.portal.store.models import CLOSED, Delivery, Person, Provider, Role
 
 NOTE = ".refused.txt"
 
@@ -25,7 +26,7 @@ def take(folder: Path, files: Sequence[Path]) -> Delivery:
     for file, modified in seen.items():
         if file.stat().st_mtime_ns == modified:
             file.unlink()
-    jobs.settle(delivery)
+    queue.wait_for(delivery)
     mail.send_queued()
     return delivery
 

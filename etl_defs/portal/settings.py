@@ -26,7 +26,8 @@ _FIXED = {
         "django.contrib.messages",
         "django.contrib.sessions",
         "django.contrib.staticfiles",
-        "etl_defs.portal",
+        "etl_defs.portal.store",
+        "etl_defs.portal.web",
     ],
     "MIDDLEWARE": [
         "django.middleware.security.SecurityMiddleware",
@@ -37,7 +38,7 @@ _FIXED = {
         "django.contrib.messages.middleware.MessageMiddleware",
         # These three come before the CSRF check, which reads the request's body.
         "etl_defs.portal.web.submissions.LoginRequired",
-        "etl_defs.portal.web.middleware.Guard",
+        "etl_defs.portal.web.middleware.RequestPolicy",
         "etl_defs.portal.web.uploads.ReceiveUploads",
         "django.middleware.csrf.CsrfViewMiddleware",
     ],
@@ -73,7 +74,7 @@ _FIXED = {
     "LOGOUT_REDIRECT_URL": "sign-in",
     "SESSION_COOKIE_NAME": "etl_session",
     "CSRF_COOKIE_NAME": "etl_csrf",
-    "CSRF_FAILURE_VIEW": "etl_defs.portal.web.problems.stale_form",
+    "CSRF_FAILURE_VIEW": "etl_defs.portal.web.error_pages.stale_form",
     "MESSAGE_STORAGE": "django.contrib.messages.storage.session.SessionStorage",
     "FILE_UPLOAD_HANDLERS": ["etl_defs.portal.web.uploads.ToDisk"],
     "STATIC_URL": "/static/",

@@ -5,21 +5,21 @@ from typing import Any
 
 from etl_defs.deliveries import Violation
 from etl_defs.deliveries.summary import printable, told
-from etl_defs.portal import trail
-from etl_defs.portal.due import expected, update_deadlines
-from etl_defs.portal.filing import files_of, missing_roles
-from etl_defs.portal.models import CLOSED, TO_ASSIGN, Assignment, Delivery, Person, Status, Timing
-from etl_defs.portal.snapshots import contract_of, newer_parts
+from etl_defs.portal.store.due import expected, update_deadlines
+from etl_defs.portal.store.models import CLOSED, TO_ASSIGN, Assignment, Delivery, Person, Status, Timing
+from etl_defs.portal.store.snapshots import contract_of, newer_parts
 from etl_defs.portal.wording import ERROR_CLASSES, status_label
+from etl_defs.portal.workflow import trail
+from etl_defs.portal.workflow.files import files_of, missing_roles
 
 _SHOWN = ("class", "severity", "rule", "cause", "transformer", "role", "file", "line", "column", "value", "message")
 
 
-def state(delivery: Delivery) -> str:
+def status_text(delivery: Delivery) -> str:
     return "\n".join(map(printable, _lines(delivery)))
 
 
-def table(person: Person, *, closed: bool) -> str:
+def list_text(person: Person, *, closed: bool) -> str:
     rows = [[printable(str(cell)) for cell in row] for row in _listed(person, closed=closed)]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
@@ -52,7 +52,7 @@ def _lines(delivery: Delivery) -> Iterator[str]:
         )
 
 
-def described(person: Person, delivery: Delivery) -> dict[str, Any]:
+def as_json(person: Person, delivery: Delivery) -> dict[str, Any]:
     revision, result = delivery.revision, delivery.revision.result or {}
     shown = (*_SHOWN, "detail") if person.in_organisation else _SHOWN
     timing = Timing.objects.filter(revision=revision).first()
@@ -78,7 +78,7 @@ def described(person: Person, delivery: Delivery) -> dict[str, Any]:
         "timing": timing and {"beganAt": timing.began_at, "endedAt": timing.ended_at, "stages": timing.stages},
         "trail": [
             {"type": e.type, "at": e.at.isoformat(), "by": e.author, "email": e.author_email, "text": e.text}
-            for e in trail.seen_by(person, delivery)
+            for e in trail.visible_to(person, delivery)
         ],
     }
 
@@ -86,11 +86,11 @@ def described(person: Person, delivery: Delivery) -> dict[str, Any]:
 def _listed(person: Person, *, closed: bool) -> Iterator[tuple[object, ...]]:
     yield "NUMBER", "PROVIDER", "CONTRACT", "PERIOD", "REVISION", "STAGE", "HEALTH", "ERROR CLASS", "STATUS"
     update_deadlines()
-    deliveries = Delivery.objects.seen_by(person).exclude(status__in=() if closed else CLOSED)
+    deliveries = Delivery.objects.visible_to(person).exclude(status__in=() if closed else CLOSED)
     for row in deliveries.select_related("provider", "revision").defer("revision__result").order_by("id"):
         what = (row.pk, row.provider.slug, row.contract, row.period, row.revision.number, row.stage)
         status = status_label(row.shown_status)
         yield *what, row.health if row.checked else "-", row.error_class or "-", status
-    for missing in expected(Assignment.objects.seen_by(person)):
+    for missing in expected(Assignment.objects.visible_to(person)):
         status = f"{'Overdue since' if missing.overdue else 'Due on'} {missing.due_on}"
         yield "-", missing.provider.slug, missing.contract, missing.period, "-", "-", "-", "-", status

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from etl_defs.deliveries import Period
-from etl_defs.portal.models import DUE, OVERDUE, TO_ASSIGN, Status
+from etl_defs.portal.store.models import DUE, OVERDUE, TO_ASSIGN, Status
 
 
 class ErrorWords(NamedTuple):
@@ -91,7 +91,7 @@ def period_name(period: Period) -> str:
     return " ".join(reversed(period.label.split("-")))
 
 
-def spoken(name: str) -> str:
+def humanize(name: str) -> str:
     """A role's, rule's or transformer's name as a heading: `rent_roll` is "Rent roll"."""
     words = name.replace("_", " ").replace("-", " ")
     return words[:1].upper() + words[1:]
@@ -109,5 +109,5 @@ def group_title(group: Mapping[str, Any]) -> str:
     if not group["rule"]:
         return f"{ERROR_CLASSES[group['class']].label} error"
     if group["class"] == "system":
-        return f"{spoken(group['rule'])}: could not run"
-    return _CAUSES.get(group.get("cause")) or _BUILT_IN_RULES.get(group["rule"]) or spoken(group["rule"])
+        return f"{humanize(group['rule'])}: could not run"
+    return _CAUSES.get(group.get("cause")) or _BUILT_IN_RULES.get(group["rule"]) or humanize(group["rule"])

@@ -10,10 +10,11 @@ from django.utils.text import slugify
 
 from etl_defs.deliveries import Period
 from etl_defs.errors import nearest
-from etl_defs.portal import links, mail
-from etl_defs.portal.models import MANAGERS, Assignment, PasswordLink, Person, Provider, Role, Timing, Workspace
-from etl_defs.portal.refusal import Forbidden, Refused, require_role
-from etl_defs.portal.snapshots import current_contracts
+from etl_defs.portal import mail
+from etl_defs.portal.errors import Forbidden, Refused
+from etl_defs.portal.store import password_links
+from etl_defs.portal.store.models import MANAGERS, Assignment, PasswordLink, Person, Provider, Role, Timing, Workspace
+from etl_defs.portal.store.snapshots import current_contracts
 
 _EARLIEST = date(2000, 1, 1)
 
@@ -33,7 +34,7 @@ def provider_named(name: str) -> Provider:
 
 
 @transaction.atomic
-def found(email: str, name: str) -> Person:
+def create_first_owner(email: str, name: str) -> Person:
     """Makes the first owner, who has no password yet."""
     Workspace.objects.select_for_update().get()
     if Person.objects.exists():
@@ -64,7 +65,7 @@ def reset_password(manager: Person, person: Person) -> None:
 
 def password_link(person: Person) -> str:
     """The URL of the link that has just been made for the person."""
-    return links.url(person.password_links.latest("id"))
+    return password_links.url(person.password_links.latest("id"))
 
 
 @transaction.atomic
@@ -99,10 +100,10 @@ def change_person(
     if not Person.objects.filter(role=Role.OWNER, is_active=True).exists():
         raise Refused("The workspace needs an owner. Make someone else one first.")
 
-    if _standing(person) == _standing(before):
+    if _access_of(person) == _access_of(before):
         return False
     person.password_links.all().delete()
-    links.revoke_unauthorised(person)
+    password_links.revoke_unauthorised(person)
     locked_out = person.is_active and not person.has_usable_password() and person != manager
     if locked_out:
         reset_password(manager, person)
@@ -110,18 +111,18 @@ def change_person(
 
 
 def add_provider(manager: Person, name: str) -> Provider:
-    require_role(manager, MANAGERS)
+    manager.require_role(MANAGERS)
     provider = Provider(name=name.strip(), slug=slugify(name, allow_unicode=True))
     if not provider.slug:
         raise Refused("A provider's name needs a letter or a digit.")
-    if twin := Provider.objects.filter(slug=provider.slug).first():
-        raise Refused(f'There is already a provider called "{twin}".')
+    if existing := Provider.objects.filter(slug=provider.slug).first():
+        raise Refused(f'There is already a provider called "{existing}".')
     _save(provider)
     return provider
 
 
 def rename_provider(manager: Person, provider: Provider, name: str) -> None:
-    require_role(manager, MANAGERS)
+    manager.require_role(MANAGERS)
     provider.name = name.strip()
     _save(provider)
 
@@ -133,7 +134,7 @@ def assign_contract(
 
     `context` holds the values that each of the provider's deliveries under the contract starts with.
     """
-    require_role(manager, MANAGERS)
+    manager.require_role(MANAGERS)
     current_contracts().named(contract)
     assignment = provider.assignments.filter(contract=contract).first() or Assignment(
         provider=provider, contract=contract
@@ -150,7 +151,7 @@ def assign_contract(
 
 def end_contract(manager: Person, provider: Provider, contract: str) -> None:
     """No further deliveries are expected or can be created. Those that exist stay."""
-    require_role(manager, MANAGERS)
+    manager.require_role(MANAGERS)
     if not provider.assignments.filter(contract=contract).delete()[0]:
         raise Refused(f'{provider} does not deliver under the contract "{contract}".')
 
@@ -158,7 +159,7 @@ def end_contract(manager: Person, provider: Provider, contract: str) -> None:
 @transaction.atomic
 def configure(manager: Person, *, name: str | None = None, stage_timing: bool | None = None) -> Workspace:
     """What is None stays as it is. Turning stage timing off also erases the durations that were kept."""
-    require_role(manager, MANAGERS)
+    manager.require_role(MANAGERS)
     workspace = Workspace.objects.select_for_update().get()
     workspace.name = (name or workspace.name).strip()
     workspace.stage_timing = workspace.stage_timing if stage_timing is None else stage_timing
@@ -169,7 +170,7 @@ def configure(manager: Person, *, name: str | None = None, stage_timing: bool | 
 
 
 def require_rank(manager: Person, role: str) -> None:
-    require_role(manager, MANAGERS)
+    manager.require_role(MANAGERS)
     if role == Role.OWNER and manager.role != Role.OWNER:
         raise Forbidden("Only an owner can make or change an owner.")
 
@@ -181,7 +182,7 @@ def _lock_people(*people: Person) -> None:
         person.refresh_from_db()
 
 
-def _standing(person: Person) -> tuple[object, ...]:
+def _access_of(person: Person) -> tuple[object, ...]:
     """What a link for this person was made in view of."""
     return person.email, person.role, person.provider_id, person.is_active
 

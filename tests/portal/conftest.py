@@ -1,3 +1,4 @@
+import hashlib
 import shutil
 import tempfile
 from pathlib import Path
@@ -5,11 +6,13 @@ from pathlib import Path
 import django
 import pytest
 from django.conf import settings
+from django.contrib.auth.hashers import PBKDF2PasswordHasher
 from django.core.management import call_command
 from django.db import connections
 from django.test import override_settings
 
 import etl_defs.portal
+from etl_defs import deliveries
 from etl_defs.portal.settings import django_settings
 
 # The test modules import the models, so Django is set up before they are collected. Each test then gets its own store.
@@ -42,8 +45,9 @@ def migrated(tmp_path_factory):
 
 
 @pytest.fixture
-def store(project, backend, migrated):
+def store(project, backend, migrated, monkeypatch):
     """An empty store. Processes that a test starts open the same one."""
+    monkeypatch.setattr(PBKDF2PasswordHasher, "iterations", 1)
     chosen = django_settings()
     database = connections.configure_settings(chosen["DATABASES"])["default"]
     connections.settings["default"] = database
@@ -64,8 +68,37 @@ def store(project, backend, migrated):
     connections.close_all()
 
 
+@pytest.fixture(scope="session")
+def past_checks():
+    return {}
+
+
 @pytest.fixture
-def team(store):
+def fresh_checks():
+    """For a test that needs each check to run, rather than to come from `past_checks`."""
+
+
+@pytest.fixture
+def team(store, request, monkeypatch, past_checks, tmp_path_factory):
+    """Most tests check the same few files. Each distinct check runs once, and its result is copied after that."""
+    check_delivery = deliveries.check_delivery
+
+    def remembered(contract, files, *, out, catalogues, on_stage, **options):
+        paths = [contract, *catalogues.values(), *(file.path for file in files)]
+        contents = [path.exists() and hashlib.sha256(path.read_bytes()).digest() for path in paths]
+        key = repr([contents, [(file.role, file.name) for file in files], options])
+        if key not in past_checks:
+            kept, stages = tmp_path_factory.mktemp("check"), []
+            options |= {"out": kept, "catalogues": catalogues, "on_stage": lambda *stage: stages.append(stage)}
+            past_checks[key] = check_delivery(contract, files, **options), kept, stages
+        result, kept, stages = past_checks[key]
+        shutil.copytree(kept, out)
+        for stage in stages:
+            on_stage(*stage)
+        return result
+
+    if "fresh_checks" not in request.fixturenames:
+        monkeypatch.setattr(deliveries, "check_delivery", remembered)
     from tests.portal.team import Team
 
     return Team()

@@ -13,10 +13,11 @@ import pytest
 from django.test import Client
 
 from etl_defs.deliveries import Period
-from etl_defs.portal import jobs, work, workflow, workspace
-from etl_defs.portal.filing import File
-from etl_defs.portal.models import Job
-from etl_defs.portal.storage import Storage, scratch
+from etl_defs.portal import workflow, workspace
+from etl_defs.portal.jobs import queue, tasks
+from etl_defs.portal.store.models import Job
+from etl_defs.portal.store.storage import Storage, scratch
+from etl_defs.portal.workflow.files import File
 from tests.servers import free_port
 
 on_every_backend = pytest.mark.parametrize("backend", ["local", "postgres+s3"], indirect=True)
@@ -44,9 +45,9 @@ def file(name, text, role=None):
 
 def run_jobs(delivery):
     """Does a worker's job in this process, which is quicker."""
-    while job := jobs.claim(Job.objects.all()):
-        work.perform(job)
-        assert not jobs.held(job).exists(), "the job failed"
+    while job := queue.claim(Job.objects.all()):
+        tasks.perform(job)
+        assert not queue.held(job).exists(), "the job failed"
     delivery.refresh_from_db()
     return delivery
 
@@ -90,7 +91,7 @@ def serving(*options, **environment):
 
 class Team:
     def __init__(self):
-        self.owner = workspace.found("owner@example.org", "The owner")
+        self.owner = workspace.create_first_owner("owner@example.org", "The owner")
         self.north, self.south = (workspace.add_provider(self.owner, name) for name in ("North", "South"))
         for provider in (self.north, self.south):
             workspace.assign_contract(self.owner, provider, CONTRACT, Period.parse("2999"), {})

@@ -14,7 +14,7 @@ from playwright.sync_api import expect
 
 from etl_defs.deliveries import Period
 from etl_defs.portal import workflow, workspace
-from etl_defs.portal.models import Mail
+from etl_defs.portal.store.models import Mail
 from etl_defs.portal.web.accounts import set_up_link
 from tests.portal.team import (
     BAD_DATE,

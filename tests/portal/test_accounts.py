@@ -9,8 +9,8 @@ from django.utils import timezone
 
 from etl_defs.errors import ConfigError
 from etl_defs.portal import settings, workspace
-from etl_defs.portal.models import Person, Provider, SignInFailure, Workspace
-from etl_defs.portal.refusal import Forbidden, Refused
+from etl_defs.portal.errors import Forbidden, Refused
+from etl_defs.portal.store.models import Person, Provider, SignInFailure, Workspace
 from etl_defs.portal.web.accounts import set_up_link
 from tests.portal.forms import form_on
 from tests.portal.team import CONTRACT, signed_in

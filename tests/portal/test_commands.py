@@ -6,7 +6,7 @@ from pathlib import Path
 from click.testing import CliRunner
 
 from etl_defs.cli.main import main
-from etl_defs.portal.models import Person
+from etl_defs.portal.store.models import Person
 from tests.portal.team import BAD_DATE, ETL, JOURNAL, RENT_ROLL, UNKNOWN_ACCOUNT, serving
 
 

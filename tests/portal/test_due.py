@@ -7,9 +7,9 @@ from django.utils import timezone
 
 from etl_defs.deliveries import Period
 from etl_defs.portal import workflow, workspace
-from etl_defs.portal.due import expected
-from etl_defs.portal.models import Assignment, Delivery
-from etl_defs.portal.refusal import Forbidden, Refused
+from etl_defs.portal.errors import Forbidden, Refused
+from etl_defs.portal.store.due import expected
+from etl_defs.portal.store.models import Assignment, Delivery
 from tests.portal.forms import form_on
 from tests.portal.team import CONTRACT, JOURNAL, MARCH, RENT_ROLL, change_contract, file, signed_in
 

@@ -2,7 +2,7 @@ import dagster as dg
 import pytest
 
 from etl_defs.portal import sensor
-from etl_defs.portal.models import Delivery
+from etl_defs.portal.store.models import Delivery
 from tests.portal.team import CONTRACT, JOURNAL, RENT_ROLL, change_contract
 
 

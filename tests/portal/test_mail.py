@@ -7,7 +7,7 @@ from django.test import Client
 from django.utils import timezone
 
 from etl_defs.portal import mail, workflow, workspace
-from etl_defs.portal.models import Mail
+from etl_defs.portal.store.models import Mail
 from tests.portal.mail_server import mail_server
 from tests.portal.team import BAD_DATE, CONTRACT, JOURNAL, MARCH
 

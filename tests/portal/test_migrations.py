@@ -7,7 +7,7 @@ from django.db import connection
 from django.db.migrations.executor import MigrationExecutor
 from django.test import Client
 
-from etl_defs.portal.models import Person
+from etl_defs.portal.store.models import Person
 from tests.portal.mail_server import mail_server
 from tests.portal.team import on_every_backend
 

@@ -15,7 +15,7 @@ from django.utils import timezone
 from etl_defs.cli.commands.delivery.workspace import group
 from etl_defs.portal import mail, workspace
 from etl_defs.portal.mail import smtp
-from etl_defs.portal.models import Mail
+from etl_defs.portal.store.models import Mail
 from tests.portal.certificates import Certificate
 from tests.portal.mail_server import PASSWORD, USER, mail_server
 from tests.portal.team import serving, signed_in, until

@@ -10,9 +10,9 @@ from django.utils.html import strip_tags
 
 from etl_defs.deliveries import Period
 from etl_defs.portal import workflow, workspace
-from etl_defs.portal.findings import Rows
-from etl_defs.portal.models import Revision, Timing
-from etl_defs.portal.storage import Storage
+from etl_defs.portal.store.models import Revision, Timing
+from etl_defs.portal.store.results import ParquetRows
+from etl_defs.portal.store.storage import Storage
 from tests.portal.team import BAD_DATE, CONTRACT, JOURNAL, MARCH, UNKNOWN_ACCOUNT, change_contract, run_jobs, signed_in
 
 
@@ -86,7 +86,7 @@ def test_the_grid_opens_at_the_first_violation_and_every_violation_can_be_reache
 def test_a_slice_of_rows_can_span_row_groups(store, tmp_path):
     pq.write_table(pa.table({"n": range(100)}), tmp_path / "rows.parquet", row_group_size=7)
     Storage().put(tmp_path / "rows.parquet", "rows.parquet")
-    assert [row["n"] for row in Rows("rows.parquet", 30, offset=10)[3:99]] == list(range(13, 40))
+    assert [row["n"] for row in ParquetRows("rows.parquet", 30, offset=10)[3:99]] == list(range(13, 40))
 
 
 def test_an_earlier_revision_is_kept_and_cannot_be_acted_on(team):
@@ -139,7 +139,7 @@ def test_no_duration_is_kept_or_shown_while_timing_is_off(team):
     assert not re.search(r"\d (ms|s)\b|Machine time", words(page(team.owner, delivery)))
 
 
-def test_timing_is_kept_for_the_machines_stages_until_it_is_turned_off(team):
+def test_timing_is_kept_for_the_machines_stages_until_it_is_turned_off(team, fresh_checks):
     workspace.configure(team.admin, name="Fund", stage_timing=True)
     delivery = team.approved()
     workflow.export(team.member, delivery, 1)

@@ -8,8 +8,8 @@ from django.core.files.uploadedfile import SimpleUploadedFile
 
 from etl_defs.deliveries import DeliveredFile
 from etl_defs.portal import summary, workflow
-from etl_defs.portal.filing import files_of, shown_name
-from etl_defs.portal.refusal import Refused
+from etl_defs.portal.errors import Refused
+from etl_defs.portal.workflow.files import files_of, shown_name
 from tests.portal.forms import form_on
 from tests.portal.team import (
     BAD_DATE,
@@ -203,7 +203,7 @@ def test_of_two_versions_that_are_uploaded_together_no_sheet_is_chosen(team, fil
 def test_no_page_calls_a_delivery_ready_while_a_file_has_no_role(team):
     delivery, client = team.checked(), signed_in(team.provider)
     workflow.add_files(team.provider, delivery, [file("notes.csv", "a\n1\n")])
-    for text in (client.get("/").text, client.get(f"/deliveries/{delivery.pk}/").text, summary.state(delivery)):
+    for text in (client.get("/").text, client.get(f"/deliveries/{delivery.pk}/").text, summary.status_text(delivery)):
         assert "File needs a role" in text and "Ready to confirm" not in text
     assert "<b>0</b> To confirm" in client.get("/").text
     assert "No delivery matches" in client.get("/", {"show": "confirm"}).text

@@ -14,8 +14,8 @@ from django.urls import get_resolver, reverse
 
 from etl_defs.files.limits import UPLOAD_BYTES
 from etl_defs.portal import workflow, workspace
-from etl_defs.portal.filing import files_of
-from etl_defs.portal.models import Entry
+from etl_defs.portal.store.models import Entry
+from etl_defs.portal.workflow.files import files_of
 from tests.portal.team import JOURNAL, RENT_ROLL, change_contract, file, run_jobs, signed_in
 
 MANAGERS = {"owner", "admin"}

@@ -15,9 +15,9 @@ from django.test.client import BOUNDARY, MULTIPART_CONTENT, encode_multipart
 
 from etl_defs.errors import ConfigError
 from etl_defs.files import table
-from etl_defs.portal import storage
-from etl_defs.portal.filing import files_of
-from etl_defs.portal.snapshots import take_snapshot
+from etl_defs.portal.store import storage
+from etl_defs.portal.store.snapshots import take_snapshot
+from etl_defs.portal.workflow.files import files_of
 from tests.portal.forms import form_on
 from tests.portal.team import CONTRACT, JOURNAL, RENT_ROLL, file, run_jobs, signed_in
 
@@ -28,7 +28,7 @@ def stored(text):
     return Path(settings.PORTAL_FILES, "content", file("any", text).sha256)
 
 
-def test_identical_files_and_catalogues_that_arrive_during_a_check_do_not_disturb_it(team, monkeypatch):
+def test_identical_files_and_catalogues_that_arrive_during_a_check_do_not_disturb_it(team, fresh_checks, monkeypatch):
     delivery, fingerprint_of, looks = team.uploaded(), table.fingerprint_of, []
 
     def after_the_same_has_arrived(path):
@@ -114,9 +114,9 @@ def test_an_upload_that_does_not_fit_is_refused_whole_and_leaves_nothing(team, a
 
 
 def test_each_start_proves_the_storage_writable_anew(store, monkeypatch):
-    storage.Storage().prove_writable()
+    storage.Storage().check_writable()
     with full_while_storing(monkeypatch), pytest.raises(ConfigError, match="No space left"):
-        storage.Storage().prove_writable()
+        storage.Storage().check_writable()
 
 
 def test_an_upload_that_breaks_off_leaves_nothing(team, arriving):

@@ -15,9 +15,11 @@ from django.db import DatabaseError, connection
 from django.utils import timezone
 
 from etl_defs.deliveries import verify_package
-from etl_defs.portal import jobs, outcomes, stored, work, workflow
-from etl_defs.portal.models import Delivery, Entry, Job, SignOff
-from etl_defs.portal.refusal import Refused
+from etl_defs.portal import workflow
+from etl_defs.portal.errors import Refused
+from etl_defs.portal.jobs import outcomes, queue, tasks
+from etl_defs.portal.store.models import Delivery, Entry, Job, SignOff
+from etl_defs.portal.workflow import actions
 from tests.portal.team import ETL, JOURNAL, file, on_every_backend, run_jobs, serving, signed_in, until
 
 
@@ -46,9 +48,9 @@ def test_an_approval_racing_an_upload_never_approves_the_new_files(team, monkeyp
     delivery = team.confirmed()
     workflow.approve(team.approver, delivery, 1)
     changed = file("journal.csv", JOURNAL.replace("1250.00", "9999.00"))
-    require = workflow.require
+    require = actions.require
     # Whoever comes first dawdles between checking the rules and writing, so that the other arrives in between.
-    monkeypatch.setattr(workflow, "require", lambda *given: (require(*given), time.sleep(0.3)))
+    monkeypatch.setattr(actions, "require", lambda *given: (require(*given), time.sleep(0.3)))
 
     def approve(delivery):
         time.sleep(0.1 * (head_start != "approval"))
@@ -133,7 +135,7 @@ def test_a_server_killed_during_a_check_or_an_export_loses_nothing(team, project
 
     with serving():
         until(now.filter(status="exported").exists)
-    with stored.package(team.member, now.get().revision) as package:
+    with workflow.open_package(team.member, now.get().revision) as package:
         (tmp_path / "package.zip").write_bytes(package.read())
     assert verify_package(tmp_path / "package.zip") == []
     assert now.get().revision.result["transformers"][0]["rows"] == 200_000
@@ -143,21 +145,21 @@ def test_a_server_killed_during_a_check_or_an_export_loses_nothing(team, project
 
 def test_a_job_passes_on_only_when_its_lease_has_ended(team):
     delivery = team.uploaded()
-    lost = jobs.claim(Job.objects.all())
-    assert jobs.claim(Job.objects.all()) is None
+    lost = queue.claim(Job.objects.all())
+    assert queue.claim(Job.objects.all()) is None
 
     Job.objects.update(lease_ends=timezone.now())
-    heir = jobs.claim(Job.objects.all())
-    assert (jobs.renew(lost), jobs.renew(heir)) == (False, True)
+    heir = queue.claim(Job.objects.all())
+    assert (queue.renew(lost), queue.renew(heir)) == (False, True)
     with pytest.raises(Refused):
         outcomes.record_progress(lost, "PARSED")
-    work.perform(heir)
+    tasks.perform(heir)
     assert run_jobs(delivery).status == "to_confirm"
 
 
 def test_a_check_that_keeps_dying_becomes_a_system_error(team):
     delivery = team.uploaded()
-    Job.objects.update(attempts=work.MOST_ATTEMPTS)
+    Job.objects.update(attempts=tasks.MOST_ATTEMPTS)
     assert run_jobs(delivery).error_class == "system"
     workflow.update_contract(team.member, delivery)
     assert run_jobs(delivery).status == "to_confirm"

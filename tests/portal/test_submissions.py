@@ -7,8 +7,8 @@ from django.core.files.uploadedfile import SimpleUploadedFile
 from django.db import connection
 
 from etl_defs.portal import workflow, workspace
-from etl_defs.portal.filing import files_of
-from etl_defs.portal.models import Delivery, Entry, Person, Workspace
+from etl_defs.portal.store.models import Delivery, Entry, Person, Workspace
+from etl_defs.portal.workflow.files import files_of
 from tests.portal.forms import form_on
 from tests.portal.team import BAD_DATE, CONTRACT, JOURNAL, MARCH, RENT_ROLL, file, on_every_backend, run_jobs, signed_in
 

@@ -33,8 +33,8 @@ def test_a_newer_catalogue_or_contract_is_announced_until_the_delivery_moves_to_
     assert "newer version of" in page(team.provider, delivery)
     assert "Move to the newer" not in page(team.provider, delivery)
     change_contract("approval: dual", "approval: single")
-    assert summary.described(team.member, delivery)["newer"] == ["the contract", 'the catalogue "accounts"']
-    assert "newer version of the contract" in summary.state(delivery)
+    assert summary.as_json(team.member, delivery)["newer"] == ["the contract", 'the catalogue "accounts"']
+    assert "newer version of the contract" in summary.status_text(delivery)
 
     form_on(signed_in(team.member), f"/deliveries/{delivery.pk}/", "update/").post()
     assert (run_jobs(delivery).status, "newer version" in page(team.member, delivery)) == ("to_confirm", False)

@@ -19,7 +19,7 @@ from django.test import Client
 
 from etl_defs.deliveries import verify_package
 from etl_defs.portal import summary, workflow
-from etl_defs.portal.models import Delivery, Entry, Person
+from etl_defs.portal.store.models import Delivery, Entry, Person
 from tests.portal.team import UNKNOWN_ACCOUNT, file, run_jobs, signed_in
 
 
@@ -41,7 +41,7 @@ def test_everything_that_was_stored_can_be_read(owner, tmp_path):
     assert client.get("/").text.count('class="whole"') == 6
     pages = {}
     for delivery in Delivery.objects.all():
-        assert json.dumps(summary.described(owner, delivery), default=str) and summary.state(delivery)
+        assert json.dumps(summary.as_json(owner, delivery), default=str) and summary.status_text(delivery)
         for revision in delivery.revisions.all():
             parts = ["", "files/0/", "violations.xlsx", "report.json"] if revision.result else [""]
             answers = [client.get(f"/deliveries/{delivery.pk}/{part}", {"revision": revision.number}) for part in parts]

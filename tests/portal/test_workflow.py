@@ -5,10 +5,12 @@ from pathlib import Path
 import pytest
 
 from etl_defs.deliveries import verify_package
-from etl_defs.portal import jobs, permissions, work, workflow
-from etl_defs.portal.models import Entry, Job, SignOff
-from etl_defs.portal.refusal import Forbidden, Refused
-from etl_defs.portal.storage import Storage
+from etl_defs.portal import workflow
+from etl_defs.portal.errors import Forbidden, Refused
+from etl_defs.portal.jobs import queue, tasks
+from etl_defs.portal.store.models import Entry, Job, SignOff
+from etl_defs.portal.store.storage import Storage
+from etl_defs.portal.workflow import permissions
 from tests.portal.team import (
     BAD_DATE,
     CONTRACT,
@@ -130,9 +132,9 @@ def test_a_changed_file_voids_the_sign_offs_and_the_same_file_does_not(team):
 
 def test_a_result_commits_only_for_the_current_revision(team):
     delivery = team.uploaded()
-    slow = jobs.claim(Job.objects.all())
+    slow = queue.claim(Job.objects.all())
     workflow.add_files(team.provider, delivery, [file("journal.csv", BAD_DATE)])
-    work.perform(slow)
+    tasks.perform(slow)
     delivery.refresh_from_db()
     assert (delivery.status, delivery.revisions.get(number=1).result) == ("checking", None)
     assert state(run_jobs(delivery)) == ("UPLOADED", "blocked", "format", 2)

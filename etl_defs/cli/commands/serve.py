@@ -23,9 +23,9 @@ def command(port: int, host: str, demo: bool) -> None:
         os.environ["ETL_PORTAL_URL"] = os.environ.get("ETL_PORTAL_URL") or f"http://{shown_host}:{port}"
         open_store()
         from etl_defs.portal.demo.seed import seed
-        from etl_defs.portal.models import Person
-        from etl_defs.portal.server import serve
+        from etl_defs.portal.store.models import Person
         from etl_defs.portal.web.accounts import set_up_link
+        from etl_defs.portal.web.server import serve
 
         def greet() -> None:
             if project:

@@ -10,8 +10,9 @@ from django.conf import settings
 from django.utils import timezone
 
 from etl_defs.deliveries import DeliveredFile, Period
-from etl_defs.portal import jobs, work, workflow, workspace
-from etl_defs.portal.models import Delivery, Job, Person, Provider
+from etl_defs.portal import workflow, workspace
+from etl_defs.portal.jobs import queue, tasks
+from etl_defs.portal.store.models import Delivery, Job, Person, Provider
 
 _CONTRACT = "monthly-ledger"
 _RENTS = {"A-01": "1250.00", "A-02": "840.50", "A-03": "975.00", "B-01": "1420.00", "B-02": "690.00"}
@@ -20,7 +21,7 @@ _RENTS = {"A-01": "1250.00", "A-02": "840.50", "A-03": "975.00", "B-01": "1420.0
 def seed(project: Path) -> str:
     """Returns the link that opens the demo."""
     month = _before(Period.around(timezone.localdate(), "month"))
-    owner = workspace.found("controller@example.org", "Controller")
+    owner = workspace.create_first_owner("controller@example.org", "Controller")
     workspace.configure(owner, name="Example Property Fund")
     first, second = (
         workspace.invite(owner, f"{n}@example.org", f"{n.title()} approver", "approver") for n in ("first", "second")
@@ -74,8 +75,8 @@ def seed(project: Path) -> str:
 
 
 def _work(delivery: Delivery) -> None:
-    if job := jobs.claim(Job.objects.all()):
-        work.perform(job)
+    if job := queue.claim(Job.objects.all()):
+        tasks.perform(job)
     delivery.refresh_from_db()
 
 

@@ -12,9 +12,9 @@ from django.conf import settings
 from django.db import transaction
 from django.db.models import Q, QuerySet
 
-from etl_defs.portal import links
-from etl_defs.portal.due import expected, update_deadlines
-from etl_defs.portal.models import (
+from etl_defs.portal.store import password_links
+from etl_defs.portal.store.due import expected, update_deadlines
+from etl_defs.portal.store.models import (
     APPROVERS,
     MANAGERS,
     ORGANISATION,
@@ -119,7 +119,7 @@ def current_text(mail: Mail) -> str | None:
     if not _may_read(mail) or (mail.kind in _REQUESTS and not _still_asked(mail)):
         return None
     if mail.link:
-        return f"{mail.body}\n{links.url(mail.link)}\n"
+        return f"{mail.body}\n{password_links.url(mail.link)}\n"
     if mail.kind == Kind.OVERDUE:
         late = _overdue(Provider.objects.filter(pk=mail.provider_id))[mail.provider]
         lines = "".join(late.get(key, "") for key in mail.reminders)

@@ -8,10 +8,10 @@ from django.conf import settings
 from django.db.models import F, QuerySet
 from django.utils import timezone
 
+from etl_defs.portal.errors import Refused
 from etl_defs.portal.mail import smtp
 from etl_defs.portal.mail.notices import configured, current_text
-from etl_defs.portal.models import MANAGERS, Mail, Person
-from etl_defs.portal.refusal import Refused, require_role
+from etl_defs.portal.store.models import MANAGERS, Mail, Person
 
 State = Mail.State
 _MOST_ATTEMPTS = 13
@@ -45,7 +45,7 @@ def send_queued(stopping: Event | None = None) -> None:
 
 def undelivered(manager: Person) -> QuerySet:
     """The mail that has failed at least once, newest first, without what is on its way just now."""
-    require_role(manager, MANAGERS)
+    manager.require_role(MANAGERS)
     failed = Mail.objects.exclude(error="").exclude(state=State.UNCONFIRMED, send_at__gt=timezone.now())
     return failed.select_related("person").order_by("-id")
 

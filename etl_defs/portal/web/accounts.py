@@ -22,10 +22,11 @@ from django.utils import timezone
 from django.utils.crypto import constant_time_compare
 from django.views.generic.edit import FormMixin
 
-from etl_defs.portal import links, mail, workspace
-from etl_defs.portal.models import PasswordLink, Person, Reminder, SignInFailure
+from etl_defs.portal import mail, workspace
+from etl_defs.portal.store import password_links
+from etl_defs.portal.store.models import PasswordLink, Person, Reminder, SignInFailure
 from etl_defs.portal.web import forms
-from etl_defs.portal.web.problems import problem
+from etl_defs.portal.web.error_pages import problem
 
 _FREE_ATTEMPTS = 5
 _LONGEST_WAIT = 900
@@ -101,10 +102,10 @@ class ChoosePassword(_NewPassword, views.PasswordResetConfirmView):
     post_reset_login = True
 
     def get_user(self, uidb64: str) -> Person | None:
-        link = links.find(uidb64)
+        link = password_links.find(uidb64)
         if link is None:
             return None
-        self.token_generator = links.tokens(link)
+        self.token_generator = password_links.tokens(link)
         return link.person
 
 
@@ -122,8 +123,8 @@ def forgot_password(request: HttpRequest) -> HttpResponse:
             if Reminder.objects.get_or_create(about=f"password/{person.pk}/{five_minutes}")[1]:
                 mail.password_link(PasswordLink.objects.create(person=person))
 
-    form = forms.ForgotPassword.of(request)
-    if mail.configured() and form.attempt(send):
+    form = forms.ForgotPassword.from_request(request)
+    if mail.configured() and form.submit(send):
         messages.success(request, "If that address has an account, a link is on its way to it.")
         return redirect("sign-in")
     return render(request, "portal/forgot_password.html", {"form": form})
@@ -138,7 +139,7 @@ def set_up_link() -> str:
 def set_up(request: HttpRequest, token: str) -> HttpResponse:
     @transaction.atomic
     def found(organisation: str, name: str, email: str, password: str) -> None:
-        owner = workspace.found(email, name)
+        owner = workspace.create_first_owner(email, name)
         owner.set_password(password)
         owner.save()
         workspace.configure(owner, name=organisation)
@@ -147,9 +148,9 @@ def set_up(request: HttpRequest, token: str) -> HttpResponse:
     with suppress(signing.BadSignature):
         signing.loads(token, salt="set-up", max_age=timedelta(days=1))
         if not Person.objects.exists():
-            form = forms.SetUp.of(request)
+            form = forms.SetUp.from_request(request)
             return (
-                redirect("deliveries") if form.attempt(found) else render(request, "portal/set_up.html", {"form": form})
+                redirect("deliveries") if form.submit(found) else render(request, "portal/set_up.html", {"form": form})
             )
     return problem(request, 404, "This link no longer works", "It was for creating the first owner, once.")
 

@@ -13,15 +13,16 @@ from django.utils import timezone
 from django.views.decorators.http import require_POST
 
 from etl_defs.deliveries import DeliveredFile, Period, context_names
-from etl_defs.portal import permissions, workflow
-from etl_defs.portal.filing import files_of
-from etl_defs.portal.models import Assignment, Delivery
-from etl_defs.portal.refusal import AlreadyExists, Refused
-from etl_defs.portal.snapshots import current_contracts
+from etl_defs.portal import workflow
+from etl_defs.portal.errors import AlreadyExists, Refused
+from etl_defs.portal.store.models import Assignment, Delivery
+from etl_defs.portal.store.snapshots import current_contracts
 from etl_defs.portal.web import forms
 from etl_defs.portal.web.lookup import delivery_for, whole_number
 from etl_defs.portal.web.submissions import once
-from etl_defs.portal.wording import period_name, spoken
+from etl_defs.portal.wording import humanize, period_name
+from etl_defs.portal.workflow import permissions
+from etl_defs.portal.workflow.files import files_of
 
 
 @once
@@ -29,7 +30,7 @@ def create(request: HttpRequest) -> HttpResponse:
     person, current = request.user, current_contracts()
     assignments = {
         assignment.pk: assignment
-        for assignment in Assignment.objects.seen_by(person).select_related("provider")
+        for assignment in Assignment.objects.visible_to(person).select_related("provider")
         if assignment.contract in current.contracts
         and permissions.may_create(person, current.named(assignment.contract))
     }
@@ -42,7 +43,7 @@ def create(request: HttpRequest) -> HttpResponse:
     def start(assignment: int, period: Period, **given: str) -> int:
         chosen, context = assignments[assignment], {name: given[f"${name}"] for name in wanted[assignment]}
         if lacking := [name for name, value in context.items() if not value]:
-            raise Refused(f'This contract needs a value for "{spoken(lacking[0])}".')
+            raise Refused(f'This contract needs a value for "{humanize(lacking[0])}".')
         try:
             # The list's Start button showed the period as missing, so it never starts a correction.
             correction = "missing" not in request.POST
@@ -55,8 +56,8 @@ def create(request: HttpRequest) -> HttpResponse:
     for _ in range(5):
         months.append(Period.around(months[-1].start - timedelta(days=1), "month"))
     labels = {key: f"{each.provider}: {current.title(each.contract)}" for key, each in assignments.items()}
-    form = forms.NewDelivery.of(request, labels=labels, wanted=wanted, initial={"period": months[1].label})
-    if form.attempt(start):
+    form = forms.NewDelivery.from_request(request, labels=labels, wanted=wanted, initial={"period": months[1].label})
+    if form.submit(start):
         return redirect("delivery", form.outcome)
     periods = [(month.label, period_name(month)) for month in months]
     return render(request, "portal/create.html", {"form": form, "periods": periods, "possible": bool(assignments)})
@@ -65,6 +66,7 @@ def create(request: HttpRequest) -> HttpResponse:
 def _button(action: Callable[[HttpRequest, Delivery], str | None]) -> Callable[[HttpRequest, int], HttpResponse]:
     """Makes a view of a function, which may return the part of the page to come back to."""
 
+    @once
     @require_POST
     @wraps(action)
     def view(request: HttpRequest, number: int) -> HttpResponse:
@@ -74,7 +76,6 @@ def _button(action: Callable[[HttpRequest, Delivery], str | None]) -> Callable[[
     return view
 
 
-@once
 @_button
 def upload(request: HttpRequest, delivery: Delivery) -> None:
     role, before = request.POST.get("role") or None, files_of(delivery)
@@ -86,14 +87,12 @@ def upload(request: HttpRequest, delivery: Delivery) -> None:
         messages.info(request, "Nothing has changed: the delivery already holds exactly what you uploaded.")
 
 
-@once
 @_button
 def assign_file(request: HttpRequest, delivery: Delivery) -> None:
     name, roles = request.POST.get("name", ""), request.POST.getlist("role")
     messages.warning(request, workflow.assign_file(request.user, delivery, name, roles, version=_version(request)))
 
 
-@once
 @_button
 def remove_file(request: HttpRequest, delivery: Delivery) -> None:
     workflow.remove_file(
@@ -105,25 +104,21 @@ def remove_file(request: HttpRequest, delivery: Delivery) -> None:
     )
 
 
-@once
 @_button
 def update(request: HttpRequest, delivery: Delivery) -> None:
     workflow.update_contract(request.user, delivery, version=_version(request))
 
 
-@once
 @_button
 def confirm(request: HttpRequest, delivery: Delivery) -> None:
     workflow.confirm(request.user, delivery, delivery.revision.number, version=_version(request))
 
 
-@once
 @_button
 def approve(request: HttpRequest, delivery: Delivery) -> None:
     workflow.approve(request.user, delivery, delivery.revision.number, version=_version(request))
 
 
-@once
 @_button
 def send_back(request: HttpRequest, delivery: Delivery) -> None:
     workflow.send_back(
@@ -131,19 +126,16 @@ def send_back(request: HttpRequest, delivery: Delivery) -> None:
     )
 
 
-@once
 @_button
 def export(request: HttpRequest, delivery: Delivery) -> None:
     workflow.export(request.user, delivery, delivery.revision.number, version=_version(request))
 
 
-@once
 @_button
 def withdraw(request: HttpRequest, delivery: Delivery) -> None:
     workflow.withdraw(request.user, delivery, request.POST.get("reason", ""), version=_version(request))
 
 
-@once
 @_button
 def comment(request: HttpRequest, delivery: Delivery) -> str:
     workflow.comment(request.user, delivery, request.POST.get("text", ""), internal="internal" in request.POST)

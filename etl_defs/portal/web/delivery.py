@@ -8,30 +8,27 @@ from django.shortcuts import render
 
 from etl_defs.deliveries import DeliveryContract
 from etl_defs.files.limits import UPLOAD_BYTES
-from etl_defs.portal import permissions, trail
-from etl_defs.portal.due import update_deadlines
-from etl_defs.portal.findings import Rows
-from etl_defs.portal.models import Entry, Revision, Status, Timing
-from etl_defs.portal.snapshots import contract_of, newer_parts
+from etl_defs.portal.store.models import Entry, Revision, Status, Timing
+from etl_defs.portal.store.results import ParquetRows
+from etl_defs.portal.store.snapshots import contract_of, newer_parts
 from etl_defs.portal.web.grid import grid
 from etl_defs.portal.web.lookup import delivery_for, revision_for, whole_number
 from etl_defs.portal.web.stepper import steps
 from etl_defs.portal.wording import group_title
+from etl_defs.portal.workflow import permissions, trail
 
 _GROUPS_OPEN = 3
 _PAGE = 100
 
 
 def page(request: HttpRequest, number: int) -> HttpResponse:
-    update_deadlines()
     delivery = delivery_for(request, number)
     revision = revision_for(request, delivery)
     contract, result, current = contract_of(revision.snapshot), revision.result, revision == delivery.revision
     sign_offs = list(revision.sign_offs.filter(void=False).select_related("person"))
     timing = Timing.objects.filter(revision=revision).first()
-    entries = list(trail.seen_by(request.user, delivery))
+    entries = list(trail.visible_to(request.user, delivery))
     changes = [entry for entry in entries if entry.type == Entry.Type.STATUS_CHANGE]
-    sent_back = next((entry for entry in reversed(changes) if entry.text.startswith(trail.SENT_BACK)), None)
     context = {
         "delivery": delivery,
         "revision": revision,
@@ -52,8 +49,6 @@ def page(request: HttpRequest, number: int) -> HttpResponse:
         "revisions": delivery.revisions.values("number", "created_at", "result__health"),
         "comments": [entry for entry in entries if entry.type != Entry.Type.STATUS_CHANGE],
         "trail": changes[::-1],
-        "sent_back": sent_back,
-        "reason": sent_back and sent_back.text.removeprefix(trail.SENT_BACK),
         "context": delivery.context.items(),
         "warning_rules": {rule.id for rule in contract.all_rules if rule.severity == "warning"},
         "upload_limit": UPLOAD_BYTES,
@@ -70,10 +65,13 @@ def violations(request: HttpRequest, number: int) -> HttpResponse:
         raise Http404
     if asked == "fixed" and result["changes"]:
         title = f"Fixed since revision {result['comparedWith']}"
-        rows = Rows(f"{result['folder']}/fixed.parquet", result["changes"]["fixed"])
+        rows = ParquetRows(f"{result['folder']}/fixed.parquet", result["changes"]["fixed"])
     elif whole_number(asked) < len(result["groups"]):
         group = result["groups"][int(asked)]
-        title, rows = group_title(group), Rows(f"{result['folder']}/listed.parquet", group["count"], group["offset"])
+        title, rows = (
+            group_title(group),
+            ParquetRows(f"{result['folder']}/listed.parquet", group["count"], group["offset"]),
+        )
     else:
         raise Http404
     listed = Paginator(rows, _PAGE).get_page(request.GET.get("page"))

@@ -3,11 +3,10 @@
 from django.http import FileResponse, Http404, HttpRequest, HttpResponse, JsonResponse
 
 from etl_defs import deliveries
-from etl_defs.portal import stored
-from etl_defs.portal.models import ORGANISATION, Delivery, Timing
-from etl_defs.portal.refusal import require_role
-from etl_defs.portal.snapshots import contract_of
-from etl_defs.portal.storage import Storage, scratch
+from etl_defs.portal import workflow
+from etl_defs.portal.store.models import ORGANISATION, Delivery, Timing
+from etl_defs.portal.store.snapshots import contract_of
+from etl_defs.portal.store.storage import Storage, scratch
 from etl_defs.portal.web.lookup import delivery_for, revision_for
 
 
@@ -27,12 +26,12 @@ def template(request: HttpRequest, number: int) -> HttpResponse:
 
 def violations(request: HttpRequest, number: int) -> HttpResponse:
     delivery = delivery_for(request, number)
-    return _attachment(stored.violations(revision_for(request, delivery)), _named(delivery, "-violations.xlsx"))
+    return _attachment(workflow.open_violations(revision_for(request, delivery)), _named(delivery, "-violations.xlsx"))
 
 
 def report(request: HttpRequest, number: int) -> HttpResponse:
     revision = revision_for(request, delivery_for(request, number))
-    require_role(request.user, ORGANISATION)
+    request.user.require_role(ORGANISATION)
     if not revision.result:
         raise Http404
     timed = Timing.objects.filter(revision=revision).values_list("report", flat=True).first()
@@ -42,7 +41,7 @@ def report(request: HttpRequest, number: int) -> HttpResponse:
 
 def package(request: HttpRequest, number: int) -> HttpResponse:
     delivery = delivery_for(request, number)
-    return _attachment(stored.package(request.user, delivery.revision), _named(delivery, ".zip"))
+    return _attachment(workflow.open_package(request.user, delivery.revision), _named(delivery, ".zip"))
 
 
 def _named(delivery: Delivery, ending: str) -> str:

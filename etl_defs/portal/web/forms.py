@@ -9,10 +9,10 @@ from django.http import HttpRequest
 
 from etl_defs.deliveries import Period
 from etl_defs.errors import ConfigError
-from etl_defs.portal.models import STAGES, Provider, Role
-from etl_defs.portal.refusal import Forbidden, Refused
+from etl_defs.portal.errors import Forbidden, Refused
+from etl_defs.portal.store.models import STAGES, Provider, Role
 from etl_defs.portal.web.submissions import digest, require_unchanged
-from etl_defs.portal.wording import ERROR_CLASSES, spoken
+from etl_defs.portal.wording import ERROR_CLASSES, humanize
 
 PASSWORD_HELP = "At least 10 characters. A few unrelated words are easy to remember."
 
@@ -22,7 +22,7 @@ class Form(forms.Form):
     """For a form that edits something: the digest of the values that it began with."""
 
     @classmethod
-    def of(cls, request: HttpRequest, **options: Any) -> "Form":
+    def from_request(cls, request: HttpRequest, **options: Any) -> "Form":
         return cls(request.POST if request.method == "POST" else None, **options)
 
     @classmethod
@@ -30,11 +30,11 @@ class Form(forms.Form):
         """A form for changing `values`. Posting it is refused if they are no longer those that it showed."""
         if request.method == "POST":
             require_unchanged(request, values)
-        form = cls.of(request, initial=values)
+        form = cls.from_request(request, initial=values)
         form.shown = digest(values)
         return form
 
-    def attempt(self, action: Callable[..., Any]) -> bool:
+    def submit(self, action: Callable[..., Any]) -> bool:
         """If the form is valid, calls `action` with its values. A refusal becomes the form's error."""
         if not self.is_valid():
             return False
@@ -110,7 +110,7 @@ class NewDelivery(Form):
         for name in dict.fromkeys(name for names in wanted.values() for name in names):
             always = all(name in names for names in wanted.values())
             hint = "" if always else "Only some contracts need this."
-            self.fields[f"${name}"] = forms.CharField(label=spoken(name), required=always, help_text=hint)
+            self.fields[f"${name}"] = forms.CharField(label=humanize(name), required=always, help_text=hint)
 
 
 class Account(Form):

@@ -6,7 +6,7 @@ from typing import Any
 from django.core.paginator import Paginator
 from django.http import QueryDict
 
-from etl_defs.portal.findings import Rows, marks_between
+from etl_defs.portal.store.results import ParquetRows, marks_between
 from etl_defs.portal.web.lookup import whole_number
 from etl_defs.sql import Record
 
@@ -25,7 +25,7 @@ def grid(result: dict[str, Any], roles: list[str], asked: QueryDict) -> dict[str
     row = whole_number(asked["row"]) if "row" in asked else first_marked
 
     shape = result["grids"][role]
-    stored = Rows(f"{result['folder']}/delivered/{role}.parquet", shape["rows"])
+    stored = ParquetRows(f"{result['folder']}/delivered/{role}.parquet", shape["rows"])
     page = Paginator(stored, _PAGE).get_page(asked.get("page", row // _PAGE + 1))
     first = (page.number - 1) * _PAGE
     marks = defaultdict(list)

@@ -3,12 +3,14 @@
 from django.http import Http404, HttpRequest
 from django.shortcuts import get_object_or_404
 
-from etl_defs.portal.models import Delivery, Revision
+from etl_defs.portal import workflow
+from etl_defs.portal.store.models import Delivery, Revision
 
 
 def delivery_for(request: HttpRequest, number: int) -> Delivery:
-    seen = Delivery.objects.seen_by(request.user).select_related("provider", "revision__snapshot")
-    return get_object_or_404(seen, pk=number)
+    if delivery := workflow.find(request.user, number):
+        return delivery
+    raise Http404
 
 
 def revision_for(request: HttpRequest, delivery: Delivery) -> Revision:

@@ -10,8 +10,8 @@ from django.shortcuts import redirect
 from django.template.defaultfilters import filesizeformat
 
 from etl_defs.files.limits import UPLOAD_BYTES
-from etl_defs.portal.refusal import Forbidden, Refused
-from etl_defs.portal.web.problems import problem
+from etl_defs.portal.errors import Forbidden, Refused
+from etl_defs.portal.web.error_pages import problem
 from etl_defs.portal.web.submissions import previous_page
 
 _FORM_BYTES = 1_000_000
@@ -24,7 +24,7 @@ _HEADERS = {
 }
 
 
-class Guard:
+class RequestPolicy:
     def __init__(self, respond: Callable[[HttpRequest], HttpResponse]) -> None:
         self._respond = respond
 

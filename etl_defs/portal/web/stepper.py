@@ -5,7 +5,7 @@ from typing import Any
 
 from etl_defs.deliveries import DeliveryContract
 from etl_defs.deliveries.summary import counted
-from etl_defs.portal.models import CLOSED, STAGES, Delivery, Revision, SignOff, Status, Timing
+from etl_defs.portal.store.models import CLOSED, STAGES, Delivery, Revision, SignOff, Status, Timing
 
 
 @dataclass(frozen=True)

@@ -17,8 +17,8 @@ from django.utils import timezone
 from django.utils.crypto import salted_hmac
 from django.utils.http import url_has_allowed_host_and_scheme
 
-from etl_defs.portal.models import Submission
-from etl_defs.portal.refusal import Refused
+from etl_defs.portal.errors import Refused
+from etl_defs.portal.store.models import Submission
 
 View = Callable[..., HttpResponse]
 

@@ -10,7 +10,7 @@ from django.templatetags.static import static
 from django.utils.html import format_html
 
 from etl_defs.portal import mail, wording
-from etl_defs.portal.models import STAGES, Workspace
+from etl_defs.portal.store.models import STAGES, Workspace
 
 _TONES = {
     "bad": "overdue blocked broken sent_back failed error ERROR violated",
@@ -24,7 +24,7 @@ _SYMBOLS = {"good": "check", "bad": "cross", "warn": "alert", "received": "file"
 
 register = template.Library()
 register.filter(wording.period_name)
-register.filter(wording.spoken)
+register.filter(wording.humanize)
 register.filter(wording.status_label)
 register.filter(wording.duration)
 register.filter("error_words", lambda error_class: wording.ERROR_CLASSES.get(error_class))
@@ -76,5 +76,5 @@ def symbol(state: str) -> str:
 def mark(state: str) -> str:
     """A result as a coloured symbol, and in words for a screen reader."""
     shape = icon(symbol(state)) if symbol(state) else ""
-    words = wording.spoken(state.lower())
+    words = wording.humanize(state.lower())
     return format_html('<span class="mark {}" role="img" aria-label="{}">{}</span>', tone(state), words, shape)

@@ -14,8 +14,8 @@ from django.core.files.uploadhandler import TemporaryFileUploadHandler
 from django.http import HttpRequest, HttpResponse, UnreadablePostError
 from django.shortcuts import redirect
 
-from etl_defs.portal.filing import shown_name
-from etl_defs.portal.web.problems import problem
+from etl_defs.portal.web.error_pages import problem
+from etl_defs.portal.workflow.files import shown_name
 
 _CHUNK_BYTES = 1_048_576
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)

@@ -1,10 +1,19 @@
 from django.contrib.auth.views import LogoutView
 from django.urls import include, path
 
-from etl_defs.portal.web import accounts, actions, delivery, downloads, listing, manage, outbox, problems, submissions
+from etl_defs.portal.web import (
+    accounts,
+    actions,
+    administration,
+    delivery,
+    delivery_list,
+    downloads,
+    error_pages,
+    submissions,
+)
 
-handler400, handler403 = problems.bad_request, problems.forbidden
-handler404, handler500 = problems.not_found, problems.server_error
+handler400, handler403 = error_pages.bad_request, error_pages.forbidden
+handler404, handler500 = error_pages.not_found, error_pages.server_error
 
 _delivery = [
     path("", delivery.page, name="delivery"),
@@ -27,21 +36,21 @@ _delivery = [
 ]
 
 urlpatterns = [
-    path("", listing.page, name="deliveries"),
+    path("", delivery_list.page, name="deliveries"),
     path("deliveries/new/", actions.create, name="create"),
     path("deliveries/<int:number>/", include(_delivery)),
-    path("people/", manage.people, name="people"),
-    path("people/<int:number>/", manage.person, name="person"),
-    path("people/<int:number>/password-link/", manage.password_link, name="password-link"),
-    path("providers/", manage.providers, name="providers"),
-    path("providers/<int:number>/", manage.provider, name="provider"),
-    path("providers/<int:number>/assign-contract/", manage.assign_contract, name="assign-contract"),
-    path("assignments/<int:number>/", manage.assignment, name="assignment"),
-    path("assignments/<int:number>/end/", manage.end_contract, name="end-contract"),
-    path("settings/", manage.configure, name="settings"),
-    path("mail/", outbox.page, name="mail"),
-    path("mail/<int:number>/send-again/", outbox.send_again, name="send-mail-again"),
-    path("mail/<int:number>/dismiss/", outbox.dismiss, name="dismiss-mail"),
+    path("people/", administration.people, name="people"),
+    path("people/<int:number>/", administration.person, name="person"),
+    path("people/<int:number>/password-link/", administration.password_link, name="password-link"),
+    path("providers/", administration.providers, name="providers"),
+    path("providers/<int:number>/", administration.provider, name="provider"),
+    path("providers/<int:number>/assign-contract/", administration.assign_contract, name="assign-contract"),
+    path("assignments/<int:number>/", administration.assignment, name="assignment"),
+    path("assignments/<int:number>/end/", administration.end_contract, name="end-contract"),
+    path("settings/", administration.configure, name="settings"),
+    path("mail/", administration.undelivered_mail, name="mail"),
+    path("mail/<int:number>/send-again/", administration.send_mail_again, name="send-mail-again"),
+    path("mail/<int:number>/dismiss/", administration.dismiss_mail, name="dismiss-mail"),
     path("account/", accounts.ChangePassword.as_view(), name="account"),
     path("sign-in/", accounts.SignIn.as_view(), name="sign-in"),
     path("resume/", submissions.resume, name="resume"),

@@ -13,7 +13,7 @@ from etl_defs.cli.commands.delivery.shared import CONTEXT, Command, acting
 from etl_defs.errors import ConfigError
 
 if TYPE_CHECKING:
-    from etl_defs.portal.models import Delivery, Person
+    from etl_defs.portal.store.models import Delivery, Person
 
 group = click.Group()
 _REVISION = click.option("--revision", type=int, required=True, help="The revision that you looked at.")
@@ -26,8 +26,7 @@ def _on_delivery(command: Command) -> Command:
     @acting
     @wraps(command)
     def run(person: "Person", number: int, **options: Any) -> None:
-        portal.due.update_deadlines()
-        if not (delivery := portal.models.Delivery.objects.seen_by(person).filter(pk=number).first()):
+        if not (delivery := portal.workflow.find(person, number)):
             raise ConfigError(f"There is no delivery {number}. See `etl delivery list`.")
         command(person, delivery, **options)
 
@@ -40,8 +39,8 @@ def _changing(command: Command) -> Command:
     @wraps(command)
     def run(person: "Person", delivery: "Delivery", **options: Any) -> None:
         command(person, delivery, **options)
-        portal.jobs.settle(delivery)
-        click.echo(portal.summary.state(delivery))
+        portal.wait_for(delivery)
+        click.echo(portal.summary.status_text(delivery))
         if delivery.checked and delivery.health == "blocked":
             raise SystemExit(1)
 
@@ -134,11 +133,11 @@ def withdraw(person: "Person", delivery: "Delivery", reason: str) -> None:
 def export(person: "Person", delivery: "Delivery", package: Path | None) -> None:
     """Export an approved delivery as a Data Package."""
     portal.workflow.export(person, delivery, delivery.revision.number)
-    portal.jobs.settle(delivery)
+    portal.wait_for(delivery)
     if not delivery.revision.export:
         raise ConfigError(delivery.entries.last().text)
     if package:
-        _save(portal.stored.package(person, delivery.revision), package)
+        _save(portal.workflow.open_package(person, delivery.revision), package)
 
 
 @group.command()
@@ -148,7 +147,12 @@ def export(person: "Person", delivery: "Delivery", package: Path | None) -> None
 def download(person: "Person", delivery: "Delivery", what: str, target: Path) -> None:
     """Save a delivery's package (ZIP) or its violations (xlsx)."""
     revision = delivery.revision
-    _save(portal.stored.package(person, revision) if what == "package" else portal.stored.violations(revision), target)
+    _save(
+        portal.workflow.open_package(person, revision)
+        if what == "package"
+        else portal.workflow.open_violations(revision),
+        target,
+    )
 
 
 @group.command()
@@ -164,7 +168,7 @@ def comment(person: "Person", delivery: "Delivery", text: str, internal: bool) -
 @_on_delivery
 def show(person: "Person", delivery: "Delivery") -> None:
     """Print a delivery with its results, sign-offs and audit trail, as JSON."""
-    click.echo(json.dumps(portal.summary.described(person, delivery), indent=2, default=str))
+    click.echo(json.dumps(portal.summary.as_json(person, delivery), indent=2, default=str))
 
 
 @group.command("list")
@@ -172,7 +176,7 @@ def show(person: "Person", delivery: "Delivery") -> None:
 @acting
 def list_(person: "Person", closed: bool) -> None:
     """List the open deliveries, and those that are due and missing."""
-    click.echo(portal.summary.table(person, closed=closed))
+    click.echo(portal.summary.list_text(person, closed=closed))
 
 
 def _save(stream: IO[bytes], target: Path) -> None:

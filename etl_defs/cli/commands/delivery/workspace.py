@@ -8,7 +8,7 @@ from etl_defs import deliveries, portal
 from etl_defs.cli.commands.delivery.shared import CONTEXT, acting
 
 if TYPE_CHECKING:
-    from etl_defs.portal.models import Person
+    from etl_defs.portal.store.models import Person
 
 group = click.Group()
 _ROLES = click.Choice(["owner", "admin", "approver", "member", "provider"])
@@ -20,7 +20,7 @@ _ROLES = click.Choice(["owner", "admin", "approver", "member", "provider"])
 def set_up(email: str, name: str) -> None:
     """Make the store's first owner, and print their link for choosing a password."""
     portal.store.open_store()
-    click.echo(portal.workspace.password_link(portal.workspace.found(email, name)))
+    click.echo(portal.workspace.password_link(portal.workspace.create_first_owner(email, name)))
 
 
 @group.command()

@@ -1,0 +1,80 @@
+"""Hands checks and exports to worker processes, and hands them out again when a worker is lost."""
+
+import logging
+import subprocess
+import sys
+import time
+from datetime import timedelta
+from uuid import uuid4
+
+from django.conf import settings
+from django.db.models import F, QuerySet
+from django.utils import timezone
+
+from etl_defs.portal.store.models import Delivery, Job
+
+LEASE = timedelta(seconds=20)
+_log = logging.getLogger(__name__)
+
+
+def claim(jobs: QuerySet) -> Job | None:
+    """Takes the oldest of these jobs that no live worker holds."""
+    for job in jobs.filter(lease_ends__lte=timezone.now()).order_by("id")[:10]:
+        token = uuid4().hex
+        unchanged = held(job).filter(lease_ends=job.lease_ends)
+        if unchanged.update(token=token, lease_ends=timezone.now() + LEASE, attempts=F("attempts") + 1):
+            job.token, job.attempts = token, job.attempts + 1
+            return job
+    return None
+
+
+def held(job: Job) -> QuerySet:
+    """The job's row, unless the job is done, called off or someone else's."""
+    return Job.objects.filter(pk=job.pk, token=job.token)
+
+
+def renew(job: Job) -> bool:
+    return bool(held(job).update(lease_ends=timezone.now() + LEASE))
+
+
+class Workers:
+    """The worker processes that this process has started. Leaving the `with` block gives their jobs back."""
+
+    def __init__(self, jobs: QuerySet) -> None:
+        self._jobs = jobs
+        self.running: dict[subprocess.Popen[bytes], Job] = {}
+
+    def __enter__(self) -> "Workers":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for process, job in self.running.items():
+            process.kill()
+            process.wait()
+            held(job).update(token="", lease_ends=timezone.now(), attempts=F("attempts") - 1)
+
+    def supervise(self) -> None:
+        """Frees the jobs of workers that have died, and starts workers for the jobs that are free."""
+        for process, ended in list(self.running.items()):
+            if process.poll() is not None:
+                if held(ended).update(token="", lease_ends=timezone.now() + timedelta(seconds=ended.attempts)):
+                    _log.warning("A worker ended with code %s before its %s was done.", process.returncode, ended.kind)
+                del self.running[process]
+        while len(self.running) < settings.PORTAL_WORKERS and (job := claim(self._not_ours())):
+            command = [sys.executable, "-P", "-m", "etl_defs.portal.jobs.worker", str(job.pk), job.token]
+            # In a session of its own, a worker does not get the terminal's Ctrl-C.
+            self.running[subprocess.Popen(command, stdout=subprocess.DEVNULL, start_new_session=True)] = job
+
+    def _not_ours(self) -> QuerySet:
+        """A worker that is slow to start has not renewed its lease, but is not lost."""
+        return self._jobs.exclude(token__in=[job.token for job in self.running.values()])
+
+
+def wait_for(delivery: Delivery) -> None:
+    """Waits until a delivery's check or export is done, and has it done unless a server gets there first."""
+    jobs = Job.objects.filter(revision__delivery=delivery)
+    with Workers(jobs) as workers:
+        while jobs.exists() or workers.running:
+            workers.supervise()
+            time.sleep(0.1)
+    delivery.refresh_from_db()

@@ -1,0 +1,238 @@
+"""What people do to a delivery that exists: its files, its sign-offs and its comments."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+
+from django.db import transaction
+
+from etl_defs.deliveries import DeliveredFile, DeliveryContract
+from etl_defs.deliveries.roles import Sheets
+from etl_defs.portal import mail
+from etl_defs.portal.errors import Refused
+from etl_defs.portal.store.due import deadline, update_deadlines
+from etl_defs.portal.store.models import (
+    Delivery,
+    Entry,
+    Job,
+    Person,
+    Revision,
+    SignOff,
+    Snapshot,
+    Status,
+)
+from etl_defs.portal.store.snapshots import contract_of, take_snapshot
+from etl_defs.portal.workflow import trail
+from etl_defs.portal.workflow.files import (
+    File,
+    as_stored,
+    files_of,
+    merge_uploads,
+    missing_roles,
+    side_effects,
+    store_uploads,
+    under_contract,
+)
+from etl_defs.portal.workflow.permissions import Action, require
+
+
+def find(person: Person, number: int) -> Delivery | None:
+    """The delivery with this number, unless there is none that the person may see."""
+    update_deadlines()
+    return (
+        Delivery.objects.visible_to(person).select_related("provider", "revision__snapshot").filter(pk=number).first()
+    )
+
+
+def upload(
+    person: Person,
+    delivery: Delivery,
+    files: Sequence[DeliveredFile],
+    *,
+    version: int | None = None,
+    move: bool = False,
+) -> str:
+    """Adds local files, or replaces those of their roles. The check starts once every required role has one.
+
+    Args:
+        person: Who uploads.
+        delivery: An open delivery.
+        files: The files. One without a role gets it from its name or its sheets.
+        version: The version of the delivery that the person saw.
+        move: Whether the files may be moved into the storage rather than copied.
+
+    Returns:
+        What the person must know about the delivery's other files, or "".
+
+    Raises:
+        Refused: One of the files is unreadable. None is added.
+
+    Example:
+        upload(person, delivery, [DeliveredFile("journal", Path("march.csv"))])
+    """
+    require(person, "upload", delivery, version=version)
+    if not files:
+        raise Refused("Choose a file first.")
+    stored, sheets = store_uploads(_contract(delivery), files, move=move)  # It is slow, so it holds no lock.
+    return add_files(person, delivery, stored, sheets, version=version)
+
+
+def add_files(
+    person: Person,
+    delivery: Delivery,
+    uploads: Sequence[File],
+    sheets: Mapping[str, Sheets] | None = None,
+    *,
+    version: int | None = None,
+) -> str:
+    """As `upload`, for files that are in the storage already."""
+    with _changing(person, "upload", delivery, version):
+        before = files_of(delivery)
+        after = merge_uploads(_contract(delivery), before, uploads, sheets or {})
+        notice = side_effects(before, after)
+        _revise(person, delivery, after, f"Uploaded {', '.join(file.name for file in uploads)}. {notice}".strip())
+    return notice
+
+
+def assign_file(
+    person: Person, delivery: Delivery, name: str, roles: Sequence[str], *, version: int | None = None
+) -> str:
+    """Gives a role to a file that has none. A workbook can have several, with a sheet for each."""
+    with _changing(person, "upload", delivery, version):
+        if not roles:
+            raise Refused(f'First choose what "{name}" is.')
+        files = files_of(delivery)
+        if not (file := next((file for file in files if file.name == name and not file.role), None)):
+            raise Refused(f'The delivery has no file "{name}" without a role.')
+        files.remove(file)
+        after = merge_uploads(_contract(delivery), files, [replace(file, role=role) for role in roles], {})
+        notice = side_effects(files, after)
+        _revise(person, delivery, after, f"Assigned {name} to {', '.join(roles)}. {notice}".strip())
+    return notice
+
+
+def remove_file(person: Person, delivery: Delivery, name: str, role: str | None, *, version: int | None = None) -> None:
+    """Without a `role`, it is the file that has none, or else the only one of its name, in all of its roles."""
+    with _changing(person, "upload", delivery, version):
+        files = files_of(delivery)
+        named = [file for file in files if file.name == name]
+        gone = [file for file in named if file.role == role] or ([] if role else named)
+        if not gone:
+            raise Refused(f'The delivery has no file "{name}"{f" as {role}" if role else ""}.')
+        if len({file.sha256 for file in gone}) > 1:
+            raise Refused(f'Several files are called "{name}". Give the role of the one to remove.')
+        _revise(person, delivery, [file for file in files if file not in gone], f"Removed {name}.")
+
+
+def update_contract(person: Person, delivery: Delivery, *, version: int | None = None) -> None:
+    """Moves a delivery to the current contract and catalogues. After a system error it is checked again anyway."""
+    require(person, "update", delivery)
+    snapshot = take_snapshot(delivery.contract)
+    with _changing(person, "update", delivery, version):
+        if snapshot == delivery.revision.snapshot and delivery.status != Status.BROKEN:
+            raise Refused("This delivery already uses the current contract and catalogues.")
+        delivery.due_on = deadline(contract_of(snapshot), delivery.period)
+        files = under_contract(contract_of(snapshot), files_of(delivery))
+        _revise(person, delivery, files, "Moved to the current contract and catalogues.", snapshot)
+
+
+def confirm(person: Person, delivery: Delivery, revision: int, *, version: int | None = None) -> None:
+    with _changing(person, "confirm", delivery, version, revision):
+        SignOff.objects.create(revision=delivery.revision, action="confirmed", person=person)
+        delivery.stage, delivery.status = "CONFIRMED", Status.TO_APPROVE
+        trail.record(delivery, person, f"Confirmed revision {revision}.")
+        mail.approval_waiting(delivery)
+
+
+def approve(person: Person, delivery: Delivery, revision: int, *, version: int | None = None) -> None:
+    with _changing(person, "approve", delivery, version, revision):
+        SignOff.objects.create(revision=delivery.revision, action="approved", person=person)
+        if _contract(delivery).approval == "dual" and delivery.revision.signed("approved").count() < 2:
+            trail.record(delivery, person, f"Approved revision {revision}. A second approval is needed.")
+            mail.approval_waiting(delivery)
+        else:
+            delivery.stage, delivery.status = "APPROVED", Status.TO_EXPORT
+            trail.record(delivery, person, f"Approved revision {revision}.")
+
+
+def send_back(person: Person, delivery: Delivery, revision: int, reason: str, *, version: int | None = None) -> None:
+    with _changing(person, "send_back", delivery, version, revision):
+        reason = trail.clean_text(reason, "Give a reason, so that the provider knows what to do.")
+        mail.sent_back(delivery, person, reason)
+        _void(delivery)
+        delivery.stage, delivery.status = "VALIDATED", Status.SENT_BACK
+        delivery.revision.sent_back = {"author": person.name, "email": person.email, "reason": reason}
+        delivery.revision.save()
+        trail.record(delivery, person, f"Sent back: {reason}")
+
+
+def export(person: Person, delivery: Delivery, revision: int, *, version: int | None = None) -> None:
+    with _changing(person, "export", delivery, version, revision):
+        Job.objects.create(revision=delivery.revision, kind="export")
+        delivery.status = Status.EXPORTING
+        trail.record(delivery, person, f"Started the export of revision {revision}.")
+
+
+def withdraw(person: Person, delivery: Delivery, reason: str, *, version: int | None = None) -> None:
+    """Closes a delivery that was made by mistake. Its files and its trail stay."""
+    with _changing(person, "withdraw", delivery, version):
+        reason = trail.clean_text(reason, "Give a reason for withdrawing the delivery.")
+        mail.sign_offs_void(delivery, person, "withdrew the delivery")
+        _void(delivery)
+        delivery.status = Status.WITHDRAWN
+        trail.record(delivery, person, f"Withdrew the delivery: {reason}")
+
+
+def comment(person: Person, delivery: Delivery, text: str, *, internal: bool = False) -> None:
+    """A comment changes nothing, so it is taken from any page and outdates none."""
+    with transaction.atomic():
+        delivery.lock()
+        require(person, "note" if internal else "comment", delivery)
+        type_ = Entry.Type.INTERNAL_NOTE if internal else Entry.Type.COMMENT
+        text = trail.clean_text(text, "Write something first.")
+        trail.record(delivery, person, text, type_)
+        mail.commented(delivery, person, text, internal=internal)
+
+
+@contextmanager
+def _changing(
+    person: Person, action: Action, delivery: Delivery, version: int | None, revision: int | None = None
+) -> Iterator[None]:
+    with transaction.atomic():
+        delivery.lock()
+        require(person, action, delivery, revision, version)
+        delivery.version += 1
+        yield
+
+
+def _revise(person: Person, delivery: Delivery, files: list[File], text: str, snapshot: Snapshot | None = None) -> None:
+    delivery.unassigned = as_stored([file for file in files if not file.role])
+    assigned = as_stored([file for file in files if file.role])
+    revision = delivery.revision
+    if snapshot is None and assigned == revision.files:
+        trail.record(delivery, person, text)
+        return
+    if revision.complete:
+        mail.sign_offs_void(delivery, person, "changed the contract" if snapshot else "changed the files")
+        voided = " The sign-offs are void." if _void(delivery) else ""
+        revision = Revision(delivery=delivery, number=revision.number + 1, snapshot=revision.snapshot)
+        text += f" This makes revision {revision.number}.{voided}"
+    revision.files, revision.snapshot = assigned, snapshot or revision.snapshot
+    revision.complete = bool(assigned) and not missing_roles(contract_of(revision.snapshot), files)
+    revision.save()
+    delivery.revision, delivery.health, delivery.error_class = revision, "ok", None
+    delivery.stage, delivery.status = "CREATED", Status.WAITING
+    if revision.complete:
+        delivery.stage, delivery.status = "UPLOADED", Status.CHECKING
+        Job.objects.create(revision=revision, kind="check")
+    trail.record(delivery, person, text)
+
+
+def _void(delivery: Delivery) -> int:
+    """Calls off the work on the current revision, and returns how many sign-offs it had."""
+    Job.objects.filter(revision=delivery.revision).delete()
+    return delivery.revision.sign_offs.filter(void=False).update(void=True)
+
+
+def _contract(delivery: Delivery) -> DeliveryContract:
+    return contract_of(delivery.revision.snapshot)

@@ -1,0 +1,104 @@
+"""Creates a delivery, if its period is one that can be delivered."""
+
+from collections.abc import Mapping
+from datetime import timedelta
+
+from django.db import transaction
+from django.utils import timezone
+
+from etl_defs.deliveries import DeliveryContract, Period
+from etl_defs.portal.errors import AlreadyExists, Forbidden, Refused
+from etl_defs.portal.store.due import deadline
+from etl_defs.portal.store.models import CLOSED, EVERYONE, Assignment, Delivery, Person, Provider, Revision, Status
+from etl_defs.portal.store.snapshots import contract_of, take_snapshot
+from etl_defs.portal.workflow import trail
+from etl_defs.portal.workflow.permissions import may_create, require_own
+
+_YEAR = timedelta(days=366)
+
+
+def create(
+    person: Person,
+    provider: Provider,
+    contract: str,
+    period: Period,
+    context: Mapping[str, str],
+    *,
+    correction: bool = True,
+) -> Delivery:
+    """Creates an empty delivery, bound to the contract and its catalogues as they are now.
+
+    Args:
+        person: Who creates it. The contract's `createdBy` must allow that.
+        provider: Whose delivery it is.
+        contract: The name of a contract that is assigned to the provider.
+        period: The days that it covers.
+        context: Values for the contract's SQL, beside those of the assignment.
+        correction: Whether the period may already have an exported delivery.
+
+    Raises:
+        AlreadyExists: The period has an open delivery.
+        Refused: The period is implausible, or overlaps that of another delivery.
+
+    Example:
+        delivery = create(person, provider, "monthly-ledger", Period.parse("2026-03"), {})
+    """
+    person.require_role(EVERYONE)
+    require_own(person, provider)
+    assignment = Assignment.objects.filter(provider=provider, contract=contract).first()
+    if assignment is None:
+        raise Refused(f'{provider} does not deliver under the contract "{contract}".')
+    snapshot = take_snapshot(contract)
+    if not may_create(person, contract_of(snapshot)):
+        raise Forbidden(f"Under this contract only the {contract_of(snapshot).created_by} creates deliveries.")
+    if not person.in_organisation and (fixed := sorted(context.keys() & assignment.context.keys())):
+        raise Refused(f'The context value "{fixed[0]}" is set by the organisation.')
+    _refuse_implausible(person, contract_of(snapshot), period)
+    bound = {
+        "provider": provider,
+        "contract": contract,
+        "period_start": period.start,
+        "period_end": period.end,
+        "context": {**assignment.context, **context},
+    }
+    with transaction.atomic():
+        Provider.objects.select_for_update(no_key=True).get(pk=provider.pk)
+        if existing := Delivery.objects.filter(**bound).exclude(status__in=CLOSED).first():
+            raise AlreadyExists(
+                f"{provider} already has an open delivery for {period}: number {existing.pk}.", existing.pk
+            )
+        if not correction and (done := Delivery.objects.filter(**bound, status=Status.EXPORTED).last()):
+            raise AlreadyExists(f"{provider} has already delivered for {period}: number {done.pk}.", done.pk)
+        if contract_of(snapshot).due or not person.in_organisation:
+            _refuse_overlap(provider, contract, period, bound["context"])
+        delivery = Delivery.objects.create(
+            **bound, due_on=deadline(contract_of(snapshot), period), created_by=person if person.pk else None
+        )
+        delivery.revision = Revision.objects.create(delivery=delivery, number=1, snapshot=snapshot)
+        trail.record(delivery, person, f"Created the delivery for {period}.")
+    return delivery
+
+
+def _refuse_implausible(person: Person, contract: DeliveryContract, period: Period) -> None:
+    """Refuses a period that is most likely mistyped. Only the organisation can depart from a contract's rhythm."""
+    today = timezone.localdate()
+    if contract.due is None:
+        latest_start = today + _YEAR
+    else:
+        every = contract.due.every
+        latest_start = Period.around(today, every).end + timedelta(days=1)
+        too_long = period.end - period.start > _YEAR
+        if too_long or not (person.in_organisation or period == Period.around(period.start, every)):
+            example = Period.around(period.start, every)
+            raise Refused(f"This contract takes one delivery for each {every}. Give a {every}, such as {example}.")
+    if period.start > latest_start:
+        raise Refused(f"The period {period} lies too far in the future. Check its year.")
+
+
+def _refuse_overlap(provider: Provider, contract: str, period: Period, context: object) -> None:
+    """The days would be delivered twice. Only a delivery for the very same period is a correction."""
+    others = provider.deliveries.filter(contract=contract, context=context).exclude(status=Status.WITHDRAWN)
+    others = others.exclude(period_start=period.start, period_end=period.end)
+    if other := others.filter(period_start__lte=period.end, period_end__gte=period.start).first():
+        advice = "A correction must have that same period." if other.status in CLOSED else "Use or withdraw that one."
+        raise Refused(f"{period} overlaps delivery {other.pk}, which is for {other.period}. {advice}")
