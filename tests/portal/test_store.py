@@ -113,6 +113,7 @@ def kill_in_mid_job(server, under_way):
     Job.objects.update(lease_ends=timezone.now())  # Rather than wait for it.
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="finds the worker through /proc")
 @on_every_backend
 def test_a_server_killed_during_a_check_or_an_export_loses_nothing(team, project, tmp_path):
