@@ -12,8 +12,8 @@ import duckdb
 import pyarrow as pa
 
 from etl_defs.errors import ConfigError
-from etl_defs.sql import Columns, aliased, literal, quote, retyped
-from etl_defs.sql.types import NULL_TYPE, SqlType
+from etl_defs.sql import Columns, aliased, literal, quote
+from etl_defs.sql.types import MAX_DIGITS, NULL_TYPE, TEXT, SqlType
 
 DATA_ERRORS = (duckdb.ConversionException, duckdb.InvalidInputException, duckdb.OutOfRangeException)
 """What DuckDB raises when a value is to blame."""
@@ -24,7 +24,7 @@ _ROWS_PER_GROUP = 122_880
 _CELLS_PER_ROW_GROUP = 2_000_000
 _BYTES_PER_ROW_GROUP = 32_000_000
 _QUICKEST = "COMPRESSION uncompressed, DICTIONARY_SIZE_LIMIT 0, PARQUET_VERSION v2"
-_CHANGED_BY_PARQUET = "INTERVAL|TIME WITH TIME ZONE"
+_CHANGED_BY_PARQUET = ("INTERVAL", "TIME WITH TIME ZONE")
 _SETTINGS = """
     SET TimeZone = 'UTC';
     SET enable_progress_bar = false;
@@ -121,16 +121,15 @@ class Database:
     def stage(self, query: str, rows_per_group: int = _ROWS_PER_GROUP) -> Staged:
         """One thread reads a row group, so a few rows that face costly SQL are better off in small ones."""
         path, columns = self.new_file(), self.columns(query)
-        types, stored = storable(columns), _retyped(storable(columns), _CHANGED_BY_PARQUET, "VARCHAR")
+        types, stored = storable(columns), _swapped(storable(columns), _CHANGED_BY_PARQUET, TEXT)
         count = self._copy(query, columns, stored, path, _QUICKEST, rows_per_group)
         return Staged(path.name, count, {name: type_ for name, type_ in types.items() if type_ != stored[name]})
 
     def write_parquet(self, query: str, path: Path, options: str = "DICTIONARY_SIZE_LIMIT 1024") -> int:
         """Writes a query's rows without loss, in types that other programs read, and returns their number."""
         columns = self.columns(query)
-        stored = _retyped(storable(columns), _CHANGED_BY_PARQUET, "VARCHAR")
-        typed = {name: type_.replace(NULL_TYPE, "VARCHAR") for name, type_ in stored.items()}
-        return self._copy(query, columns, typed, path, options, _ROWS_PER_GROUP)
+        stored = _swapped(storable(columns), (*_CHANGED_BY_PARQUET, NULL_TYPE), TEXT)
+        return self._copy(query, columns, stored, path, options, _ROWS_PER_GROUP)
 
     def _copy(self, query: str, columns: Columns, stored: Columns, path: Path, options: str, most_rows: int) -> int:
         if stored != columns:
@@ -157,13 +156,14 @@ class Database:
         self.connection.execute(f"SET memory_limit = '{megabytes}MB'")
 
 
-def storable(columns: Columns) -> dict[str, str]:
+def storable(columns: Columns) -> dict[str, SqlType]:
     """The types that these columns have once staged. Parquet would store a 128-bit integer as a double."""
-    return _retyped(_retyped(columns, "U?HUGEINT", "DECIMAL(38,0)"), r"ENUM\(.*?'\)", "VARCHAR")
+    narrowed = _swapped(columns, ("HUGEINT", "UHUGEINT"), SqlType.decimal(MAX_DIGITS, 0))
+    return _swapped(narrowed, ("ENUM",), TEXT)
 
 
-def _retyped(columns: Columns, pattern: str, replacement: str) -> dict[str, str]:
-    return {name: retyped(type_, pattern, replacement) for name, type_ in columns.items()}
+def _swapped(columns: Columns, kinds: tuple[str, ...], replacement: SqlType) -> dict[str, SqlType]:
+    return {name: type_.swapped(kinds, replacement) for name, type_ in columns.items()}
 
 
 def staged_names(query: str) -> list[str]:

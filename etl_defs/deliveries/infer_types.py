@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 from etl_defs.contracts import Column, convert
 from etl_defs.database import Database
 from etl_defs.sql import literal, quote
-from etl_defs.sql.types import TIMESTAMPTZ
+from etl_defs.sql.types import DATE, TEXT, TIME, TIMESTAMPTZ, SqlType
 
 _WHOLE = r"0|[1-9]\d{0,14}"
 """Longer runs of digits, and those with leading zeros, are codes."""
 _MARKS = [(".", None), (",", None), (".", ","), (",", "."), (".", "'"), (",", " "), (".", " ")]
 _CODE_NAME = re.compile(r"(?i)(?:\b|_)(?:no|nr|code|account|zip|plz|postcode|phone|sku)\.?$|(?:konto|nummer|datum)\b")
-_ISO_TYPES = {"date": "DATE", "datetime": TIMESTAMPTZ, "time": "TIME"}
+_ISO_TYPES = {"date": DATE, "datetime": TIMESTAMPTZ, "time": TIME}
 _DAYS = [
     *(
         mark.join(order)
@@ -62,10 +62,10 @@ def _choose(readings: list[dict[str, Any]], mark: str | None) -> Guess:
     return Guess(_TEXT, "looks like type: number. Is its mark the decimalChar or the groupChar?")
 
 
-def _readings(db: Database, query: str, name: str, type_: str) -> list[dict[str, Any]]:
+def _readings(db: Database, query: str, name: str, type_: SqlType) -> list[dict[str, Any]]:
     """The rival ways to read every value. There are none for an empty column."""
-    if type_.endswith("]") or type_.startswith(("STRUCT", "MAP")):
-        return [{"type": "array" if type_.endswith("]") else "object"}]
+    if type_.is_nested:
+        return [{"type": "array" if type_.is_list else "object"}]
     cells = f"(SELECT trim({quote(name)}::VARCHAR) AS cell FROM ({query})) WHERE cell <> ''"
     found = db.rows(f"SELECT cell FROM {cells} LIMIT 1")
     if not found:
@@ -79,7 +79,7 @@ def _readings(db: Database, query: str, name: str, type_: str) -> list[dict[str,
         return bool(re.fullmatch(pattern, first)) and holds(f"regexp_full_match(cell, {literal(pattern)})")
 
     def all_convert(type_: str, format_: str | None = None) -> bool:
-        value = convert(Column(name, _ISO_TYPES[type_], format=format_), "cell", "VARCHAR", "typed").value
+        value = convert(Column(name, _ISO_TYPES[type_], format=format_), "cell", TEXT, "typed").value
         return holds(f"({value}) IS NOT NULL")
 
     if all_match("true|True|TRUE|false|False|FALSE"):
@@ -94,7 +94,7 @@ def _readings(db: Database, query: str, name: str, type_: str) -> list[dict[str,
     if numbers:
         return list(numbers.values())[: 1 if all_match(r"[-\d' ]+") else 2]
     if re.match(r"\d{4}-|\d\d:", first):
-        kinds = ["date"] if not type_.startswith("TIMESTAMP") and all_match("[^:]*") else ["datetime", "time"]
+        kinds = ["date"] if not type_.is_timestamp and all_match("[^:]*") else ["datetime", "time"]
         if kind := next(filter(all_convert, kinds), None):
             return [{"type": kind}]
     moments = [

@@ -8,10 +8,11 @@ from etl_defs.contracts.frontends.table_schema import refuse
 from etl_defs.deliveries.contract import Catalogue, DeliveryContract, Entity, Source
 from etl_defs.errors import nearest
 from etl_defs.sql import HIDDEN
+from etl_defs.sql.types import BIGINT, TEXT
 
 Place: TypeAlias = tuple[str | int, ...]
 
-PROVENANCE = {"_source": "VARCHAR", "_file": "VARCHAR", "_line": "BIGINT"}
+PROVENANCE = {"_source": TEXT, "_file": TEXT, "_line": BIGINT}
 """The columns that say where a row of a source or an entity came from."""
 
 

@@ -20,6 +20,7 @@ from etl_defs.deliveries.violations import (
 from etl_defs.errors import ConfigError, nearest
 from etl_defs.sql import HIDDEN, literal, quote
 from etl_defs.sql.expressions import case
+from etl_defs.sql.types import SqlType
 
 SUBJECT = "The rule"
 TRANSFORMER = f"{HIDDEN}transformer"
@@ -35,7 +36,7 @@ def statement_of(rule: Rule) -> Statement:
     return Statement.query(SUBJECT, rule.violations)
 
 
-def columns_seen(table: Source | Catalogue | Entity) -> dict[str, str]:
+def columns_seen(table: Source | Catalogue | Entity) -> dict[str, SqlType]:
     """A catalogue has no `_line`, so that a query which joins one need not say whose it means."""
     return table.compiled.types | ({} if isinstance(table, Catalogue) else PROVENANCE)
 

@@ -7,14 +7,13 @@ from etl_defs.contracts import Column
 from etl_defs.deliveries.contract import DeliveryContract, Source
 from etl_defs.files import Dialect
 from etl_defs.files.formats.xlsx.writer import Sheet, SheetColumn, write_workbook
-from etl_defs.sql import decimal_size
-from etl_defs.sql.types import OPEN_DECIMAL, TIMESTAMPTZ
+from etl_defs.sql.types import BIGINT, BOOLEAN, DATE, OPEN_DECIMAL, TIME, TIMESTAMPTZ
 
 _CELLS = {
-    "BIGINT": ("A whole number", "0"),
-    "BOOLEAN": ("Yes or no", None),
-    "DATE": ("A date", "yyyy-mm-dd"),
-    "TIME": ("A time of day", "hh:mm:ss"),
+    BIGINT: ("A whole number", "0"),
+    BOOLEAN: ("Yes or no", None),
+    DATE: ("A date", "yyyy-mm-dd"),
+    TIME: ("A time of day", "hh:mm:ss"),
     TIMESTAMPTZ: ("A date and time, in UTC", "yyyy-mm-dd hh:mm:ss"),
     OPEN_DECIMAL: ("A number", None),
 }
@@ -49,9 +48,10 @@ def _nameless(column: SheetColumn) -> SheetColumn:
 
 def _sheet_column(column: Column) -> SheetColumn:
     kind, format_ = _CELLS.get(column.type, ("Text", "@"))
-    if size := decimal_size(column.type):
+    if column.type.is_decimal:
+        scale = column.type.scale
         # "#" shows a place too many, which "0.00" would hide by rounding.
-        kind, format_ = f"A number with at most {size[1]} decimal places", f"0.{'0' * size[1]}####" if size[1] else None
-    choices = column.true_values[:1] + column.false_values[:1] if column.type == "BOOLEAN" else column.enum or ()
+        kind, format_ = f"A number with at most {scale} decimal places", f"0.{'0' * scale}####" if scale else None
+    choices = column.true_values[:1] + column.false_values[:1] if column.type == BOOLEAN else column.enum or ()
     note = "\n".join(filter(None, [column.description, kind, *column.rules()]))
     return SheetColumn(column.name, format_, note, [choice for choice in choices if isinstance(choice, str)])

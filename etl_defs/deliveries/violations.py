@@ -10,10 +10,9 @@ from etl_defs.deliveries.result import Violation
 from etl_defs.engine.validation.checks import Broken
 from etl_defs.spool import Spool
 from etl_defs.sql import HIDDEN, aliased, literal, quote
+from etl_defs.sql.types import BIGINT, BOOLEAN, TEXT
 
-COLUMNS = {
-    field.alias or name: "BIGINT" if name == "line" else "VARCHAR" for name, field in Violation.model_fields.items()
-}
+COLUMNS = {field.alias or name: BIGINT if name == "line" else TEXT for name, field in Violation.model_fields.items()}
 IN_CELL = f"{HIDDEN}in_cell"
 """Whether `value` is still to be replaced by the delivered text at `role`, `file`, `line` and `column`."""
 
@@ -37,7 +36,7 @@ def showing(column: str, *, private: bool) -> ViolationColumns:
 def select_violations(columns: ViolationColumns, source: str) -> str:
     """One violation for each row of `source`, which is all that follows `FROM`."""
     values = {"severity": "'error'", IN_CELL: "false", **columns}
-    types = {**COLUMNS, IN_CELL: "BOOLEAN"}
+    types = {**COLUMNS, IN_CELL: BOOLEAN}
     typed = {name: f"CAST({values.get(name, 'NULL')} AS {type_})" for name, type_ in types.items()}
     return f"SELECT {aliased(typed)} FROM {source}"
 
@@ -64,7 +63,7 @@ def broken_checks(
 
 def as_query(db: Database, violations: Sequence[Violation]) -> str:
     """For the few that are found in Python, such as a missing file."""
-    schema = pa.schema({name: pa.int64() if type_ == "BIGINT" else pa.string() for name, type_ in COLUMNS.items()})
+    schema = pa.schema({name: pa.int64() if type_ == BIGINT else pa.string() for name, type_ in COLUMNS.items()})
     spool = Spool(db)
     spool.add(pa.Table.from_pylist([violation.model_dump() for violation in violations], schema))
     return f"SELECT *, false AS {IN_CELL} FROM ({spool.finish()})"

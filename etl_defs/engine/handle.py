@@ -9,6 +9,7 @@ from etl_defs.connectors.base import Extract
 from etl_defs.database import Database
 from etl_defs.files import ensure_unchanged
 from etl_defs.sql import ROW, Columns, aliased, names, quote, visible
+from etl_defs.sql.types import SqlType
 
 
 @dataclass(frozen=True)
@@ -17,7 +18,7 @@ class Handle:
 
     query: str
     count: int
-    columns: dict[str, str]
+    columns: dict[str, SqlType]
     hidden: tuple[str, ...] = ()
     """The query's other columns: each record's line and lineage."""
     loose: bool = False

@@ -13,7 +13,7 @@ from etl_defs.connectors.base import Connector, Sink, Source
 from etl_defs.connectors.secrets import is_secret
 from etl_defs.connectors.settings import Param
 from etl_defs.contracts import ContractLike, Schema, TableSchema
-from etl_defs.contracts.schemas import PanderaSchema
+from etl_defs.contracts.frontends import PanderaSchema
 from etl_defs.database import BATCH_ROWS, Database
 from etl_defs.errors import ConfigError, nearest
 from etl_defs.graph.rules import finished

@@ -13,7 +13,8 @@ from etl_defs.engine.routing.route import tolerates_failures
 from etl_defs.errors import ConfigError, EtlError, TransformError
 from etl_defs.nodes.options import check_returns, may_filter
 from etl_defs.plan.step import Step
-from etl_defs.sql import NULL_TYPE, Columns, Record, decimal_size
+from etl_defs.sql import Columns, Record
+from etl_defs.sql.types import NULL_TYPE, TEXT, SqlType
 
 
 @dataclass(frozen=True)
@@ -71,7 +72,9 @@ class Apply(Step):
                 f"It must return {self.result}."
             )
         # Python forgets a decimal's width, and the type of a column of nulls. Each is taken back from the input.
-        types = {name: type_ for name, type_ in records.columns.items() if _holds(type_, output.columns.get(name, ""))}
+        types = {
+            name: type_ for name, type_ in records.columns.items() if _holds(type_, output.columns.get(name, TEXT))
+        }
         return context.validated(output.cast(types))
 
     @property
@@ -79,8 +82,7 @@ class Apply(Step):
         return f"The function {function_name(self.function)} refused the record"
 
 
-def _holds(wide: str, narrow: str) -> bool:
-    ours, theirs = decimal_size(wide), decimal_size(narrow)
-    if ours and theirs:
-        return ours[0] - theirs[0] >= ours[1] - theirs[1] >= 0
+def _holds(wide: SqlType, narrow: SqlType) -> bool:
+    if wide.is_decimal and narrow.is_decimal:
+        return wide.precision - narrow.precision >= wide.scale - narrow.scale >= 0
     return narrow == NULL_TYPE

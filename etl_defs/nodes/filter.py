@@ -10,8 +10,9 @@ from etl_defs.engine.evaluation.sql import prepared, selected, split_evaluated, 
 from etl_defs.engine.handle import Handle
 from etl_defs.errors import ConfigError
 from etl_defs.plan.step import Step
-from etl_defs.sql import FAULTS, NULL_TYPE, Columns
+from etl_defs.sql import FAULTS, Columns
 from etl_defs.sql.authored import Sql
+from etl_defs.sql.types import BOOLEAN, NULL_TYPE
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,7 @@ class Filter(Step):
         return True
 
     def shape(self, db: Database, inputs: Sequence[Columns]) -> Columns:
-        if (type_ := type_of(db, self.predicate, inputs[0])) not in ("BOOLEAN", NULL_TYPE):
+        if (type_ := type_of(db, self.predicate, inputs[0])) not in (BOOLEAN, NULL_TYPE):
             raise ConfigError(f"A filter must be true or false, but `{self.predicate.text}` is {type_}.")
         return inputs[0]
 

@@ -14,7 +14,8 @@ from etl_defs.errors import ConfigError, TransformError
 from etl_defs.nodes.options import extended
 from etl_defs.plan.matching import require
 from etl_defs.plan.step import Step, T
-from etl_defs.sql import NULL_TYPE, Columns, aliased, names, nothing, quote
+from etl_defs.sql import Columns, aliased, names, nothing, quote
+from etl_defs.sql.types import NULL_TYPE
 
 
 @dataclass(frozen=True)

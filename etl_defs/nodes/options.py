@@ -22,7 +22,7 @@ def check_new_columns(*names: str) -> None:
     for name in names:
         if not name or name.startswith(HIDDEN):
             raise ConfigError(f'A column\'s name cannot be empty, or start with "{HIDDEN}".')
-    distinct_names(dict.fromkeys(names, ""))
+    distinct_names(names)
 
 
 def extended(columns: Columns, added: Columns, advice: str) -> Columns:

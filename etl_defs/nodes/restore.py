@@ -9,7 +9,8 @@ from etl_defs.engine.failures.raw import keys_in, restored
 from etl_defs.engine.handle import Handle
 from etl_defs.plan.model import Node
 from etl_defs.plan.step import Step
-from etl_defs.sql import NULL_TYPE, Columns
+from etl_defs.sql import Columns
+from etl_defs.sql.types import NULL_TYPE, TEXT, SqlType
 
 
 @dataclass(frozen=True)
@@ -35,9 +36,9 @@ def _types_in(context: StepContext, envelopes: Handle) -> Columns:
     origins = context.db.rows(f"SELECT DISTINCT error.nodeId FROM ({envelopes.query})")
     entered = [_entering(context, context.run.plan.nodes[origin]) for (origin,) in origins]
 
-    def type_of(key: str) -> str:
-        types = {columns.get(key, "VARCHAR") for columns in entered} - {NULL_TYPE}
-        return types.pop() if len(types) == 1 else "VARCHAR"
+    def type_of(key: str) -> SqlType:
+        types = {columns.get(key, TEXT) for columns in entered} - {NULL_TYPE}
+        return types.pop() if len(types) == 1 else TEXT
 
     return {key: type_of(key) for key in keys_in(context.db, envelopes)}
 

@@ -9,7 +9,8 @@ from etl_defs.engine.evaluation.sql import VALUE_ERRORS
 from etl_defs.engine.handle import Handle
 from etl_defs.errors import ConfigError, TransformError, Unisolated, withheld
 from etl_defs.plan.step import Step
-from etl_defs.sql import NULL_TYPE, Columns, distinct_names, nothing, tight_decimals
+from etl_defs.sql import Columns, distinct_names, nothing, tight_decimals
+from etl_defs.sql.types import NULL_TYPE
 
 _INTEGERS = ("TINYINT", "SMALLINT", "INTEGER", "BIGINT")
 
@@ -27,11 +28,11 @@ class Union(Step):
     def shape(self, db: Database, inputs: Sequence[Columns]) -> Columns:
         families: dict[str, tuple[str, str]] = {}
         for name, type_ in (column for columns in inputs for column in columns.items() if column[1] != NULL_TYPE):
-            family = "exact" if type_ in _INTEGERS or type_.startswith("DECIMAL") else type_
+            family = "exact" if type_ in _INTEGERS or type_.is_decimal else type_
             first_family, first_type = families.setdefault(name, (family, type_))
             if family != first_family:
                 raise ConfigError(f'The column "{name}" is {first_type} in one input and {type_} in another.')
-        distinct_names(dict.fromkeys(families, ""))
+        distinct_names(families)
         return db.columns(self.query([nothing(columns) for columns in inputs])) | tight_decimals(inputs)
 
     def query(self, inputs: Sequence[str]) -> str:

@@ -8,14 +8,15 @@ from etl_defs.contracts import Column, Schema
 from etl_defs.deliveries.contract import Transformer
 from etl_defs.plan.document import Json
 from etl_defs.plan.model import Node, Outlet, Plan
+from etl_defs.sql.types import BIGINT, BOOLEAN, DOUBLE, MAX_DIGITS, OPEN_DECIMAL, TEXT, TIMESTAMPTZ, SqlType
 
 _TYPES = {
-    "VARCHAR": "text",
-    "BIGINT": "whole number",
-    "DOUBLE": "floating-point number",
-    "DECIMAL": "number",
-    "BOOLEAN": "true or false",
-    "TIMESTAMP WITH TIME ZONE": "date and time",
+    TEXT: "text",
+    BIGINT: "whole number",
+    DOUBLE: "floating-point number",
+    OPEN_DECIMAL: "number",
+    BOOLEAN: "true or false",
+    TIMESTAMPTZ: "date and time",
 }
 _SYMBOLS = {
     **dict.fromkeys(("validate", "rule", "constraints"), "validate"),
@@ -102,10 +103,11 @@ def symbol_of(node: Json) -> str:
 
 
 def type_of(sql_type: str) -> str:
-    if sql_type.startswith("DECIMAL(38,") and sql_type.endswith(")"):
-        return f"number, {sql_type[:-1].partition(',')[2]} decimals"
+    type_ = SqlType(sql_type)  # A recorded plan has its types as JSON.
+    if type_.is_decimal and type_.precision == MAX_DIGITS:
+        return f"number, {type_.scale} decimals"
     # A struct's field names keep their letter case.
-    return _TYPES.get(sql_type, sql_type if "STRUCT" in sql_type else sql_type.lower())
+    return _TYPES.get(type_, type_ if type_.contains("STRUCT") else type_.lower())
 
 
 def rules_of(column: Column, schema: Schema) -> Iterator[str]:

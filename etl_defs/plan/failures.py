@@ -5,6 +5,7 @@ from typing import Literal, TypeAlias, TypedDict
 
 from etl_defs.connectors.base import Sink
 from etl_defs.errors import ConfigError
+from etl_defs.sql.types import BIGINT, TEXT, SqlType
 
 GuardMode: TypeAlias = Literal["per-record", "circuit-breaker"]
 
@@ -117,13 +118,15 @@ class DeadLetter(TypedDict):
 
 
 ENVELOPE_COLUMNS = {
-    "raw": "VARCHAR",
-    "error": 'STRUCT("type" VARCHAR, message VARCHAR, stage VARCHAR, nodeId VARCHAR, reason VARCHAR, '
-    "context STRUCT(nodeId VARCHAR, recordId VARCHAR, derivedFrom VARCHAR[]))",
-    "pipeline": "VARCHAR",
-    "runId": "VARCHAR",
-    "source": "VARCHAR",
-    "line": "BIGINT",
-    "lastConsumed": "VARCHAR",
-    "guardSnapshots": "VARCHAR[]",
+    "raw": TEXT,
+    "error": SqlType(
+        'STRUCT("type" VARCHAR, message VARCHAR, stage VARCHAR, nodeId VARCHAR, reason VARCHAR, '
+        "context STRUCT(nodeId VARCHAR, recordId VARCHAR, derivedFrom VARCHAR[]))"
+    ),
+    "pipeline": TEXT,
+    "runId": TEXT,
+    "source": TEXT,
+    "line": BIGINT,
+    "lastConsumed": TEXT,
+    "guardSnapshots": SqlType.list_of(TEXT),
 }

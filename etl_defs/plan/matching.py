@@ -44,7 +44,7 @@ def check_fit(contract: Schema, columns: Columns) -> None:
     """Refuses columns, known when the graph is built, that cannot meet the contract."""
     types = {column.name: column.sql_type for column in contract.columns}
     for name, source in sources_of(contract, columns).items():
-        if types[name].startswith("DECIMAL") and columns[source] in ("DOUBLE", "FLOAT"):
+        if types[name].is_decimal and columns[source].is_float:
             raise ConfigError(
                 f'"{source}" is a floating-point number, but {contract.name} wants an exact decimal. '
                 f"Say how to round it, with CAST(... AS {types[name]})."

@@ -17,7 +17,8 @@ from etl_defs.plan.model import Node, Plan
 from etl_defs.plan.params import resolve_params, set_variable
 from etl_defs.replay.rejects import Rejects
 from etl_defs.replay.type_inference import BYTES, NOT_FINITE
-from etl_defs.sql import NULL_TYPE, Columns, json_pointer, visible
+from etl_defs.sql import Columns, json_pointer, visible
+from etl_defs.sql.types import BLOB, NULL_TYPE, TEXT, SqlType
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,7 @@ class InputTypes:
     plan: Plan
     rejects: Rejects
     params: Mapping[str, object]
-    given: Columns
+    given: Mapping[str, str]
     """The user's word on columns that nothing declares."""
 
     def entering(self, node: Node, *, alone: bool) -> Columns:
@@ -37,19 +38,19 @@ class InputTypes:
         types = self.rejects.types(self.db, node.id)
         types |= {name: _sql_type(type_) for name, type_ in self.given.items() if name in types}
         doubted = [name for name, type_ in types.items() if not type_]
-        texts = [name for name, type_ in types.items() if type_ == "VARCHAR" and name not in self.given]
+        texts = [name for name, type_ in types.items() if type_ == TEXT and name not in self.given]
         if alone and isinstance(node.step.connector, DatabaseSink):  # Its table converts all other text.
             texts = []
             doubted = [name for name in doubted if self._has(node, name, f"{BYTES}|^{NOT_FINITE}$")]
         if (doubted or texts) and (found := self._found(above)):
             types |= {name: found[name] for name in doubted if found.get(name, NULL_TYPE) != NULL_TYPE}
-            types |= {name: "BLOB" for name in texts if found.get(name) == "BLOB"}  # Printable bytes look like text.
+            types |= {name: BLOB for name in texts if found.get(name) == BLOB}  # Printable bytes look like text.
         if open_ := [name for name in doubted if not types[name] and self._has(node, name, "")]:
             raise ConfigError(
                 f'The envelopes of "{node.id}" do not show whether {", ".join(open_)} held text or another type. '
                 f'Say so for each, as in --type {open_[0]}=TEXT or --type "{open_[0]}=DECIMAL(18,2)".'
             )
-        return {name: type_ or "VARCHAR" for name, type_ in types.items()}
+        return {name: type_ or TEXT for name, type_ in types.items()}
 
     def _has(self, node: Node, key: str, pattern: str) -> bool:
         matching = f"regexp_matches(json_extract_string(raw, {json_pointer(key)}), ?)"
@@ -85,9 +86,9 @@ def _columns_in(step: Read, ctx: Context) -> Columns | None:
         return None
 
 
-def _sql_type(words: str) -> str:
+def _sql_type(words: str) -> SqlType:
     try:
-        return str(duckdb.sqltype(words))
+        return SqlType.parse(words)
     except duckdb.Error:
         common = ["TEXT", "BIGINT", "DECIMAL(18,2)", "DOUBLE", "BOOLEAN", "DATE", "TIMESTAMPTZ"]
         raise ConfigError(f'DuckDB has no type "{words}". {nearest(words.upper(), common)}') from None

@@ -16,18 +16,19 @@ from etl_defs.files import Dialect, FileRefused, read_file
 from etl_defs.plan.failures import ENVELOPE_COLUMNS
 from etl_defs.replay.type_inference import inferred_types
 from etl_defs.sql import FAULTS, FILE, LINE, literal
+from etl_defs.sql.types import BIGINT, BOOLEAN, TEXT, SqlType
 
 COLUMNS = {
-    "pipeline": "VARCHAR",
-    "node": "VARCHAR",
-    "reason": "VARCHAR",
-    "message": "VARCHAR",
-    "source": "VARCHAR",
-    "line": "BIGINT",
-    "raw": "VARCHAR",
-    "held": "BOOLEAN",
-    "kind": "VARCHAR",
-    "types": "VARCHAR",
+    "pipeline": TEXT,
+    "node": TEXT,
+    "reason": TEXT,
+    "message": TEXT,
+    "source": TEXT,
+    "line": BIGINT,
+    "raw": TEXT,
+    "held": BOOLEAN,
+    "kind": TEXT,
+    "types": TEXT,
 }
 """`held` marks a record that repeated another's key. Alone in a replay it would pass, and overwrite the other.
 
@@ -78,12 +79,12 @@ class Rejects:
         """One node's records, as text, each with the place that it first came from."""
         return restored(db, self._envelopes(db, node), None)
 
-    def types(self, db: Database, node: str) -> dict[str, str | None]:
+    def types(self, db: Database, node: str) -> dict[str, SqlType | None]:
         """The columns of one node's records, each with its type if the envelopes show it."""
         keys = keys_in(db, self._envelopes(db, node))
         if noted := db.value(f"SELECT max(types) {self.at(node)}"):
             others = json.loads(noted)
-            return dict.fromkeys(keys) if others is None else {key: others.get(key, "VARCHAR") for key in keys}
+            return dict.fromkeys(keys) if others is None else {key: SqlType(others.get(key, TEXT)) for key in keys}
         return inferred_types(db, self.at(node), keys)
 
     def _envelopes(self, db: Database, node: str) -> Handle:
@@ -99,7 +100,7 @@ def read_envelopes(db: Database, paths: Sequence[Path]) -> Rejects:
 
 
 def _query(db: Database, path: Path) -> str:
-    wanted = [Column(name, "VARCHAR") for name in ("raw", "error", "pipeline", "source", "line")]
+    wanted = [Column(name, TEXT) for name in ("raw", "error", "pipeline", "source", "line")]
     try:
         table = read_file(db, path.absolute(), wanted, dialect=Dialect(totals_are_data=True))
     except FileRefused as refusal:
@@ -108,9 +109,7 @@ def _query(db: Database, path: Path) -> str:
     damaged = f"{FAULTS} IS NOT NULL OR " if FAULTS in columns else ""
     for (line,) in db.rows(f"SELECT {LINE} FROM ({table.query}) WHERE {damaged} NOT json_valid(raw::VARCHAR) LIMIT 1"):
         raise ExtractError(f"The envelope on line {line} of {path} is damaged.")
-    error = (
-        f"if(json_valid(error), error::JSON::{struct}, error::{struct})" if columns["error"] == "VARCHAR" else "error"
-    )
+    error = f"if(json_valid(error), error::JSON::{struct}, error::{struct})" if columns["error"] == TEXT else "error"
     return (
         "SELECT pipeline, e.nodeId AS node, e.reason, e.message, source::VARCHAR AS source, line::BIGINT AS line, "
         f"e.reason LIKE '%:unique' OR e.reason = {literal(DUPLICATE_KEY)} AS held, "

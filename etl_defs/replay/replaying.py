@@ -16,7 +16,7 @@ from etl_defs.replay.reach import below_skipped_sql, reach_of
 from etl_defs.replay.rejects import Rejects, read_envelopes
 from etl_defs.replay.rewiring import SUFFIX, rewired
 from etl_defs.replay.workbook import read_corrected
-from etl_defs.sql import Columns, literal
+from etl_defs.sql import literal
 
 _HELD = (
     "Held back {} that repeated another record's key, and could overwrite it. "
@@ -58,7 +58,7 @@ def replay_of(
     *,
     append: bool = False,
     only: Collection[str] = (),
-    types: Columns | None = None,
+    types: Mapping[str, str] | None = None,
 ) -> Replay:
     """The replay reads from the scratch folder of `db`, which must outlast its run."""
     rejects, other_sheets = (

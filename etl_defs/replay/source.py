@@ -1,19 +1,18 @@
 """The source from which a replay reads one node's records."""
 
-import re
 from collections.abc import Sequence
 from typing import Any
 
 from etl_defs.connectors.base import Extract, Source
 from etl_defs.connectors.context import Context
 from etl_defs.contracts import Column
-from etl_defs.contracts.model import TEXT
-from etl_defs.contracts.text import case, matches
-from etl_defs.contracts.values import is_nested, value_of
+from etl_defs.contracts.readers import value_of
 from etl_defs.engine.failures.raw import RAW
 from etl_defs.replay.rejects import Rejects
 from etl_defs.replay.type_inference import NOT_FINITE
 from etl_defs.sql import Columns, aliased, quote
+from etl_defs.sql.expressions import case, matches
+from etl_defs.sql.types import DATE, TEXT
 
 
 class Replayed(Source):
@@ -30,9 +29,9 @@ class Replayed(Source):
         decoded = {}
         for name in records.columns.keys() & self._types.keys():
             text, type_ = quote(name), self._types[name]
-            if re.search(r"\bBLOB\b|\bMAP\(", type_):
-                decoded[name] = f"{text}{'::JSON' * is_nested(type_)}::{type_}"
-            elif not is_nested(type_) and type_.startswith(("FLOAT", "DOUBLE", "DATE", "TIMESTAMP")):
+            if type_.contains("BLOB", "MAP"):
+                decoded[name] = f"{text}{'::JSON' * type_.is_nested}::{type_}"
+            elif type_.is_float or type_ == DATE or type_.is_timestamp:
                 finite = value_of(Column(name, type_), text, TEXT).sql
                 value = case({matches(text, NOT_FINITE): f"TRY_CAST({text} AS {type_})"}, finite)
                 # Or else it stays text, so that the contract says which correction does not fit.

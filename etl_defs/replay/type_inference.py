@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 
-from etl_defs.contracts.formats import UUID
+from etl_defs.contracts.readers.uuids import UUID_SHAPE
 from etl_defs.database import Database
-from etl_defs.sql import json_pointer, literal, retyped
+from etl_defs.sql import json_pointer, literal
+from etl_defs.sql.types import BIGINT, TEXT, SqlType
 
 NOT_FINITE = r"-?(nan|inf|infinity)"
 BYTES = r".*\\x[0-9A-F]{2}.*"
@@ -17,13 +18,13 @@ _SPELT_OUT = "|".join(
         r"-?\d+ (year|month|day).*",
         BYTES,
         r"[\[{].*",
-        UUID,
+        UUID_SHAPE,
     ]
 )
 """The strings as which `raw` holds a decimal, a time, bytes, a JSON document or a UUID."""
 
 
-def inferred_types(db: Database, envelopes: str, keys: Sequence[str]) -> dict[str, str | None]:
+def inferred_types(db: Database, envelopes: str, keys: Sequence[str]) -> dict[str, SqlType | None]:
     """None for a column whose values are all null, or could be text as well as something else."""
     pointers = ", ".join(map(json_pointer, keys))
     values = f"SELECT unnest(range({len(keys)})) AS position, unnest(json_extract(raw, [{pointers}])) AS v {envelopes}"
@@ -36,9 +37,10 @@ def inferred_types(db: Database, envelopes: str, keys: Sequence[str]) -> dict[st
     return {keys[position]: _type_of(db, *facts) for position, *facts in db.rows(columns)} if keys else {}
 
 
-def _type_of(db: Database, structure: str | None, is_text: bool, has_doubt_inside: bool) -> str | None:
+def _type_of(db: Database, structure: str | None, is_text: bool, has_doubt_inside: bool) -> SqlType | None:
     if structure == '"VARCHAR"':
-        return "VARCHAR" if is_text else None
+        return TEXT if is_text else None
     if not structure or has_doubt_inside or any(unknown in structure for unknown in ('"NULL"', '"JSON"')):
         return None
-    return retyped(db.value(f"SELECT typeof(from_json('null', {literal(structure)}))"), "UBIGINT|HUGEINT", "BIGINT")
+    type_ = db.columns(f"SELECT from_json('null', {literal(structure)}) AS value")["value"]
+    return type_.swapped(("UBIGINT", "HUGEINT"), BIGINT)

@@ -12,6 +12,7 @@ from etl_defs.files import Dialect, FileRefused, open_workbook, read_file
 from etl_defs.files.formats.xlsx.writer import Sheet, SheetColumn, write_workbook
 from etl_defs.replay.rejects import COLUMNS, Rejects
 from etl_defs.sql import FAULTS, LINE, json_pointer, literal, nothing, quote, visible
+from etl_defs.sql.types import TEXT
 
 _TEXT = "@"
 _PROBLEM, _SOURCE, _LINE, _NODE, _PIPELINE, _EMPTY = "_problem", "_source", "_line", "_node", "_pipeline", "_empty"
@@ -49,7 +50,7 @@ def read_corrected(db: Database, path: Path) -> tuple[Rejects, list[str]]:
 
 def _sheet(db: Database, rejects: Rejects, node: str) -> Sheet:
     records = rejects.records(db, node)
-    types = json.dumps({key: type_ for key, type_ in rejects.types(db, node).items() if type_ != "VARCHAR"})
+    types = json.dumps({key: type_ for key, type_ in rejects.types(db, node).items() if type_ != TEXT})
     keys = [*records.columns, *([UNPARSED] if FAULTS in records.hidden else [])]
     for key in {column.name for column in _ABOUT}.intersection(keys):
         raise ExtractError(f'The records of {node} have a column "{key}", a name that the workbook needs for itself.')
@@ -70,7 +71,7 @@ def _sheet(db: Database, rejects: Rejects, node: str) -> Sheet:
 def _query(db: Database, path: Path, sheet: str) -> str | None:
     """None for a sheet that someone has added for their own notes."""
     try:
-        table = read_file(db, path.absolute(), [Column(_NODE, "VARCHAR")], dialect=Dialect(sheet_name=sheet))
+        table = read_file(db, path.absolute(), [Column(_NODE, TEXT)], dialect=Dialect(sheet_name=sheet))
     except FileRefused as refusal:
         if refusal.rule in ("missing_column", "empty"):
             return None

@@ -1,5 +1,6 @@
 """Moves records from Python and Arrow into staged Parquet, a batch at a time."""
 
+from collections.abc import Mapping
 from pathlib import Path
 
 import pyarrow as pa
@@ -9,7 +10,7 @@ import pyarrow.parquet as pq
 from etl_defs.database import Database, Staged
 from etl_defs.spool.arrays import as_record, table_of
 from etl_defs.spool.union import united
-from etl_defs.sql import Columns, aliased, distinct_names, nothing, quote
+from etl_defs.sql import aliased, distinct_names, nothing, quote
 
 __all__ = ["Spool", "as_record", "table_of", "united"]
 
@@ -20,13 +21,13 @@ class Spool:
     def __init__(self, db: Database) -> None:
         self.count = 0
         self._db = db
-        self._names: Columns = {}
+        self._names: set[str] = set()
         self._durations: set[str] = set()
         self._parts: list[Path] = []
         self._writer: pq.ParquetWriter | None = None
 
     def add(self, batch: pa.Table | pa.RecordBatch) -> None:
-        self._names = distinct_names({**self._names, **dict.fromkeys(batch.schema.names, "")})
+        self._names = set(distinct_names([*self._names, *batch.schema.names]))
         self.count += batch.num_rows
         for position, field in enumerate(batch.schema):
             if pa.types.is_duration(field.type):  # DuckDB would read it from Parquet as a bare number.
@@ -39,7 +40,7 @@ class Spool:
             self._writer = pq.ParquetWriter(self._parts[-1], batch.schema, compression="none", use_dictionary=False)
         self._writer.write(batch)
 
-    def finish(self, if_empty: Columns | None = None) -> str:
+    def finish(self, if_empty: Mapping[str, str] | None = None) -> str:
         """A query over everything that was added. If nothing was, it has the columns `if_empty`."""
         self._close()
         if not self._parts:

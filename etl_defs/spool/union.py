@@ -28,7 +28,7 @@ def united(db: Database, queries: Sequence[str]) -> str:
 
     Values that no one type holds exactly become text, for a contract to convert.
     """
-    tables = [{name: SqlType(type_) for name, type_ in db.columns(query).items()} for query in queries]
+    tables = [db.columns(query) for query in queries]
     found: defaultdict[str, list[_Values]] = defaultdict(list)
     for query, columns in zip(queries, tables, strict=True):
         for name, type_ in columns.items():

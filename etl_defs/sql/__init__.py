@@ -3,18 +3,18 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 from etl_defs.errors import ConfigError
+from etl_defs.sql.types import MAX_DIGITS, SqlType
 from etl_defs.sql.types import NULL_TYPE as NULL_TYPE
 
-Columns: TypeAlias = Mapping[str, str]
+Columns: TypeAlias = Mapping[str, SqlType]
 """Column names with their DuckDB types, in order."""
 
-Record: TypeAlias = dict[str, Any]
+Named = TypeVar("Named", bound=Iterable[str])
 
-_INTEGER_DIGITS = {"TINYINT": 3, "SMALLINT": 5, "INTEGER": 10, "BIGINT": 19, "HUGEINT": 38}
-_INTEGER_DIGITS |= {f"U{name}": digits for name, digits in _INTEGER_DIGITS.items()} | {"UBIGINT": 20}
+Record: TypeAlias = dict[str, Any]
 
 HIDDEN = "__etl_"
 """The prefix of the library's own columns. No contract, function or sink sees them."""
@@ -57,22 +57,17 @@ def aliased(expressions: Mapping[str, str]) -> str:
     return ", ".join(f"{expression} AS {quote(name)}" for name, expression in expressions.items())
 
 
-def nothing(columns: Columns) -> str:
+def nothing(columns: Mapping[str, str]) -> str:
     """A query with these columns and no rows."""
     nulls = {name: f"NULL::{type_}" for name, type_ in columns.items()} or {ROW: "NULL::BIGINT"}
     return f"SELECT {aliased(nulls)} WHERE false"
 
 
-def visible(columns: Columns) -> dict[str, str]:
+def visible(columns: Columns) -> dict[str, SqlType]:
     return {name: type_ for name, type_ in columns.items() if not name.startswith(HIDDEN)}
 
 
-def retyped(type_: str, pattern: str, replacement: str) -> str:
-    """Swaps the types that match `pattern`, also inside lists and structs, and leaves field names alone."""
-    return re.sub(rf'"(?:[^"]|"")*"|\b({pattern})(?=[,)\[]|$)', lambda m: replacement if m[1] else m[0], type_)
-
-
-def distinct_names(columns: Columns) -> Columns:
+def distinct_names(columns: Named) -> Named:
     """Refuses names that SQL would take for one."""
     seen: dict[str, str] = {}
     for name in columns:
@@ -87,23 +82,23 @@ def decimal_size(type_: str) -> tuple[int, int] | None:
     return (int(match[1]), int(match[2])) if match else None
 
 
-def exact_size(type_: str) -> tuple[int, int] | None:
-    """The precision and scale of a decimal or integer type."""
-    return (_INTEGER_DIGITS[type_], 0) if type_ in _INTEGER_DIGITS else decimal_size(type_)
-
-
-def tight_decimals(tables: Iterable[Columns]) -> dict[str, str]:
+def tight_decimals(tables: Iterable[Columns]) -> dict[str, SqlType]:
     """The columns that a `UNION` of these tables would round, since no decimal type has digits for all of them.
 
     Each comes with the type that keeps every decimal place. A cast to it fails on a number that is too large.
     """
-    sizes = defaultdict(list)
+    types = defaultdict(list)
     for columns in tables:
         for name, type_ in columns.items():
-            sizes[name].append(exact_size(type_) or (0, 0))
-    scales = {name: max(scale for _, scale in found) for name, found in sizes.items()}
+            types[name].append(type_)
+    scales = {name: max(type_.scale for type_ in found) for name, found in types.items()}
     return {
-        name: f"DECIMAL(38,{widest})"
+        name: SqlType.decimal(MAX_DIGITS, widest)
         for name, widest in scales.items()
-        if any(precision - scale + widest > 38 for precision, scale in sizes[name])
+        if any(type_.whole_digits + widest > MAX_DIGITS for type_ in types[name])
     }
+
+
+def retyped(type_: str, pattern: str, replacement: str) -> str:
+    """Swaps the types that match `pattern`, also inside lists and structs, and leaves field names alone."""
+    return re.sub(rf'"(?:[^"]|"")*"|\b({pattern})(?=[,)\[]|$)', lambda m: replacement if m[1] else m[0], type_)

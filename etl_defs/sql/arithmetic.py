@@ -16,12 +16,11 @@ from typing import Any, NamedTuple, TypeAlias
 import duckdb
 
 from etl_defs.errors import ConfigError
-from etl_defs.sql import HIDDEN, exact_size, quote
+from etl_defs.sql import HIDDEN, quote
 from etl_defs.sql.tree import Tree, arguments_of, copied, fill, function_of, is_aggregate, overwrite, render, walk
-from etl_defs.sql.types import NULL_TYPE
+from etl_defs.sql.types import MAX_DIGITS, NULL_TYPE, SqlType
 
 QUOTIENT_PLACES = 15
-_MAX_DIGITS = 38
 _FEW = 8
 """So many operations are probed one by one."""
 _PROBED = re.compile(rf'Could not find key "{HIDDEN}(\d+)\t(.*?)\t" in struct', re.DOTALL)
@@ -41,7 +40,7 @@ class Operation:
 
     node: Tree
     operands: list[Tree]
-    rewrite: Callable[["Operation", Sequence[str]], bool]
+    rewrite: Callable[["Operation", Sequence[SqlType]], bool]
     """Changes the tree for these types of the operands, and says whether it had to."""
 
 
@@ -56,7 +55,7 @@ def exact(tree: Tree, bind: Bind) -> str | None:
         return None
     _keep_column_names(tree, pending)
     spellings = {operation: _spelling(operation.node) for operation in pending}
-    seen: dict[str, Sequence[str]] = {}
+    seen: dict[str, Sequence[SqlType]] = {}
     changed, in_groups = False, len(pending) > _FEW
     while pending:
         found = _probed(tree, pending, _groups(tree, pending) if in_groups else [], bind)
@@ -139,7 +138,7 @@ def _groups(tree: Tree, pending: Sequence[Operation]) -> list[list[Operation]]:
 
 def _probed(
     tree: Tree, pending: Sequence[Operation], groups: Sequence[list[Operation]], bind: Bind
-) -> dict[Operation, Sequence[str]] | None:
+) -> dict[Operation, Sequence[SqlType]] | None:
     """The types that the first probe to be bound gives. Empty if something else fails, None if nothing does."""
     members = {operation: [operation] for operation in pending} | {group[0]: group for group in groups}
     originals = [dict(operation.node) for operation in pending]
@@ -155,7 +154,7 @@ def _probed(
     except duckdb.Error as error:
         if not (probed := _PROBED.search(str(error))):
             return {}
-        types = iter(probed[2].replace('""', '"').split("\t"))
+        types = map(SqlType, probed[2].replace('""', '"').split("\t"))
         return {each: list(islice(types, len(_typed(each)))) for each in members[pending[int(probed[1])]]}
     return None
 
@@ -181,10 +180,11 @@ def _probe(number: int, operations: Sequence[Operation]) -> Tree:
     return {**fill(f"SELECT {probe} FROM {tables}", **parts), "cte_map": node["cte_map"]}
 
 
-def _sizes(types: Sequence[str]) -> list[Size] | None:
+def _sizes(types: Sequence[SqlType]) -> list[Size] | None:
     """None unless all are exact numbers."""
-    sizes = [(1, 0) if type_ == NULL_TYPE else exact_size(type_) for type_ in types]
-    return [Size(*size) for size in sizes if size] if all(sizes) else None
+    if not all(type_.is_exact or type_ == NULL_TYPE for type_ in types):
+        return None
+    return [Size(type_.precision or 1, type_.scale) for type_ in types]
 
 
 def _calling(call: Tree, function: str, arguments: Sequence[Tree]) -> Tree:
@@ -202,7 +202,7 @@ def _once(template: str, a: Tree, b: Tree) -> Tree:
     return fill(f"list_transform([{{'a': $a, 'b': $b}}], lambda __pair: {body})[1]", a=a, b=b)
 
 
-def _divide(operation: Operation, types: Sequence[str]) -> bool:
+def _divide(operation: Operation, types: Sequence[SqlType]) -> bool:
     if sizes := _sizes(types):
         overwrite(operation.node, _once(_quotient(*sizes), *operation.operands))
     return bool(sizes)
@@ -211,7 +211,7 @@ def _divide(operation: Operation, types: Sequence[str]) -> bool:
 def _quotient(a: Size, b: Size) -> str:
     """`decimal_division` is quick, but takes only a dividend whose type leaves room for any quotient."""
     places = max(QUOTIENT_PLACES, a.scale)
-    room = _MAX_DIGITS - places - b.scale
+    room = MAX_DIGITS - places - b.scale
     if room <= 0:
         return _long_division(max(a.scale, b.scale), places)
     dividend = f"$a::DECIMAL({min(a.precision, room + a.scale)}, {a.scale})"
@@ -242,10 +242,10 @@ def _unscaled(operand: str, scale: int) -> str:
     return f"replace({operand}::DECIMAL(38, {scale})::VARCHAR, '.', '')::HUGEINT"
 
 
-def _divide_to_whole(operation: Operation, types: Sequence[str]) -> bool:
+def _divide_to_whole(operation: Operation, types: Sequence[SqlType]) -> bool:
     """DuckDB's `//` cuts the fraction off only for integers."""
     sizes = _sizes(types)
-    if not sizes or not any(type_.startswith("DECIMAL") for type_ in types):
+    if not sizes or not any(type_.is_decimal for type_ in types):
         return False
     scale = max(size.scale for size in sizes)
     whole = f"({_unscaled('$a', scale)} // {_unscaled('$b', scale)})::DECIMAL(38, 0)"
@@ -253,7 +253,7 @@ def _divide_to_whole(operation: Operation, types: Sequence[str]) -> bool:
     return True
 
 
-def _multiply(operation: Operation, types: Sequence[str]) -> bool:
+def _multiply(operation: Operation, types: Sequence[SqlType]) -> bool:
     """A product of two quotients has the places of one. With those of both, it would overflow at 100 million."""
     sizes = _sizes(types)
     if not sizes or min(size.scale for size in sizes) < QUOTIENT_PLACES:
@@ -265,7 +265,7 @@ def _multiply(operation: Operation, types: Sequence[str]) -> bool:
     return True
 
 
-def _average(operation: Operation, types: Sequence[str]) -> bool:
+def _average(operation: Operation, types: Sequence[SqlType]) -> bool:
     sizes = _sizes(types)
     if sizes:
         _widen(operation.operands[0], max(QUOTIENT_PLACES, sizes[0].scale))
@@ -273,16 +273,16 @@ def _average(operation: Operation, types: Sequence[str]) -> bool:
     return bool(sizes)
 
 
-def _median(operation: Operation, types: Sequence[str]) -> bool:
+def _median(operation: Operation, types: Sequence[SqlType]) -> bool:
     """DuckDB cuts the middle of two decimals down to their own places."""
     sizes = _sizes(types)
-    if not sizes or not types[0].startswith("DECIMAL"):
+    if not sizes or not types[0].is_decimal:
         return False
     _widen(operation.operands[0], max(QUOTIENT_PLACES, sizes[0].scale))
     return True
 
 
-def _align(operation: Operation, types: Sequence[str]) -> bool:
+def _align(operation: Operation, types: Sequence[SqlType]) -> bool:
     scale = _lost_scale(types)
     if scale:
         for operand in operation.operands:
@@ -290,11 +290,14 @@ def _align(operation: Operation, types: Sequence[str]) -> bool:
     return bool(scale)
 
 
-def _align_columns(operation: Operation, types: Sequence[str]) -> bool:
+def _align_columns(operation: Operation, types: Sequence[SqlType]) -> bool:
     """As `_align`, for each column of a `UNION`, `EXCEPT` or `INTERSECT`."""
     by_name = operation.node["setop_type"] == "UNION_BY_NAME"
     tables = [
-        {name.lower() if by_name else position: (name, str(type_)) for position, (name, type_) in enumerate(columns)}
+        {
+            name.lower() if by_name else position: (name, SqlType(type_))
+            for position, (name, type_) in enumerate(columns)
+        }
         for columns in (duckdb.sqltype(row).children for row in types)
     ]
     keys = {key for table in tables for key in table}
@@ -310,11 +313,11 @@ def _align_columns(operation: Operation, types: Sequence[str]) -> bool:
     return True
 
 
-def _lost_scale(types: Sequence[str]) -> int:
+def _lost_scale(types: Sequence[SqlType]) -> int:
     """The most places among these types, if no decimal type has both those and all their whole digits. Else 0."""
     sizes = _sizes(types) or []
     scale = max((size.scale for size in sizes), default=0)
-    return scale if any(size.precision - size.scale + scale > _MAX_DIGITS for size in sizes) else 0
+    return scale if any(size.precision - size.scale + scale > MAX_DIGITS for size in sizes) else 0
 
 
 def _widen(operand: Tree, scale: int) -> None:
@@ -322,7 +325,7 @@ def _widen(operand: Tree, scale: int) -> None:
     overwrite(operand, fill(f"$operand::DECIMAL(38, {scale})", operand=dict(operand)))
 
 
-_REWRITES: dict[str | None, Callable[[Operation, Sequence[str]], bool]] = {
+_REWRITES: dict[str | None, Callable[[Operation, Sequence[SqlType]], bool]] = {
     "/": _divide,
     "*": _multiply,
     **dict.fromkeys(["//", "divide"], _divide_to_whole),

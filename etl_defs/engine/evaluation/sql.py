@@ -19,6 +19,7 @@ from etl_defs.errors import TransformError
 from etl_defs.spool import Spool
 from etl_defs.sql import FAULTS, HIDDEN, ROW, Columns, aliased, literal, names, nothing, quote
 from etl_defs.sql.authored import Sql, explained
+from etl_defs.sql.types import SqlType
 
 VALUE_ERRORS = (*DATA_ERRORS, duckdb.NotImplementedException)
 """The last is what a value such as an unknown time zone raises."""
@@ -156,7 +157,7 @@ def _with_values(query: str, codes: list[str]) -> str:
     return f"SELECT *, {aliased({value_column(position): code for position, code in enumerate(codes)})} FROM ({query})"
 
 
-def type_of(db: Database, sql: Sql, columns: Columns) -> str:
+def type_of(db: Database, sql: Sql, columns: Columns) -> SqlType:
     """The type of an expression over one record. `WHERE` refuses aggregates, windows and `unnest`."""
     with explained(sql.text, columns):
         code = sql.exact(db.columns, columns).code

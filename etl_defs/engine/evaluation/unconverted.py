@@ -9,6 +9,7 @@ from etl_defs.plan.step import Step
 from etl_defs.sql import FILE, quote
 from etl_defs.sql.authored import Sql
 from etl_defs.sql.ordering import uses_of_text
+from etl_defs.sql.types import TEXT
 
 
 def unconverted_in(output: Handle, step: Step, inputs: Sequence[Handle]) -> tuple[str, ...]:
@@ -16,9 +17,9 @@ def unconverted_in(output: Handle, step: Step, inputs: Sequence[Handle]) -> tupl
     raw = {name for records in inputs for name in records.unconverted}
     if step.contract or not (raw if inputs else FILE in output.hidden):
         return ()
-    converted = {name for records in inputs for name, type_ in records.columns.items() if type_ == "VARCHAR"} - raw
+    converted = {name for records in inputs for name, type_ in records.columns.items() if type_ == TEXT} - raw
     converted.update(step.converted([each.unconverted for each in inputs], [each.columns for each in inputs]))
-    return tuple(name for name, type_ in output.columns.items() if type_ == "VARCHAR" and name not in converted)
+    return tuple(name for name, type_ in output.columns.items() if type_ == TEXT and name not in converted)
 
 
 def _over_one_table(code: str, tables: Sequence[str]) -> str:

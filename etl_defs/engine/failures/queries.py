@@ -10,6 +10,7 @@ from etl_defs.engine.failures.raw import PLACE, RAW, UNPARSED, as_json, raw_of
 from etl_defs.engine.handle import Handle
 from etl_defs.errors import CancelledError, EtlError, ExtractError, ValidationError, kind_of
 from etl_defs.sql import FAULTS, FILE, HIDDEN, LINE, aliased, literal, names, quote
+from etl_defs.sql.types import TEXT
 
 ERROR = f"{HIDDEN}error"
 ERROR_TYPE = 'STRUCT("type" VARCHAR, reason VARCHAR, message VARCHAR, summary VARCHAR)'
@@ -75,7 +76,7 @@ def split_faults(db: Database, records: Handle, columns: Collection[str] | None 
         error = f"if({fault}.rule = 'type', {error_sql(ExtractError, *told)}, {error})"
     raw = (
         f'CASE WHEN {fault}."column" IS NOT NULL THEN {raw_of(records)} '
-        f"ELSE {as_json(records.columns | {UNPARSED: 'VARCHAR'})} END"
+        f"ELSE {as_json(records.columns | {UNPARSED: TEXT})} END"
     )
     faulty = f'(SELECT *, {fault}."value" AS {UNPARSED} FROM ({records.query}) WHERE {fault} IS NOT NULL)'
     failures = db.stage(failures_of(records, error, faulty, raw))

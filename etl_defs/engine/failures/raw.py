@@ -13,8 +13,8 @@ from etl_defs.sql import (
     literal,
     names,
     quote,
-    retyped,
 )
+from etl_defs.sql.types import TEXT, SqlType
 
 RAW = f"{HIDDEN}raw"
 PLACE = f"{HIDDEN}place"
@@ -23,7 +23,7 @@ UNPARSED = "_unparsed"
 """The key for the whole text of a file's row whose fields cannot be told apart."""
 
 _UNPARSED_TEXT = f"json_extract_string(raw, '/{UNPARSED}')"
-_AS_TEXT = r"DECIMAL\(\d+,\d+\)|U?HUGEINT|JSON"
+_AS_TEXT = ("DECIMAL", "HUGEINT", "UHUGEINT", "JSON")
 
 
 def as_json(columns: Columns) -> str:
@@ -51,7 +51,7 @@ def restored(db: Database, envelopes: Handle, types: Columns | None) -> Handle:
     """The records of the envelopes that have one, in `types` or else as text. They remember `raw` as it was."""
     source = f"(FROM ({envelopes.query}) WHERE raw IS NOT NULL)"
     if types is None:
-        types = dict.fromkeys(keys_in(db, envelopes), "VARCHAR")
+        types = dict.fromkeys(keys_in(db, envelopes), TEXT)
     values = aliased({**{name: _decoded(name, type_) for name, type_ in types.items()}, RAW: "raw"})
     if db.rows(f"SELECT 1 FROM {source} WHERE {_UNPARSED_TEXT} IS NOT NULL LIMIT 1"):
         fault = f"(NULL, 'unparsed', {_UNPARSED_TEXT}, 'The row is still malformed: {UNPARSED} is not empty')"
@@ -65,17 +65,17 @@ def keys_in(db: Database, envelopes: Handle) -> list[str]:
     return list(dict.fromkeys(key for (keys,) in shapes for key in keys if key != UNPARSED))
 
 
-def _encoded(column: str, type_: str) -> str:
-    exact, spelt_out = retyped(type_, _AS_TEXT, "VARCHAR"), retyped(type_, f"{_AS_TEXT}|DOUBLE|FLOAT", "VARCHAR")
+def _encoded(column: str, type_: SqlType) -> str:
+    exact, spelt_out = type_.swapped(_AS_TEXT, TEXT), type_.swapped((*_AS_TEXT, "DOUBLE", "FLOAT"), TEXT)
     if exact == spelt_out:
         return f"{column}::{exact}"
     # JSON has no number for NaN or infinity.
-    finite = f"isfinite({column})" if spelt_out == "VARCHAR" else f"NOT regexp_matches({column}::VARCHAR, 'nan|inf')"
+    finite = f"isfinite({column})" if type_.is_float else f"NOT regexp_matches({column}::VARCHAR, 'nan|inf')"
     return f"CASE WHEN {finite} THEN to_json({column}::{exact}) ELSE to_json({column}::{spelt_out}) END"
 
 
-def _decoded(name: str, type_: str) -> str:
+def _decoded(name: str, type_: SqlType) -> str:
     pointer = json_pointer(name)
-    if type_.endswith("]") or type_.startswith(("STRUCT", "MAP")):
-        return f"json_extract(raw, {pointer})::{retyped(type_, _AS_TEXT, 'VARCHAR')}::{type_}"
+    if type_.is_nested:
+        return f"json_extract(raw, {pointer})::{type_.swapped(_AS_TEXT, TEXT)}::{type_}"
     return f"json_extract_string(raw, {pointer})::{type_}"
