@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable
 PYTEST := $(BIN)/pytest --numprocesses auto --dist loadfile
 
-.PHONY: run test test-all lint ui demo bench
+.PHONY: run test test-all test-dagster lint ui demo bench
 
 run: .venv/core  ## Run the reference pipeline and print its report
 	@$(BIN)/etl run orders-enriched-daily
@@ -13,6 +13,14 @@ test: .venv/dev  ## Run the quick tests, which need nothing but Python
 
 test-all: test  ## Then those with servers, browsers, kills and the docs' examples; a missing program skips its tests
 	$(PYTEST) -m slow $(ARGS)
+
+DAGSTER_RELEASES := 1.13.0 1.13.35
+DAGSTER_TESTS := $(addprefix tests/orchestration/test_,assets.py job.py project.py)
+
+test-dagster: $(DAGSTER_RELEASES:%=.venv/dagster-%/installed)  ## Test jobs and assets on the lowest and highest Dagster
+	for release in $(DAGSTER_RELEASES); do \
+	  .venv/dagster-$$release/bin/pytest $(DAGSTER_TESTS) -k "not component" || exit; \
+	done
 
 lint: .venv/dev  ## Check style, types, layers and the plans' versions
 	$(BIN)/ruff check
@@ -47,4 +55,12 @@ bench: .venv/dev .venv/peers/installed  ## Measure, and rewrite the tables in do
 .venv/peers/installed: benchmarks/peers/requirements.txt | .venv/pyvenv.cfg
 	$(PYTHON) -m venv .venv/peers
 	.venv/peers/bin/python -m pip install --quiet --disable-pip-version-check --requirement $<
+	@touch $@
+
+# Dagster chooses its own dependencies here, and ours keep their pins.
+.venv/dagster-%/installed: pyproject.toml constraints.txt | .venv/pyvenv.cfg
+	$(PYTHON) -m venv $(@D)
+	grep -E '^(duckdb|pandera|pyarrow|pydantic|pytest|sqlglot)==' constraints.txt > $(@D)/constraints.txt
+	$(@D)/bin/python -m pip install --quiet --disable-pip-version-check --constraint $(@D)/constraints.txt \
+	  --editable . dagster==$* dagster-webserver==$* pytest
 	@touch $@

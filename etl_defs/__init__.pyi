@@ -15,6 +15,8 @@ from .connectors.settings import Param as Param
 from .contracts import Contract as Contract
 from .contracts import NonEmpty as NonEmpty
 from .contracts import Unique as Unique
+from .definitions import CatalogueComponent as CatalogueComponent
+from .definitions import dagster_definitions as dagster_definitions
 from .errors import CancelledError as CancelledError
 from .errors import ConfigError as ConfigError
 from .errors import EtlError as EtlError
@@ -31,6 +33,8 @@ from .graph.triggers import Cron as Cron
 from .graph.triggers import Daily as Daily
 from .graph.triggers import NewFiles as NewFiles
 from .graph.triggers import alert as alert
+from .orchestration.assets import assets as assets
+from .orchestration.history import dagster_reports as dagster_reports
 from .orchestration.launch import run as run
 from .orchestration.launch import run_sub_pipeline as run_sub_pipeline
 from .plan.failures import DeadLetter as DeadLetter

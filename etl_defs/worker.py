@@ -5,7 +5,7 @@ from dagster_celery.tasks import create_task
 from dotenv import load_dotenv
 
 from etl_defs.catalogue import Catalogue
-from etl_defs.orchestration.cluster import ClusterExecutor
+from etl_defs.orchestration.runtime.celery_executor import ClusterExecutor
 
 load_dotenv(Catalogue.find().root / ".env")
 app = make_app(ClusterExecutor().app_args())  # type: ignore[no-untyped-call]

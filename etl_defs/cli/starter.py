@@ -30,15 +30,25 @@ directory_type = "project"
 [tool.dg.project]
 root_module = "pipelines"
 code_location_target_module = "etl_defs.definitions"
+code_location_name = "etl_defs.definitions"
 """
+_KEEP_HISTORY = b"""
+# Without this, `dagster dev` forgets its runs when it stops, and so loads each sensor's files again.
+# The folder is relative to where a command starts, so start Dagster in the project's folder.
+storage:
+  sqlite:
+    base_dir: .dagster
+"""
+_IGNORED = b".env\n.venv/\n.dagster/\n.tmp_dagster_home_*/\n__pycache__/\n/out/\n/storage/\n"
 
 
 def lay_out(folder: Path) -> None:
     files = dict(_files(folder))
+    files[Path("dagster.yaml")] += _KEEP_HISTORY
     if taken := [name for name in files if (folder / name).exists()]:
         raise ConfigError(f"{folder} already has {taken[0]}, so nothing was written. Choose another folder.")
     if not (folder / ".gitignore").exists():
-        files[Path(".gitignore")] = b".env\n.venv/\n.dagster/\n__pycache__/\nout/\n"
+        files[Path(".gitignore")] = _IGNORED
     for name, content in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(content)

@@ -7,13 +7,13 @@ from functools import cached_property
 from etl_defs.contracts import Schema
 from etl_defs.contracts.messages import quoted
 from etl_defs.deliveries.contract import DeliveryContract, Source, Transformer
-from etl_defs.deliveries.lineage import ANY_COLUMN, Origin, origins, the_one
 from etl_defs.deliveries.references import PROVENANCE
 from etl_defs.deliveries.statements import Statement, Values
 from etl_defs.deliveries.violations import AT_ROW, IN_CELL, ViolationColumns, select_violations, texts
 from etl_defs.errors import ConfigError, nearest
 from etl_defs.sql import FAULTS, FAULTS_TYPE, HIDDEN, aliased, any_of, literal, quote
 from etl_defs.sql.expressions import case
+from etl_defs.sql.lineage import ANY_COLUMN, Origin, origins, the_one
 
 SUBJECT = "The mapping"
 

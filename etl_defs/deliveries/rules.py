@@ -3,7 +3,6 @@
 from collections.abc import Collection, Iterable, Sequence
 
 from etl_defs.deliveries.contract import Catalogue, DeliveryContract, Entity, QueryRule, RowRule, Rule, Source
-from etl_defs.deliveries.lineage import ANY_COLUMN, Origin, origins, the_one
 from etl_defs.deliveries.mapping import Mapping, mappings_of
 from etl_defs.deliveries.messages import message_sql, subject_sql
 from etl_defs.deliveries.references import PROVENANCE
@@ -20,6 +19,7 @@ from etl_defs.deliveries.violations import (
 from etl_defs.errors import ConfigError, nearest
 from etl_defs.sql import HIDDEN, literal, quote
 from etl_defs.sql.expressions import case
+from etl_defs.sql.lineage import ANY_COLUMN, Origin, origins, the_one
 from etl_defs.sql.types import SqlType
 
 SUBJECT = "The rule"

@@ -7,7 +7,7 @@ from typing import Any
 from etl_defs.connectors.secrets import scrub
 from etl_defs.engine.outcome import Outcome
 from etl_defs.engine.run import Run
-from etl_defs.plan.model import Node
+from etl_defs.plan.model import Node, Plan
 from etl_defs.plan.params import shown_value
 from etl_defs.report.model import MOST_LISTED, Edge, GraphRunReport, NodeReport, RunError, milliseconds
 
@@ -18,10 +18,7 @@ def build_report(
     plan = run.plan
     outcomes = {id: reached[id] for id in plan.nodes if id in reached}
     nodes = {id: node_report(node, outcomes.get(id)) for id, node in plan.nodes.items()}
-    for guard, scope in plan.scopes.items():
-        born = [outcomes[node.id] for node in scope if node.id in outcomes]
-        nodes[guard].caught = sum(outcome.caught for outcome in born)
-        nodes[guard].caught_errors = [error for outcome in born for error in outcome.caught_errors][:MOST_LISTED]
+    nodes.update((guard, guard_report(plan, guard, outcomes)) for guard in plan.scopes)
     metrics: dict[str, Any] = {f"{id}:extracted": nodes[id].extracted for id in plan.instances}
     for id, outcome in outcomes.items():
         metrics.update((f"{id}:{name}", value) for name, value in metrics_of(outcome))
@@ -50,6 +47,15 @@ def node_report(node: Node, outcome: Outcome | None) -> NodeReport:
         if outcome.extracted:
             report.started_at = outcome.started_at
             report.duration_ms = milliseconds(outcome.started_at, outcome.finished_at or outcome.started_at)
+    return report
+
+
+def guard_report(plan: Plan, guard: str, outcomes: Mapping[str, Outcome]) -> NodeReport:
+    """With what the nodes of its scope have sent it so far."""
+    report = node_report(plan.nodes[guard], outcomes.get(guard))
+    born = [outcomes[node.id] for node in plan.scopes[guard] if node.id in outcomes]
+    report.caught = sum(outcome.caught for outcome in born)
+    report.caught_errors = [error for outcome in born for error in outcome.caught_errors][:MOST_LISTED]
     return report
 
 

@@ -13,7 +13,7 @@ from etl_defs.engine.handle import Handle
 from etl_defs.engine.routing.route import halt, validated_whole
 from etl_defs.errors import ConfigError, TransformError, Unisolated, withheld
 from etl_defs.nodes.options import check_new_columns
-from etl_defs.plan.step import Step
+from etl_defs.plan.step import ColumnSources, Step
 from etl_defs.sql import Columns, aliased, nothing
 from etl_defs.sql.authored import Sql, explained
 
@@ -50,6 +50,10 @@ class GroupBy(Step):
         keys = ", ".join(str(position + 1) for position in range(len(self.by)))
         grouping = f"GROUP BY {keys} ORDER BY {keys}" if keys else "HAVING count(*) > 0"
         return f"SELECT {aliased({**outputs, **lineage})} FROM ({records}) {grouping}"
+
+    def column_sources(self, inputs: Sequence[Columns], output: Columns) -> ColumnSources:
+        outputs = {**self.by, **self.aggregates}
+        return {name: {(0, read) for read in sql.used(inputs[0])} for name, sql in outputs.items()}
 
     def behaviour(self) -> dict[str, Any]:
         return {

@@ -13,7 +13,7 @@ from etl_defs.engine.validation.keys import repeated_values, split_duplicates
 from etl_defs.errors import ConfigError, TransformError
 from etl_defs.nodes.options import extended
 from etl_defs.plan.matching import require
-from etl_defs.plan.step import Step, T
+from etl_defs.plan.step import ColumnSources, Step, T, passed_through
 from etl_defs.sql import Columns, aliased, names, nothing, quote
 from etl_defs.sql.types import NULL_TYPE
 
@@ -57,6 +57,9 @@ class Join(Step):
                 )
         added = {name: right[source] for name, source in self.taken(right).items()}
         return extended(left, added, 'Choose or rename the right side\'s columns with take={"new": "old"}.')
+
+    def column_sources(self, inputs: Sequence[Columns], output: Columns) -> ColumnSources:
+        return passed_through(inputs[:1]) | {new: {(1, old)} for new, old in self.taken(inputs[1]).items()}
 
     def behaviour(self) -> dict[str, Any]:
         return {"on": dict(self.on), "how": self.how, "take": self.take and dict(self.take), "many": self.many}

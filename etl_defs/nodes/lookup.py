@@ -20,7 +20,7 @@ from etl_defs.engine.validation.keys import complete, repeated_values
 from etl_defs.errors import ConfigError, EtlError, ExtractError, TransformError
 from etl_defs.nodes.options import check_at_least, check_returns, extended
 from etl_defs.plan.matching import require, sources_of
-from etl_defs.plan.step import Step
+from etl_defs.plan.step import ColumnSources, Step, passed_through
 from etl_defs.sql import (
     FAULTS,
     HIDDEN,
@@ -68,6 +68,9 @@ class Lookup(Step):
     def shape(self, db: Database, inputs: Sequence[Columns]) -> Columns:
         require(self.on, inputs[0])
         return extended(inputs[0], self.returns.types, "Rename it, or drop it before the lookup.")
+
+    def column_sources(self, inputs: Sequence[Columns], output: Columns) -> ColumnSources:
+        return passed_through(inputs)
 
     def behaviour(self) -> dict[str, Any]:
         function = {} if isinstance(self.using, Source) else {"function": function_name(self.using)}

@@ -11,7 +11,7 @@ from etl_defs.engine.handle import Handle
 from etl_defs.errors import ConfigError
 from etl_defs.nodes.options import check_new_columns
 from etl_defs.plan.matching import require
-from etl_defs.plan.step import Step
+from etl_defs.plan.step import ColumnSources, Step, passed_through
 from etl_defs.sql import Columns, distinct_names
 from etl_defs.sql.authored import Sql
 
@@ -38,6 +38,10 @@ class Map(Step):
         if self.drop and not kept and not self.expressions:
             raise ConfigError("It would drop every column.")
         return distinct_names(kept | {name: type_of(db, sql, inputs[0]) for name, sql in self.expressions.items()})
+
+    def column_sources(self, inputs: Sequence[Columns], output: Columns) -> ColumnSources:
+        computed = {name: {(0, read) for read in sql.used(inputs[0])} for name, sql in self.expressions.items()}
+        return passed_through(inputs) | computed
 
     def behaviour(self) -> dict[str, Any]:
         return {"sql": {name: sql.text for name, sql in self.expressions.items()}, "drop": list(self.drop)}

@@ -13,7 +13,7 @@ from etl_defs.engine.evaluation.unconverted import refuse_ordered_text
 from etl_defs.engine.handle import Handle
 from etl_defs.engine.routing.route import validated_whole
 from etl_defs.errors import ConfigError, TransformError, Unisolated, withheld
-from etl_defs.plan.step import Step
+from etl_defs.plan.step import ColumnSources, Step
 from etl_defs.sql import NULL_TYPE, Columns, nothing, quote, visible
 from etl_defs.sql.authored import Sql, exact_query, explained, unknown_column
 
@@ -45,6 +45,12 @@ class Query(Step):
     def query(self, code: str, inputs: Sequence[str]) -> str:
         tables = ", ".join(f"{quote(name)} AS ({query})" for name, query in zip(self.tables, inputs, strict=True))
         return f"WITH {tables} FROM {code}"
+
+    def column_sources(self, inputs: Sequence[Columns], output: Columns) -> ColumnSources:
+        from etl_defs.sql.lineage import origins  # SQLGlot is slow to import, and few runs need it.
+
+        found = origins(self.sql.code[1:-1], dict(zip(self.tables, inputs, strict=True)), output)
+        return {name: {(self.tables.index(table), column) for table, column in found[name]} for name in output}
 
     def behaviour(self) -> dict[str, Any]:
         return {"sql": self.sql.text, "tables": list(self.tables)}

@@ -1,82 +1,137 @@
-"""What a run leaves in the Dagster instance, and what schedules and sensors read there."""
+"""What a run leaves in the Dagster instance, and how schedules, sensors and callers read it back."""
 
+import json
 import time
-from collections.abc import Iterable
-from contextlib import AbstractContextManager, nullcontext
+import warnings
+from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
+from typing import Any
 
 import dagster as dg
-from dagster._core.events import EngineEventData
-from dagster._core.execution.context.system import PlanOrchestrationContext
 
 from etl_defs.connectors.secrets import scrub
-from etl_defs.engine.run import Run
-from etl_defs.engine.staging.folder import cancellation
-from etl_defs.engine.timers import every
-from etl_defs.errors import CancelledError, ConfigError
+from etl_defs.errors import CancelledError, ConfigError, EtlError
+from etl_defs.orchestration import tags
 from etl_defs.report.failure import build_failed_report
 from etl_defs.report.model import GraphRunReport
-from etl_defs.report.text import closing_line, node_table
+from etl_defs.report.text import closing_line, health_of, node_table
 
-SECONDS_BETWEEN_SIGNS_OF_LIFE = 30
 DEAD_AFTER_MINUTES = 10
-_LAST_ALIVE = "etl/last_alive"
+
+_Event = dg.DagsterEventType
+_Status = dg.DagsterRunStatus
+_REPORT_LABEL = "etl_report"
+_STARTED = "pipeline.started "
+_ENDED = ("pipeline.completed ", "pipeline.failed ")
+_BEST_TO_WORST = ("success", "ok", "partial", "warning", "blocked", "failed")
 
 
-def report_event(context: PlanOrchestrationContext, report: GraphRunReport) -> dg.DagsterEvent:
+def report_event(report: GraphRunReport) -> dg.ExpectationResult:
+    """The one event that a step can log with metadata whether it then succeeds or fails."""
     metadata = {
         "status": dg.MetadataValue.text(report.status),
         "nodes": dg.MetadataValue.md(node_table(report)),
         "report": dg.MetadataValue.json(report.model_dump(mode="json")),
     }
-    return dg.DagsterEvent.engine_event(context, closing_line(report), EngineEventData(metadata))
+    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+        return dg.ExpectationResult(health_of(report) == "ok", _REPORT_LABEL, closing_line(report), metadata)
 
 
-def logged_report(instance: dg.DagsterInstance, run_id: str) -> GraphRunReport | None:
-    for event in _latest_first(instance, run_id, dg.DagsterEventType.ENGINE_EVENT):
-        if report := event.engine_event_data.metadata.get("report"):
-            return GraphRunReport.model_validate(report.value)
+def log_report(instance: dg.DagsterInstance, job_name: str, report: GraphRunReport) -> None:
+    """For a report that is made outside the steps, where an event can have no metadata."""
+    message = f"{closing_line(report)}\n{report.model_dump_json()}"
+    instance.report_engine_event(message, job_name=job_name, run_id=report.run_id)
+
+
+def log_start(instance: dg.DagsterInstance, run: dg.DagsterRun, pipeline: str) -> None:
+    instance.report_engine_event(_STARTED + pipeline, run)
+
+
+def report_in(event: dg.DagsterEvent) -> GraphRunReport | None:
+    data: Any = event.event_specific_data
+    if event.is_expectation_result and data.expectation_result.label == _REPORT_LABEL:
+        return GraphRunReport.model_validate(data.expectation_result.metadata["report"].value)
+    if event.is_engine_event and event.message and event.message.startswith(_ENDED):
+        logged = data.metadata.get("report")  # Version 0.2 kept it there.
+        return GraphRunReport.model_validate(logged.value if logged else json.loads(event.message.partition("\n")[2]))
     return None
 
 
-def report_of_dead_run(instance: dg.DagsterInstance, record: dg.RunRecord, pipeline: str) -> GraphRunReport:
-    """For a run that failed without a report, from what Dagster knows of its end."""
-    run, kinds = record.dagster_run, dg.DagsterEventType
-    events = _latest_first(instance, run.run_id, kinds.ENGINE_EVENT, kinds.RUN_FAILURE, kinds.RUN_CANCELED)
-    causes = []
-    for event in reversed(events[:2]):  # The event before the last tells of a crash.
+def dagster_reports(result: dg.ExecuteInProcessResult | dg.JobExecutionResult) -> dict[str, GraphRunReport]:
+    """Gives the report of each pipeline that a Dagster run has executed, by the pipeline's name.
+
+    Args:
+        result: What `materialize`, `execute_in_process` or `execute_job` has returned.
+
+    Example:
+        >>> result = dg.materialize([etl.assets(orders)], raise_on_error=False)
+        >>> etl.dagster_reports(result)["orders"].status
+        'partial'
+    """
+    return _reports_in(result.all_events)
+
+
+def logged_reports(instance: dg.DagsterInstance, run_id: str) -> dict[str, GraphRunReport]:
+    """By the pipeline's name."""
+    return _reports_in(events_of(instance, run_id, _Event.STEP_EXPECTATION_RESULT, _Event.ENGINE_EVENT))
+
+
+def started_pipelines(instance: dg.DagsterInstance, run_id: str) -> list[str]:
+    messages = (event.message or "" for event in events_of(instance, run_id, _Event.ENGINE_EVENT))
+    return [message.removeprefix(_STARTED) for message in messages if message.startswith(_STARTED)]
+
+
+def events_of(instance: dg.DagsterInstance, run_id: str, *kinds: dg.DagsterEventType) -> list[dg.DagsterEvent]:
+    records = instance.get_records_for_run(run_id, of_type=set(kinds)).records
+    return [record.event_log_entry.get_dagster_event() for record in records]
+
+
+def status_tags(reports: Iterable[GraphRunReport]) -> dict[str, str]:
+    statuses, healths = zip(*((report.status, health_of(report)) for report in reports), strict=True)
+    return {tags.STATUS: max(statuses, key=_BEST_TO_WORST.index), tags.HEALTH: max(healths, key=_BEST_TO_WORST.index)}
+
+
+def cause_of_death(instance: dg.DagsterInstance, record: dg.RunRecord) -> EtlError:
+    """What Dagster knows of the end of a run that left no report."""
+    run = record.dagster_run
+    endings = events_of(instance, run.run_id, _Event.ENGINE_EVENT, _Event.RUN_FAILURE, _Event.RUN_CANCELED)
+    causes = ["The run ended without a report."]
+    for event in [event for event in endings if not report_in(event)][-2:]:  # The last but one tells of a crash.
         error = getattr(event.event_specific_data, "error", None)
-        causes += [event.message, error and error.message]
-    kind = CancelledError if record.start_time or run.status == dg.DagsterRunStatus.CANCELED else ConfigError
-    error = kind(scrub(" ".join(["The run ended without a report.", *" ".join(filter(None, causes)).split()])))
-    started_at = datetime.fromtimestamp(record.start_time, UTC) if record.start_time else record.create_timestamp
-    return build_failed_report(pipeline, error, run_id=run.run_id, started_at=started_at)
+        causes += [event.message or "", error.message if error else ""]
+    kind = CancelledError if record.start_time or run.status == _Status.CANCELED else ConfigError
+    return kind(scrub(" ".join(" ".join(causes).split())))
 
 
-def signs_of_life(instance: dg.DagsterInstance, run: Run) -> AbstractContextManager[None]:
-    """Dagster does not notice a run that dies with its machine, or one of `etl run` that is killed."""
+def report_of_dead_run(instance: dg.DagsterInstance, record: dg.RunRecord, pipeline: str) -> GraphRunReport:
+    error = cause_of_death(instance, record)
+    return build_failed_report(pipeline, error, run_id=record.dagster_run.run_id, started_at=start_of(record))
 
-    def sign() -> None:
-        recorded = instance.get_run_by_id(run.id)
-        if recorded and recorded.is_finished:  # Another run may have taken its place by now.
-            run.staging.mark_aborted(cancellation("Dagster has ended the run."))
-        else:
-            instance.add_run_tags(run.id, {_LAST_ALIVE: datetime.now(UTC).isoformat(timespec="seconds")})
 
-    return nullcontext() if instance.is_ephemeral else every(SECONDS_BETWEEN_SIGNS_OF_LIFE, sign)
+def start_of(record: dg.RunRecord) -> datetime:
+    return datetime.fromtimestamp(record.start_time, UTC) if record.start_time else record.create_timestamp
 
 
 def fail_dead_runs(instance: dg.DagsterInstance, job_names: Iterable[str]) -> None:
-    names, at_work = set(job_names), [dg.DagsterRunStatus.STARTED, dg.DagsterRunStatus.CANCELING]
-    for record in instance.get_run_records(dg.RunsFilter(statuses=at_work)):
+    """Dagster does not notice a run that never starts, dies with its machine, or is a killed `etl run`."""
+    names = set(job_names)
+    in_progress = dg.RunsFilter(statuses=[_Status.STARTING, _Status.STARTED, _Status.CANCELING])
+    for record in instance.get_run_records(in_progress):
         run = record.dagster_run
-        signed = datetime.fromisoformat(run.tags[_LAST_ALIVE]).timestamp() if _LAST_ALIVE in run.tags else 0
-        # A re-executed run starts with its parent's tags.
-        last_alive = max(signed, record.start_time or record.create_timestamp.timestamp())
-        if run.job_name in names and time.time() - last_alive > DEAD_AFTER_MINUTES * 60:
-            instance.report_run_failed(run, f"The run has given no sign of life for {DEAD_AFTER_MINUTES} minutes.")
+        if run.job_name not in names or time.time() - _last_alive(record) <= DEAD_AFTER_MINUTES * 60:
+            continue
+        symptom = "has not started in" if run.status == _Status.STARTING else "has given no sign of life for"
+        instance.report_run_failed(run, f"The run {symptom} {DEAD_AFTER_MINUTES} minutes.")
 
 
-def _latest_first(instance: dg.DagsterInstance, run_id: str, *kinds: dg.DagsterEventType) -> list[dg.DagsterEvent]:
-    records = instance.get_records_for_run(run_id, of_type=set(kinds), ascending=False).records
-    return [record.event_log_entry.get_dagster_event() for record in records]
+def _last_alive(record: dg.RunRecord) -> float:
+    if not record.start_time:  # Its last update took it out of the queue, where it may have waited for long.
+        return record.update_timestamp.timestamp()
+    heartbeat = record.dagster_run.tags.get(tags.LAST_ALIVE)
+    # A re-executed run starts with its parent's tags.
+    return max(record.start_time, datetime.fromisoformat(heartbeat).timestamp() if heartbeat else 0)
+
+
+def _reports_in(events: Sequence[dg.DagsterEvent]) -> dict[str, GraphRunReport]:
+    reports = filter(None, map(report_in, events))
+    return {report.pipeline: report for report in reports}

@@ -1,20 +1,25 @@
 """Dagster's names are narrower than ids. This is the one place that maps them."""
 
+import keyword
 import re
 
-from dagster._core.definitions.utils import DISALLOWED_NAMES
+_RESERVED = {
+    *keyword.kwlist,
+    *("arg_dict", "bool", "conf", "config", "context", "dict", "float", "input", "input_arg_dict"),
+    *("int", "meta", "output", "output_arg_dict", "str", "type"),
+}
 
 
 def dagster_name(id: str) -> str:
     name = re.sub(r"\W", "_", id, flags=re.ASCII)
-    return f"{name}_" if name in DISALLOWED_NAMES else name
+    return f"{name}_" if name in _RESERVED else name
 
 
-class Names:
+class UniqueNames:
     """Hands out names that differ within one namespace, also for ids such as `a-b` and `a_b`."""
 
-    def __init__(self) -> None:
-        self._taken: set[str] = set()
+    def __init__(self, *reserved: str) -> None:
+        self._taken = set(reserved)
 
     def new(self, id: str) -> str:
         name, copies = dagster_name(id), 1

@@ -1,13 +1,14 @@
-"""Where a schedule's next run starts reading: where the last comparable run has got to."""
+"""Where a run starts reading: where the last comparable run has got to."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 import dagster as dg
 
 from etl_defs.engine.reporting import shown_params
 from etl_defs.orchestration import tags
-from etl_defs.orchestration.history import logged_report
+from etl_defs.orchestration.history import logged_reports
+from etl_defs.orchestration.names import dagster_name
 from etl_defs.plan.model import Plan
 from etl_defs.plan.params import checked_value, resolve_params
 from etl_defs.report.model import GraphRunReport
@@ -15,46 +16,64 @@ from etl_defs.report.model import GraphRunReport
 _PAGE_SIZE = 100
 
 
-def next_watermarks(
-    instance: dg.DagsterInstance, plan: Plan, job_name: str, given: Mapping[str, object]
-) -> dict[str, object]:
-    """The watermark parameters of a scheduled run whose other parameters are `given`, or else defaults."""
+def watermark_params(plan: Plan) -> dict[str, list[str]]:
+    """Each parameter that carries a watermark, with the ids of the sources that use it."""
     sources: dict[str, list[str]] = {}
     for id, connector in plan.connectors():
         if watermark := getattr(connector, "watermark", None):
             sources.setdefault(watermark.param.name, []).append(id)
+    return sources
+
+
+def next_watermarks(instance: dg.DagsterInstance, plan: Plan, given: Mapping[str, object]) -> dict[str, object]:
+    """The watermark parameters of a run whose other parameters are `given`, or else their defaults."""
+    sources = watermark_params(plan)
     if not sources:
         return {}
-
     params = shown_params(resolve_params(plan.params, given))
-    for run in _successful_runs(instance, job_name):
-        report = logged_report(instance, run.run_id) if _had_own_connectors(run) else None
-        if report and _has_params(run, report, params, ignored=sources):
-            values = {name: _reached(plan, report, name, ids) for name, ids in sources.items()}
-            return {name: value for name, value in values.items() if value is not None}
-    return {}
+    # Dagster counts exactly the `ok` runs of our jobs as successes. An asset job may fail in another asset.
+    job_runs = dg.RunsFilter(job_name=dagster_name(plan.name), statuses=[dg.DagsterRunStatus.SUCCESS])
+    asset_runs = dg.RunsFilter(tags={tags.status_of(plan.name): ["success", "partial"]})
+    found = [_last_comparable(instance, runs, plan.name, params, sources) for runs in (job_runs, asset_runs)]
+    last = max(filter(None, found), key=lambda report: report.started_at, default=None)
+    if not last:
+        return {}
+    values = {name: _reached(plan, last, name, ids) for name, ids in sources.items()}
+    return {name: value for name, value in values.items() if value is not None}
 
 
-def _successful_runs(instance: dg.DagsterInstance, job_name: str) -> Iterator[dg.DagsterRun]:
-    """Newest first. Dagster counts exactly the `ok` runs as successes."""
-    successes = dg.RunsFilter(job_name=job_name, statuses=[dg.DagsterRunStatus.SUCCESS])
+def _last_comparable(
+    instance: dg.DagsterInstance,
+    runs: dg.RunsFilter,
+    pipeline: str,
+    params: Mapping[str, object],
+    watermarks: Collection[str],
+) -> GraphRunReport | None:
+    for run in filter(_had_own_connectors, _newest_first(instance, runs)):
+        report = logged_reports(instance, run.run_id).get(pipeline)
+        if report and report.ok and _had_params(run, report, params, watermarks):
+            return report
+    return None
+
+
+def _newest_first(instance: dg.DagsterInstance, runs: dg.RunsFilter) -> Iterator[dg.DagsterRun]:
     cursor = None
-    while records := instance.get_run_records(successes, limit=_PAGE_SIZE, cursor=cursor):
+    while records := instance.get_run_records(runs, limit=_PAGE_SIZE, cursor=cursor):
         yield from (record.dagster_run for record in records)
         cursor = records[-1].dagster_run.run_id
 
 
 def _had_own_connectors(run: dg.DagsterRun) -> bool:
     """Only the library's `run` can replace connectors, and version 0.2 did not record whether it had."""
-    report_config: Any = run.run_config.get("resources", {}).get("report", {}).get("config")
-    from_the_library = report_config == {"stdout": False} and not run.job_code_origin
-    return not from_the_library or run.tags.get(tags.CONNECTORS) == "own"
+    config: Any = run.run_config
+    from_the_library = config.get("resources", {}).get("report") == {"config": {"stdout": False}}
+    return not from_the_library or bool(run.job_code_origin) or run.tags.get(tags.CONNECTORS) == "own"
 
 
-def _has_params(
-    run: dg.DagsterRun, report: GraphRunReport, params: Mapping[str, object], ignored: Mapping[str, object]
+def _had_params(
+    run: dg.DagsterRun, report: GraphRunReport, params: Mapping[str, object], ignored: Collection[str]
 ) -> bool:
-    """A parameter that was added since makes no difference. One that is gone was the default in a scheduled run."""
+    """A parameter that was added since makes no difference. One that is gone had its default in a scheduled run."""
     for name, value in report.params.items():
         if name in ignored:
             continue

@@ -9,8 +9,9 @@ from typing import NamedTuple
 
 from etl_defs.contracts import Schema
 from etl_defs.deliveries import DeliveryContract, load_contract
-from etl_defs.graph.document import Json
 from etl_defs.pages.wording import Fate, fate_of
+from etl_defs.plan.document import Json
+from etl_defs.report.model import GraphRunReport
 from etl_defs.versions.difference import Difference, difference
 from etl_defs.versions.history import Version
 from etl_defs.versions.subject import Subject
@@ -103,6 +104,11 @@ class Page:
         path, root = Path(code), self.subject.root
         return path.relative_to(root).as_posix() if path.is_relative_to(root) else path.name
 
+    def edited_since(self, report: GraphRunReport) -> str | None:
+        """The file that declares the pipeline, if it was saved after the run had started."""
+        code = self.subject.pipeline.about.code
+        return self.code if code and Path(code).stat().st_mtime > report.started_at.timestamp() else None
+
     @cached_property
     def delivery(self) -> DeliveryContract | None:
         code = self.subject.pipeline.about.code
@@ -111,7 +117,8 @@ class Page:
     @property
     def graph(self) -> Json:
         """For the page's script."""
-        document = self.subject.document
+        document, plan = self.subject.document, self.subject.plan
+        newest = self.versions[0][0] if self.versions else None
         nodes = [
             {
                 "id": id,
@@ -129,6 +136,11 @@ class Page:
             "nodes": nodes,
             "edges": _without_shortcuts(document["edges"]) if self.delivery else document["edges"],
             "instances": document["instances"],
+            "reported": {
+                "nodes": list(plan.nodes),
+                "edges": [{"from": outlet.node, "to": node.id} for outlet, node in plan.edges()],
+            },
+            "newest": newest and {"version": newest.version, "date": str(newest.date)},
             "compact": len(nodes) > _MOST_WITH_PURPOSES or bool(self.delivery),
             "opened": [self.subject.name] if self.subject.kind == "sub-pipeline" else [],
         }

@@ -14,8 +14,9 @@ from rich.text import Text
 
 from etl_defs.errors import ConfigError
 from etl_defs.report.model import GraphRunReport
+from etl_defs.report.text import delivery_health, health_of
 
-_STATUS_STYLES = {"success": "bold green", "partial": "bold yellow", "failed": "bold red"}
+_HEALTH_STYLES = {"ok": "bold green", "warning": "bold yellow"}
 _COUNTERS = ("caught", "filtered", "unmatched")
 _UNLIMITED = 10_000
 
@@ -43,7 +44,9 @@ def read_report(path: Path) -> GraphRunReport:
 
 def print_report(report: GraphRunReport) -> None:
     console = Console(markup=False, highlight=False, emoji=False, width=None if sys.stdout.isatty() else _UNLIMITED)
-    status = Text(report.status, _STATUS_STYLES[report.status])
+    health = health_of(report)
+    verdict = f"{report.status}, delivery {health}" if delivery_health(report) and report.ok else report.status
+    status = Text(verdict, _HEALTH_STYLES.get(health, "bold red"))
     console.print(Text.assemble((report.pipeline, "bold"), ": ", status, f" in {_duration(report.duration_ms)}"))
     about = [f"{report.started_at:%Y-%m-%d %H:%M:%S %Z}", f"run {report.run_id}", report.env, report.version]
     console.print(", ".join(filter(None, about)), style="dim")

@@ -19,6 +19,7 @@ from etl_defs.errors import ConfigError
 from etl_defs.pages import wording
 from etl_defs.pages.page import Page
 from etl_defs.report.model import GraphRunReport
+from etl_defs.report.text import health_of
 from etl_defs.versions.difference import facts_of, is_sql
 from etl_defs.versions.subject import Subject
 
@@ -42,8 +43,9 @@ def write_site(
     texts = {}
     for name, page in pages.items():
         try:
-            run = runs[name].model_dump(mode="json") if name in runs else None
-            data = {**page.graph, "run": run, "follow": follow and PROGRESS_SCRIPT}
+            data = {**page.graph, "follow": follow and PROGRESS_SCRIPT}
+            if run := runs.get(name):
+                data |= {"run": run.model_dump(mode="json"), "editedSinceRun": page.edited_since(run)}
             template = templates.get_template("contract.html" if page.delivery else "pipeline.html")
             texts[page.file] = template.render(
                 page=page, subject=page.subject, data=data, signature=_signature(page.file)
@@ -103,6 +105,7 @@ def _templates(pages: Mapping[str, Page]) -> Environment:
     templates.globals.update(
         pages=pages,
         wording=wording,
+        health_of=health_of,
         facts_of=facts_of,
         style=_assets(*_STYLES),
         script=_assets(*_SCRIPTS),

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Literal, Self, TypeVar
+from typing import Any, ClassVar, Literal, Self, TypeAlias, TypeVar
 
 from etl_defs.connectors.base import Connector
 from etl_defs.contracts import Column, Schema
@@ -12,6 +12,16 @@ from etl_defs.report.model import Kind
 from etl_defs.sql import Columns
 
 T = TypeVar("T")
+ColumnSources: TypeAlias = dict[str, set[tuple[int, str]]]
+"""For each column of a node's output, those that it is made of: the input's position, and the column's name."""
+
+
+def passed_through(inputs: Sequence[Columns]) -> ColumnSources:
+    sources: ColumnSources = {}
+    for position, columns in enumerate(inputs):
+        for name in columns:
+            sources.setdefault(name, set()).add((position, name))
+    return sources
 
 
 @dataclass(frozen=True)
@@ -67,6 +77,11 @@ class Step:
     def followed(self, inputs: Sequence[T]) -> Sequence[T]:
         """The inputs whose records it passes on, and whose guards it is under. It only consults the others."""
         return inputs
+
+    def column_sources(self, inputs: Sequence[Columns], output: Columns) -> ColumnSources:
+        """For column lineage, given the columns of a run. What it cannot tell, it leaves out."""
+        is_plain = self.keeps_columns or self.validates or self.merges or self.kind == "sink"
+        return passed_through(inputs) if is_plain else {}
 
     def behaviour(self) -> dict[str, Any]:
         """What decides its result, besides its contract and connector, as JSON for plans and their differences."""

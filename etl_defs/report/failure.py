@@ -2,11 +2,13 @@
 
 from collections.abc import Mapping
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, TypeVar
 from uuid import uuid4
 
 from etl_defs.errors import KINDS, ConfigError, EtlError, kind_of, withheld
 from etl_defs.report.model import GraphRunReport, RunError
+
+E = TypeVar("E", bound=BaseException)
 
 _REPORT = "_etl_report"
 
@@ -37,7 +39,11 @@ def build_failed_report(
 def error_of(report: GraphRunReport) -> EtlError:
     """The exception for a failed report, of its concrete type."""
     assert report.error
-    error = KINDS[report.error.type](report.error.message)
+    return with_report(KINDS[report.error.type](report.error.message), report)
+
+
+def with_report(error: E, report: GraphRunReport) -> E:
+    """Lets `report_of` find the report of this error."""
     setattr(error, _REPORT, report)
     return error
 

@@ -14,6 +14,7 @@ import dagster as dg
 import duckdb
 
 from etl_defs import GraphRunReport
+from etl_defs.orchestration.history import logged_reports
 
 CHECKOUT = Path(__file__).parents[2]
 PATIENCE = 600
@@ -34,6 +35,11 @@ def until(look, *watched):
 
 def as_json(report):
     return report.model_dump(mode="json")
+
+
+def logged_report(instance, run_id):
+    [report] = logged_reports(instance, run_id).values()
+    return report
 
 
 def rows_of(path):

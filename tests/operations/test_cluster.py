@@ -13,9 +13,9 @@ import pytest
 
 from etl_defs import run
 from etl_defs.connectors import s3 as objects
-from etl_defs.orchestration.history import logged_report
+from etl_defs.orchestration.history import report_in
 from pipelines.orders_from_files.pipeline import orders_from_files
-from tests.operations.support import CHECKOUT, Project, as_json, rows_of, until
+from tests.operations.support import CHECKOUT, Project, as_json, logged_report, rows_of, until
 from tests.servers import HOST, PASSWORD, free_port
 
 pytest.importorskip("dagster_celery")
@@ -98,7 +98,8 @@ def test_the_orders_pipeline_on_two_workers_equals_a_run_in_process(machine, hea
     events = instance.all_logs(report.run_id, dg.DagsterEventType.ENGINE_EVENT)
     metadata = [entry.dagster_event.engine_event_data.metadata for entry in events]
     assert {data["Celery worker"].value for data in metadata if "Celery worker" in data} == {"one@here", "two@here"}
-    assert sum("report" in data for data in metadata) == 1
+    logged = (entry.dagster_event for entry in instance.all_logs(report.run_id) if entry.dagster_event)
+    assert len(list(filter(report_in, logged))) == 1
     assert as_json(logged_report(instance, report.run_id)) == as_json(report)
     assert objects.filesystem().find(f"{s3_bucket}/staging") == []
     assert not any(project.staged() for project in (head, *workers))

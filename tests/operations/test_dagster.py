@@ -8,8 +8,7 @@ import dagster as dg
 import pytest
 
 from etl_defs import GraphRunReport
-from etl_defs.orchestration.history import logged_report
-from tests.operations.support import rows_of, until
+from tests.operations.support import logged_report, rows_of, until
 from tests.servers import HOST, free_port
 
 PARTITION = '{"dagster/partition": "2026-03-02"}'

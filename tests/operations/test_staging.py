@@ -19,11 +19,11 @@ from etl_defs import (
 )
 from etl_defs.connectors import s3 as objects
 from etl_defs.deliveries import contract_pipeline
-from etl_defs.engine import s3_staging
 from etl_defs.engine.diagnosis import abort_of
 from etl_defs.engine.handle import Handle
 from etl_defs.engine.run import open_run
-from etl_defs.orchestration import ops
+from etl_defs.engine.staging import s3 as s3_staging
+from etl_defs.orchestration.runtime import pipeline_run
 from tests.operations.support import CHECKOUT, rows_of, until
 from tests.servers import S3, running
 
@@ -73,18 +73,16 @@ def test_a_step_that_outlives_its_run_finds_it_cancelled(anywhere):
     assert step.staging.aborted().is_cancellation
 
 
-def test_a_users_file_and_attached_queries_reach_a_process_without_that_disk(bucket, tmp_path):
+def test_a_users_file_reaches_a_process_without_that_disk(bucket, tmp_path):
     (file := tmp_path / "n.csv").write_text("n\n1\n2\n")
     with process_of_a_run() as here, process_of_a_run("join") as there:
-        extra = here.db.stage("SELECT 42").query
-        handle = Handle.of(here.db, f"FROM '{file}'", 2, fingerprints={str(file): []}, attached={"extra": extra})
+        handle = Handle.of(here.db, f"FROM '{file}'", 2, fingerprints={str(file): []})
         shared = here.staging.share(here.db, handle)
         file.unlink()
 
         there.staging.fetch(shared)
         assert there.staging.folder != here.staging.folder
         assert there.db.rows(shared.query) == [(1,), (2,)]
-        assert there.db.rows(shared.attached["extra"]) == [(42,)]
     assert objects.filesystem().find(bucket) == []
 
 
@@ -104,7 +102,7 @@ def spread(s3_bucket, monkeypatch):
     def begin():
         monkeypatch.setenv("ETL_STAGING", s3_bucket)
         for name in ("execute", "collect"):
-            monkeypatch.setattr(ops, name, afresh(getattr(ops, name)))
+            monkeypatch.setattr(pipeline_run, name, afresh(getattr(pipeline_run, name)))
 
     return begin
 

@@ -16,6 +16,7 @@ from etl_defs import (
     Daily,
     DatabaseSource,
     Env,
+    FileSink,
     LoadError,
     MemorySink,
     MemorySource,
@@ -26,8 +27,11 @@ from etl_defs import (
 )
 from etl_defs.connectors import s3 as objects
 from etl_defs.definitions import definitions_of
-from etl_defs.orchestration import alerts, file_sensor, history
+from etl_defs.orchestration import history
 from etl_defs.orchestration.launch import launch
+from etl_defs.orchestration.runtime import pipeline_run
+from etl_defs.orchestration.triggers import ended_runs, file_sensor
+from etl_defs.report.text import closing_line
 from pipelines.langfuse_sessions_daily.pipeline import langfuse_sessions_daily
 from pipelines.orders_enriched_daily.pipeline import orders_enriched_daily
 from tests.operations.support import as_json, until
@@ -141,8 +145,32 @@ def test_a_dead_run_does_not_hold_a_schedule_up_for_ever(instance, later):
     assert instance.get_run_by_id(run.run_id).is_failure
 
 
+def test_a_run_that_never_starts_is_failed_and_told_of(instance, later):
+    told, nightly = [], declared(schedule=NIGHTLY)
+    tick = alert_tick(instance, told.append)
+    run = instance.add_run(dg.DagsterRun("p"))
+    instance.report_dagster_event(dg.DagsterEvent("PIPELINE_STARTING", "p"), run.run_id)
+    assert not scheduled(instance, nightly)
+    later(history.DEAD_AFTER_MINUTES * 60 + 5)
+    assert scheduled(instance, nightly)
+    tick()
+    assert ["has not started" in report.error.message for report in told] == [True]
+
+
+@pytest.mark.parametrize(("path", "days"), [("${day}.csv", ["07", "09"]), ("latest.csv", ["09"])])
+def test_a_schedule_makes_up_for_missed_days_unless_they_would_replace_a_later_one(instance, path, days):
+    @pipeline("p", schedule=NIGHTLY, partitions=DAYS)
+    def daily(g):
+        g.param("day", date)
+        g.source("a", MemorySource([{"n": 1}])).sink("b", FileSink(path))
+
+    started(instance, **{"dagster/partition": "2026-03-06", "dagster/schedule_name": "p_schedule"})
+    started(instance, **{"dagster/partition": "2026-03-08"})
+    assert [request.partition_key[-2:] for request in scheduled(instance, daily)] == days
+
+
 def test_a_long_run_gives_signs_of_life_and_stops_if_dagster_ends_it(instance, monkeypatch):
-    monkeypatch.setattr(history, "SECONDS_BETWEEN_SIGNS_OF_LIFE", 0.05)
+    monkeypatch.setattr(pipeline_run, "HEARTBEAT_SECONDS", 0.05)
 
     def write(record, ctx):
         until(lambda: "etl/last_alive" in instance.get_run_by_id(ctx.run_id).tags)
@@ -223,8 +251,9 @@ def test_the_history_of_version_0_2(instance, regional, report_config, params):
     report = launch(regional, {}, connectors={"copy": MemorySink()})
     config = {"resources": {"report": {"config": report_config}}}
     old = instance.add_run(dg.DagsterRun("regional", run_config=config, status=dg.DagsterRunStatus.SUCCESS))
-    for entry in instance.all_logs(report.run_id):
-        instance.store_event(entry._replace(run_id=old.run_id))
+    event = instance.report_engine_event(closing_line(report), job_name="regional", run_id=report.run_id)
+    data = event.engine_event_data._replace(metadata={"report": dg.MetadataValue.json(as_json(report))})
+    instance.report_dagster_event(event._replace(event_specific_data=data), old.run_id)
     assert params_in(*scheduled(instance, regional)) == params
 
 
@@ -239,6 +268,7 @@ class Ticks:
             result = self._sensor.evaluate_tick(context)
         self.cursor = result.cursor
         for request in result.run_requests:
+            assert request.tags["etl/path"] == params_in(request)["file"]
             self._instance.add_run(dg.DagsterRun("p", tags=request.tags))
         return [params_in(request)["file"].rpartition("/")[2] for request in result.run_requests]
 
@@ -293,8 +323,8 @@ def test_many_files_pass_through_a_cursor_of_bounded_size(inbox, file_tick, late
 
 
 def alert_tick(instance, function):
-    pipelines = {"p": "p", "orders_enriched_daily": "orders-enriched-daily"}
-    tick = Ticks(instance, alerts.alert_sensor_of(alert(function), pipelines))
+    plans = {each.name: each.plan() for each in (declared(), orders_enriched_daily)}
+    tick = Ticks(instance, ended_runs.alert_sensor(alert(function), plans))
     tick()
     return tick
 
@@ -309,6 +339,7 @@ def test_an_alert_gets_each_new_failed_or_partial_report_once(instance):
     tick = alert_tick(instance, told.append)
 
     reports = [launch(which, {}) for which in (declared(), orders_enriched_daily, declared(write=refuse))]
+    launch(declared(), {}, connectors={"b": MemorySink(refuse)})
     instance.report_run_failed(started(instance, "not_in_the_catalogue"))
     tick()
     tick()
@@ -326,7 +357,8 @@ def test_an_alert_tells_of_a_run_that_died_without_a_report(instance, later):
     assert "no sign of life" in report.error.message
 
 
-def test_an_alert_that_raises_is_tried_again_and_holds_no_other_back(instance):
+def test_an_alert_that_raises_is_tried_again_and_holds_no_other_back(instance, later, monkeypatch):
+    monkeypatch.setattr(ended_runs, "MOST_ATTEMPTS", 4)
     calls = []
 
     def flaky(report):
@@ -337,6 +369,8 @@ def test_an_alert_that_raises_is_tried_again_and_holds_no_other_back(instance):
     tick, poison, other = alert_tick(instance, flaky), started(instance), started(instance)
     instance.report_run_failed(poison)
     instance.report_run_failed(other)
-    for _ in range(alerts.MOST_ATTEMPTS + 2):
+    for _ in range(6):
         tick()
-    assert (calls.count(poison.run_id), calls.count(other.run_id)) == (alerts.MOST_ATTEMPTS, 1)
+        tick()
+        later(3600)
+    assert (calls.count(poison.run_id), calls.count(other.run_id)) == (4, 1)

@@ -1,8 +1,11 @@
 import json
+import re
+from pathlib import Path
 
 import dagster as dg
 import pytest
 
+import etl_defs
 from etl_defs import (
     ConfigError,
     Env,
@@ -17,6 +20,7 @@ from etl_defs import (
     run,
 )
 from etl_defs.orchestration.job import build_job
+from etl_defs.orchestration.launch import launch
 from etl_defs.report.progress import ProgressFile
 from pipelines.orders_enriched_daily.pipeline import orders_enriched_daily
 
@@ -31,7 +35,7 @@ def test_each_node_is_an_op_and_each_instance_a_nested_graph():
     assert {op.tags["etl/node"]: op.tags["kind"] for op in ops if "etl/node" in op.tags} == {
         id: node.step.kind for id, node in plan.nodes.items()
     }
-    assert len(ops) == len(plan.nodes) + 2
+    assert len(ops) == len(plan.nodes) + 3
 
 
 def test_ids_that_dagster_would_confuse_or_reserve():
@@ -50,14 +54,42 @@ def test_the_event_log_has_counts_materializations_and_the_report(tmp_path, monk
 
     with dg.DagsterInstance.get() as instance:
         events = [entry.dagster_event for entry in instance.all_logs(report.run_id) if entry.dagster_event]
+        tags = instance.get_run_by_id(report.run_id).tags
     outputs = {e.step_key: e.event_specific_data.metadata for e in events if e.is_successful_output}
     assert outputs["validate_orders"]["rejected"].value == 1
     assert [column.name for column in outputs["customers"]["columns"].schema.columns] == ["customer_id", "name", "tier"]
     assert sorted(event.asset_key.path[-1] for event in events if event.is_step_materialization) == [
-        *("caught_errors", "enriched_orders", "orders-fallback", "tier_summary")
+        *("caught_errors", "enriched_orders", "orders-fallback", "orders_dead_letter", "tier_summary")
     ]
-    engine = [event.event_specific_data.metadata for event in events if event.is_engine_event]
-    assert [metadata["report"].value for metadata in engine if "report" in metadata] == [json.loads(report.to_json())]
+    [logged] = [event.event_specific_data.expectation_result for event in events if event.is_expectation_result]
+    assert (logged.success, logged.metadata["report"].value) == (False, json.loads(report.to_json()))
+    assert (tags["etl/status"], tags["etl/health"]) == ("partial", "warning")
+
+    rows = [line.split("|")[2:-1] for line in logged.metadata["nodes"].value.splitlines()[2:]]
+    counted = [[int(cell) for cell in row[:5]] for row in rows if row[-1].strip() == ""]
+    assert len(counted) == 14
+    assert all(entered == sum(fates) for entered, *fates in counted)
+
+
+def test_a_node_that_fails_under_a_guard_is_red_and_its_sink_is_skipped(tmp_path, monkeypatch):
+    (tmp_path / "dagster.yaml").write_text("telemetry: {enabled: false}")
+    monkeypatch.setenv("DAGSTER_HOME", str(tmp_path))
+
+    def declare(g):
+        rows, errors = g.source("in", MemorySource([{"n": "x"}])).guard("guard", mode="circuit-breaker")
+        rows.map("parse", {"n": "n::INT"}).sink("out", MemorySink())
+        errors.sink("errors", MemorySink())
+
+    report = launch(Pipeline("p", declare), {})
+    with dg.DagsterInstance.get() as instance:
+        states = {step.step_key: step.status.name for step in instance.get_run_step_stats(report.run_id)}
+    assert [states[step] for step in ("parse", "out", "errors")] == ["FAILURE", "SKIPPED", "SUCCESS"]
+
+
+def test_only_the_celery_executor_imports_dagsters_internals():
+    package = Path(etl_defs.__file__).parent
+    internals = re.compile(r"\bdagster\w*(\.\w+)*\._|from dagster\w* import .*\b_|\bdg\._|dagster_shared")
+    assert [path.name for path in package.rglob("*.py") if internals.search(path.read_text())] == ["celery_executor.py"]
 
 
 def test_progress_shows_what_is_running_and_a_broken_reporter_is_harmless(tmp_path):
@@ -75,8 +107,22 @@ def test_progress_shows_what_is_running_and_a_broken_reporter_is_harmless(tmp_pa
         g.source("in", MemorySource([{"n": 1}])).apply("peek", peek).sink("out", MemorySink())
 
     assert run(Pipeline("p", declare), reporters=[Broken(), ProgressFile(path)]).status == "success"
+    assert seen[0]["updatedAt"]
     assert (seen[0]["runningNodes"], list(seen[0]["nodeReports"])) == (["peek"], ["in"])
     assert "runningNodes" not in json.loads(path.read_text())
+
+
+def test_progress_has_what_a_guard_has_caught_so_far(tmp_path):
+    path, seen = tmp_path / "progress.json", []
+
+    def declare(g):
+        rows, errors = g.source("in", MemorySource([{"n": "1"}, {"n": "x"}])).guard("guard")
+        parsed = rows.map("parse", {"n": "n::INT"})
+        parsed.sink("out", MemorySink(lambda record: seen.append(json.loads(path.read_text()))))
+        errors.sink("errors", MemorySink())
+
+    run(Pipeline("p", declare), reporters=[ProgressFile(path)])
+    assert (seen[0]["nodes"][1]["caught"], seen[0]["metrics"]) == (1, {"parse:caught": 1})
 
 
 def test_settings_are_checked_before_the_graph_starts(tmp_path, monkeypatch):
@@ -126,4 +172,4 @@ def test_a_chain_longer_than_pythons_recursion_limit_becomes_a_job():
 
     chain = Pipeline("chain", declare)
 
-    assert len(build_job(chain, chain.plan()).graph.nodes) == 3002
+    assert len(build_job(chain, chain.plan()).graph.nodes) == 3004

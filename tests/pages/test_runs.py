@@ -1,5 +1,6 @@
 """Reports and progress on the graph, in a browser."""
 
+import json
 import signal
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
@@ -93,3 +94,40 @@ def test_two_branches_run_at_once_on_a_page_from_a_file_and_on_one_from_a_server
         codes = [follower.wait(), run.wait()]
     assert codes == [0, 0]
     assert not (tmp_path / "followed/progress.js").exists()
+
+
+def test_a_run_that_stops_writing_its_progress_is_no_longer_running(tab, reference, tmp_path):
+    progress = {"pipeline": "orders-enriched-daily", "runId": "1", "nodes": [], "runningNodes": ["orders"]}
+    (tmp_path / "progress.json").write_text(json.dumps(progress))
+    tab.clock.install()
+    tab.goto(reference.url("orders-enriched-daily"))
+    tab.set_input_files("#file", tmp_path / "progress.json")
+    expect(tab.locator('[data-state="running"]')).to_have_count(1)
+    tab.clock.fast_forward(20_000)
+    expect(tab.locator("#run")).to_contain_text("probably killed")
+    expect(tab.locator('[data-state="running"]')).to_have_count(0)
+
+
+def test_a_report_of_another_plan_is_flagged(tab, reference, tmp_path):
+    report = json.loads((reference.root / "report.json").read_text())
+    tab.goto(reference.url("orders-enriched-daily"))
+    for change, words in [
+        ({"nodes": report["nodes"][1:]}, "which lacked orders."),
+        ({"edges": report["edges"][1:]}, "which lacked the edge orders → validate-orders."),
+        ({}, None),
+    ]:
+        (tmp_path / "report.json").write_text(json.dumps(report | change))
+        tab.set_input_files("#file", tmp_path / "report.json")
+        expect(tab.locator("#run .problem")).to_contain_text([words] if words else [])
+
+    (reference.root / "pipelines/orders_enriched_daily/pipeline.py").touch()
+    reference.etl("docs", "--out", "edited", "--report", "report.json")
+    tab.goto((reference.root / "edited/orders-enriched-daily.html").as_uri())
+    expect(tab.locator("#run")).to_contain_text("pipeline.py was changed after this run")
+
+
+def test_on_a_phone_a_nodes_panel_opens_on_the_screen(tab, reference):
+    tab.set_viewport_size({"width": 375, "height": 667})
+    tab.goto(reference.url("orders-enriched-daily"))
+    tab.locator('[data-node="orders"]').click()
+    expect(tab.locator(".panel")).to_be_in_viewport(ratio=1)

@@ -1,6 +1,7 @@
 // The ways in which a run reaches the page while it goes on. Each calls `show` with the file's JSON.
 
 const POLL_MS = 500;
+const SILENCE_MS = 15_000;
 
 /** For a page on a server. `fail` gets the reason why the file could not be read. */
 function followUrl(url, show, fail) {

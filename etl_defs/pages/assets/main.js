@@ -10,6 +10,8 @@ const details = byData("details");
 
 let selected = null;
 let runData = null;
+let lostTimer = null;
+let isLost = false;
 
 function redraw() {
   diagram.draw();
@@ -35,7 +37,7 @@ function select(id) {
   if (!id) return;
   // Where the panel floats over the graph, it keeps to the side away from the box.
   $(".panel").classList.toggle("left", diagram.card(id).getBoundingClientRect().x > innerWidth / 2);
-  if (runData) $("#details .run").append(...new Run(runData, graph).details(id));
+  if (runData) $("#details .run").append(...new Run(runData, graph, isLost).details(id));
 }
 
 function goTo(id) {
@@ -64,6 +66,7 @@ function showRun(data) {
   if (JSON.stringify(data) === JSON.stringify(runData)) return;
   const first = !runData;
   runData = data;
+  watchForSilence(data);
   $(".stage").classList.add("with-run");
   // The cards grow by a line, so only the first run needs a new layout.
   if (first) return redraw();
@@ -71,10 +74,23 @@ function showRun(data) {
   select(selected);
 }
 
+/** A progress file is renewed every few seconds. The wait is timed here, since the run's clock may differ. */
+function watchForSilence(data) {
+  clearTimeout(lostTimer);
+  isLost = false;
+  if (!data.runningNodes) return;
+  lostTimer = setTimeout(() => {
+    isLost = true;
+    paintRun();
+    select(selected);
+  }, SILENCE_MS);
+}
+
 function paintRun() {
   if (!runData) return;
-  const run = new Run(runData, graph);
-  $("#run").replaceChildren(...run.summary());
+  const run = new Run(runData, graph, isLost);
+  const outdated = signOfAnotherPlan(runData, plan);
+  $("#run").replaceChildren(...run.summary(), ...(outdated ? [html("p.problem", outdated)] : []));
   for (const id of diagram.boxes) run.decorate(diagram.card(id), id);
 }
 

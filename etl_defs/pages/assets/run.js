@@ -3,7 +3,9 @@
 const TONES = { success: "good", partial: "warn", ok: "good", warning: "warn" };
 
 class Run {
-  constructor(data, graph) {
+  /** A run that is `lost` has not ended, but has long given no sign of life. */
+  constructor(data, graph, lost) {
+    this.lost = lost;
     this.data = data;
     this.graph = graph;
     this.ended = !data.runningNodes;
@@ -57,10 +59,10 @@ class Run {
       rejected: total("rejected"),
       caught: total("caught"),
     };
-    const strangers = nodes.filter((node) => !this.graph.nodes.has(node.id)).map((node) => node.id);
+    const unended = this.lost ? html("span.badge.bad", "no sign of life") : html("span.badge.busy", "running");
     const health = this.metrics["result:health"];
     return [
-      this.ended ? html(`span.badge.${TONES[status] ?? "bad"}`, status) : html("span.badge.busy", "running"),
+      this.ended ? html(`span.badge.${TONES[status] ?? "bad"}`, status) : unended,
       health && html(`span.badge.${TONES[health] ?? "bad"}`, `delivery: ${health}`),
       ...Object.entries(totals).map(([word, number]) => html("span", html("b", count(number)), ` ${word}`)),
       this.ended && html("span", html("b", duration(durationMs))),
@@ -68,7 +70,7 @@ class Run {
       html("span.quiet.last", this.ended ? this.#origin() : [...this.running].join(", ")),
       error &&
         html("p.problem", html("b", `${error.type}${error.nodeId ? ` in ${error.nodeId}` : ""}: `), error.message),
-      strangers.length && html("p.problem", `This run is of another version, which had ${strangers.join(", ")}.`),
+      this.lost && html("p.problem", "The run has stopped writing its progress. It was probably killed."),
     ].filter(Boolean);
   }
 
@@ -99,9 +101,9 @@ class Run {
 
   #state(ids, nodes) {
     if (ids.includes(this.data.error?.nodeId)) return "failed";
-    if (ids.some((id) => this.running.has(id))) return "running";
+    if (ids.some((id) => this.running.has(id))) return this.lost ? "not completed" : "running";
     if (nodes.length > 0 && ids.every((id) => this.#isDone(id))) return "done";
-    return this.ended ? "not completed" : "waiting";
+    return this.ended || this.lost ? "not completed" : "waiting";
   }
 
   #isDone(id) {
@@ -122,6 +124,29 @@ class Run {
     const spelt = given.map(([name, value]) => `${name}=${JSON.stringify(value)}`);
     return [`${startedAt.slice(0, 16).replace("T", " ")} UTC`, env, ...spelt].join(" · ");
   }
+}
+
+/** Why a run may not be of the plan on this page, if anything says so. */
+function signOfAnotherPlan(data, plan) {
+  const lacking = (ours, theirs) => [...ours].filter((each) => !theirs.has(each)).join(", ");
+  const edges = (list) => new Set(list.map(({ from, to }) => `${from} → ${to}`));
+  const [ranNodes, planNodes] = [new Set(data.nodes.map((node) => node.id)), new Set(plan.reported.nodes)];
+  const isWhole = data.edges && data.nodes.length > 0;
+  const differences = [
+    ["had", lacking(ranNodes, planNodes)],
+    ["lacked", isWhole && lacking(planNodes, ranNodes)],
+    ["had the edge", isWhole && lacking(edges(data.edges), edges(plan.reported.edges))],
+    ["lacked the edge", isWhole && lacking(edges(plan.reported.edges), edges(data.edges))],
+  ];
+  const [verb, what] = differences.find(([, found]) => found) ?? [];
+  if (what) return `This run is of another version, which ${verb} ${what}.`;
+  if (data.startedAt?.slice(0, 10) < plan.newest?.date) {
+    return `This run is older than version ${plan.newest.version} of ${plan.newest.date}, which the page shows.`;
+  }
+  if (data.runId === plan.run?.runId && plan.editedSinceRun) {
+    return `${plan.editedSinceRun} was changed after this run, so the run may be of another version.`;
+  }
+  return null;
 }
 
 /** JSON with room to wrap. It is not parsed, which would round large numbers. */

@@ -15,12 +15,12 @@ from etl_defs.connectors import s3
 from etl_defs.connectors.files import local_files
 from etl_defs.connectors.settings import resolve
 from etl_defs.graph.triggers import NewFiles
-from etl_defs.orchestration.resources import params_config
+from etl_defs.orchestration import tags
+from etl_defs.orchestration.params import params_config
 
 MOST_WATCHED = 200
 """How many files wait at a time. The oldest go first."""
 _LONGEST_INTERVAL = 30
-_TAG = "etl/file"
 
 
 class _File(NamedTuple):
@@ -37,13 +37,17 @@ def file_sensor_of(files: NewFiles, job: dg.JobDefinition) -> dg.SensorDefinitio
 
     def tick(context: dg.SensorEvaluationContext) -> dg.SensorResult:
         pattern = resolve(files.pattern, {})
-        done = {key for _, keys in context.instance.get_run_tags([_TAG]) for key in keys}
+        done = {key for _, keys in context.instance.get_run_tags([tags.FILE_KEY]) for key in keys}
         fresh = ((key, file) for file in sorted(_matching(pattern)) if (key := key_of(file)) not in done)
         new = dict(islice(fresh, MOST_WATCHED))
         now, seen = time.time(), json.loads(context.cursor or "{}")
         waiting = {key: seen.get(key, now) for key in new}
         requests = [
-            dg.RunRequest(key, {"resources": params_config({files.param: file.path})}, {_TAG: key})
+            dg.RunRequest(
+                key,
+                {"resources": params_config({files.param: file.path})},
+                {tags.FILE_KEY: key, tags.FILE_PATH: file.path},
+            )
             for key, file in new.items()
             if now - waiting[key] >= files.quiet_seconds
         ]

@@ -5,7 +5,7 @@ import sys
 
 import dagster as dg
 
-_ABOUT_SKIPPED_STEPS = ("Dependencies for step ", "Skipping step ")
+_ABOUT_SKIPPED_STEPS = ("Dependencies for step ", "Skipping step ", "op '")
 
 
 class _Lines(logging.Handler):

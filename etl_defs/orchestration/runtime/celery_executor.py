@@ -1,4 +1,7 @@
-"""Dagster's Celery executor, set up from the environment, and taught to notice a worker that is gone."""
+"""Dagster's Celery executor, set up from the environment, and taught to notice a worker that is gone.
+
+That takes Dagster's internals. No other file may import them, and the `celery` extra pins their release.
+"""
 
 import os
 import sys

@@ -14,7 +14,7 @@ from etl_defs.errors import ConfigError, nearest
 def celery_executor(_: dg.InitExecutorContext) -> dg.Executor:
     for module in ("dagster_celery", "redis"):
         driver(module, "The Celery executor", "dagster-celery==0.29.27", "celery[redis]>=5.6")
-    from etl_defs.orchestration.cluster import ClusterExecutor
+    from etl_defs.orchestration.runtime.celery_executor import ClusterExecutor
 
     return ClusterExecutor()
 
@@ -46,4 +46,4 @@ def chosen_executor(context: dg.InitExecutorContext) -> dg.Executor:
     [(name, chosen)] = context.executor_config.items()
     create = EXECUTORS[name].executor_creation_fn
     assert create
-    return create(context._replace(executor_def=EXECUTORS[name], executor_config=chosen))  # type: ignore[arg-type]
+    return create(dg.InitExecutorContext(context.job, EXECUTORS[name], chosen, context.instance))  # type: ignore[arg-type]

@@ -1,14 +1,14 @@
-"""How a plan's tasks sit in Dagster: in which nested graph, under which name, and how each tells of failure."""
+"""How a plan's tasks sit in Dagster: in which nested graph, and under which name."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
-from etl_defs.orchestration.names import Names
+from etl_defs.orchestration.names import UniqueNames
 from etl_defs.plan.model import Outlet, Plan
 from etl_defs.plan.order import Order, order_of
 
-CLOSING_OP = "finish"
+OPENING_OP, CLOSING_OP = "start", "finish"
 
 
 @dataclass(frozen=True)
@@ -19,10 +19,17 @@ class Layout:
     """The names of the graphs around each task's op, and then its own."""
     graphs: Mapping[tuple[str, ...], str]
     """The instance at each path."""
-    quiet: frozenset[Outlet]
-    """Dagster abandons all that waits for an op that raises. These must not, since a catch branch waits for them."""
     never_skipped: frozenset[Outlet]
-    """These pass on None instead, so that a final step runs."""
+    """These yield even without records, so that a final step runs."""
+
+    def step_key(self, node_id: str) -> str:
+        """Within the pipeline's own graph."""
+        return ".".join(self.paths[Outlet(node_id)])
+
+    def last_tasks(self) -> list[Outlet]:
+        """Those that no other task waits for."""
+        needed = {need for needs in self.order.needs.values() for need in needs}
+        return [task for task in self.paths if task not in needed]
 
     def node_ids_by_step_key(self) -> dict[str, str]:
         return {".".join(path): task.node for task, path in self.paths.items() if not task.catch}
@@ -32,13 +39,9 @@ def layout_of(plan: Plan) -> Layout:
     order = order_of(plan)
     finals = [Outlet(id) for id, node in plan.nodes.items() if node.final]
     never_skipped = _ancestors(order, finals)
-    quiet = set(never_skipped)
-    for guard in plan.scopes:
-        # If what is above the guard fails, there is nothing to catch.
-        quiet |= _ancestors(order, [Outlet(guard, catch=True)]) - _ancestors(order, [Outlet(guard)])
 
-    names: dict[tuple[str, ...], Names] = defaultdict(Names)
-    names[()].new(CLOSING_OP)
+    names: dict[tuple[str, ...], UniqueNames] = defaultdict(UniqueNames)
+    names[()] = UniqueNames(OPENING_OP, CLOSING_OP)
     graph_paths: dict[str | None, tuple[str, ...]] = {None: ()}
     for id, instance in plan.instances.items():
         parent = graph_paths[instance.parent]
@@ -51,7 +54,7 @@ def layout_of(plan: Plan) -> Layout:
         name = (node.id if task in hoisted else _local(node.id)) + ("-catch" if task.catch else "")
         paths[task] = (*graph, names[graph].new(name))
     graphs = {path: id for id, path in graph_paths.items() if id}
-    return Layout(plan, order, paths, graphs, frozenset(quiet), frozenset(never_skipped))
+    return Layout(plan, order, paths, graphs, frozenset(never_skipped))
 
 
 def _ancestors(order: Order, tasks: Iterable[Outlet]) -> set[Outlet]:

@@ -2,13 +2,14 @@
 
 import sys
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 import dagster as dg
 
-from etl_defs.orchestration.names import Names
+from etl_defs.orchestration.names import UniqueNames
 
 Path: TypeAlias = tuple[str, ...]
 """The names of the graphs around an op, and then its own."""
@@ -21,7 +22,7 @@ class _Level:
     dependencies: dict[str, dict[str, Any]] = field(default_factory=lambda: defaultdict(dict))
     inputs: list[dg.InputMapping] = field(default_factory=list)
     outputs: dict[tuple[str, str], dg.OutputMapping] = field(default_factory=dict)
-    port_names: Names = field(default_factory=Names)
+    port_names: UniqueNames = field(default_factory=UniqueNames)
 
 
 class Nesting:
@@ -49,14 +50,23 @@ class Nesting:
         dependencies = [self._lifted(source, output, len(target) - 1) for source, output in sources]
         self._levels[target[:-1]].dependencies[target[-1]][input] = dg.MultiDependencyDefinition(dependencies)
 
-    def graph(self, describe: Callable[[Path], tuple[str, str]], path: Path = ()) -> dg.GraphDefinition:
+    def expose_input(self, op: str, name: str) -> None:
+        """Makes an input of an op in the outermost graph an input of that graph."""
+        mapping = dg.InputMapping(graph_input_name=name, mapped_node_name=op, mapped_node_input_name=name)
+        self._levels[()].inputs.append(mapping)
+
+    def expose_output(self, op: str, name: str) -> None:
+        mapping = dg.OutputMapping(graph_output_name=name, mapped_node_name=op, mapped_node_output_name=name)
+        self._levels[()].outputs[op, name] = mapping
+
+    def graph(
+        self, describe: Callable[[Path], tuple[str, str]], path: Path = (), config: dg.ConfigMapping | None = None
+    ) -> dg.GraphDefinition:
         """`describe` gives the name and the description of the graph at a path."""
         level, (name, description) = self._levels[path], describe(path)
         members = {**level.ops, **{child: self.graph(describe, (*path, child)) for child in level.children}}
         dependencies = {dg.NodeInvocation(m.name, alias): level.dependencies[alias] for alias, m in members.items()}
-        limit = sys.getrecursionlimit()
-        sys.setrecursionlimit(limit + len(members))  # Dagster walks up the graph recursively, from any node.
-        try:
+        with room_to_recurse(len(members)):
             return dg.GraphDefinition(
                 name,
                 description=description,
@@ -64,9 +74,8 @@ class Nesting:
                 dependencies=dependencies,
                 input_mappings=level.inputs,
                 output_mappings=list(level.outputs.values()),
+                config=config,
             )
-        finally:
-            sys.setrecursionlimit(limit)
 
     def _lifted(self, source: Path, output: str, depth: int) -> dg.DependencyDefinition:
         for level in range(len(source) - 1, depth, -1):
@@ -78,6 +87,17 @@ class Nesting:
                 )
             output = graph.outputs[key].graph_output_name
         return dg.DependencyDefinition(source[depth], output)
+
+
+@contextmanager
+def room_to_recurse(nodes: int) -> Iterator[None]:
+    """Dagster walks up a graph recursively, from any node."""
+    limit = sys.getrecursionlimit()
+    sys.setrecursionlimit(limit + 2 * nodes)
+    try:
+        yield
+    finally:
+        sys.setrecursionlimit(limit)
 
 
 def _shared_depth(source: Path, target: Path) -> int:

@@ -1,0 +1,111 @@
+"""Which asset each source and sink of a pipeline is, and which asset check each contract is."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import dagster as dg
+
+from etl_defs.connectors.base import Connector, Source
+from etl_defs.errors import ConfigError, nearest
+from etl_defs.graph.pipeline import Pipeline
+from etl_defs.orchestration.names import UniqueNames
+from etl_defs.plan.model import Node, Plan
+
+Key: TypeAlias = str | Sequence[str] | dg.AssetKey | dg.AssetSpec | dg.AssetsDefinition
+"""An asset, or its key. In a string, slashes separate the key's parts."""
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    """A source, a sink or a dead-letter sink, as an asset."""
+
+    id: str
+    key: dg.AssetKey
+    node: Node
+    """For a dead-letter sink, the node that rejects into it."""
+    connector: Connector | None
+    purpose: str
+
+    @property
+    def is_dead_letter(self) -> bool:
+        return self.id != self.node.id
+
+
+@dataclass(frozen=True)
+class AssetMap:
+    pipeline: Pipeline
+    plan: Plan
+    sources: Mapping[str, Endpoint]
+    sinks: Mapping[str, Endpoint]
+    upstream: Mapping[str, frozenset[str]]
+    """For each node, the sources whose records can reach it."""
+    checks: Mapping[str, dg.AssetCheckKey]
+    """By the id of the node that has the contract."""
+
+    @property
+    def own_sources(self) -> list[Endpoint]:
+        """Those that are not somebody else's assets."""
+        return [source for source in self.sources.values() if source.key.path == [self.plan.name, source.id]]
+
+
+def map_assets(
+    pipeline: Pipeline, plan: Plan, keys: Mapping[str, Key] | None = None, deps: Mapping[str, Key] | None = None
+) -> AssetMap:
+    """`keys` replaces the default keys of sinks, and `deps` those of sources."""
+    keys, deps = keys or {}, deps or {}
+
+    def endpoint(id: str, node: Node, connector: Connector | None, purpose: str, given: Mapping[str, Key]) -> Endpoint:
+        key = _asset_key(given[id]) if id in given else dg.AssetKey([plan.name, id])
+        return Endpoint(id, key, node, connector, purpose)
+
+    sources: dict[str, Endpoint] = {}
+    sinks: dict[str, Endpoint] = {}
+    upstream: dict[str, frozenset[str]] = {}
+    for id, node in plan.nodes.items():
+        if node.step.kind == "source" or isinstance(node.step.connector, Source):
+            sources[id] = endpoint(id, node, node.step.connector, node.purpose, deps)
+        if node.step.kind == "sink":
+            sinks[id] = endpoint(id, node, node.step.connector, node.purpose, keys)
+        if rejects := node.dead_letter:
+            sinks[rejects.id] = endpoint(rejects.id, node, rejects.sink, rejects.purpose, keys)
+        own = frozenset({id} & sources.keys())
+        upstream[id] = own.union(*(upstream[outlet.node] for outlet in node.inputs))
+
+    for option, given, kind, known in (("keys", keys, "sink", sinks), ("deps", deps, "source", sources)):
+        for id in given.keys() - known.keys():
+            raise ConfigError(f'{option} names "{id}", which is no {kind} of "{plan.name}". {nearest(id, known)}')
+    writers: dict[dg.AssetKey, str] = {}
+    for id, sink in sinks.items():
+        if (other := writers.setdefault(sink.key, id)) != id:
+            raise ConfigError(f'"{other}" and "{id}" cannot both be the asset {sink.key.to_user_string()}.')
+    return AssetMap(pipeline, plan, sources, sinks, upstream, _checks(plan, sinks))
+
+
+def _checks(plan: Plan, sinks: Mapping[str, Endpoint]) -> dict[str, dg.AssetCheckKey]:
+    """A check belongs to the first sink below its contract. Without one, it falls to its rejects or any sink."""
+    if not sinks:
+        return {}
+    first_below: dict[str, Endpoint] = {}
+    for sink in sinks.values():
+        pending = [] if sink.is_dead_letter else [sink.node]
+        while pending:
+            node = pending.pop()
+            if node.id not in first_below:
+                first_below[node.id] = sink
+                pending += (plan.nodes[outlet.node] for outlet in node.inputs if not outlet.catch)
+
+    checks, names = {}, UniqueNames()
+    for id, node in plan.nodes.items():
+        if node.step.is_check:
+            fallback = sinks[node.dead_letter.id] if node.dead_letter else next(iter(sinks.values()))
+            checks[id] = dg.AssetCheckKey(first_below.get(id, fallback).key, names.new(id))
+    return checks
+
+
+def _asset_key(key: Key) -> dg.AssetKey:
+    if isinstance(key, str):
+        return dg.AssetKey(key.split("/"))
+    if isinstance(key, dg.AssetSpec | dg.AssetsDefinition):
+        return key.key
+    return key if isinstance(key, dg.AssetKey) else dg.AssetKey(key)

@@ -1,0 +1,63 @@
+"""The Dagster instance of a run that starts here: the user's own, or one that nobody else sees."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from uuid import uuid4
+
+import dagster as dg
+
+from etl_defs.engine.staging.folder import private_root
+from etl_defs.errors import ConfigError
+from etl_defs.scratch import scratch_folder
+
+_NO_TELEMETRY = {"telemetry": {"enabled": False}, "nux": {"enabled": False}}
+_RUNS_PER_INSTANCE = 100
+
+
+@dataclass
+class _Idle:
+    instance: dg.DagsterInstance
+    runs: int = 0
+
+
+_idle: dict[int, list[_Idle]] = {}
+"""By process id, since a forked process must not use its parent's SQLite connections."""
+
+
+@contextmanager
+def instance_for_a_run(shared: bool, verbose: bool) -> Iterator[dg.DagsterInstance]:
+    """A `shared` one can be opened by the processes of the run's steps."""
+    if os.environ.get("DAGSTER_HOME"):
+        try:
+            instance = dg.DagsterInstance.get()
+        except dg.DagsterError as error:
+            raise ConfigError(f"Cannot use DAGSTER_HOME. {error}") from None
+        with instance:
+            yield instance
+    elif shared:
+        # A step's process logs its start at the instance's level, whatever the run's loggers say.
+        settings = {**_NO_TELEMETRY, "python_logs": {"python_log_level": "DEBUG" if verbose else "INFO"}}
+        with (
+            scratch_folder(private_root(), uuid4().hex) as home,
+            dg.DagsterInstance.local_temp(str(home), settings) as instance,
+        ):
+            yield instance
+    else:
+        with _in_memory() as instance:
+            yield instance
+
+
+@contextmanager
+def _in_memory() -> Iterator[dg.DagsterInstance]:
+    """Making one takes longer than a short run, so it serves several, one at a time. None reads another's history."""
+    pool = _idle.setdefault(os.getpid(), [])
+    try:
+        taken = pool.pop()
+    except IndexError:
+        taken = _Idle(dg.DagsterInstance.ephemeral(settings=_NO_TELEMETRY))
+    yield taken.instance
+    taken.runs += 1
+    if taken.runs < _RUNS_PER_INSTANCE:
+        pool.append(taken)
