@@ -3,10 +3,12 @@
 import re
 from collections import deque
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+from itertools import compress
+from typing import NamedTuple, TypeAlias
 
+import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from etl_defs import sql
 from etl_defs.contracts.model import Column
@@ -14,6 +16,7 @@ from etl_defs.database import Database
 from etl_defs.files.base import TAIL_LINES, RawTable, position_name
 from etl_defs.files.errors import FOOTNOTE, TOTAL_ROW
 from etl_defs.files.layout import Layout
+from etl_defs.files.staging import BATCH_CELLS
 from etl_defs.spool import Spool
 
 # These patterns are for both Python's `re` and RE2.
@@ -42,7 +45,7 @@ _NESTING = 100
 """How many earlier totals a total may span, unless it spans the whole table."""
 _EVIDENCE = 3
 """So many records must fill a column before an empty cell in it sets a row apart."""
-
+_Vector: TypeAlias = NDArray[np.float64]
 
 LABEL_HINT = rf"(?i)(?:\A|[^a-z])(?:{_WORD})(?:[^a-z]|\z)"
 """Text without blank rows has nothing for `mark_totals`, unless it matches this or ends in an `ending_hint`."""
@@ -57,7 +60,7 @@ def ending_hint(delimiter: str) -> str:
 class _Row(NamedTuple):
     line: int
     cells: Sequence[str]
-    malformed: bool
+    is_malformed: bool
 
     @property
     def filled(self) -> list[int]:
@@ -69,25 +72,37 @@ def mark_totals(db: Database, table: RawTable, layout: Layout) -> RawTable:
     if table.last_line is None or not table.header.labels[1:] or layout.dialect.totals_are_data:
         return table
     columns = [layout.column(label) for label in table.header.labels]
-    query = f"SELECT {_row_fields(table)} FROM ({table.query}) WHERE {sql.LINE} > {table.last_line - TAIL_LINES}"
-    tail = [_Row(*fields) for fields in db.rows(query)]
-    footnotes = _footnotes(tail, table.blank_lines, columns)
-    last = [row for row in tail if row.line not in footnotes and not row.malformed][-1:]
-    unlabelled = [row.line for row in last if not row.cells[0] and not any(map(_TEXT.search, row.cells))]
-    totals = [row.line for row in _totals(db, table, columns, unlabelled) if not row.malformed]
-    if not totals and not footnotes:
-        return table
-    return _with_faults(db, table, totals, [line for line in footnotes if line not in totals])
+    above_tail = table.last_line - TAIL_LINES
+    query = f"SELECT {_row_fields(table, 'true')} FROM ({table.query}) WHERE {sql.LINE} > {above_tail}"
+    tail = [row for row in map(_Row._make, db.rows(query)) if not row.is_malformed]
+    last_record = max((row.line for row in tail if not _is_lone_text(row, columns)), default=above_tail)
+    lone = [row for row in tail if row.line > last_record]
+    starts = [line for line in table.blank_lines if line > last_record]
+    starts += [row.line for row in lone if re.match(f"(?i){_NOTE}", row.cells[row.filled[0]])]
+    footnotes = {row.line for row in lone if starts and row.line >= min(starts)}
+
+    suspect = f"regexp_matches(concat_ws(chr(9), {', '.join(_names(table))}), {sql.literal(LABEL_HINT)})"
+    for last in [row for row in tail if row.line not in footnotes][-1:]:
+        if not last.cells[0] and not any(map(_TEXT.search, last.cells)):  # It may be a total without a label.
+            suspect += f" OR {sql.LINE} = {last.line}"
+    totals = [row.line for row in _TotalFinder(columns).totals(db, table, suspect) if not row.is_malformed]
+    return _with_faults(db, table, totals, list(footnotes - set(totals))) if totals or footnotes else table
 
 
-def _row_fields(table: RawTable) -> str:
-    cells = ", ".join(f"coalesce(trim({name}), '')" for name in _names(table))
-    malformed = f'coalesce({sql.FAULTS}[1].rule NOTNULL AND {sql.FAULTS}[1]."column" ISNULL, false)'
-    return f"{sql.LINE}, [{cells}] AS cells, {malformed if table.has_faults else 'false'} AS malformed"
+def _row_fields(table: RawTable, wanted: str) -> str:
+    """The fields of a `_Row`. Its cells are there only where `wanted` holds."""
+    cells = f"list_transform([{', '.join(_names(table))}], lambda cell: coalesce(trim(cell), ''))"
+    is_malformed = f'{sql.FAULTS}[1].rule NOTNULL AND {sql.FAULTS}[1]."column" ISNULL' if table.has_faults else "false"
+    return f"{sql.LINE}, CASE WHEN {wanted} THEN {cells} END AS cells, {is_malformed} AS is_malformed"
 
 
 def _names(table: RawTable) -> list[str]:
     return [position_name(position) for position in range(len(table.header.labels))]
+
+
+def _is_lone_text(row: _Row, columns: Sequence[Column | None]) -> bool:
+    text, *others = {cell for cell in row.cells if cell} or {""}  # A merged cell repeats its text.
+    return not others and bool(_TEXT.search(text)) and not _is_agreed(columns[row.filled[0]], text)
 
 
 def _is_label(column: Column | None, text: str) -> bool:
@@ -98,138 +113,96 @@ def _is_agreed(column: Column | None, label: str) -> bool:
     """Whether the contract names this label as one of the column's values."""
     if column is None:
         return False
-    word = label.casefold()
-    return label in (column.enum or ()) or any(word in pattern.shown.casefold() for pattern in column.patterns)
+    return label in (column.enum or ()) or any(label.casefold() in each.shown.casefold() for each in column.patterns)
 
 
-def _footnotes(tail: Sequence[_Row], blank_lines: Sequence[int], columns: Sequence[Column | None]) -> list[int]:
-    """The lone texts at the end, from a blank row or from one that is worded like a note."""
-    lone: list[_Row] = []
-    start = min(blank_lines, default=None)
-    for row in reversed(tail):
-        if row.malformed:
-            continue
-        texts = {cell for cell in row.cells if cell}  # A merged cell repeats its text.
-        if len(texts) != 1 or not _TEXT.search(text := texts.pop()) or _is_agreed(columns[row.filled[0]], text):
-            start = min((line for line in blank_lines if line > row.line), default=None)
-            break
-        lone.insert(0, row)
-    else:
-        start = None  # No record stands above them.
-    starts = [row.line for row in lone if re.match(f"(?i){_NOTE}", row.cells[row.filled[0]])]
-    starts += [start] if start else []
-    return [row.line for row in lone if starts and row.line >= min(starts)]
+class _TotalFinder:
+    """Keeps running sums over a table, and judges the few rows that could be totals.
+
+    Each row is a vector: for each column 1 if it is filled, then its numbers with a decimal point, then those with a
+    decimal comma, and last a 1 that counts the row. A number that a cell does not hold is NaN.
+    """
+
+    def __init__(self, columns: Sequence[Column | None]) -> None:
+        self._columns = columns
+        numeric = {at: column for at, column in enumerate(columns) if column and column.sql_type.is_number}
+        self._marks: dict[int, str | None] = {position: column.decimal_char for position, column in numeric.items()}
+        # Without a contract any column may hold numbers, with either decimal mark.
+        self._marks = self._marks or dict.fromkeys(range(len(columns)))
+
+    def totals(self, db: Database, table: RawTable, suspect: str) -> Iterator[_Row]:
+        last = db.value(f"SELECT max({sql.LINE}) FROM ({table.query}) WHERE {suspect}")
+        if last is None:
+            return
+        query = f"""
+            SELECT {_row_fields(table, suspect)}, {self._vector(table)}
+            FROM ({table.query}) WHERE {sql.LINE} <= {last}"""
+        of_all = of_totals = np.zeros(len(self._columns) + 2 * len(self._marks) + 1)
+        starts: deque[_Vector] = deque(maxlen=_NESTING)
+        for batch in db.batches(query, max(1, BATCH_CELLS // len(self._columns))):
+            vectors = batch[3].flatten().to_numpy(zero_copy_only=False).reshape(len(batch), -1)
+            running = of_all + np.nan_to_num(vectors).cumsum(axis=0)
+            of_all = running[-1]
+            suspects = np.flatnonzero(batch[1].is_valid())
+            fields = batch.select([0, 1, 2]).take(suspects).to_pydict().values()
+            for index, row in zip(suspects, map(_Row, *fields), strict=True):
+                above = running[index] - np.nan_to_num(vectors[index]) - of_totals
+                if self._is_total(row, vectors[index], above, starts):
+                    of_totals = running[index] - above
+                    starts.append(above)
+                    yield row
+
+    def _vector(self, table: RawTable) -> str:
+        names = _names(table)
+        filled = [f"({name} NOTNULL)::DOUBLE" for name in names]
+        numbers = [
+            _lenient_number(names[position], mark) if agreed in (mark, None) else "NULL"
+            for mark in ".,"
+            for position, agreed in self._marks.items()
+        ]
+        return f"[{', '.join([*filled, *numbers])}, 1]"
+
+    def _is_total(self, row: _Row, vector: _Vector, above: _Vector, starts: Sequence[_Vector]) -> bool:
+        """`above` is the sum of the records above the row, and `starts` is what it was at each earlier total."""
+        texts = [position for position in row.filled if _TEXT.search(row.cells[position])]
+        labels = [position for position in texts if _is_label(self._columns[position], row.cells[position])]
+        if texts and not labels:
+            return False
+        width = len(self._columns)
+        numbers = vector[width:-1].reshape(2, -1)
+        is_number = ~np.isnan(numbers).all(axis=0)
+        # A total leaves empty what describes a record. Notes, which may well be empty, come after the amounts.
+        described = range(next(compress(self._marks, is_number), 0))
+        has_gap = above[-1] >= _EVIDENCE and any(not row.cells[at] and above[at] == above[-1] for at in described)
+        if labels and labels[0] == texts[0] and _says_total(row, labels[0], has_gap):
+            return True
+        if not is_number.any() or not (labels or has_gap):
+            return False
+        groups = above - np.array([np.zeros_like(above), *starts])
+        sums = groups[groups[:, -1] >= (1 if labels else _EVIDENCE), width:-1].reshape(-1, *numbers.shape)
+        matches = np.isclose(sums, numbers, rtol=1e-11, atol=0.005)
+        # The axes are the groups of records, the decimal marks and the columns.
+        return bool(matches[..., is_number].any(axis=1).all(axis=1).any())
 
 
-@dataclass(frozen=True)
-class _Sums:
-    """The state of the table after some row."""
-
-    rows: int
-    filled: Sequence[int]
-    """How many cells of each column hold something."""
-    amounts: Sequence[float]
-    """The sum of each column, in each of its `_readings`."""
-
-    def __sub__(self, other: "_Sums") -> "_Sums":
-        return _Sums(
-            self.rows - other.rows,
-            [a - b for a, b in zip(self.filled, other.filled, strict=True)],
-            [a - b for a, b in zip(self.amounts, other.amounts, strict=True)],
-        )
-
-
-def _readings(columns: Sequence[Column | None]) -> list[tuple[int, str]]:
-    """The positions that hold numbers, each with its decimal mark. Without a contract, any may, with either."""
-    declared = [
-        (position, column.decimal_char)
-        for position, column in enumerate(columns)
-        if column and column.sql_type.is_number
-    ]
-    return declared or [(position, mark) for position in range(len(columns)) for mark in ".,"]
-
-
-def _number(position: int, mark: str) -> str:
-    """Lenient, since the number is only compared."""
-    cell = position_name(position)
-    digits = f"replace(regexp_replace({cell}, {sql.literal(f'[^0-9{mark}]')}, '', 'g'), {sql.literal(mark)}, '.')"
-    sign = rf"if(regexp_matches({cell}, '[-(\x{{2212}}]'), -1, 1)"
-    is_number = rf"regexp_full_match({cell}, '\PL*(\pL{{1,3}}\PL*)?') AND NOT regexp_matches({cell}, '\d[-/:]\d')"
-    return f"CASE WHEN {is_number} THEN {sign} * TRY_CAST({digits} AS DOUBLE) END"
-
-
-def _totals(db: Database, table: RawTable, columns: Sequence[Column | None], unlabelled: list[int]) -> Iterator[_Row]:
-    """DuckDB keeps running sums, and Python judges the few rows that could be totals."""
-    names, readings = _names(table), _readings(columns)
-    label = sql.literal(rf"(?i)(?:\A|\t)[^\pL\pN\t]*(?:{_WORD})(?:\PL|\z)|\PL(?:{_WORD})[^\pL\pN\t]*(?:\t|\z)")
-    suspect = f"regexp_matches(concat_ws(chr(9), {', '.join(names)}), {label})"
-    suspect += "".join(f" OR {sql.LINE} = {line}" for line in unlabelled)
-    last = db.value(f"SELECT max({sql.LINE}) FROM ({table.query}) WHERE {suspect}")
-    if last is None:
-        return
-    numbers = [f"n{index}" for index in range(len(readings))]
-    parsed = ", ".join(f"{_number(*reading)} AS {name}" for reading, name in zip(readings, numbers, strict=True))
-    running = f"""
-        SELECT *,
-            count(*) OVER so_far AS row_count,
-            [{", ".join(f"count({name}) OVER so_far" for name in names)}] AS filled,
-            [{", ".join(f"sum(coalesce({name}, 0)) OVER so_far" for name in numbers)}] AS amounts
-        FROM (SELECT *, {parsed} FROM ({table.query}) WHERE {sql.LINE} <= {last})
-        WINDOW so_far AS (ROWS BETWEEN UNBOUNDED PRECEDING AND CURRENT ROW)"""
-    fields = f"{_row_fields(table)}, [{', '.join(numbers)}] AS numbers, row_count, filled, amounts"
-
-    zero = _Sums(0, [0] * len(names), [0] * len(readings))
-    of_totals = zero
-    starts: deque[_Sums] = deque(maxlen=_NESTING)
-    for batch in db.batches(f"SELECT {fields} FROM ({running}) WHERE {suspect}"):
-        for line, cells, malformed, values, *state in zip(*batch.to_pydict().values(), strict=True):
-            row = _Row(line, cells, malformed)
-            own = _Sums(1, [int(bool(cell)) for cell in cells], [value or 0 for value in values])
-            above = _Sums(*state) - of_totals - own
-            groups = (above - start for start in (*reversed(starts), zero))
-            if _is_total(row, columns, above, groups, list(zip(readings, values, strict=True))):
-                of_totals = _Sums(*state) - above
-                starts.append(above)
-                yield row
-
-
-def _is_total(
-    row: _Row,
-    columns: Sequence[Column | None],
-    above: _Sums,
-    groups: Iterator[_Sums],
-    values: Sequence[tuple[tuple[int, str], float | None]],
-) -> bool:
-    """`above` is all the records above the row, and `groups` are those since each earlier total."""
-    texts = [position for position in row.filled if _TEXT.search(row.cells[position])]
-    labels = [position for position in texts if _is_label(columns[position], row.cells[position])]
-    if texts and not labels:
+def _says_total(row: _Row, position: int, has_gap: bool) -> bool:
+    """Whether the row's first text makes it a total even if it does not add up."""
+    label = row.cells[position]
+    if _ONLY_NAME.fullmatch(label) and position != row.filled[0]:
         return False
-    # A total leaves empty what describes a record. Notes, which may well be empty, come after the amounts.
-    first_number = min((position for (position, _), value in values if value is not None), default=0)
-    has_gap = above.rows >= _EVIDENCE and any(
-        not row.cells[position] and above.filled[position] == above.rows for position in range(first_number)
-    )
-    if not texts:
-        return has_gap and any(group.rows >= _EVIDENCE and _adds_up(values, group) for group in groups)
-    label = row.cells[labels[0]]
-    has_figure = any(_DIGIT.search(cell) for cell in row.cells if cell != label)
-    may_be_a_name = _ONLY_NAME.fullmatch(label) and labels[0] != row.filled[0]
-    if labels[0] == texts[0] and not may_be_a_name:
-        if _ONLY_TOTAL.fullmatch(label) and (has_figure or not set(row.cells) - {label, ""}):
-            return True
-        if has_gap and has_figure:
-            return True
-    return any(_adds_up(values, group) for group in groups)
+    others = set(row.cells) - {label, ""}
+    has_figure = any(map(_DIGIT.search, others))
+    return (has_figure or not others) if _ONLY_TOTAL.fullmatch(label) else has_figure and has_gap
 
 
-def _adds_up(values: Sequence[tuple[tuple[int, str], float | None]], group: _Sums) -> bool:
-    """Whether each number of the row is, in one of its readings, the sum of its column."""
-    matches: dict[int, bool] = {}
-    for ((position, _), value), amount in zip(values, group.amounts, strict=True):
-        if value is not None:
-            matches[position] = matches.get(position, False) or abs(value - amount) < 0.005 + abs(value) * 1e-11
-    return bool(group.rows and matches) and all(matches.values())
+def _lenient_number(cell: str, mark: str) -> str:
+    """It is only compared, so groups and a short unit are dropped unchecked. A date is no number."""
+    digits = f"replace(regexp_replace({cell}, '[^0-9{mark}]', '', 'g'), '{mark}', '.')"
+    return rf"""CASE
+        WHEN regexp_full_match({cell}, '-?\d{{1,30}}([{mark}]\d+)?') THEN replace({cell}, '{mark}', '.')::DOUBLE
+        WHEN regexp_matches({cell}, '\d[-/:]\d|[A-Za-z]{{4}}|[A-Za-z].*\d.*[A-Za-z]') THEN NULL
+        ELSE if(regexp_matches({cell}, '[-(\x{{2212}}]'), -1, 1) * TRY_CAST(left({digits}, 30) AS DOUBLE)
+    END"""
 
 
 def _with_faults(db: Database, table: RawTable, totals: Sequence[int], footnotes: Sequence[int]) -> RawTable:
@@ -237,11 +210,11 @@ def _with_faults(db: Database, table: RawTable, totals: Sequence[int], footnotes
     for lines, fault in ((totals, TOTAL_ROW), (footnotes, FOOTNOTE)):
         rules, messages = (pa.repeat(text, len(lines)) for text in (fault.rule, fault.message))
         spool.add(pa.table({sql.LINE: pa.array(lines, pa.int64()), "rule": rules, "message": messages}))
-    names = _names(table)
-    text = "concat_ws(chr(9), " + ", ".join(f"coalesce({name}, '')" for name in names) + ")"
+    names = ", ".join(_names(table))
+    text = f"array_to_string(list_transform([{names}], lambda cell: coalesce(cell, '')), chr(9))"
     faults = f"[(NULL, rule, {text}, message)]::{sql.FAULTS_TYPE}"
     marked = f"""
-        SELECT {", ".join(names)}, {sql.LINE},
+        SELECT {names}, {sql.LINE},
             CASE WHEN rule NOTNULL THEN {faults} ELSE {sql.FAULTS if table.has_faults else "NULL"} END AS {sql.FAULTS}
         FROM ({table.query}) LEFT JOIN ({spool.finish()}) USING ({sql.LINE})
         ORDER BY {sql.LINE}"""
