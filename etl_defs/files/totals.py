@@ -181,8 +181,8 @@ class _TotalFinder:
         groups = above - np.array([np.zeros_like(above), *starts])
         sums = groups[groups[:, -1] >= (1 if labels else _EVIDENCE), width:-1].reshape(-1, *numbers.shape)
         matches = np.isclose(sums, numbers, rtol=1e-11, atol=0.005)
-        # The axes are the groups of records, the decimal marks and the columns.
-        return bool(matches[..., is_number].any(axis=1).all(axis=1).any())
+        adds_up = np.logical_or(matches[:, 0], matches[:, 1])  # With either decimal mark.
+        return bool(np.any(np.all(adds_up[:, is_number], axis=1)))
 
 
 def _says_total(row: _Row, position: int, has_gap: bool) -> bool:

@@ -23,7 +23,7 @@ from tests.connectors.systems import context, read, write
 def test_files_that_differ_in_a_type_are_not_rounded(tmp_path):
     for name, value in {"a": 2**53 + 1, "b": "0.5::DOUBLE"}.items():
         duckdb.sql(f"COPY (SELECT {value} AS n) TO '{tmp_path}/{name}.parquet'")
-    assert [record["n"] for record in read(etl.FileSource(tmp_path / "*.parquet"))] == [str(2**53 + 1), "0.5"]
+    assert [record["n"] for record in read(etl.FileSource(tmp_path / "*.parquet"))] == [2**53 + 1, Decimal("0.5")]
 
 
 def test_files_that_spell_a_column_differently_share_it(tmp_path):

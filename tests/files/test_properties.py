@@ -15,6 +15,7 @@ from etl_defs.files.formats.csv import fast_path
 from etl_defs.files.formats.json_lines import FlatLines
 
 ROUNDS = int(os.environ.get("PROPERTY_ROUNDS", "40"))
+SEEDS = [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 8))]
 PLAIN = ["a", "NA", "007", "1.5", "é", "漢", "😀", " ", "#", "x y", "\ufeff", "\u2028", "\x0b", "\x1a", "null"]
 AWKWARD = [",", ";", "\t", "|", '"', "'", "\\", '""', "\n", "\r\n", "\r", "a\0b"]
 
@@ -116,7 +117,7 @@ def small_steps(monkeypatch):
     monkeypatch.setattr(staging, "BATCH_CELLS", 40)
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", SEEDS)
 def test_every_record_is_a_row_or_an_error_on_its_line(read, small_steps, seed):
     rng = random.Random(seed)
     ways = set()
@@ -144,7 +145,7 @@ def mutated(rng, data, pieces):
     return data
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", SEEDS)
 def test_the_fast_parsers_agree_with_the_csv_module_on_any_bytes(read, small_steps, monkeypatch, seed):
     rng = random.Random(seed)
     pieces = [b"", b",", b'"', b" ", b"\n", b"\r", b"\r\n", b"\0", b"\xff", b"\xed\xa0\x80", b"\xef\xbb\xbf", b'""']
@@ -162,7 +163,7 @@ def test_the_fast_parsers_agree_with_the_csv_module_on_any_bytes(read, small_ste
             assert outcome(read, data, *names) == fast, data
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", SEEDS[:4])
 def test_flat_json_lines_agree_with_the_json_module(read, small_steps, monkeypatch, seed):
     rng = random.Random(seed)
     pieces = [b"", b",", b'"', b" ", b"\n", b"\r", b"\\", b"0", b"}", b":", b',"b":', b"\t"]
