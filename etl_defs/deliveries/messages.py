@@ -24,17 +24,16 @@ def message_sql(message: str, columns: Collection[str]) -> str:
 
 
 def subject_sql(message: str, columns: Collection[str]) -> str:
-    """What the message is about: the texts and dates that it shows or, failing those, its whole numbers.
+    """What the message is about: the texts, dates and unformatted whole numbers that it shows.
 
     Other numbers measure the fault, and change with each attempt to correct it.
     """
-    shown = [quote(_column_and_format(text.strip(), columns)[0]) for text in _PLACEHOLDER.findall(message) if text]
-
-    def joined(types: str) -> str:
-        values = (f"if(regexp_matches(typeof({name}), '^({types})'), {name}::VARCHAR, NULL)" for name in shown)
-        return f"nullif(concat_ws(', ', NULL, {', '.join(values)}), '')"
-
-    return f"coalesce({joined('VARCHAR|ENUM|UUID|DATE|TIME')}, {joined('INTEGER|BIGINT')})" if shown else "NULL"
+    values = ["NULL"]
+    for text in filter(None, _PLACEHOLDER.findall(message)):
+        name, format_ = _column_and_format(text.strip(), columns)
+        types = "VARCHAR|ENUM|UUID|DATE|TIME" + ("" if format_ else "|INTEGER|BIGINT")
+        values.append(f"if(regexp_matches(typeof({quote(name)}), '^({types})'), {quote(name)}::VARCHAR, NULL)")
+    return f"nullif(concat_ws(', ', {', '.join(values)}), '')"
 
 
 def _column_and_format(text: str, columns: Collection[str]) -> tuple[str, str]:

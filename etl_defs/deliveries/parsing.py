@@ -46,6 +46,7 @@ class Parsing:
             result = FileResult(role=self.table.name, name=file.shown)
             if read := self._read(file, files[:position]):
                 result.sheet, result.rows = read.sheet, read.count
+                result.labels = {name: label for name, label in read.labels.items() if label and label != name}
             result.status = "ERROR" if self.violations[before:] else "PARSED"
             self.files.append(result)
         self._require_rows(files)

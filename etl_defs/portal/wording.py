@@ -104,6 +104,12 @@ def duration(milliseconds: float) -> str:
     return f"{minutes:.0f} min {int(seconds)} s" if minutes else f"{seconds:.1f} s"
 
 
+def column_label(result: Mapping[str, Any], role: str | None, column: str | None) -> str | None:
+    """A field as the provider's files call it."""
+    labels = [file.get("labels", {}).get(column, column) for file in result["files"] if file["role"] == role]
+    return " or ".join(dict.fromkeys(filter(None, labels))) or column
+
+
 def group_title(group: Mapping[str, Any]) -> str:
     """The heading of the violations that share a class, a rule, a role, a column and a cause."""
     if not group["rule"]:

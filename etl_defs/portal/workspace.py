@@ -2,10 +2,10 @@
 
 from collections.abc import Mapping
 from copy import copy
-from datetime import date
 
 from django.core.exceptions import ValidationError
 from django.db import models, transaction
+from django.utils import timezone
 from django.utils.text import slugify
 
 from etl_defs.deliveries import Period
@@ -16,7 +16,7 @@ from etl_defs.portal.store import password_links
 from etl_defs.portal.store.models import MANAGERS, Assignment, PasswordLink, Person, Provider, Role, Timing, Workspace
 from etl_defs.portal.store.snapshots import current_contracts
 
-_EARLIEST = date(2000, 1, 1)
+_EARLIEST_YEAR = 2000
 
 
 def person_named(email: str) -> Person:
@@ -143,8 +143,9 @@ def assign_contract(
     assignment.context = assignment.context if context is None else dict(context)
     if assignment.since is None:
         raise Refused("Say for which period the first delivery is expected.")
-    if assignment.since < _EARLIEST:
-        raise Refused(f"The first period cannot be before {_EARLIEST.year}.")
+    latest_year = timezone.localdate().year + 2
+    if since and not _EARLIEST_YEAR <= since.start.year <= latest_year:
+        raise Refused(f"The first period must lie in the years {_EARLIEST_YEAR} to {latest_year}.")
     assignment.save()
     return assignment
 

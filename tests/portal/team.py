@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 from contextlib import contextmanager
+from datetime import date
 from pathlib import Path
 
 import pytest
@@ -94,7 +95,7 @@ class Team:
         self.owner = workspace.create_first_owner("owner@example.org", "The owner")
         self.north, self.south = (workspace.add_provider(self.owner, name) for name in ("North", "South"))
         for provider in (self.north, self.south):
-            workspace.assign_contract(self.owner, provider, CONTRACT, Period.parse("2999"), {})
+            provider.assignments.create(contract=CONTRACT, since=date(2999, 1, 1))  # So that nothing is due.
         self.admin = self._invite("admin", "admin")
         self.approver = self._invite("approver", "approver")
         self.second = self._invite("second", "approver")

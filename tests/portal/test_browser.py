@@ -52,7 +52,7 @@ def test_from_an_empty_folder_to_a_verified_package(project, visit, tmp_path):
         fill(owner, "Create the workspace", {**first, "Password": PASSWORD})
         owner.get_by_role("link", name="Add a provider").click()
         fill(owner, "Add", {"Name": "North"})
-        fill(owner, "Assign", {"First period": "2999"})
+        fill(owner, "Assign", {"First period": "2026-03"})
 
         def invited(name, **fields):
             owner.goto(f"{server.url}/people/")
@@ -91,6 +91,12 @@ def test_from_an_empty_folder_to_a_verified_package(project, visit, tmp_path):
         expect(provider.get_by_role("alert")).to_contain_text("was not saved")
         fill(provider, "Sign in", {"Email address": "books@example.org", "Password": PASSWORD})
         expect(provider.get_by_role("alert")).to_contain_text("your upload was not saved")
+
+        provider.get_by_label("Your comment").fill("Typed before the session ended")
+        provider.context.clear_cookies(name="etl_session")
+        provider.get_by_role("button", name="Add the comment").click()
+        fill(provider, "Sign in", {"Email address": "books@example.org", "Password": PASSWORD})
+        expect(provider.get_by_label("Your comment")).to_have_value("Typed before the session ended")
 
         replace(JOURNAL)
         provider.get_by_role("button", name="Confirm the delivery").press("Enter")

@@ -11,7 +11,7 @@ from etl_defs.portal.errors import Forbidden, Refused
 from etl_defs.portal.store.due import expected
 from etl_defs.portal.store.models import Assignment, Delivery
 from tests.portal.forms import form_on
-from tests.portal.team import CONTRACT, JOURNAL, MARCH, RENT_ROLL, change_contract, file, signed_in
+from tests.portal.team import CONTRACT, JOURNAL, MARCH, RENT_ROLL, change_contract, file, run_jobs, signed_in
 
 DUE = "due: {every: month, afterDays: 10}"
 
@@ -29,23 +29,27 @@ def missing():
     return [row.period.label for row in expected(Assignment.objects.all())]
 
 
-def test_a_period_is_missing_until_deliveries_with_files_cover_all_of_it(team):
+def test_a_period_is_missing_until_checked_deliveries_cover_all_of_it(team):
     workspace.assign_contract(team.owner, team.north, CONTRACT, Period.parse("2025-11"), {})
     labels = ["2026-01..2026-02", "2026-03-01..2026-03-15", "2026-04-01..2026-04-10", "2026-04-11..2026-12"]
     deliveries = [create(team.member, team, label) for label in ["2025-11", *labels]]
     assert missing() == ["2025-12", "2026-01", "2026-02", "2026-03", "2026-04"]
-    for delivery in deliveries:
-        workflow.add_files(team.member, delivery, [file("journal.csv", JOURNAL), file("rent_roll.csv", RENT_ROLL)])
+    workflow.add_files(team.member, deliveries[1], [file("journal.csv", "entry\n"), file("rent_roll.csv", RENT_ROLL)])
+    assert (run_jobs(deliveries[1]).status, len(missing())) == ("blocked", 5)
+    Delivery.objects.update(status="to_confirm")
     assert missing() == ["2025-12", "2026-03"]
 
 
 def test_an_implausible_or_overlapping_period_is_refused(team):
+    workspace.assign_contract(team.owner, team.north, CONTRACT, MARCH, {})
     team.created()
     for person, label, reason in [
         (team.provider, "2026", "one delivery for each month"),
         (team.provider, "2026-Q2", "such as 2026-04"),
         (team.member, "2026-04..9999", "one delivery for each month"),
         (team.member, "2062-03", "too far in the future"),
+        (team.provider, "2006-03", "too far in the past"),
+        (team.member, "0001-01", "too far in the past"),
         (team.member, "2026-07", "too far in the future"),
         (team.member, "2026-Q1", "overlaps delivery 1, which is for 2026-03"),
         (team.member, "2026-03-31..2026-04-02", "overlaps delivery 1"),

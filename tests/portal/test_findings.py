@@ -60,3 +60,18 @@ def test_one_odd_value_does_not_hide_among_many_of_another_cause(team):
     groups = re.findall(r'<details class="group".*?<b>(.*?)</b>.*?(\d+) error', page, re.S)
     assert groups == [("Decimal comma", "600"), ("Unreadable value", "1")]
     assert "&quot;n/a&quot;" in page
+
+
+def test_a_whole_number_in_a_message_is_part_of_its_subject(team):
+    change_contract("SELECT entry, abs", "SELECT 'A1' AS centre, entry[2:]::INTEGER AS entry, abs")
+    change_contract("GROUP BY entry", "GROUP BY bookings.entry")
+    change_contract("entry {entry}", "entry {entry} of {centre}")
+    delivery = team.replace(team.checked(OUT_BY_FIVE), JOURNAL.replace("-238.00", "-233.00"))
+    assert changes(delivery) == {"fixed": 1, "new": 1}
+
+
+def test_the_page_calls_a_column_as_the_file_does(team):
+    change_contract("{name: booked_on, type: date, con", '{name: booked_on, "etl:aliases": [Datum], type: date, con')
+    delivery = team.checked(BAD_DATE.replace("booked_on", "Datum"))
+    page = signed_in(team.provider).get(f"/deliveries/{delivery.pk}/").text
+    assert "column Datum</span>" in page and ">Datum</th>" in page

@@ -9,6 +9,7 @@ from django.core.files.uploadedfile import SimpleUploadedFile
 from etl_defs.deliveries import DeliveredFile
 from etl_defs.portal import summary, workflow
 from etl_defs.portal.errors import Refused
+from etl_defs.portal.store.models import Entry
 from etl_defs.portal.workflow.files import files_of, shown_name
 from tests.portal.forms import form_on
 from tests.portal.team import (
@@ -102,6 +103,7 @@ def test_a_workbook_named_after_one_role_loses_none_of_its_other_sheets(team, fi
 
 def test_an_empty_sheet_displaces_no_file(team, fill_in):
     assert fill_in(team.uploaded(), journal=JOURNAL) == {"journal": "March.xlsx", "rent_roll": "rent_roll.csv"}
+    assert "Rent roll still comes from rent_roll.csv" in Entry.objects.last().text
 
 
 def test_people_say_what_a_workbook_holds_if_a_sheet_of_another_name_could_have_a_role(team, fill_in):
@@ -178,7 +180,10 @@ def test_the_page_asks_about_a_workbook_that_is_replaced_in_part(team, fill_in):
 def test_the_page_asks_about_the_last_sheet_of_an_earlier_workbook(team, fill_in):
     delivery = team.created()
     fill_in(delivery, "v3.xlsx", **BOTH, deposits=DEPOSITS)
-    workflow.add_files(team.provider, delivery, [file(f"{role}.csv", text) for role, text in BOTH.items()])
+    workflow.add_files(team.provider, delivery, [file("journal.csv", JOURNAL)])
+    assert None not in dict(roles(delivery)).values()
+    assert "Say whether v3.xlsx" in workflow.add_files(team.provider, delivery, [file("rent_roll.csv", RENT_ROLL)])
+    workflow.assign_file(team.provider, delivery, "v3.xlsx", ["deposits"])
     assert fill_in(delivery, "v4.xlsx", **BOTH) == {**dict.fromkeys(BOTH, "v4.xlsx"), None: "v3.xlsx"}
 
 
@@ -237,3 +242,19 @@ def test_a_file_is_readable_in_the_encoding_of_a_role_that_it_may_get(team):
     form.post(files=[SimpleUploadedFile(name, "unit\nSüd\n".encode("cp1252")) for name in ("rent.csv", "Mieten.csv")])
     delivery.refresh_from_db()
     assert roles(delivery) == [("rent.csv", "rent_roll"), ("Mieten.csv", None)]
+
+
+@pytest.mark.parametrize(("earlier", "name"), [("v3.xlsx", "v7.xlsx"), (None, "journal May.xlsx")])
+def test_a_sheet_of_another_name_is_never_dropped_unasked(team, fill_in, earlier, name):
+    delivery = team.created()
+    if earlier:
+        fill_in(delivery, earlier, **BOTH, deposits=DEPOSITS)
+    assert fill_in(delivery, name, **BOTH, Kautionen=DEPOSITS)[None] == name
+
+
+@pytest.mark.parametrize("for_role", [None, "deposits"])
+def test_a_workbook_for_an_optional_table_leaves_the_others_alone(team, fill_in, for_role):
+    delivery = team.created()
+    fill_in(delivery, "v3.xlsx", **BOTH, deposits=DEPOSITS)
+    found = fill_in(delivery, "Kautionen.xlsx", for_role, deposits=DEPOSITS + "A-01,2\n")
+    assert found == {**dict.fromkeys(BOTH, "v3.xlsx"), "deposits": "Kautionen.xlsx"}

@@ -77,6 +77,7 @@ def test_an_assignment_is_edited_and_never_reset(team):
 
     edit = form_on(owner, f"/assignments/{assignment.pk}/", "")
     assert (edit.fields["since"], edit.fields["context"]) == ("2026-03", "fund = A")
+    assert "must lie in the years" in edit.post(since="2962-01").text
     assert "since January 2026" in edit.post(since="2026-01").text
     assert team.north.assignments.get().context == {"fund": "A"}
     form_on(owner, url, "end/").post()

@@ -29,9 +29,9 @@ def test_a_newer_catalogue_or_contract_is_announced_until_the_delivery_moves_to_
 
     Path("accounts.csv").write_text(Path("accounts.csv").read_text() + "0630,repairs\n")
     assert "newer version of the catalogue &quot;accounts&quot;." in page(team.member, delivery)
-    assert "Move to the newer" in page(team.member, delivery)
+    assert page(team.member, delivery).count("Use the latest contract") == 1
     assert "newer version of" in page(team.provider, delivery)
-    assert "Move to the newer" not in page(team.provider, delivery)
+    assert "Use the latest" not in page(team.provider, delivery)
     change_contract("approval: dual", "approval: single")
     assert summary.as_json(team.member, delivery)["newer"] == ["the contract", 'the catalogue "accounts"']
     assert "newer version of the contract" in summary.status_text(delivery)

@@ -13,6 +13,7 @@ from etl_defs.portal.store.models import DUE, OVERDUE, Assignment, Delivery, Pro
 from etl_defs.portal.store.snapshots import current_contracts
 
 _DAY = timedelta(days=1)
+_UNPROVEN = (Status.WAITING, Status.CHECKING, Status.BLOCKED, Status.BROKEN)
 
 
 @dataclass(frozen=True)
@@ -57,7 +58,7 @@ def update_deadlines() -> None:
 def expected(assignments: QuerySet) -> list[Expected]:
     """The periods that have ended and that deliveries do not cover, the longest overdue first.
 
-    A delivery that waits for files stands in only for the very period that the contract expects.
+    A delivery that has not passed its check stands in only for the very period that the contract expects.
     """
     contracts, today = current_contracts().contracts, timezone.localdate()
     covered = defaultdict[tuple[int, str], list[tuple[date, date]]](list)
@@ -65,7 +66,7 @@ def expected(assignments: QuerySet) -> list[Expected]:
     spans = deliveries.values_list("provider", "contract", "status", "period_start", "period_end")
     for provider, name, status, start, end in spans:
         due = name in contracts and contracts[name].due
-        if due and (status != Status.WAITING or Period(start, end) == Period.around(start, due.every)):
+        if due and (status not in _UNPROVEN or Period(start, end) == Period.around(start, due.every)):
             covered[provider, name].append((start, end))
 
     found = []

@@ -22,7 +22,6 @@ from etl_defs.portal.web.lookup import delivery_for, whole_number
 from etl_defs.portal.web.submissions import once
 from etl_defs.portal.wording import humanize, period_name
 from etl_defs.portal.workflow import permissions
-from etl_defs.portal.workflow.files import files_of
 
 
 @once
@@ -78,13 +77,11 @@ def _button(action: Callable[[HttpRequest, Delivery], str | None]) -> Callable[[
 
 @_button
 def upload(request: HttpRequest, delivery: Delivery) -> None:
-    role, before = request.POST.get("role") or None, files_of(delivery)
+    role = request.POST.get("role") or None
     files = [
         DeliveredFile(role, Path(each.temporary_file_path()), each.name) for each in request.FILES.getlist("files")
     ]
     messages.warning(request, workflow.upload(request.user, delivery, files, version=_version(request), move=True))
-    if files_of(delivery) == before:
-        messages.info(request, "Nothing has changed: the delivery already holds exactly what you uploaded.")
 
 
 @_button

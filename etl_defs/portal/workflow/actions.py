@@ -35,6 +35,8 @@ from etl_defs.portal.workflow.files import (
 )
 from etl_defs.portal.workflow.permissions import Action, require
 
+_UNCHANGED = "Nothing has changed: the delivery already holds exactly that."
+
 
 def find(person: Person, number: int) -> Delivery | None:
     """The delivery with this number, unless there is none that the person may see."""
@@ -89,7 +91,7 @@ def add_files(
     with _changing(person, "upload", delivery, version):
         before = files_of(delivery)
         after = merge_uploads(_contract(delivery), before, uploads, sheets or {})
-        notice = side_effects(before, after)
+        notice = _UNCHANGED if set(after) == set(before) else side_effects(before, after, sheets or {})
         _revise(person, delivery, after, f"Uploaded {', '.join(file.name for file in uploads)}. {notice}".strip())
     return notice
 
@@ -106,7 +108,7 @@ def assign_file(
             raise Refused(f'The delivery has no file "{name}" without a role.')
         files.remove(file)
         after = merge_uploads(_contract(delivery), files, [replace(file, role=role) for role in roles], {})
-        notice = side_effects(files, after)
+        notice = side_effects(files, after, {})
         _revise(person, delivery, after, f"Assigned {name} to {', '.join(roles)}. {notice}".strip())
     return notice
 

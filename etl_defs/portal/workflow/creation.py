@@ -1,7 +1,7 @@
 """Creates a delivery, if its period is one that can be delivered."""
 
 from collections.abc import Mapping
-from datetime import timedelta
+from datetime import date, timedelta
 
 from django.db import transaction
 from django.utils import timezone
@@ -15,6 +15,7 @@ from etl_defs.portal.workflow import trail
 from etl_defs.portal.workflow.permissions import may_create, require_own
 
 _YEAR = timedelta(days=366)
+_EARLIEST_YEAR = 1900
 
 
 def create(
@@ -53,7 +54,7 @@ def create(
         raise Forbidden(f"Under this contract only the {contract_of(snapshot).created_by} creates deliveries.")
     if not person.in_organisation and (fixed := sorted(context.keys() & assignment.context.keys())):
         raise Refused(f'The context value "{fixed[0]}" is set by the organisation.')
-    _refuse_implausible(person, contract_of(snapshot), period)
+    _refuse_implausible(person, contract_of(snapshot), period, assignment.since)
     bound = {
         "provider": provider,
         "contract": contract,
@@ -79,7 +80,7 @@ def create(
     return delivery
 
 
-def _refuse_implausible(person: Person, contract: DeliveryContract, period: Period) -> None:
+def _refuse_implausible(person: Person, contract: DeliveryContract, period: Period, since: date) -> None:
     """Refuses a period that is most likely mistyped. Only the organisation can depart from a contract's rhythm."""
     today = timezone.localdate()
     if contract.due is None:
@@ -93,6 +94,9 @@ def _refuse_implausible(person: Person, contract: DeliveryContract, period: Peri
             raise Refused(f"This contract takes one delivery for each {every}. Give a {every}, such as {example}.")
     if period.start > latest_start:
         raise Refused(f"The period {period} lies too far in the future. Check its year.")
+    long_before_the_first = since <= today and period.end < since - _YEAR
+    if period.start.year < _EARLIEST_YEAR or (long_before_the_first and not person.in_organisation):
+        raise Refused(f"The period {period} lies too far in the past. Check its year.")
 
 
 def _refuse_overlap(provider: Provider, contract: str, period: Period, context: object) -> None:
@@ -100,5 +104,9 @@ def _refuse_overlap(provider: Provider, contract: str, period: Period, context: 
     others = provider.deliveries.filter(contract=contract, context=context).exclude(status=Status.WITHDRAWN)
     others = others.exclude(period_start=period.start, period_end=period.end)
     if other := others.filter(period_start__lte=period.end, period_end__gte=period.start).first():
-        advice = "A correction must have that same period." if other.status in CLOSED else "Use or withdraw that one."
+        advice = (
+            "A correction must have that same period."
+            if other.status in CLOSED
+            else "Deliver there, or have it withdrawn."
+        )
         raise Refused(f"{period} overlaps delivery {other.pk}, which is for {other.period}. {advice}")

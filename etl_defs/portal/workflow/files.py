@@ -131,22 +131,29 @@ def merge_uploads(
 
     earlier = [old for old in files if old.identity not in {new.identity for new in uploads}]
     for upload in uploads:
-        if upload.is_workbook and _roles_held(placed, upload):
+        if _roles_held(placed, upload):
             by_sheet = Sheets() if upload.role else sheets.get(upload.sha256, Sheets())
             merged = _without_predecessors(contract, earlier, merged, upload, by_sheet)
     return merged
 
 
-def side_effects(before: Sequence[File], after: Sequence[File]) -> str:
+def side_effects(before: Sequence[File], after: Sequence[File], sheets: Mapping[str, Sheets]) -> str:
     """Says what uploads have done to the other files, beyond replacing them."""
     if doubtful := [file.name for file in after if not file.role and _roles_held(before, file) and file not in before]:
         return f"Say whether {', '.join(doubtful)} still holds a part of this delivery, or remove it."
     delivered = {file.role for file in after}
-    return " ".join(
+    blank = {role for book in sheets.values() for role, filled in book.filled.items() if not filled}
+    notices = [
         f"{humanize(file.role)} came from {file.name}, which is replaced, and is no longer delivered."
         for file in before
         if file.role and file.role not in delivered
-    )
+    ]
+    notices += [
+        f"{humanize(file.role)} still comes from {file.name}, since an empty sheet replaces no file."
+        for file in before
+        if file.role and file.role in blank and file in after and file.sha256 not in sheets
+    ]
+    return " ".join(notices)
 
 
 def under_contract(contract: DeliveryContract, files: Sequence[File]) -> list[File]:
@@ -179,9 +186,13 @@ def _matched_roles(
     replaced = {upload.name, *(old.name for old in files if old.role in named and old.role in single)}
     others = [old for old in files if old.name not in replaced] + [new for new in uploads if new is not upload]
     taken = {role for file in others for role in ([file.role] if file.role else contract.roles_of(file.name))}
-    # A sheet of another name may hold the table of a role that has none, which only a person can say.
-    vacant = [source for source in contract.sources if source.role not in taken and not sheets.filled.get(source.role)]
-    return [] if sheets.unknown and vacant and not named else match_roles(contract, named, sheets, taken)
+    if sheets.unknown and set(named) <= sheets.filled.keys():
+        # A sheet of another name may hold the table of a role that will have none, which only a person can say.
+        filled = {role for role, is_filled in sheets.filled.items() if is_filled}
+        leaving = {role for old in files if old.role in filled for role in _roles_held(files, old)}
+        if {source.role for source in contract.sources} - filled - (taken - leaving):
+            return []
+    return match_roles(contract, named, sheets, taken)
 
 
 def _inherited_roles(contract: DeliveryContract, files: Sequence[File], upload: File) -> Sequence[str | None]:
@@ -201,10 +212,10 @@ def _inherited_roles(contract: DeliveryContract, files: Sequence[File], upload: 
 def _without_predecessors(
     contract: DeliveryContract, earlier: Sequence[File], files: list[File], upload: File, sheets: Sheets
 ) -> list[File]:
-    """Leaves no sheet of an earlier workbook in force beside the one that has taken over from it.
+    """Leaves no sheet of an earlier workbook in force beside the files that have taken over from it.
 
-    The earlier one goes if the upload has all its required tables. Otherwise it loses its roles, so that a person says
-    what it still holds.
+    The earlier one goes if the upload is a workbook with all its required tables. Where the upload may be a partial
+    successor, the earlier one loses its roles, so that a person says what it still holds.
     """
     roles = _roles_held(files, upload)
     required = {source.role for source in contract.sources if source.required}
@@ -213,12 +224,14 @@ def _without_predecessors(
     for old in dict.fromkeys(replace(file, role=None) for file in earlier if file.is_workbook):
         kept = _roles_held(files, old)
         taken_over = (_roles_held(earlier, old) - kept) & roles
-        emptied = (kept & blank) - set(contract.roles_of(old.name))
-        if not kept or not (taken_over or emptied):
+        emptied = (kept & rightly_blank) - set(contract.roles_of(old.name))
+        # A text file, or a workbook with only an optional table, corrects a part of a workbook that stays in force.
+        corrects_a_part = kept & required and not (upload.is_workbook and taken_over & required)
+        if not kept or not (emptied or (taken_over and not corrects_a_part)):
             continue
         files = [file for file in files if file.identity != old.identity]
         lacking = (kept & required) - roles
-        if taken_over and (lacking <= rightly_blank or old.name == upload.name):
+        if upload.is_workbook and taken_over and (lacking <= rightly_blank or old.name == upload.name):
             files += [replace(upload, role=role) for role in sorted(lacking & rightly_blank)]
         else:
             files.append(old)

@@ -49,7 +49,7 @@ function revealCell() {
   const row = $(".grid tr:target");
   const offending = [...(row ?? document).querySelectorAll(".offending")];
   const column = new URLSearchParams(location.search).get("column");
-  const header = (cell) => $(".grid thead tr").cells[cell.cellIndex].textContent;
+  const header = (cell) => $(".grid thead tr").cells[cell.cellIndex].dataset.column;
   const cell = offending.find((each) => header(each) === column) ?? offending[0];
   if (!cell) return row;
   const frame = cell.closest(".scroll");
@@ -119,6 +119,30 @@ async function watch() {
   setTimeout(watch, 700);
 }
 
+const draftKey = () => `draft ${$(".me b")?.textContent} ${location.pathname}`;
+
+/** Keeps the text of a form that is being sent, in case it is refused. */
+function keepDraft(form) {
+  const field = $("textarea[id$=-reason], #comment-text", form);
+  if (!field) return;
+  const draft = { key: draftKey(), id: field.id, text: field.value, internal: form.internal?.checked };
+  sessionStorage.draft = JSON.stringify(draft);
+}
+
+/** Puts the text back if its form was refused, or led to the sign-in page or to an error. */
+function restoreDraft() {
+  const draft = JSON.parse(sessionStorage.draft ?? "null");
+  if (!draft) return;
+  if ($("main.gate")) return (sessionStorage.draft = JSON.stringify({ ...draft, refused: true }));
+  if (draft.key !== draftKey()) return;
+  sessionStorage.removeItem("draft");
+  const field = document.getElementById(draft.id);
+  if (!field || !(draft.refused || $(".message.error"))) return;
+  field.value = draft.text;
+  if (draft.internal) field.form.internal.checked = true;
+  field.closest("details")?.setAttribute("open", "");
+}
+
 function enhance() {
   for (const input of document.querySelectorAll("input[type=file]")) {
     const form = input.form;
@@ -162,10 +186,12 @@ addEventListener("submit", (event) => {
   if (event.target.method !== "post") return;
   if (submitted.has(event.target)) event.preventDefault();
   submitted.add(event.target);
+  keepDraft(event.target);
   setTimeout(() => submitted.delete(event.target), 5000); // The visitor may have stopped the loading.
 });
 addEventListener("pageshow", () => submitted.clear());
 addEventListener("beforeunload", (event) => uploading && event.preventDefault());
 
 enhance();
+restoreDraft();
 watch();
