@@ -87,8 +87,8 @@ def _complete(context: StepContext, inputs: Sequence[Handle | None]) -> None:
     shared = context.run.staging.share(context.db, _bounded(context, output.without(RAW, PLACE, ROW)))
     check_files([output])
     given = list(filter(None, inputs))
-    starved = not output.count and _lost_records(context, given)
-    outcome.output = replace(shared, starved=starved, unconverted=unconverted_in(output, step, given))
+    all_failed = not output.count and _failures_explain(context, given)
+    outcome.output = replace(shared, all_failed=all_failed, unconverted=unconverted_in(output, step, given))
     outcome.finished_at = datetime.now(UTC)
 
 
@@ -104,11 +104,11 @@ def _output(context: StepContext, inputs: Sequence[Handle | None]) -> Handle | N
     return output
 
 
-def _lost_records(context: StepContext, inputs: Sequence[Handle]) -> bool:
+def _failures_explain(context: StepContext, inputs: Sequence[Handle]) -> bool:
     """Whether failures explain an empty output. Those on its right do not, for a join with nothing on its left."""
     followed = context.node.step.followed(inputs)
     causes = inputs if any(handle.count for handle in followed) else followed
-    return bool(context.outcome.rejected or context.outcome.caught) or any(handle.starved for handle in causes)
+    return bool(context.outcome.rejected or context.outcome.caught) or any(handle.all_failed for handle in causes)
 
 
 def _bounded(context: StepContext, output: Handle) -> Handle:

@@ -25,7 +25,7 @@ class Handle:
     """Whether its columns are just the keys that its records happened to have."""
     as_read: bool = False
     """Whether the records are still as their source gave them."""
-    starved: bool = False
+    all_failed: bool = False
     """Whether it is empty because records failed."""
     shuffled: bool = False
     """Whether its records may come in another order each time, as from a join."""

@@ -11,13 +11,12 @@ from typing import Any, Generic, Literal, TypeAlias, TypedDict, TypeVar, Unpack,
 
 from etl_defs.connectors.base import Connector, Sink, Source
 from etl_defs.connectors.secrets import is_secret
-from etl_defs.connectors.settings import Param
+from etl_defs.connectors.settings import Param, params_in, variables_in
 from etl_defs.contracts import ContractLike, Schema, TableSchema
 from etl_defs.contracts.frontends import PanderaSchema
 from etl_defs.database import BATCH_ROWS, Database
 from etl_defs.errors import ConfigError, nearest
 from etl_defs.graph.rules import finished
-from etl_defs.graph.sql import expression, statement
 from etl_defs.nodes.apply import Apply
 from etl_defs.nodes.apply_batch import ApplyBatch
 from etl_defs.nodes.born_in import BornIn
@@ -39,8 +38,10 @@ from etl_defs.plan.matching import check_fit, contract_if_any, contract_of
 from etl_defs.plan.model import Instance, Node, Outlet, Plan, Variable
 from etl_defs.plan.params import PARAM_TYPES, checked_value, set_variable
 from etl_defs.plan.step import Step
-from etl_defs.sql import Columns, quote
-from etl_defs.sql.authored import Sql
+from etl_defs.sql import Columns, literal, quote
+from etl_defs.sql.authored import Sql, explained
+from etl_defs.sql.parameters import replace_parameters
+from etl_defs.sql.tree import parse_expression, parse_query
 
 T = TypeVar("T", covariant=True)
 R = TypeVar("R")
@@ -223,7 +224,7 @@ class Graph:
         def step() -> Query:
             if not tables:
                 raise ConfigError("A query needs a flow to read.")
-            return Query(statement(sql, self.variables), tuple(tables), contract=contract_if_any(returns))
+            return Query(_statement(sql, self.variables), tuple(tables), contract=contract_if_any(returns))
 
         return self.add(id, step, list(tables.values()), **labels)
 
@@ -384,7 +385,7 @@ class Flow(Generic[T]):
         Example:
             >>> orders.filter("recent", "created_at >= $since")
         """
-        return self._then(id, lambda: Filter(expression(condition, self.graph.variables)), options)
+        return self._then(id, lambda: Filter(_expression(condition, self.graph.variables)), options)
 
     def apply(
         self, id: str, function: Callable[..., Any], returns: ContractLike | None = None, **options: Unpack[Options]
@@ -627,7 +628,7 @@ class Flow(Generic[T]):
     def _sql(self, expressions: Mapping[str, str]) -> dict[str, Sql]:
         if not isinstance(expressions, Mapping):
             raise ConfigError("It needs a dict from column names to SQL. For Python, use apply.")
-        return {name: expression(text, self.graph.variables) for name, text in expressions.items()}
+        return {name: _expression(text, self.graph.variables) for name, text in expressions.items()}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -714,3 +715,34 @@ def _common_guards(flows: Sequence[Flow[Any]]) -> tuple[str, ...]:
             "so its errors would have no one place to go. Put one guard above them all, or below this node."
         )
     return tuple(common)
+
+
+def _expression(text: str, variables: Mapping[str, str]) -> Sql:
+    code = _with_variables(text, variables)
+    with explained(text, {}):
+        parse_expression(code)
+    return Sql(text, f"({code})")
+
+
+def _statement(text: str, variables: Mapping[str, str]) -> Sql:
+    code = _with_variables(text, variables)
+    with explained(text, {}):
+        if not parse_query(code):
+            raise ConfigError("A query must be exactly one SELECT.")
+    return Sql(text, f"({code})")
+
+
+def _with_variables(text: str, variables: Mapping[str, str]) -> str:
+    if not isinstance(text, str):
+        raise ConfigError(f"It needs SQL as text, not a {type(text).__name__}. For Python, use apply.")
+
+    def variable(name: str) -> str:
+        if name not in variables:
+            raise ConfigError(f'There is no parameter "{name}". {nearest(name, variables)}')
+        return f"getvariable({literal(variables[name])})"
+
+    if references := params_in(text) + variables_in(text):
+        raise ConfigError(
+            f"An f-string cannot put {references[0]} into SQL. Write a parameter as $name, without quotes."
+        )
+    return replace_parameters(text, variable)

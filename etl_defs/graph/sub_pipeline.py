@@ -1,7 +1,7 @@
 """A reusable piece of graph, with a contract at its input and at each of its ports."""
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from types import NoneType, UnionType
@@ -21,11 +21,13 @@ from typing import (
     get_type_hints,
 )
 
+from etl_defs.connectors.custom import Item
+from etl_defs.connectors.memory import MemorySink, MemorySource
 from etl_defs.connectors.settings import Param
 from etl_defs.contracts import Schema
 from etl_defs.errors import ConfigError, nearest
 from etl_defs.graph.builder import Flow, Graph, Options
-from etl_defs.graph.pipeline import About, AboutOptions, check_name
+from etl_defs.graph.pipeline import About, AboutOptions, Pipeline, check_name
 from etl_defs.nodes.validate import Validate
 from etl_defs.plan.matching import contract_of
 from etl_defs.plan.model import Instance
@@ -197,3 +199,20 @@ def _explaining(ports_type: type, id: str, ports: list[str]) -> type:
         raise AttributeError(f'Node "{id}": there is no port "{name}". {nearest(name, ports)}')
 
     return type(ports_type.__name__, (ports_type,), {"__getattr__": no_such_port})
+
+
+def alone(
+    sub: SubPipeline[Any, ..., Any], records: Iterable[Item] = (), sinks: Mapping[str, MemorySink] | None = None
+) -> Pipeline:
+    """A pipeline with the sub-pipeline's parameters, and a sink for each port's field."""
+
+    def declare(g: Graph) -> None:
+        params = {
+            name: g.param(name, param.type) if param.required else g.param(name, param.type, param.default)
+            for name, param in sub.signature.params.items()
+        }
+        ports = sub(g.source("input", MemorySource(records)), **params)
+        for field in sub.signature.ports:
+            getattr(ports, field).sink(f"port-{port_name(field)}", sinks[field] if sinks else MemorySink())
+
+    return Pipeline(sub.name, declare, sub.about)

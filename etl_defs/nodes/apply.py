@@ -20,6 +20,7 @@ from etl_defs.sql.types import NULL_TYPE, TEXT, SqlType
 @dataclass(frozen=True)
 class Apply(Step):
     operation = "apply"
+    filters = True
     result: ClassVar[str] = "the new record, or None for one that it filters out"
 
     function: Callable[..., Any]
@@ -32,10 +33,6 @@ class Apply(Step):
     @property
     def purpose(self) -> str:
         return (self.function.__doc__ or f"Runs {function_name(self.function)}").strip().splitlines()[0]
-
-    @property
-    def filters(self) -> bool:
-        return True
 
     def shape(self, db: Database, inputs: Sequence[Columns]) -> None:
         return None

@@ -12,16 +12,13 @@ from etl_defs.sql import literal
 @dataclass(frozen=True)
 class BornIn(Step):
     operation = "born_in"
+    filters = True
 
     nodes: tuple[str, ...]
 
     @property
     def purpose(self) -> str:
         return f"Keeps the errors born in {', '.join(self.nodes)}"
-
-    @property
-    def filters(self) -> bool:
-        return True
 
     def behaviour(self) -> dict[str, Any]:
         return {"nodes": list(self.nodes)}

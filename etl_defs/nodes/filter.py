@@ -18,19 +18,13 @@ from etl_defs.sql.types import BOOLEAN, NULL_TYPE
 @dataclass(frozen=True)
 class Filter(Step):
     operation = "filter"
+    purpose = "Keeps the records that meet a condition"
+    filters = True
     keeps_columns = True
     passes_faults = True
     skips_faults = True
 
     predicate: Sql
-
-    @property
-    def purpose(self) -> str:
-        return "Keeps the records that meet a condition"
-
-    @property
-    def filters(self) -> bool:
-        return True
 
     def shape(self, db: Database, inputs: Sequence[Columns]) -> Columns:
         if (type_ := type_of(db, self.predicate, inputs[0])) not in (BOOLEAN, NULL_TYPE):

@@ -69,12 +69,8 @@ class GroupBy(Step):
             groups = Handle.staged(context.db, self.query(context.db, records.columns, records.query, merged(records)))
         except VALUE_ERRORS as error:
             if failures := self._first_to_blame(context, records):
-                halt(
-                    context,
-                    failures,
-                    "A group_by cannot leave a record out: filter or validate above it.",
-                    consuming=True,
-                )
+                advice = "A group_by cannot leave a record out: filter or validate above it."
+                halt(context, failures, advice, consuming=True)
             raise Unisolated(withheld(error, TransformError, "An aggregate failed")) from error
         return validated_whole(context, groups)
 
@@ -84,8 +80,5 @@ class GroupBy(Step):
         for name, aggregate in self.aggregates.items():
             for argument in aggregate.aggregated():
                 expressions[name if name not in expressions else f"{name} ({argument.text})"] = argument
-        return first_failure(
-            context.db,
-            records,
-            {label: sql.exact(context.db.columns, records.columns) for label, sql in expressions.items()},
-        )
+        exact = {label: sql.exact(context.db.columns, records.columns) for label, sql in expressions.items()}
+        return first_failure(context.db, records, exact)

@@ -14,15 +14,12 @@ from etl_defs.sql import quote
 @dataclass(frozen=True)
 class Guard(Step):
     operation = "guard"
+    purpose = "Catches the records that fail below it"
     kind = "try-catch"
     keeps_columns = True
     passes_faults = True
 
     policy: GuardPolicy
-
-    @property
-    def purpose(self) -> str:
-        return "Catches the records that fail below it"
 
     @property
     def guard_policy(self) -> GuardPolicy:

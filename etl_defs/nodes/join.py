@@ -21,6 +21,8 @@ from etl_defs.sql.types import NULL_TYPE
 @dataclass(frozen=True)
 class Join(Step):
     operation = "join"
+    isolates = False
+    input_names = ("left", "right")
     kind = "join"
     per_record = False  # It accounts for its left input itself.
 
@@ -33,10 +35,6 @@ class Join(Step):
     @property
     def purpose(self) -> str:
         return f"Adds what matches on {', '.join(self.on)}"
-
-    @property
-    def isolates(self) -> bool:
-        return False
 
     @property
     def filters(self) -> bool:
@@ -67,12 +65,8 @@ class Join(Step):
     def followed(self, inputs: Sequence[T]) -> Sequence[T]:
         return inputs[:1]
 
-    @property
-    def input_names(self) -> tuple[str, ...]:
-        return ("left", "right")
-
-    def converted(self, inputs: Sequence[Sequence[str]], columns: Sequence[Columns]) -> Sequence[str]:
-        return [new for new, old in self.taken(columns[1]).items() if old not in inputs[1]]
+    def converted(self, inputs: Sequence[Columns]) -> Sequence[str]:
+        return [new for new, old in self.taken(inputs[1]).items() if old in inputs[1]]
 
     def for_replay(self, *, through_followed: bool) -> Self:
         """New records on the right concern only the left records that match them."""
@@ -90,12 +84,8 @@ class Join(Step):
         require(key, right.columns, " on the right")
         if not self.many and (repeated := repeated_values(db, right.query, [tuple(key)])):
             repeats = split_duplicates(db, right, repeated, TransformError).failures
-            halt(
-                context,
-                repeats,
-                "Make the right input's key unique, or declare the join with many=True.",
-                consuming=True,
-            )
+            advice = "Make the right input's key unique, or declare the join with many=True."
+            halt(context, repeats, advice, consuming=True)
         self.shape(db, [left.columns, right.columns])
 
         condition = " AND ".join(f"l.{quote(ours)} = r.{quote(theirs)}" for ours, theirs in self.on.items())

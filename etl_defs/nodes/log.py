@@ -12,15 +12,12 @@ from etl_defs.plan.step import Step
 @dataclass(frozen=True)
 class Log(Step):
     operation = "log"
+    purpose = "Logs where and why each error arose"
 
     cap: int
 
     def __post_init__(self) -> None:
         check_at_least(0, cap=self.cap)
-
-    @property
-    def purpose(self) -> str:
-        return "Logs where and why each error arose"
 
     def behaviour(self) -> dict[str, Any]:
         return {"cap": self.cap}

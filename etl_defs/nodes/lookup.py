@@ -21,18 +21,7 @@ from etl_defs.errors import ConfigError, EtlError, ExtractError, TransformError
 from etl_defs.nodes.options import check_at_least, check_returns, extended
 from etl_defs.plan.matching import require, sources_of
 from etl_defs.plan.step import ColumnSources, Step, passed_through
-from etl_defs.sql import (
-    FAULTS,
-    HIDDEN,
-    ROW,
-    Columns,
-    Record,
-    aliased,
-    literal,
-    names,
-    nothing,
-    quote,
-)
+from etl_defs.sql import FAULTS, HIDDEN, ROW, Columns, Record, aliased, literal, names, nothing, quote
 
 _FOUND = f"{HIDDEN}found"
 
@@ -76,7 +65,7 @@ class Lookup(Step):
         function = {} if isinstance(self.using, Source) else {"function": function_name(self.using)}
         return {**function, "on": dict(self.on), "returns": self.returns.types, "miss": self.miss}
 
-    def converted(self, inputs: Sequence[Sequence[str]], columns: Sequence[Columns]) -> Sequence[str]:
+    def converted(self, inputs: Sequence[Columns]) -> Sequence[str]:
         return list(self.returns.types)
 
     def execute(self, context: StepContext, records: Handle) -> Handle:

@@ -21,6 +21,7 @@ from etl_defs.sql.authored import Sql, exact_query, explained, unknown_column
 @dataclass(frozen=True)
 class Query(Step):
     operation = "query"
+    purpose = "Runs a query"
     stateful = True
     per_record = False
     needs_records = False  # It may make rows of none.
@@ -28,10 +29,6 @@ class Query(Step):
 
     sql: Sql
     tables: tuple[str, ...]
-
-    @property
-    def purpose(self) -> str:
-        return "Runs a query"
 
     def shape(self, db: Database, inputs: Sequence[Columns]) -> Columns:
         with explained(self.sql.text, {name: type_ for columns in inputs for name, type_ in columns.items()}):
@@ -73,14 +70,11 @@ class Query(Step):
 
         Python that gave no records showed no columns, so such an input gets those that the SQL asks of it.
         """
+        tables: list[Columns] = [records.columns for records in inputs]
         blank = [position for position, records in enumerate(inputs) if records.is_blank]
         if not blank:
-            self.shape(db, [records.columns for records in inputs])
-            return self.query(
-                self.code(db, [records.columns for records in inputs]), [records.records for records in inputs]
-            )
-        tables: list[Columns] = [records.columns for records in inputs]
-        while True:
+            self.shape(db, tables)
+        while blank:
             name = None
             try:
                 if visible(db.columns(self.query(self.sql.code, [nothing(columns) for columns in tables]))):
@@ -88,21 +82,17 @@ class Query(Step):
             except duckdb.Error as error:
                 name = unknown_column(error)
             # Without a name to go by, as in a UNION by position, they are taken to be like the others.
-            wanted = dict.fromkeys(
-                [name] if name else (each for records in inputs for each in records.columns), NULL_TYPE
-            )
-            lacking = next((position for position in blank if wanted.keys() - tables[position].keys()), None)
+            names = [name] if name else [each for records in inputs for each in records.columns]
+            lacking = next((position for position in blank if set(names) - tables[position].keys()), None)
             if lacking is not None:
-                tables[lacking] = {**wanted, **tables[lacking]}
+                tables[lacking] = {**dict.fromkeys(names, NULL_TYPE), **tables[lacking]}
             elif not any(records.count for records in inputs) and self.sql.needs_rows:
                 return None
             else:
                 self._check_binding(db, tables, self.tables[blank[0]])
                 break
-        return self.query(
-            self.code(db, tables),
-            [nothing(tables[at]) if at in blank else each.records for at, each in enumerate(inputs)],
-        )
+        queries = [nothing(tables[at]) if at in blank else each.records for at, each in enumerate(inputs)]
+        return self.query(self.code(db, tables), queries)
 
     def _check_binding(self, db: Database, tables: Sequence[Columns], blank: str) -> None:
         try:

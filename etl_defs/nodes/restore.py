@@ -16,12 +16,9 @@ from etl_defs.sql.types import NULL_TYPE, TEXT, SqlType
 @dataclass(frozen=True)
 class Restore(Step):
     operation = "restore"
+    purpose = "Turns each envelope back into its record"
     raw_is_input = False
     reads_envelopes = True
-
-    @property
-    def purpose(self) -> str:
-        return "Turns each envelope back into its record"
 
     def shape(self, db: Database, inputs: Sequence[Columns]) -> None:
         return None

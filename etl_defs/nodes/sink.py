@@ -11,8 +11,7 @@ from etl_defs.engine.context import StepContext
 from etl_defs.engine.diagnosis import abort_of
 from etl_defs.engine.failures.queries import ERROR, failures_of
 from etl_defs.engine.handle import Handle, check_files
-from etl_defs.engine.routing.loading import rows_for
-from etl_defs.engine.routing.route import Fatal, Stopped, route, tolerates_failures
+from etl_defs.engine.routing.route import Fatal, Stopped, route, rows_for, tolerates_failures
 from etl_defs.engine.signals import signals_held
 from etl_defs.errors import LoadError
 from etl_defs.plan.model import Node
@@ -25,14 +24,11 @@ _ALL_FAILED = "Every record for this sink has failed, so it keeps its old conten
 @dataclass(frozen=True)
 class Write(Step):
     operation = "sink"
+    purpose = "Writes records"
     kind = "sink"
     needs_records = False
 
     sink: Sink
-
-    @property
-    def purpose(self) -> str:
-        return "Writes records"
 
     @property
     def isolates(self) -> bool:
@@ -53,7 +49,7 @@ class Write(Step):
                 route(context)
             context.check_counts(records.count, load.written)
             check_files([records])
-            if _replaces(context.node) and not load.written and (load.refused or records.starved):
+            if _replaces(context.node) and not load.written and (load.refused or records.all_failed):
                 raise LoadError(_ALL_FAILED)
             if context.node.is_ordinary_sink and context.run.staging.aborted():
                 raise Stopped
@@ -67,7 +63,7 @@ def _refuse_emptied_sinks(context: StepContext) -> None:
     """Before the first commit, so that the other sinks keep their old content too."""
     for node in filter(_replaces, context.run.plan.nodes.values()):
         above = context.run.staging.outcome(node.inputs[0].node)
-        if above and above.output and above.output.starved:
+        if above and above.output and above.output.all_failed:
             raise Fatal(abort_of(LoadError(_ALL_FAILED), node))
 
 

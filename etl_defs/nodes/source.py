@@ -20,6 +20,7 @@ from etl_defs.sql import ROW, Columns, literal
 @dataclass(frozen=True)
 class Read(Step):
     operation = "source"
+    purpose = "Reads records"
     kind = "source"
 
     source: Source
@@ -27,10 +28,6 @@ class Read(Step):
     """The columns that the contracts straight below it declare."""
     feeds_contracts: bool = False
     """Whether every path below it leads malformed rows to a contract, where they fail."""
-
-    @property
-    def purpose(self) -> str:
-        return "Reads records"
 
     @property
     def connector(self) -> Source:

@@ -18,12 +18,9 @@ _INTEGERS = ("TINYINT", "SMALLINT", "INTEGER", "BIGINT")
 @dataclass(frozen=True)
 class Union(Step):
     operation = "union"
+    purpose = "Brings its inputs together"
     merges = True
     passes_faults = True
-
-    @property
-    def purpose(self) -> str:
-        return "Brings its inputs together"
 
     def shape(self, db: Database, inputs: Sequence[Columns]) -> Columns:
         families: dict[str, tuple[str, str]] = {}
@@ -42,7 +39,8 @@ class Union(Step):
         inputs = [records for records in given if records]  # On a catch branch, some may never have come.
         self.shape(context.db, [records.columns for records in inputs])
         tight = tight_decimals(records.columns for records in inputs)
-        query, loose = self.query([records.cast(tight).query for records in inputs]), any(each.loose for each in inputs)
+        query = self.query([records.cast(tight).query for records in inputs])
+        loose = any(records.loose for records in inputs)
         if not tight:
             return Handle.view(context.db, query, context.db.count(query), *inputs, loose=loose)
         try:

@@ -13,9 +13,8 @@ from etl_defs.connectors.custom import Item
 from etl_defs.connectors.memory import MemorySink
 from etl_defs.engine.reporting import shown_params
 from etl_defs.errors import ConfigError, EtlError
-from etl_defs.graph.alone import alone
 from etl_defs.graph.pipeline import Pipeline
-from etl_defs.graph.sub_pipeline import SubPipeline
+from etl_defs.graph.sub_pipeline import SubPipeline, alone
 from etl_defs.orchestration import tags
 from etl_defs.orchestration.asset_map import map_assets
 from etl_defs.orchestration.graph.layout import layout_of

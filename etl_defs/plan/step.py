@@ -131,11 +131,8 @@ class Step:
         """Whether it hands on the malformed rows that it reads, for a contract to fail."""
         return False
 
-    def converted(self, inputs: Sequence[Sequence[str]], columns: Sequence[Columns]) -> Sequence[str]:
-        """The columns that it adds under new names, and that are no unconverted text.
-
-        `inputs` has the unconverted columns of each input, and `columns` has all of them.
-        """
+    def converted(self, inputs: Sequence[Columns]) -> Sequence[str]:
+        """The columns that it adds and that are no unconverted text, given those of each input that are none."""
         return ()
 
     def feeding(self, wanted: Sequence[Column], *, only_contracts: bool) -> Self:

@@ -15,8 +15,7 @@ from etl_defs.errors import ConfigError, ExtractError, nearest
 from etl_defs.nodes.source import Read
 from etl_defs.plan.model import Node, Plan
 from etl_defs.plan.params import resolve_params, set_variable
-from etl_defs.replay.rejects import Rejects
-from etl_defs.replay.type_inference import BYTES, NOT_FINITE
+from etl_defs.replay.rejects import BYTES, NOT_FINITE, Rejects
 from etl_defs.sql import Columns, json_pointer, visible
 from etl_defs.sql.types import BLOB, NULL_TYPE, TEXT, SqlType
 

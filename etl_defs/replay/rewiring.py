@@ -1,12 +1,16 @@
-"""The plan of a replay: the original's nodes below where the records go back in, and what those nodes need."""
+"""The plan of a replay: a source for the failed records, the original's nodes below it, and what those need."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
+from typing import Any
 
-from etl_defs.connectors.base import Sink
+from etl_defs.connectors.base import Extract, Sink, Source
+from etl_defs.connectors.context import Context
 from etl_defs.connectors.custom import FunctionSource
 from etl_defs.connectors.memory import MemorySink
 from etl_defs.contracts import Column, Schema
+from etl_defs.contracts.readers import value_of
+from etl_defs.engine.failures.raw import RAW
 from etl_defs.nodes.sink import Write
 from etl_defs.nodes.source import Read
 from etl_defs.nodes.union import Union
@@ -15,8 +19,10 @@ from etl_defs.plan.failures import DeadLetterSink
 from etl_defs.plan.model import Node, Outlet, Plan
 from etl_defs.plan.step import Step
 from etl_defs.replay.column_types import InputTypes
-from etl_defs.replay.source import Replayed
-from etl_defs.sql import Columns
+from etl_defs.replay.rejects import NOT_FINITE, Rejects
+from etl_defs.sql import Columns, aliased, quote
+from etl_defs.sql.expressions import case, matches
+from etl_defs.sql.types import DATE, TEXT
 
 SUFFIX = ".replay"
 
@@ -108,3 +114,29 @@ def _as_contract(types: Columns) -> Schema:
     return Schema(
         "replayed", tuple(Column(name, type_, trim=False, missing_values=()) for name, type_ in types.items())
     )
+
+
+class Replayed(Source):
+    """They come as text, for a contract to convert, except where no contract reads the spelling of `raw`."""
+
+    def __init__(self, rejects: Rejects, node: str, types: Columns) -> None:
+        self._rejects, self._node, self._types = rejects, node, types
+
+    def settings(self) -> dict[str, Any]:
+        return {"system": "replay"}
+
+    def read(self, ctx: Context, wanted: Sequence[Column]) -> Extract:
+        records = self._rejects.records(ctx.db, self._node).without(RAW)
+        decoded = {}
+        for name in records.columns.keys() & self._types.keys():
+            text, type_ = quote(name), self._types[name]
+            if type_.contains("BLOB", "MAP"):
+                decoded[name] = f"{text}{'::JSON' * type_.is_nested}::{type_}"
+            elif type_.is_float or type_ == DATE or type_.is_timestamp:
+                finite = value_of(Column(name, type_), text, TEXT).sql
+                value = case({matches(text, NOT_FINITE): f"TRY_CAST({text} AS {type_})"}, finite)
+                # Or else it stays text, so that the contract says which correction does not fit.
+                if ctx.db.value(f"SELECT count({text}) = count({value}) FROM ({records.query})"):
+                    decoded[name] = value
+        query = f"SELECT * REPLACE ({aliased(decoded)}) FROM ({records.query})" if decoded else records.query
+        return Extract(query, records.count, loose=True)

@@ -142,7 +142,8 @@ def _probed(
     """The types that the first probe to be bound gives. Empty if something else fails, None if nothing does."""
     members = {operation: [operation] for operation in pending} | {group[0]: group for group in groups}
     originals = [dict(operation.node) for operation in pending]
-    leaders_first = sorted(pending[::-1], key=lambda operation: len(members[operation]) == 1)
+    inner_first = pending[::-1]
+    leaders_first = sorted(inner_first, key=lambda operation: len(members[operation]) == 1)
     for operation in leaders_first:
         overwrite(operation.node, _probe(pending.index(operation), members[operation]))
     sql = render(tree)

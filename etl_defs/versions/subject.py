@@ -9,8 +9,8 @@ from typing import Literal
 
 from etl_defs.catalogue import Catalogue
 from etl_defs.errors import ConfigError, nearest
-from etl_defs.graph.alone import alone
 from etl_defs.graph.pipeline import Pipeline
+from etl_defs.graph.sub_pipeline import alone
 from etl_defs.plan.document import Json, document_of
 from etl_defs.plan.fingerprint import is_installed
 from etl_defs.plan.model import Plan

@@ -55,17 +55,17 @@ def test_sinks_that_get_no_records_still_complete():
 
 
 def test_a_replacing_sink_left_with_nothing_by_failures_keeps_its_content_and_so_do_the_others():
-    starved, other = replacing(), replacing()
+    all_failed, other = replacing(), replacing()
 
     def nodes(flow, sinks):
         flow.sink("other", other)
-        flow.validate("check", Number).group_by("sum", by="n", aggregates={}).sink("starved", starved)
+        flow.validate("check", Number).group_by("sum", by="n", aggregates={}).sink("all_failed", all_failed)
         return flow
 
     result = guarded(numbers("x", "y"), nodes)
 
-    assert (result.error, len(result["caught"])) == (("LoadError", "starved"), 2)
-    assert starved.records == other.records == numbers("old")
+    assert (result.error, len(result["caught"])) == (("LoadError", "all_failed"), 2)
+    assert all_failed.records == other.records == numbers("old")
 
 
 def test_a_replacing_sink_that_refuses_every_record_keeps_its_content():

@@ -44,7 +44,7 @@ class Interpreter:
 
         self.outputs = {}
         self.caught = defaultdict(list)
-        self.starved = set()
+        self.all_failed = set()
         self.settled = set()
 
         self.counts = defaultdict(Counter)
@@ -129,8 +129,8 @@ class Interpreter:
         counts["written"] = len(output)
         self.outputs[node.id] = output
         causes = node.inputs[:1] if node.kind == "join" and not inputs[0] else node.inputs
-        if not output and (counts["rejected"] or counts["caught"] or self.starved.intersection(causes)):
-            self.starved.add(node.id)
+        if not output and (counts["rejected"] or counts["caught"] or self.all_failed.intersection(causes)):
+            self.all_failed.add(node.id)
 
     # Where a failing record goes
 
@@ -320,7 +320,7 @@ class Interpreter:
         ordinary = self.is_ordinary_sink(node.id)
         if ordinary and not any(map(self.is_ordinary_sink, self.committed)):
             for other in self.nodes.values():
-                if self._replaces(other) and other.inputs[0] in self.starved and not self._follows_a_sink(other.id):
+                if self._replaces(other) and other.inputs[0] in self.all_failed and not self._follows_a_sink(other.id):
                     raise Fatal("LoadError", other)
         refuse = vocabulary.refuse_in_sink if node.options["refuses"] else lambda values: None
         if node.options["refuses"] == "all":
@@ -330,7 +330,7 @@ class Interpreter:
             except EtlError as error:
                 self._halt(node, error)
         taken = self._each(node, records, lambda record: refuse(record.values) or record)
-        if self._replaces(node) and not taken and (records or node.inputs[0] in self.starved):
+        if self._replaces(node) and not taken and (records or node.inputs[0] in self.all_failed):
             raise Fatal("LoadError", node)
         self.committed[node.id] = [record.values for record in taken]
         return taken

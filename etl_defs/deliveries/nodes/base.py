@@ -117,16 +117,10 @@ class ContractStep(Step):
     per_record: ClassVar[bool] = False
     keeps_lineage: ClassVar[bool] = False
     needs_records = False
+    isolates = False
+    is_check = True
 
     setup: Setup
-
-    @property
-    def isolates(self) -> bool:
-        return False
-
-    @property
-    def is_check(self) -> bool:
-        return True
 
     def shape(self, db: Database, inputs: Sequence[Columns]) -> Columns | None:
         return None

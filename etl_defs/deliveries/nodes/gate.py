@@ -9,10 +9,7 @@ from etl_defs.engine.handle import Handle
 @dataclass(frozen=True)
 class Gate(ContractStep):
     operation = "gate"
-
-    @property
-    def is_check(self) -> bool:
-        return False
+    is_check = False
 
     def perform(self, context: DeliveryContext) -> Handle | None:
         if context.delivery.strays or any(context.found_by(id).blocks for id in context.inputs):

@@ -14,11 +14,11 @@ from etl_defs.sql.types import TEXT
 
 def unconverted_in(output: Handle, step: Step, inputs: Sequence[Handle]) -> tuple[str, ...]:
     """Text that a node makes of unconverted text is unconverted too."""
-    raw = {name for records in inputs for name in records.unconverted}
-    if step.contract or not (raw if inputs else FILE in output.hidden):
+    if step.contract or not (any(each.unconverted for each in inputs) if inputs else FILE in output.hidden):
         return ()
-    converted = {name for records in inputs for name, type_ in records.columns.items() if type_ == TEXT} - raw
-    converted.update(step.converted([each.unconverted for each in inputs], [each.columns for each in inputs]))
+    typed = [{name: type_ for name, type_ in each.columns.items() if name not in each.unconverted} for each in inputs]
+    converted = {name for columns in typed for name in columns if columns[name] == TEXT}.union(step.converted(typed))
+    converted.difference_update(*(each.unconverted for each in inputs))
     return tuple(name for name, type_ in output.columns.items() if type_ == TEXT and name not in converted)
 
 

@@ -3,18 +3,19 @@
 from dataclasses import replace
 from typing import NoReturn
 
+from etl_defs.connectors.base import Rows, Sink
+from etl_defs.database import Database
 from etl_defs.engine.context import StepContext
 from etl_defs.engine.failures.queries import ERROR, earliest, error_sql, united
 from etl_defs.engine.failures.raw import RAW
 from etl_defs.engine.handle import Handle
 from etl_defs.engine.outcome import Abort
 from etl_defs.engine.routing.envelopes import LAST_CONSUMED, envelopes_of, first_failures, no_envelopes
-from etl_defs.engine.routing.loading import rows_for
 from etl_defs.engine.validation import split_valid
 from etl_defs.errors import EtlError, LoadError, TransformError, Unisolated, kind_of
 from etl_defs.plan.failures import DeadLetterSink, GuardPolicy
 from etl_defs.report.model import MOST_LISTED, RunError
-from etl_defs.sql import literal
+from etl_defs.sql import ROW, aliased, literal, names, quote
 
 
 class Fatal(Exception):
@@ -143,3 +144,14 @@ def _guard(context: StepContext) -> tuple[str, GuardPolicy]:
     node = context.run.plan.nodes[context.node.guards[-1]]
     assert node.step.guard_policy
     return node.id, node.step.guard_policy
+
+
+def rows_for(db: Database, records: Handle, sink: Sink, *, tolerant: bool) -> tuple[Rows, Handle]:
+    """A sink that isolates names records by their position, so their order must be fixed."""
+    if not sink.isolates:
+        return Rows(records.records, records.columns, records.count), records
+    query = db.stage(records.query).query if records.shuffled or records.fingerprints else records.query
+    outputs = {name: quote(name) for name in (*records.columns, *records.hidden)} | {ROW: "row_number() OVER () - 1"}
+    fixed = Handle.of(db, f"SELECT {aliased(outputs)} FROM ({query})", records.count)
+    numbered = f"SELECT {names([*fixed.columns, ROW])} FROM ({fixed.query})"
+    return Rows(fixed.records, fixed.columns, fixed.count, numbered, tolerant), fixed

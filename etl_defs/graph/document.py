@@ -1,1 +1,0 @@
-from etl_defs.plan.document import Json as Json
