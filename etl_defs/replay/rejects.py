@@ -84,7 +84,8 @@ class Rejects:
         keys = keys_in(db, self._envelopes(db, node))
         if noted := db.value(f"SELECT max(types) {self.at(node)}"):
             others = json.loads(noted)
-            return dict.fromkeys(keys) if others is None else {key: SqlType(others.get(key, TEXT)) for key in keys}
+            spelt = {key: None if others is None else others.get(key, TEXT) for key in keys}
+            return {key: SqlType(type_) if type_ else None for key, type_ in spelt.items()}
         return _inferred_types(db, self.at(node), keys)
 
     def _envelopes(self, db: Database, node: str) -> Handle:
