@@ -1,6 +1,6 @@
 """What the engine asks of a source and of a sink.
 
-An `EtlError` from a connector involves no record: it is told in full and is fatal under any guard.
+An `EtlError` from a connector involves no record: its message is shown in full, and it is fatal under any guard.
 A sink gives the records that it refuses in its `Load`, or raises `Unisolated` if it cannot tell which they are.
 """
 
@@ -65,6 +65,8 @@ class Extract:
 
 
 class Source(Connector):
+    """The base of all sources, for type annotations. To write your own, use `FunctionSource`."""
+
     @property
     def repeats_unasked(self) -> bool:
         """Whether it reads some records again in the next run, without its author having accepted repeats."""
@@ -102,6 +104,8 @@ class Load:
 
 
 class Sink(Connector):
+    """The base of all sinks, for type annotations. To write your own, subclass `CustomSink`."""
+
     mode: Mode
 
     @property

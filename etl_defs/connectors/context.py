@@ -18,6 +18,21 @@ _BUILT_IN_METRICS = ("extracted", "filtered", "caught", "unmatched")
 
 @dataclass(frozen=True)
 class Context:
+    """What a function or a connector knows of the run. A function gets it by having a parameter named `ctx`.
+
+    Attributes:
+        run_id: The id of the run.
+        pipeline: The name of the pipeline.
+        node_id: The id of the node.
+        params: The values of the run's parameters, by name.
+        log: The run's log. Keep the values of records out of it.
+
+    Example:
+        def pages(ctx):
+            ctx.count("requests")
+            yield from fetch(ctx.params["day"])
+    """
+
     run_id: str
     pipeline: str
     node_id: str
@@ -28,7 +43,15 @@ class Context:
     """Each shows in the report as `<node>:<name>`."""
 
     def count(self, name: str, amount: float = 1) -> None:
-        """Adds to one of the node's own counters."""
+        """Adds to one of the node's own counters, which the report shows as the metric `<node>:<name>`.
+
+        Args:
+            name: The counter, which starts at zero.
+            amount: How much to add.
+
+        Raises:
+            ValueError: The engine keeps a counter of that name.
+        """
         if name in _BUILT_IN_METRICS:
             raise ValueError(f"{name} is counted by the engine")
         self.metrics[name] = self.metrics.get(name, 0) + amount

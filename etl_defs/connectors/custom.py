@@ -11,7 +11,13 @@ from pydantic import BaseModel
 
 from etl_defs.connectors.base import Extract, Load, Mode, Rows, Sink, Source
 from etl_defs.connectors.context import Context
-from etl_defs.connectors.custom_writing import Writing
+from etl_defs.connectors.narrowing import narrow
+from etl_defs.connectors.records import records_for_a_sink
+from etl_defs.connectors.refusals import Refusals
+from etl_defs.connectors.patience import had_no_effect, is_passing
+from etl_defs.errors import CancelledError, LoadError, Unisolated
+from functools import partial
+from dataclasses import dataclass
 from etl_defs.connectors.patience import Overdue, Watchdog, check_patience, with_retries
 from etl_defs.contracts import Column
 from etl_defs.contracts.records import preserved
@@ -31,9 +37,22 @@ def function_name(function: Callable[..., object]) -> str:
 
 
 class FunctionSource(Source):
-    """Reads what a function yields: records, or Arrow batches.
+    """Reads what a Python function yields: dicts, pydantic models or Arrow batches.
 
-    `timeout` is the longest wait for the next one, in seconds. After a passing fault it starts over, `retries` times.
+    Args:
+        function: Yields the records, from the first each time that it is called. If it has a parameter named `ctx`, it
+            gets the `Context`.
+        timeout: The longest wait for the next record, in seconds. With one, the function runs in a thread of its own.
+        retries: How often to call it afresh after a lost connection, a timeout or a busy HTTP server.
+
+    Raises:
+        ConfigError: `function` is not callable.
+
+    Example:
+        def tickets(ctx):
+            yield from requests.get(URL, params={"day": ctx.params["day"]}, timeout=30).json()
+
+        g.source("tickets", FunctionSource(tickets))
     """
 
     def __init__(
@@ -117,20 +136,47 @@ def _batches(items: Iterator[Item], wanted: Sequence[Column]) -> Iterator[pa.Rec
 
 
 class CustomSink(Sink):
-    """Subclass it with `load`, and with `load_one` if it can tell good records from bad."""
+    """The base of your own sinks. Write `load`, and also `load_one` if the sink can refuse single records.
+
+    Attributes:
+        mode: What the sink does to old content, for plans, watermarks and replay: "append", "upsert" or "replace".
+        batch_size: The most records in one call of `load`.
+        retries: How often a `load` is repeated that did not arrive, or, for an upsert, that met any transient fault.
+        call_timeout: The seconds that one call may take. One that takes longer may yet succeed, so it is not repeated.
+
+    Example:
+        class Crm(CustomSink):
+            def load(self, records, ctx):
+                requests.post(URL, json=records, timeout=30).raise_for_status()
+    """
 
     mode: Mode = "append"
     batch_size = BATCH_ROWS
     retries = 3
     call_timeout: float | None = None
-    """The seconds that one call of a method may take. One that takes longer may yet succeed, so it is not repeated."""
 
     @abstractmethod
     def load(self, records: list[Record], ctx: Context) -> None:
-        """Takes all of the records or, by raising an `EtlError`, none."""
+        """Takes a batch of records.
+
+        Args:
+            records: At most `batch_size` dicts.
+            ctx: The run's parameters, log and counters.
+
+        Raises:
+            EtlError: The batch is refused, and none of it was taken.
+        """
 
     def load_one(self, record: Record, ctx: Context) -> None:
-        """Takes one record of a batch that `load` refused, or refuses it by raising an `EtlError`."""
+        """Takes one record of a batch that `load` refused.
+
+        Args:
+            record: The record.
+            ctx: The run's parameters, log and counters.
+
+        Raises:
+            EtlError: The record is refused, and fails alone.
+        """
         raise NotImplementedError
 
     def commit(self, ctx: Context) -> None:
@@ -153,11 +199,75 @@ class CustomSink(Sink):
     @contextmanager
     def write(self, ctx: Context, rows: Rows) -> Iterator[Load]:
         with Watchdog(self.call_timeout) as watchdog:
-            writing = Writing(self, ctx, watchdog)
+            calls = _SinkCalls(self, ctx, watchdog)
             try:
-                load = writing.load_all(rows)
+                with calls.translating_errors("The sink did not take a batch within {} seconds, so it was not told to commit."):
+                    load = calls.load_all(rows)
                 yield load
-                writing.commit()
+                with calls.translating_errors("The sink's commit did not end within {} seconds, and may yet succeed."):
+                    watchdog.call(partial(self.commit, ctx))
             except BaseException:
-                writing.roll_back()
+                calls.roll_back()
                 raise
+
+
+@dataclass
+class _SinkCalls:
+    """One run's calls of a `CustomSink`: in batches, timed, retried, and halved down to what it refuses."""
+
+    sink: CustomSink
+    ctx: Context
+    watchdog: Watchdog
+
+    def load_all(self, rows: Rows) -> Load:
+        refused, seen = Refusals(self.ctx.db), 0
+        for batch in self.ctx.db.batches(rows.query, self.sink.batch_size):
+            for index, error in self._failures(list(records_for_a_sink(batch, self.sink.isolates))):
+                refused.add(seen + index, error)
+                if not rows.tolerant:
+                    return Load(0, refused)
+            seen += batch.num_rows
+        return Load(seen - len(refused), refused)
+
+    def roll_back(self) -> None:
+        """It waits its turn behind a call that was abandoned. The run reports the error that called for it."""
+        try:
+            self.watchdog.call(partial(self.sink.rollback, self.ctx))
+        except Exception as error:
+            self.ctx.log.warning(withheld(error, LoadError, f"{self.ctx.node_id}: The rollback failed too").message)
+
+    @contextmanager
+    def translating_errors(self, if_timed_out: str) -> Iterator[None]:
+        try:
+            yield
+        except Overdue:
+            raise LoadError(if_timed_out.format(self.sink.call_timeout)) from None
+        except CancelledError:
+            raise
+        except EtlError as error:
+            raise Unisolated(withheld(error, LoadError, "The sink refused its records")) from error
+
+    def _failures(self, batch: list[Record | EtlError]) -> Iterator[tuple[int, EtlError]]:
+        """An error in the batch stands for a record that Python cannot hold."""
+        yield from ((index, error) for index, error in enumerate(batch) if isinstance(error, EtlError))
+        positions = [index for index, record in enumerate(batch) if isinstance(record, dict)]
+        records = [record for record in batch if isinstance(record, dict)]
+
+        def attempt(part: range) -> None:
+            with_retries(lambda: self._load(records[part.start : part.stop]), self.sink.retries, self._may_be_repeated)
+
+        for index, error in narrow(range(len(records)), attempt, EtlError if self.sink.isolates else ()):
+            yield positions[index], error
+
+    def _load(self, records: list[Record]) -> None:
+        with self.ctx.attempt() as ctx:
+            if len(records) == 1 and self.sink.isolates:
+                self.watchdog.call(partial(self.sink.load_one, records[0], ctx))
+            else:
+                self.watchdog.call(partial(self.sink.load, records, ctx))
+
+    def _may_be_repeated(self, error: BaseException) -> bool:
+        """Only an upsert can take a batch twice."""
+        if self.sink.mode == "upsert":
+            return is_passing(error) and not isinstance(error, Overdue)
+        return had_no_effect(error)

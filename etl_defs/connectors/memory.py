@@ -16,6 +16,15 @@ from etl_defs.sql import Record
 
 
 class MemorySource(FunctionSource):
+    """Reads records that are given in code, as in a test.
+
+    Args:
+        records: Dicts, pydantic models, Arrow batches or an Arrow table.
+
+    Example:
+        run(pipeline, connectors={"orders": MemorySource([{"id": 1, "amount": "9.50"}])})
+    """
+
     def __init__(self, records: Iterable[Item] | pa.Table) -> None:
         items = [records] if isinstance(records, pa.Table) else list(records)
         super().__init__(lambda: items)
@@ -25,7 +34,17 @@ class MemorySource(FunctionSource):
 
 
 class MemorySink(Sink):
-    """Keeps what it commits in `records`. `write` sees each record first, and refuses it by raising an `EtlError`."""
+    """Keeps the records that it commits, as dicts in its list `records`.
+
+    Args:
+        write: Sees each record first, and refuses it by raising an `EtlError`.
+        mode: With "replace", each run's records take the place of the last run's.
+
+    Example:
+        kept = MemorySink()
+        run(pipeline, connectors={"facts": kept})
+        assert kept.records == [{"id": 1}]
+    """
 
     def __init__(self, write: Callable[..., object] | None = None, *, mode: Mode = "append") -> None:
         self.records: list[Record] = []

@@ -1,4 +1,4 @@
-"""Timeouts, and retries of faults that may pass."""
+"""Timeouts, and retries after transient faults."""
 
 import threading
 import time

@@ -16,7 +16,14 @@ _REFERENCE = re.compile(r"\$\{(?:env:(?P<variable>\w+)(?::-(?P<default>[^}]*))?|
 
 @dataclass(frozen=True)
 class Param(Generic[T]):
-    """A parameter of a run. As text it reads `${name}`, so it can stand in an f-string."""
+    """A parameter of a run, as `g.param(...)` returns it. It has no value until a run starts.
+
+    It can stand in a connector's path, URL or table name, also inside an f-string.
+
+    Example:
+        day = g.param("day", date)
+        FileSource(f"in/{day}/*.csv")
+    """
 
     name: str
     type: type[T]
@@ -41,7 +48,15 @@ class Param(Generic[T]):
 
 @dataclass(frozen=True)
 class Env:
-    """An environment variable, read when a run starts. Plans and reports show its name, never its value."""
+    """An environment variable, read when a run starts. Plans and reports show its name, never its value.
+
+    Args:
+        name: The variable's name.
+        default: The value if it is unset or empty. Without one, the run then fails before it starts.
+
+    Example:
+        DatabaseSink(Env("WAREHOUSE_URL"), "orders")
+    """
 
     name: str
     default: str | None = None

@@ -14,8 +14,8 @@ import etl_defs as etl
 from etl_defs.connectors import DatabaseSink, DatabaseSource
 from etl_defs.connectors.databases.address import Address
 from etl_defs.connectors.databases.loading import Loading
-from etl_defs.connectors.databases.postgresql import PostgreSQL
-from etl_defs.connectors.databases.sqlite import SQLite
+from etl_defs.connectors.databases.systems.postgresql.session import PostgreSQL
+from etl_defs.connectors.databases.systems.sqlite import SQLite
 from etl_defs.connectors.secrets import without_passwords
 from tests.connectors.systems import copy, load, on, read, write, writing
 from tests.servers import HOST, PASSWORD, free_port
@@ -173,7 +173,7 @@ def test_a_missing_file_is_made_only_when_told(system, tmp_path):
 @on("postgresql")
 def test_a_bare_url_takes_the_usual_variables(db, monkeypatch):
     db.execute(TABLE, "INSERT INTO t VALUES (7)")
-    source, address = DatabaseSource("postgresql://", "t"), Address.parse(db.url)
+    source, address = DatabaseSource("postgresql://", "t"), Address.of_server(db.name, db.url)
     for name in ("PGHOST", "PGHOSTADDR", "PGSERVICE"):
         monkeypatch.delenv(name, raising=False)
     with pytest.raises(etl.ConfigError, match="PGHOST") as failure:
@@ -203,7 +203,7 @@ def test_a_missing_driver_gives_the_install_command(url, module, package, monkey
 def test_no_password_is_shown(db, capfd, tmp_path, monkeypatch):
     monkeypatch.setenv("DAGSTER_HOME", str(tmp_path))
     (tmp_path / "dagster.yaml").write_text("telemetry: {enabled: false}")
-    port = Address.parse(db.url).port
+    port = Address.of_server(db.name, db.url).port
     db.execute(TABLE)
     urls = [db.url, db.url.replace(PASSWORD, f"{PASSWORD}x"), db.url.replace(f":{port}/", f":{free_port()}/")]
     shown = []
@@ -236,4 +236,4 @@ def test_only_passwords_are_masked(text, masked):
 @pytest.mark.parametrize("url", ["oracle://host", "data.db", "sqlite://data.db", "duckdb:///:memory:", "mysql://h:x/d"])
 def test_a_malformed_url_is_refused(url):
     with pytest.raises(etl.ConfigError):
-        Address.parse(url)
+        DatabaseSink(url, "t").check({})

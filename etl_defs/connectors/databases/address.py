@@ -1,7 +1,6 @@
 """Where a database and its table are."""
 
 import csv
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -9,24 +8,6 @@ from typing import Self
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 from etl_defs.errors import ConfigError
-
-_SYSTEMS = {
-    "postgresql": "postgresql",
-    "postgres": "postgresql",
-    "mariadb": "mariadb",
-    "mysql": "mariadb",
-    "sqlserver": "sqlserver",
-    "mssql": "sqlserver",
-    "sqlite": "sqlite",
-    "duckdb": "duckdb",
-}
-_IN_FILES = ("sqlite", "duckdb")
-
-
-def system_of(url: str) -> str | None:
-    """A driver's name in the scheme, as in `postgresql+psycopg://`, is ignored."""
-    scheme = re.match(r"(\w+)(?:\+\w+)?://", url)
-    return _SYSTEMS.get(scheme[1].lower()) if scheme else None
 
 
 @dataclass(frozen=True)
@@ -41,16 +22,15 @@ class Address:
     options: Mapping[str, str] = field(default_factory=dict, repr=False)
 
     @classmethod
-    def parse(cls, url: str) -> Self:
+    def of_file(cls, system: str, url: str) -> Self:
+        path = url.partition("://")[2]
+        if not path.startswith("/") or path in ("/", "/:memory:"):
+            raise ConfigError(f"Name the database's file as {system}:///relative or {system}:////absolute.")
+        return cls(system, str(Path(path[1:]).resolve()))
+
+    @classmethod
+    def of_server(cls, system: str, url: str) -> Self:
         """No error quotes the URL, since any part of a malformed one may be a password."""
-        if not (system := system_of(url)):
-            schemes = ", ".join(f"{name}://" for name in dict.fromkeys(_SYSTEMS.values()))
-            raise ConfigError(f"A database's URL starts with one of: {schemes}.")
-        if system in _IN_FILES:
-            slash, path = (rest := url.partition("://")[2])[:1], rest[1:]
-            if slash != "/" or path in ("", ":memory:"):
-                raise ConfigError(f"Name the database's file as {system}:///relative or {system}:////absolute.")
-            return cls(system, str(Path(path).resolve()))
         try:
             parts = urlsplit(url, allow_fragments=False)
             if "@" in parts.path:
@@ -59,7 +39,8 @@ class Address:
                 unquote(part) if part else None
                 for part in (parts.path[1:], parts.hostname, parts.username, parts.password)
             )
-            return cls(system, database, host, parts.port, user, password, dict(parse_qsl(parts.query, True, True)))
+            options = dict(parse_qsl(parts.query, keep_blank_values=True, strict_parsing=True))
+            return cls(system, database, host, parts.port, user, password, options)
         except ValueError:
             raise ConfigError(
                 f"The database's URL is not of the form {system}://user:password@host:port/database?option=value. "

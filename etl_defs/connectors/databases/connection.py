@@ -1,4 +1,4 @@
-"""A connection through the DB-API: how it is made, how statements run on it, and how its failures are told."""
+"""A connection through the DB-API: how it is made, how statements run on it, and what its errors mean."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, ClassVar, TypeVar
 
 from etl_defs.connectors.databases.address import Address
-from etl_defs.connectors.databases.statement import Statement
+from etl_defs.connectors.databases.statement import BIND
 from etl_defs.connectors.narrowing import narrow
 from etl_defs.connectors.patience import with_retries
 from etl_defs.connectors.refusals import Refused
@@ -39,11 +39,20 @@ REASONS = {Cause.CONSTRAINT: "constraint", Cause.VALUE: "invalid value"}
 """The causes for which records are to blame, each with the reason that they count under."""
 
 
+class _Orphan(Refused):
+    """The record refers to a row that is not there, or not yet."""
+
+
 class Connection(ABC):
     """Making one checks its configuration. It connects in `run`."""
 
+    schemes: ClassVar[Sequence[str]]
+    """What its URLs start with. The first is its name in plans."""
+    is_file: ClassVar[bool] = False
+    """Whether the database is a file, which has one writer at a time."""
     variables: ClassVar[Sequence[str]] = ()
     """The environment variables that stand in for a URL's parts. The first names the host."""
+    paramstyle: ClassVar[str] = "qmark"
 
     error: type[Exception]
     """What the driver raises."""
@@ -52,8 +61,8 @@ class Connection(ABC):
     has_seen_records = False
     """From then on, the driver's texts may quote values."""
 
-    def __init__(self, address: Address, timeout: float) -> None:
-        self.address = address
+    def __init__(self, url: str, timeout: float) -> None:
+        self.address = (Address.of_file if self.is_file else Address.of_server)(self.schemes[0], url)
         self.timeout = timeout
         # A server should give up on a lock before its client gives up on the server.
         self.lock_milliseconds = max(1, round(timeout * 900))
@@ -66,7 +75,7 @@ class Connection(ABC):
     def cause(self, error: Any) -> Cause: ...
 
     def run(self, work: Callable[[], R], local: Database, access: str, retries: int) -> R:
-        """After a passing fault it starts over, on a new connection."""
+        """After a transient fault it starts over, on a new connection."""
 
         def once() -> R:
             self.close()
@@ -85,9 +94,8 @@ class Connection(ABC):
 
         return with_retries(once, retries, is_transient)
 
-    def cancel(self) -> None:
+    def cancel(self) -> None:  # noqa: B027
         """Stops a statement that was given up on. A server does not notice that its client has left."""
-        return
 
     @property
     def is_open(self) -> bool:
@@ -102,7 +110,7 @@ class Connection(ABC):
 
     @contextmanager
     def translating_errors(self, kind: type[EtlError], failure: str) -> Iterator[None]:
-        """Retells the driver's errors as fatal ones."""
+        """Turns the driver's errors into fatal ones, without their text once that may quote records."""
         try:
             yield
         except self.error as error:
@@ -120,11 +128,15 @@ class Connection(ABC):
         """Raises the error again unless records are to blame."""
         if not (reason := REASONS.get(self.cause(error))):
             raise error
-        return Refused(f"The database refused the record: {self.message(error)}", reason, self.constraint(error))
+        kind = _Orphan if self.breaks_foreign_key(error) else Refused
+        return kind(f"The database refused the record: {self.message(error)}", reason, self.constraint(error))
 
     @abstractmethod
     def constraint(self, error: Any) -> str | None:
         """The one that was broken, in words that come from the table's definition, since they go into the report."""
+
+    def breaks_foreign_key(self, error: Any) -> bool:
+        return "foreign key" in str(error).lower()
 
     def host_or_fail(self, host: str | None) -> str:
         if not host:
@@ -140,8 +152,9 @@ class Connection(ABC):
             raise (ExtractError if access == "read" else LoadError)(f"There is no database file {path}.")
         return path
 
-    def render(self, statement: Statement) -> str:
-        return statement.with_markers(lambda _: "?")
+    def render(self, text: str) -> str:
+        """A statement as the driver wants it, with its own marker for each value."""
+        return text.replace("%", "%%").replace(BIND, "%s") if self.paramstyle == "format" else text.replace(BIND, "?")
 
     def adapt(self, value: object) -> object:
         return value.astimezone(UTC).replace(tzinfo=None) if isinstance(value, datetime) and value.tzinfo else value
@@ -151,7 +164,7 @@ class Connection(ABC):
 
     def execute(self, text: str, *values: object) -> Any:
         cursor = self.cursor()
-        cursor.execute(self.render(Statement(text)), [self.adapt(value) for value in values])
+        cursor.execute(self.render(text), [self.adapt(value) for value in values])
         return cursor
 
     def rows(self, text: str, *values: object) -> list[tuple[Any, ...]]:
@@ -191,9 +204,9 @@ class Connection(ABC):
             self.savepoint("SAVEPOINT")
 
         self.savepoint("SAVEPOINT")
-        orphans = {}
+        orphans: dict[int, Refused] = {}
         for item, refusal in narrow(items, attempt, Refused):
-            if "foreign key" in refusal.message.lower():
+            if isinstance(refusal, _Orphan):
                 orphans[item] = refusal
             else:
                 yield item, refusal

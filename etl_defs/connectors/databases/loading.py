@@ -11,14 +11,20 @@ import pyarrow as pa
 
 from etl_defs.connectors.base import Rows
 from etl_defs.connectors.context import Context
+from etl_defs.connectors.databases.column_types import ANY, DbTypes, column_named
 from etl_defs.connectors.databases.connection import Cause
-from etl_defs.connectors.databases.db_types import ANY, DbTypes, column_named
 from etl_defs.connectors.databases.screening import DUPLICATE_KEY, PROBLEM, duplicate_key_message, screened
 from etl_defs.connectors.databases.session import Session
 from etl_defs.connectors.refusals import Refusals, Refused
-from etl_defs.contracts.model import OPEN_DECIMAL, TEXT
 from etl_defs.errors import ConfigError, EtlError, LoadError
-from etl_defs.sql import ROW, decimal_size, quote
+from etl_defs.sql import ROW, quote
+from etl_defs.sql.types import (
+    JSON,
+    OPEN_DECIMAL,
+    TEXT,
+    UUID,
+    SqlType,
+)
 
 _BYTES_PER_BATCH = 4 << 20
 _ROWS_PER_TRANSFER = 1_000_000
@@ -57,6 +63,7 @@ class Loading:
 
     def __init__(self, session: Session, target: Target, rows: Rows, ctx: Context) -> None:
         self.session, self.target, self.rows, self.ctx = session, target, rows, ctx
+        self.columns = {name: SqlType(type_) for name, type_ in rows.columns.items()}
         self.table = session.table(target.table)
         self.db_types = self._open()
         self.placed = self._place()
@@ -84,7 +91,7 @@ class Loading:
         if target.replaces or target.key or db_types is None:
             session.lock(target.table)
         if db_types is None:
-            if not self.rows.columns:
+            if not self.columns:
                 return {}
             session.create(self.table, self._definition())
             db_types = session.columns(target.table)
@@ -118,16 +125,16 @@ class Loading:
             return None
 
     def _definition(self) -> str:
-        session, columns = self.session, self.rows.columns
+        session, columns = self.session, self.columns
         key = [column_named(name, columns, "The sink's input") for name in self.target.key]
         text_keys = [name for name in key if session.type_for(columns[name]) == session.type_for(TEXT)]
 
         def declared(name: str) -> str:
             if name in text_keys:
                 return session.key_text(len(text_keys))
-            if name in self.rows.inferred and (size := decimal_size(columns[name])):
+            if name in self.rows.inferred:
                 largest = self.ctx.db.value(f"SELECT max(abs({quote(name)})) FROM ({self.rows.query})")
-                return session.open_decimal(*size, whole_digits=len(str(int(largest or 0))))
+                return session.open_decimal(columns[name], whole_digits=len(str(int(largest or 0))))
             return session.type_for(columns[name])
 
         lines = [f"{session.quote(name)} {declared(name)}" for name in columns]
@@ -138,20 +145,20 @@ class Loading:
     def _place(self) -> dict[str, str]:
         """The table's columns that get values, each with the records' name for it."""
         placed: dict[str, str] = {}
-        for source in self.rows.columns:
+        for source in self.columns:
             name = column_named(source, self.db_types, f"The table {self.target.name}")
             if (other := placed.setdefault(name, source)) != source:
                 raise ConfigError(f'The columns "{other}" and "{source}" would both go into "{name}".')
         return placed
 
     def _column(self, name: str) -> str:
-        source = column_named(name, self.rows.columns, "The sink's input")
+        source = column_named(name, self.columns, "The sink's input")
         return next(column for column, other in self.placed.items() if other == source)
 
-    def _compared_as(self, name: str) -> str:
+    def _compared_as(self, name: str) -> SqlType:
         """A time in a column of text is still compared as a time."""
-        type_, given = self.db_types[name].type, self.rows.columns[self.placed[name]]
-        return given if type_ in (TEXT, ANY) and given.startswith(("DATE", "TIME", "UUID")) else type_
+        type_, given = self.db_types[name].type, self.columns[self.placed[name]]
+        return given if type_ in (TEXT, ANY) and (given.is_temporal or given == UUID) else type_
 
     # The load
 
@@ -189,7 +196,7 @@ class Loading:
     def _send(self, table: str, columns: list[str]) -> Failures:
         assert self.rows.numbered
         query = screened(
-            self.session, self.rows.numbered, self.rows.columns, self.placed, self.db_types, self.key, self.version
+            self.session, self.rows.numbered, self.columns, self.placed, self.db_types, self.key, self.version
         )
         chunks = self.ctx.db.batches(query)
         # The next batch is made while the database is busy with the last.
@@ -226,7 +233,7 @@ class Loading:
 
     def _duplicates_in_the_database(self) -> Failures:
         """Keys that differ as text, such as "a" and "A", or "1.5" and "1.50", can be one key to the table."""
-        if not any(self.db_types[name].type in (TEXT, OPEN_DECIMAL, "JSON") for name in self.key):
+        if not any(self.db_types[name].type in (TEXT, OPEN_DECIMAL, JSON) for name in self.key):
             return
         session, key = self.session, self.session.names(self.key)
         # The empty part of the union lends it the table's collation.

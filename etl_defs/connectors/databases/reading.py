@@ -6,33 +6,49 @@ from contextlib import suppress
 import pyarrow as pa
 
 from etl_defs.connectors.base import Extract
-from etl_defs.connectors.databases.db_types import ANY, NAIVE, DbTypes
-from etl_defs.contracts import Column, numbers
-from etl_defs.contracts.model import OPEN_DECIMAL, TEXT, TIMESTAMP
-from etl_defs.contracts.text import case, extract, rewrite
-from etl_defs.contracts.values import value_of
+from etl_defs.connectors.databases.column_types import ANY, DbTypes
+from etl_defs.contracts import Column
+from etl_defs.contracts.readers import numbers, value_of
 from etl_defs.database import Database
 from etl_defs.spool import Spool
-from etl_defs.sql import aliased, decimal_size, quote
+from etl_defs.sql import aliased, quote
+from etl_defs.sql.expressions import case, extract, rewrite
+from etl_defs.sql.types import (
+    BIGINT,
+    BOOLEAN,
+    DATE,
+    DOUBLE,
+    FLOAT,
+    MAX_DIGITS,
+    OPEN_DECIMAL,
+    TEXT,
+    TIMESTAMP,
+    TIMESTAMPTZ,
+    UUID,
+    SqlType,
+)
 
 _FRACTION = r"\.(\d*)"
 _PADDED_SCALE = 19
-_ARROW_TYPES = {
-    **{
-        name: pa.type_for_alias(f"{'u' * name.startswith('U')}int{bits}")
-        for name, bits in numbers.INTEGERS.items()
-        if bits <= 64
-    },
-    "BOOLEAN": pa.bool_(),
-    "FLOAT": pa.float32(),
-    "DOUBLE": pa.float64(),
-    "DATE": pa.date32(),
-    NAIVE: pa.timestamp("us"),
-    TIMESTAMP: pa.timestamp("us", "UTC"),
+_ARROW_TYPES: dict[str, pa.DataType] = {
+    "TINYINT": pa.int8(),
+    "SMALLINT": pa.int16(),
+    "INTEGER": pa.int32(),
+    BIGINT: pa.int64(),
+    "UTINYINT": pa.uint8(),
+    "USMALLINT": pa.uint16(),
+    "UINTEGER": pa.uint32(),
+    "UBIGINT": pa.uint64(),
+    BOOLEAN: pa.bool_(),
+    FLOAT: pa.float32(),
+    DOUBLE: pa.float64(),
+    DATE: pa.date32(),
+    TIMESTAMP: pa.timestamp("us"),
+    TIMESTAMPTZ: pa.timestamp("us", "UTC"),
 }
 
 
-def spooled(db: Database, db_types: DbTypes, batches: Iterable[pa.Table]) -> Extract:
+def stage_batches(db: Database, db_types: DbTypes, batches: Iterable[pa.Table]) -> Extract:
     """Arrow reads the common types as they stream by, and DuckDB afterwards whatever is still text."""
     spool = Spool(db)
     for batch in batches:
@@ -40,10 +56,13 @@ def spooled(db: Database, db_types: DbTypes, batches: Iterable[pa.Table]) -> Ext
         spool.add(pa.table({name: _parsed(values, db_type.type) for (name, db_type), values in columns}))
     rows = spool.finish(dict.fromkeys(db_types, TEXT))
     stored = db.columns(rows)
-    pending = {name: db_type.type for name, db_type in db_types.items() if db_type.type not in (stored[name], ANY)}
-    if not pending:
+    values = {
+        name: _exact(db, rows, quote(name), stored[name], db_type.type)
+        for name, db_type in db_types.items()
+        if db_type.type not in (stored[name], ANY)
+    }
+    if not values:
         return Extract(rows, spool.count)
-    values = {name: _exact(db, rows, quote(name), stored[name], type_) for name, type_ in pending.items()}
     lossless = ", ".join(f"count({quote(name)}) = count({value})" for name, value in values.items())
     verdicts = zip(values.items(), db.row(f"SELECT {lossless} FROM ({rows})"), strict=True)
     typed = {name: value for (name, value), is_lossless in verdicts if is_lossless}
@@ -51,10 +70,9 @@ def spooled(db: Database, db_types: DbTypes, batches: Iterable[pa.Table]) -> Ext
     return Extract(db.stage(f"SELECT {select} FROM ({rows})").query if typed else rows, spool.count)
 
 
-def _parsed(values: pa.ChunkedArray, type_: str) -> pa.ChunkedArray:
+def _parsed(values: pa.ChunkedArray, type_: SqlType) -> pa.ChunkedArray:
     """Arrow's casts from text are strict, where those between numbers would round."""
-    size = decimal_size(type_)
-    wanted = pa.decimal128(*size) if size else _ARROW_TYPES.get(type_)
+    wanted = pa.decimal128(type_.precision, type_.scale) if type_.is_decimal else _ARROW_TYPES.get(type_)
     if values.type == wanted or (wanted is None and type_ != OPEN_DECIMAL):
         return values
     with suppress(pa.ArrowInvalid):
@@ -63,33 +81,31 @@ def _parsed(values: pa.ChunkedArray, type_: str) -> pa.ChunkedArray:
     return values
 
 
-def _exact(db: Database, rows: str, column: str, stored: str, type_: str) -> str:
+def _exact(db: Database, rows: str, column: str, stored: SqlType, type_: SqlType) -> str:
     """The value in this type, or null."""
-    if stored == TEXT and type_ == "UUID":
+    if stored == TEXT and type_ == UUID:
         return f"TRY_CAST({column} AS UUID)"
-    if type_ == OPEN_DECIMAL:
-        type_ = _decimal_for(db, rows, column)
-    if stored == TEXT and type_.endswith("[]") and (array := _deep_array(db, rows, column, type_)):
+    if stored == TEXT and type_.is_list and (array := _deep_array(db, rows, column, type_)):
         return array
-    value = value_of(Column("", type_), column, stored).sql
-    if stored == TEXT and type_ in ("DATE", NAIVE, TIMESTAMP):
+    value = value_of(Column("", _decimal_for(db, rows, column) if type_ == OPEN_DECIMAL else type_), column, stored).sql
+    if stored == TEXT and type_ in (DATE, TIMESTAMP, TIMESTAMPTZ):
         return case({f"{column} IN ('infinity', '-infinity')": f"TRY_CAST({column} AS {type_})"}, value)
     return value
 
 
-def _decimal_for(db: Database, rows: str, column: str) -> str:
+def _decimal_for(db: Database, rows: str, column: str) -> SqlType:
     """A decimal with as many places as the longest fraction has.
 
     A column that pads each value with many zeros would leave no digits for sums, so then the zeros do not count.
     """
-    number = numbers.plain(Column("", OPEN_DECIMAL), f"CAST({column} AS VARCHAR)")
+    number = numbers.plain_number(Column("", OPEN_DECIMAL), f"CAST({column} AS VARCHAR)")
     fractions = f"SELECT {extract(number, _FRACTION, 1)} AS fraction FROM ({rows})"
     padded, needed = db.row(f"SELECT max(strlen(fraction)), max(strlen(rtrim(fraction, '0'))) FROM ({fractions})")
     scale = needed if padded and padded >= _PADDED_SCALE else padded
-    return f"DECIMAL({numbers.MAX_DIGITS},{min(scale or 0, numbers.MAX_DIGITS)})"
+    return SqlType.decimal(MAX_DIGITS, min(scale or 0, MAX_DIGITS))
 
 
-def _deep_array(db: Database, rows: str, column: str, type_: str) -> str | None:
+def _deep_array(db: Database, rows: str, column: str, type_: SqlType) -> str | None:
     """The value of an array in JSON that has several dimensions. If the rows differ in how many, they stay text."""
     depth = f"strlen({column}) - strlen(ltrim({column}, '['))"
     least, most = db.row(f"SELECT min({depth}), max({depth}) FROM ({rows}) WHERE {column} <> '[]'")

@@ -8,28 +8,36 @@ from typing import Any, ClassVar, NamedTuple
 
 import pyarrow as pa
 
+from etl_defs.connectors.databases.column_types import Converted, DbType, DbTypes, as_literal, convert
 from etl_defs.connectors.databases.connection import Connection, as_utc
-from etl_defs.connectors.databases.db_types import NAIVE, DbType, DbTypes, Fit, fit
 from etl_defs.connectors.databases.statement import BIND, Statement
 from etl_defs.connectors.refusals import Refused
-from etl_defs.contracts.model import TEXT, TIMESTAMP
-from etl_defs.contracts.numbers import MAX_DIGITS
-from etl_defs.contracts.values import is_nested
 from etl_defs.database import BATCH_ROWS
 from etl_defs.errors import ConfigError
 from etl_defs.spool import table_of
-from etl_defs.sql import HIDDEN, ROW, Columns, quote
+from etl_defs.sql import HIDDEN, ROW, quote
 from etl_defs.sql.parameters import STANDARD_QUOTING
+from etl_defs.sql.types import (
+    BIGINT,
+    BLOB,
+    BOOLEAN,
+    DATE,
+    JSON,
+    MAX_DIGITS,
+    TEXT,
+    TIMESTAMP,
+    SqlType,
+)
 
-_PORTABLE_TYPES = {
+_PORTABLE_TYPES: dict[str, str] = {
     "TINYINT": "SMALLINT",
     "UTINYINT": "SMALLINT",
     "USMALLINT": "INTEGER",
     "UINTEGER": "BIGINT",
     "UBIGINT": "DECIMAL(20,0)",
-    "TIMESTAMP_S": NAIVE,
-    "TIMESTAMP_MS": NAIVE,
-    "TIMESTAMP_NS": NAIVE,
+    "TIMESTAMP_S": TIMESTAMP,
+    "TIMESTAMP_MS": TIMESTAMP,
+    "TIMESTAMP_NS": TIMESTAMP,
 }
 _OPEN_SCALE = 18
 
@@ -46,9 +54,8 @@ class Audit(NamedTuple):
 class Session(Connection):
     quoting: ClassVar[str] = STANDARD_QUOTING
     """A verbose regular expression for the parts of a query in which `$name` is no parameter."""
-    types: ClassVar[Mapping[str, str]]
+    type_names: ClassVar[Mapping[str, str]]
     """For new tables: each DuckDB type with the database's own. Any other becomes text."""
-    has_one_writer: ClassVar[bool] = False
     insert_into: ClassVar[str] = "INSERT INTO"
     overriding_identity: ClassVar[str] = ""
     """What an `INSERT` says, before its `SELECT`, to fill a column that would generate its own values."""
@@ -65,11 +72,11 @@ class Session(Connection):
     def table(self, parts: Sequence[str]) -> str:
         return ".".join(map(self.quote, parts))
 
-    def ordered(self, value: str, type_: str) -> str:
+    def ordered(self, value: str, type_: SqlType) -> str:
         """An expression that compares as values of this DuckDB type do."""
         return value
 
-    def comparable(self, name: str, db_type: DbType, type_: str) -> str:
+    def comparable(self, name: str, db_type: DbType, type_: SqlType) -> str:
         """A column as it is compared with bound values of a DuckDB type."""
         return self.ordered(self.quote(name), type_)
 
@@ -107,7 +114,7 @@ class Session(Connection):
         """The columns of a query, without running it."""
 
     def stream(self, query: Statement, db_types: DbTypes) -> Iterator[pa.Table]:
-        """The rows in batches. A column is in its database type's type, or else in a form whose text is exact."""
+        """The rows in batches. A column is in its DuckDB type, or else in a form whose text is exact."""
         cursor = self.execute(query.text, *query.values)
         while rows := cursor.fetchmany(BATCH_ROWS):
             yield self.batch_of(rows, db_types)
@@ -120,24 +127,26 @@ class Session(Connection):
     def columns(self, table: Sequence[str]) -> DbTypes:
         return self.describe(Statement(f"SELECT * FROM {self.table(table)}"))
 
-    def type_for(self, type_: str) -> str:
+    def type_for(self, type_: SqlType) -> str:
         """For a new table: the database's own type for a DuckDB type."""
-        type_ = "JSON" if is_nested(type_) else _PORTABLE_TYPES.get(type_, type_)
-        if type_.startswith("DECIMAL") or type_ in ("SMALLINT", "INTEGER", "BIGINT", "DATE"):
-            return type_
-        return self.types.get(type_, self.types[TEXT])
+        name = JSON if type_.is_nested else _PORTABLE_TYPES.get(type_, type_)
+        if SqlType(name).is_decimal or name in ("SMALLINT", "INTEGER", BIGINT, DATE):
+            return name
+        return self.type_names.get(name, self.type_names[TEXT])
 
     def key_text(self, parts: int) -> str:
         """The type for text in a primary key that has so many such parts."""
         return self.type_for(TEXT)
 
-    def open_decimal(self, precision: int, scale: int, whole_digits: int) -> str:
-        """The type for a decimal that has this size today, and may need more digits on either side tomorrow."""
-        return f"DECIMAL({MAX_DIGITS},{max(scale, min(_OPEN_SCALE, MAX_DIGITS - whole_digits - 2))})"
+    def open_decimal(self, type_: SqlType, whole_digits: int) -> str:
+        """The type for a decimal that has this type and so many whole digits today, and may need more tomorrow."""
+        return SqlType.decimal(MAX_DIGITS, max(type_.scale, min(_OPEN_SCALE, MAX_DIGITS - whole_digits - 2)))
 
-    @abstractmethod
     def lock(self, table: Sequence[str]) -> None:
-        """Waits until no other run changes the table's rows, and keeps them out until the commit."""
+        """Waits until no other run changes the table's rows, and keeps them out until the commit.
+
+        A file needs no lock of its own.
+        """
 
     def create(self, table: str, definition: str) -> None:
         self.execute(f"CREATE TABLE IF NOT EXISTS {table} ({definition})")
@@ -170,14 +179,14 @@ class Session(Connection):
         """After the block, a column that generates its values goes on from the highest that it was given."""
         yield
 
-    def fit(self, source: str, source_type: str, db_type: DbType, alias: str) -> Fit:
-        return fit(source, source_type, db_type, alias)
+    def convert(self, source: str, source_type: SqlType, db_type: DbType, alias: str) -> Converted:
+        return convert(source, source_type, db_type, alias)
 
-    def encode(self, value: str, type_: str, declared: str) -> str:
+    def encode(self, value: str, type_: SqlType, declared: str) -> str:
         """In DuckDB's SQL: a value in the form that `insert` sends."""
-        if type_ in ("BOOLEAN", "FLOAT", "DOUBLE", "BLOB", TEXT) or type_.endswith(("INT", "INTEGER")):
+        if type_ in (BOOLEAN, BLOB, TEXT) or type_.is_float or type_.is_integer:
             return value
-        return plain_text(value, type_)
+        return as_literal(value, type_)
 
     def pack(self, batch: pa.Table) -> Any:
         """Rows for `insert`, in any form that can be sliced. It runs in another thread."""
@@ -187,7 +196,7 @@ class Session(Connection):
         """Returns how many rows the database says that it took."""
         statement = f"{self.insert_into} {table} ({self.names(columns)}) VALUES ({', '.join(BIND * len(columns))})"
         cursor = self.cursor()
-        cursor.executemany(self.render(Statement(statement)), rows)
+        cursor.executemany(self.render(statement), rows)
         return int(cursor.rowcount)
 
     def needs_stage(self, table: Sequence[str]) -> bool:
@@ -199,13 +208,14 @@ class Session(Connection):
         select = f"SELECT CAST(0 AS BIGINT) AS {ROW}, {self.names(columns)} FROM {self.table(table)} LIMIT 0"
         self.execute(f"CREATE TEMPORARY TABLE {self.stage} AS {select}")
 
-    def finish_stage(self, table: str, key: Columns) -> None:
+    def finish_stage(self, table: str, key: Mapping[str, SqlType]) -> None:
         """Readies the filled stage for meeting the table on `key`, whose values compare as its DuckDB types do."""
         self.execute(f"CREATE INDEX etl_stage_row ON {self.stage} ({ROW})")
 
     def unstage(self, rows: Sequence[int]) -> None:
         for start in range(0, len(rows), 1000):
-            self.execute(f"DELETE FROM {self.stage} WHERE {ROW} IN ({', '.join(map(str, rows[start : start + 1000]))})")
+            positions = ", ".join(map(str, rows[start : start + 1000]))
+            self.execute(f"DELETE FROM {self.stage} WHERE {ROW} IN ({positions})")
 
     def differs(self, columns: Sequence[str]) -> str:
         """Whether a row of the stage, `s`, has other values than one of the table, `t`."""
@@ -229,13 +239,6 @@ class Session(Connection):
 
 def within(part: range) -> str:
     return f"s.{ROW} BETWEEN {part.start} AND {part.stop - 1}"
-
-
-def plain_text(value: str, type_: str) -> str:
-    """A moment loses its offset, which is always zero."""
-    if is_nested(type_):
-        return f"CAST(to_json({value}) AS VARCHAR)"
-    return f"CAST({f'CAST({value} AS {NAIVE})' if type_ == TIMESTAMP else value} AS VARCHAR)"
 
 
 def rows_of(batch: pa.Table | pa.RecordBatch) -> list[tuple[Any, ...]]:

@@ -109,7 +109,7 @@ class DatabaseSink(DatabaseConnector, Sink):
 @contextmanager
 def _as_the_writer(session: Session) -> Iterator[None]:
     """A sink's dead letters are written before it commits. If they need its file, it lets go, and loads again."""
-    if (outer := _WRITER.get()) and outer.has_one_writer and outer.address == session.address:
+    if (outer := _WRITER.get()) and outer.is_file and outer.address == session.address:
         outer.close()
     token = _WRITER.set(session)
     try:

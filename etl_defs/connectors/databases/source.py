@@ -6,17 +6,18 @@ from typing import Any
 
 from etl_defs.connectors.base import Extract, Source
 from etl_defs.connectors.context import Context
+from etl_defs.connectors.databases.column_types import VALUE, DbTypes, column_named, convert
 from etl_defs.connectors.databases.connector import RETRIES, TIMEOUT, DatabaseConnector
-from etl_defs.connectors.databases.db_types import VALUE, DbTypes, column_named, fit
-from etl_defs.connectors.databases.reading import spooled
+from etl_defs.connectors.databases.reading import stage_batches
 from etl_defs.connectors.databases.session import Session, rows_of
 from etl_defs.connectors.databases.statement import BIND, Statement, bound
+from etl_defs.connectors.databases.systems import system_of
 from etl_defs.connectors.databases.watermark import Watermark, increment_of
 from etl_defs.connectors.settings import Setting, params_in, variables_in
 from etl_defs.contracts import Column
 from etl_defs.errors import ConfigError, ExtractError
 from etl_defs.sql import quote
-from etl_defs.sql.parameters import STANDARD_QUOTING, parameters_in
+from etl_defs.sql.parameters import parameters_in
 
 # SQL Server takes 2,100 values in a statement, and SQLite 1,000 terms in a chain of ORs.
 _VALUES_PER_FETCH = 1000
@@ -68,7 +69,7 @@ class DatabaseSource(DatabaseConnector, Source):
 
     def texts(self) -> Iterator[str]:
         yield from super().texts()
-        quoting = self.dialect.quoting if self.dialect else STANDARD_QUOTING
+        quoting = (system_of(self.url) or Session).quoting
         yield from (f"${{{name}}}" for name in parameters_in(self.query or "", quoting))
         if self.watermark:
             yield str(self.watermark.param)
@@ -121,7 +122,9 @@ class DatabaseSource(DatabaseConnector, Source):
         is_plain = all(db_type.read == VALUE for db_type in db_types.values())
         selects = (whole if is_plain and not where else origin.select(columns, where) for where in conditions)
         session.has_seen_records = True
-        return spooled(ctx.db, db_types, (batch for select in selects for batch in session.stream(select, db_types)))
+        return stage_batches(
+            ctx.db, db_types, (batch for select in selects for batch in session.stream(select, db_types))
+        )
 
     def _read_increment(self, ctx: Context, session: Session, db_types: DbTypes, watermark: Watermark) -> Extract:
         increment = increment_of(watermark, session, db_types, ctx)
@@ -141,9 +144,9 @@ def _key_conditions(ctx: Context, session: Session, db_types: DbTypes, keys: str
     values, possible, terms = [], [], []
     for key, type_ in ctx.db.columns(keys).items():
         db_type = db_types[name := column_named(key, db_types, "The lookup's source")]
-        fitted = fit(quote(key), type_, db_type)
-        values.append(fitted.value)
-        possible.append(f"{fitted.value} IS NOT NULL AND ({fitted.lost}) IS NOT TRUE")
+        converted = convert(quote(key), type_, db_type)
+        values.append(converted.value)
+        possible.append(f"{converted.value} IS NOT NULL AND ({converted.is_lossy}) IS NOT TRUE")
         terms.append((session.comparable(name, db_type, db_type.type), session.ordered(BIND, db_type.type)))
     asked = f"SELECT DISTINCT {', '.join(values)} FROM ({keys}) WHERE {' AND '.join(possible)}"
     for batch in ctx.db.batches(asked, _VALUES_PER_FETCH // len(terms)):

@@ -1,10 +1,8 @@
 """A statement with its values kept apart from its text, until a driver binds them."""
 
 import json
-import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
-from itertools import count
 from pathlib import Path
 
 from etl_defs.errors import ConfigError, nearest
@@ -18,11 +16,6 @@ BIND = "\0"
 class Statement:
     text: str
     values: tuple[object, ...] = ()
-
-    def with_markers(self, marker: Callable[[int], str]) -> str:
-        """The text with a marker for each value, by its position from 0."""
-        positions = count()
-        return re.sub(BIND, lambda _: marker(next(positions)), self.text)
 
     def select(self, columns: str, condition: "Statement | None") -> "Statement":
         """A query that has this as its `FROM` clause."""
@@ -47,12 +40,12 @@ def bound(query: str, params: Mapping[str, object], quoting: str) -> Statement:
     def marker(name: str) -> str:
         if name not in params:
             raise ConfigError(f'There is no parameter "{name}". {nearest(name, params)}')
-        if isinstance(value := params[name], list):
+        value = params[name]
+        if isinstance(value, list):
             values.extend(value)
             return f"({', '.join(BIND * len(value)) or 'SELECT NULL WHERE 1 = 0'})"
-        values.append(
-            json.dumps(value) if isinstance(value, dict) else str(value) if isinstance(value, Path) else value
-        )
+        text = json.dumps(value) if isinstance(value, dict) else str(value)
+        values.append(text if isinstance(value, dict | Path) else value)
         return BIND
 
     return Statement(replace_parameters(query, marker, quoting), tuple(values))

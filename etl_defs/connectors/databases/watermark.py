@@ -1,6 +1,7 @@
 """Incremental reading: which rows a run reads, and where the next run starts."""
 
 import time
+from abc import ABC, abstractmethod
 from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass
 from datetime import UTC, date, datetime, timedelta
@@ -9,15 +10,20 @@ from math import floor
 from typing import Any
 
 from etl_defs.connectors.context import Context
+from etl_defs.connectors.databases.column_types import DbTypes, column_named
 from etl_defs.connectors.databases.connection import as_utc
-from etl_defs.connectors.databases.db_types import NAIVE, DbTypes, column_named
 from etl_defs.connectors.databases.session import Session
 from etl_defs.connectors.databases.statement import BIND, Statement, all_of
 from etl_defs.connectors.settings import Param
-from etl_defs.contracts import numbers
-from etl_defs.contracts.model import OPEN_DECIMAL, TEXT, TIMESTAMP
 from etl_defs.errors import ConfigError, ExtractError
 from etl_defs.sql import quote
+from etl_defs.sql.types import (
+    DATE,
+    OPEN_DECIMAL,
+    TEXT,
+    TIMESTAMP,
+    TIMESTAMPTZ,
+)
 
 _DEFAULT_LOOKBACK = timedelta(hours=1)
 """Also covers the hour that a local clock repeats in autumn."""
@@ -82,7 +88,7 @@ class Watermark:
         return {"column": self.column, "param": self.param.name, **{key: on for key, on in options.items() if on}}
 
 
-class Increment:
+class Increment(ABC):
     """What one run reads of a source with a watermark. Subclasses know how times, numbers and text advance."""
 
     def __init__(self, watermark: Watermark, session: Session, db_types: DbTypes, ctx: Context) -> None:
@@ -92,14 +98,14 @@ class Increment:
         self.db_type = db_types[self.name]
         self.compared_as = self.db_type.type
         self.since: Any = ctx.params[watermark.param.name]
-        self.start: Any = None
+        self.start: Any = self.since
         """The lowest value to read, or None for all rows."""
         self.is_blocked = False
         """Whether an open transaction may yet commit rows anywhere past `since`."""
 
+    @abstractmethod
     def open(self, origin: Statement, condition: Statement | None) -> Statement | None:
         """Finds how far the watermark may advance. Returns the condition for the rows to read."""
-        raise NotImplementedError
 
     def lower_bound(self) -> Statement | None:
         return None if self.start is None else self._compare(">=", self.start)
@@ -120,8 +126,9 @@ class Increment:
             return (mark.date() if self.watermark.param.type is date else mark).isoformat()
         return mark if mark is None or self.watermark.param.type is int else str(mark)
 
+    @abstractmethod
     def _reached(self, rows: str) -> Any:
-        raise NotImplementedError
+        """The new watermark, once the rows are read."""
 
     def _await_writers(self, *, undated: bool) -> None:
         """Gives open transactions a moment to end, and then reads from a snapshot that has their rows."""
@@ -155,10 +162,11 @@ class TimeIncrement(Increment):
 
     def __init__(self, watermark: Watermark, session: Session, db_types: DbTypes, ctx: Context) -> None:
         super().__init__(watermark, session, db_types, ctx)
-        self.compared_as = NAIVE
-        self.is_daily = watermark.param.type is date or self.db_type.type == "DATE"
-        self.horizon = session.horizon(wall_clock=self.db_type.type != TIMESTAMP)
+        self.compared_as = TIMESTAMP
+        self.is_daily = watermark.param.type is date or self.db_type.type == DATE
+        self.horizon = session.horizon(wall_clock=self.db_type.type != TIMESTAMPTZ)
         self.since = self._checked_since()
+        self.start = None
         if self.since is None:
             return
         lookback: Any = _DEFAULT_LOOKBACK if watermark.lookback is None else watermark.lookback
@@ -169,7 +177,7 @@ class TimeIncrement(Increment):
 
     def open(self, origin: Statement, condition: Statement | None) -> Statement | None:
         self._await_writers(undated=True)
-        end = self._floor(self.horizon) + _DAY if self.db_type.type == "DATE" else self._floor(self.horizon)
+        end = self._floor(self.horizon + _DAY if self.db_type.type == DATE else self.horizon)
         return self._rows_within(condition, self._compare("<", end))
 
     def start_as_param(self) -> object:
@@ -214,10 +222,6 @@ class TimeIncrement(Increment):
 class TextIncrement(Increment):
     """The watermark is the highest value, as the database orders them, before the open transactions are awaited."""
 
-    def __init__(self, watermark: Watermark, session: Session, db_types: DbTypes, ctx: Context) -> None:
-        super().__init__(watermark, session, db_types, ctx)
-        self.start = self.since
-
     def lower_bound(self) -> Statement | None:
         return None if self.start is None else self._compare(">" if self.is_strict else ">=", self.start)
 
@@ -245,7 +249,8 @@ class NumberIncrement(TextIncrement):
         if self.db_type.type == TEXT:
             raise _numbers_as_text(self.name)
         if self.since is not None:
-            if (since := _finite(self.since)) is None:
+            since = _finite(self.since)
+            if since is None:
                 raise ConfigError(f'The parameter "{watermark.param.name}" must be a number, as "{self.name}" is.')
             self.since = self._typed(since)
             self.start = self._typed(since - Decimal(str(watermark.lookback or 0)))
@@ -263,18 +268,18 @@ class NumberIncrement(TextIncrement):
     def _typed(self, number: Decimal) -> int | float | Decimal:
         """A whole number is rounded down, since a watermark above what was read would skip rows."""
         kind = self.watermark.param.type
-        if kind is int or self.db_type.type in numbers.INTEGERS:
+        if kind is int or self.db_type.type.is_integer:
             return floor(number)
-        return float(number) if kind is float or self.db_type.type in numbers.FLOATS else number
+        return float(number) if kind is float or self.db_type.type.is_float else number
 
 
 def increment_of(watermark: Watermark, session: Session, db_types: DbTypes, ctx: Context) -> Increment:
     """The parameter's type says how the watermark advances. If that is text, the column's type does."""
     kind = watermark.param.type
     column = db_types[column_named(watermark.column, db_types, "The source")].type
-    if kind in (datetime, date) or (kind is str and (column == "DATE" or column.startswith(NAIVE))):
+    if kind in (datetime, date) or (kind is str and (column == DATE or column.is_timestamp)):
         return TimeIncrement(watermark, session, db_types, ctx)
-    if kind is not str or column == OPEN_DECIMAL or numbers.is_number(column):
+    if kind is not str or column == OPEN_DECIMAL or column.is_number:
         return NumberIncrement(watermark, session, db_types, ctx)
     return TextIncrement(watermark, session, db_types, ctx)
 

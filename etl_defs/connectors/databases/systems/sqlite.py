@@ -2,35 +2,49 @@
 
 import re
 import sqlite3
-from collections.abc import Callable, Sequence
+import uuid
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from datetime import date, datetime, time
 from decimal import Context, Decimal
-from typing import Any
-from uuid import UUID
+from typing import Any, ClassVar
 
 import pyarrow as pa
 
+from etl_defs.connectors.databases.column_types import ANY, VALUE, DbType, DbTypes, decimal_type, significant_digits
 from etl_defs.connectors.databases.connection import Cause, as_utc
-from etl_defs.connectors.databases.db_types import ANY, NAIVE, VALUE, DbType, DbTypes, decimal_type, significant_digits
 from etl_defs.connectors.databases.session import Audit, Session, unique_names
 from etl_defs.connectors.databases.statement import BIND, Statement
-from etl_defs.contracts.model import OPEN_DECIMAL, TEXT, TIMESTAMP
 from etl_defs.errors import ExtractError, LoadError
-from etl_defs.sql import ROW, Columns, decimal_size
+from etl_defs.sql import ROW
 from etl_defs.sql.parameters import STANDARD_QUOTING
+from etl_defs.sql.types import (
+    BIGINT,
+    BLOB,
+    BOOLEAN,
+    DATE,
+    DOUBLE,
+    FLOAT,
+    OPEN_DECIMAL,
+    TEXT,
+    TIME,
+    TIMESTAMP,
+    TIMESTAMPTZ,
+    UUID,
+    SqlType,
+)
 
 _REAL_DIGITS = 15
 _ON_DELETE = re.compile(r"\bDELETE\b(\s|/\*.*?\*/|--[^\n]*)*+ON\b", re.IGNORECASE | re.DOTALL)
 _TYPES = {
-    "BOOLEAN": "BOOLEAN",
-    "BOOL": "BOOLEAN",
-    "DATE": "DATE",
-    "TIME": "TIME",
-    "DATETIME": NAIVE,
-    "TIMESTAMP": NAIVE,
-    "TIMESTAMPTZ": TIMESTAMP,
-    "UUID": "UUID",
+    "BOOLEAN": BOOLEAN,
+    "BOOL": BOOLEAN,
+    "DATE": DATE,
+    "TIME": TIME,
+    "DATETIME": TIMESTAMP,
+    "TIMESTAMP": TIMESTAMP,
+    "TIMESTAMPTZ": TIMESTAMPTZ,
+    "UUID": UUID,
 }
 _CAUSES = {
     sqlite3.SQLITE_CONSTRAINT: Cause.CONSTRAINT,
@@ -44,16 +58,17 @@ _CAUSES = {
 
 
 class SQLite(Session):
+    schemes = ("sqlite",)
+    is_file = True
     quoting = STANDARD_QUOTING + r" | \[[^\]]*\]"
-    types = {  # noqa: RUF012
+    type_names: ClassVar[dict[str, str]] = {
         **{ours: theirs for theirs, ours in _TYPES.items()},
         TEXT: "TEXT",
-        "BOOLEAN": "BOOLEAN",
-        "FLOAT": "REAL",
-        "DOUBLE": "REAL",
-        "BLOB": "BLOB",
+        BOOLEAN: "BOOLEAN",
+        FLOAT: "REAL",
+        DOUBLE: "REAL",
+        BLOB: "BLOB",
     }
-    has_one_writer = True
     insert_into = "INSERT OR ABORT INTO"  # A table may ask to ignore or replace conflicting rows.
     update_of = "UPDATE OR ABORT"
     error = sqlite3.Error
@@ -62,8 +77,7 @@ class SQLite(Session):
         """Even a reader may have to write, to undo the journal of a writer that was killed."""
         path = self.file(access)
         connection = sqlite3.connect(path, timeout=self.timeout, isolation_level=None)
-        for function in set(_NORMAL_FORMS.values()):
-            connection.create_function(f"etl{function.__name__}", 1, _or_null(function), deterministic=True)
+        connection.create_function("etl_normal", 2, _normal_form, deterministic=True)
         connection.execute("PRAGMA foreign_keys = ON")
         return connection
 
@@ -85,15 +99,15 @@ class SQLite(Session):
         found = re.fullmatch(r"(?s)([A-Z ]+) constraint failed(?:: (.*))?", str(error))
         return found and (f"{found[1]} ({found[2]})" if found[2] else f"a {found[1]}")
 
-    def ordered(self, value: str, type_: str) -> str:
-        return f"CAST({value} AS NUMERIC)" if type_.startswith(OPEN_DECIMAL) else _normalized(value, type_)
+    def ordered(self, value: str, type_: SqlType) -> str:
+        return f"CAST({value} AS NUMERIC)" if type_.kind == OPEN_DECIMAL else _normalized(value, type_)
 
     def adapt(self, value: object) -> object:
-        return str(super().adapt(value)) if isinstance(value, date | time | Decimal | UUID) else value
+        return str(super().adapt(value)) if isinstance(value, date | time | Decimal | uuid.UUID) else value
 
     def describe(self, query: Statement) -> DbTypes:
         """Only a view tells the declared types of a query's columns."""
-        self.execute(f"CREATE TEMPORARY VIEW etl_query AS {query.with_markers(lambda _: 'NULL')}")
+        self.execute(f"CREATE TEMPORARY VIEW etl_query AS {query.text.replace(BIND, 'NULL')}")
         try:
             columns = self.rows("SELECT name, type FROM pragma_table_info('etl_query')")
         finally:
@@ -103,7 +117,8 @@ class SQLite(Session):
 
     def batch_of(self, rows: Sequence[Sequence[Any]], db_types: DbTypes) -> pa.Table:
         for name, values in zip(db_types, zip(*rows, strict=True), strict=True):
-            if bytes in (kinds := set(map(type, values))) and kinds & {str, int, float}:
+            kinds = set(map(type, values))
+            if bytes in kinds and kinds & {str, int, float}:
                 raise ExtractError(f'The column "{name}" mixes binary values with others. Cast it in a query.')
         return super().batch_of(rows, db_types)
 
@@ -113,20 +128,17 @@ class SQLite(Session):
         columns = self.rows(f"SELECT name, type FROM pragma_table_xinfo({BIND})", table[-1])
         return {name: _db_type(declared) for name, declared in columns}
 
-    def type_for(self, type_: str) -> str:
+    def type_for(self, type_: SqlType) -> str:
         """A longer decimal needs the affinity of text, or it would be stored as a floating-point number."""
         declared = super().type_for(type_)
-        size = decimal_size(declared)
-        return declared.replace("DECIMAL", "DECIMAL_TEXT") if size and size[0] > _REAL_DIGITS else declared
+        is_long = SqlType(declared).is_decimal and type_.precision > _REAL_DIGITS
+        return declared.replace("DECIMAL", "DECIMAL_TEXT") if is_long else declared
 
-    def open_decimal(self, precision: int, scale: int, whole_digits: int) -> str:
-        return "DECIMAL_TEXT" if precision > _REAL_DIGITS else "DECIMAL"
+    def open_decimal(self, type_: SqlType, whole_digits: int) -> str:
+        return "DECIMAL_TEXT" if type_.precision > _REAL_DIGITS else "DECIMAL"
 
     def begin(self) -> None:
         self.execute("BEGIN IMMEDIATE")
-
-    def lock(self, table: Sequence[str]) -> None:
-        pass
 
     def _triggers(self, table: Sequence[str]) -> list[tuple[Any, ...]]:
         query = f"SELECT name, sql FROM sqlite_master WHERE type = 'trigger' AND tbl_name = {BIND} COLLATE NOCASE"
@@ -134,9 +146,8 @@ class SQLite(Session):
 
     def audit(self, table: Sequence[str]) -> Audit | None:
         """An `UPDATE` of a view reports no rows, so its values are compared."""
-        return (
-            Audit(f"SELECT count(*) FROM {self.table(table)}", counts_updates=True) if self._triggers(table) else None
-        )
+        counter = f"SELECT count(*) FROM {self.table(table)}"
+        return Audit(counter, counts_updates=True) if self._triggers(table) else None
 
     def delete_triggers(self, table: Sequence[str]) -> list[str]:
         return [f"the trigger {name}" for name, definition in self._triggers(table) if _ON_DELETE.search(definition)]
@@ -164,85 +175,65 @@ class SQLite(Session):
             raise LoadError(f"Cannot delete the rows of {table[-1]}, because a foreign key's constraint is broken.")
         self.execute("PRAGMA defer_foreign_keys = false")
 
-    def encode(self, value: str, type_: str, declared: str) -> str:
-        if _db_type(declared).type.startswith(OPEN_DECIMAL) and "TEXT" not in declared.upper():
+    def encode(self, value: str, type_: SqlType, declared: str) -> str:
+        if _db_type(declared).type.kind == OPEN_DECIMAL and "TEXT" not in declared.upper():
             return f"TRY_CAST(CAST({value} AS VARCHAR) AS DOUBLE)"  # SQLite's own reading can be off by a bit.
         return super().encode(value, type_, declared)
 
-    def finish_stage(self, table: str, key: Columns) -> None:
+    def finish_stage(self, table: str, key: Mapping[str, SqlType]) -> None:
         """A key that can be spelt in several ways takes the spelling that the table has for it."""
         super().finish_stage(table, key)
         if not key:
             return
         self.execute(f"CREATE INDEX etl_stage_key ON {self.stage} ({self.names(key)})")
-        names = [self.quote(name) for name in key]
-        forms = [_normalized(name, type_) for name, type_ in zip(names, key.values(), strict=True)]
-        if forms == names:
+
+        def forms(side: str) -> str:
+            return ", ".join(_normalized(side + self.quote(name), type_) for name, type_ in key.items())
+
+        if forms("") == self.names(key):
             return
-        self.execute(f"CREATE INDEX etl_stage_form ON {self.stage} ({', '.join(forms)})")
-        ours, theirs = (
-            ", ".join(_normalized(f"{side}.{self.quote(name)}", type_) for name, type_ in key.items()) for side in "st"
-        )
+        self.execute(f"CREATE INDEX etl_stage_form ON {self.stage} ({forms('')})")
         # CROSS JOIN has SQLite read the table once, and look each of its keys up in the stage.
         self.execute(f"""
             UPDATE {self.stage} SET ({self.names(key)}) = ({self.names(key, "found.")})
             FROM (
                 SELECT s.{ROW}, {self.names(key, "t.")} FROM {table} AS t CROSS JOIN {self.stage} AS s
-                WHERE ({ours}) = ({theirs})
+                WHERE ({forms("s.")}) = ({forms("t.")})
             ) AS found
             WHERE found.{ROW} = {self.stage}.{ROW}""")
 
 
-def _moment(text: str) -> str:
-    return as_utc(datetime.fromisoformat(text)).isoformat(" ", "microseconds")
-
-
-def _time(text: str) -> str:
-    return time.fromisoformat(text).isoformat("microseconds")
-
-
-def _uuid(text: str) -> str:
-    return str(UUID(text))
-
-
-def _decimal(text: str) -> str:
-    return str(Decimal(text).normalize(Context(prec=len(text))) or 0)
-
-
-def _boolean(text: str) -> str | None:
-    return {"1": "1", "true": "1", "t": "1", "0": "0", "false": "0", "f": "0"}.get(text.lower())
-
-
-_NORMAL_FORMS: dict[str, Callable[[str], str | None]] = {
-    **dict.fromkeys(("DATE", NAIVE, TIMESTAMP), _moment),
-    "TIME": _time,
-    "UUID": _uuid,
-    "BOOLEAN": _boolean,
-    OPEN_DECIMAL: _decimal,
+_NORMAL_FORMS: dict[str, Callable[[str], object]] = {
+    **dict.fromkeys((DATE, TIMESTAMP, TIMESTAMPTZ), lambda text: _moment(text).isoformat(" ", "microseconds")),
+    TIME: lambda text: time.fromisoformat(text).isoformat("microseconds"),
+    UUID: uuid.UUID,
+    BOOLEAN: lambda text: ("0", "1", "false", "true", "f", "t").index(text.lower()) % 2,
+    OPEN_DECIMAL: lambda text: Decimal(text).normalize(Context(prec=len(text))) or 0,
 }
-"""One spelling for the values of each type that SQLite keeps, and compares, as text."""
+"""One spelling for the values of each kind of type that SQLite may keep, and compare, as text."""
 
 
-def _normalized(value: str, type_: str) -> str:
-    function = _NORMAL_FORMS.get(type_.partition("(")[0])
-    return f"etl{function.__name__}({value})" if function else value
+def _moment(text: str) -> datetime:
+    return as_utc(datetime.fromisoformat(text))
 
 
-def _or_null(function: Callable[[str], str | None]) -> Callable[[object], str | None]:
-    def call(value: object) -> str | None:
-        try:
-            return function(str(value))
-        except (ValueError, ArithmeticError):
-            return None
+def _normal_form(kind: str, value: object) -> str | None:
+    """The SQL function `etl_normal`. It is null for a value that is not of its type."""
+    with suppress(ValueError, ArithmeticError):
+        return str(_NORMAL_FORMS[kind](str(value)))
+    return None
 
-    return call
+
+def _normalized(value: str, type_: SqlType) -> str:
+    return f"etl_normal('{type_.kind}', {value})" if type_.kind in _NORMAL_FORMS else value
 
 
 def _db_type(declared: str) -> DbType:
     """Follows SQLite's rules of affinity, in their order."""
-    name, sizes = declared.upper().partition("(")[0].strip(), [int(size) for size in re.findall(r"\d+", declared)]
+    name = declared.upper().partition("(")[0].strip()
+    sizes = [int(size) for size in re.findall(r"\d+", declared)]
     if name in ("DECIMAL", "NUMERIC", "DECIMAL_TEXT"):
-        db_type = decimal_type(declared, *[*sizes, 0][:2]) if sizes else DbType(declared, OPEN_DECIMAL)
+        db_type = decimal_type(declared, *sizes[:2]) if sizes else DbType(declared, OPEN_DECIMAL)
         if name == "DECIMAL_TEXT":
             return db_type
         too_large = f"(abs(TRY_CAST({VALUE} AS DOUBLE)) < 1e{_REAL_DIGITS}) IS NOT TRUE AND {VALUE} IS NOT NULL"
@@ -250,14 +241,14 @@ def _db_type(declared: str) -> DbType:
             declared, db_type.type, (*db_type.lossy, too_large, f"strlen({significant_digits(VALUE)}) > {_REAL_DIGITS}")
         )
     if "INT" in name:
-        return DbType(declared, "BIGINT")
+        return DbType(declared, BIGINT)
     if re.search("CHAR|CLOB|TEXT", name):
         return DbType(declared, TEXT)
     if name in ("", "ANY") or "BLOB" in name:
         is_nan = f"typeof({VALUE}) IN ('FLOAT', 'DOUBLE') AND {VALUE}::VARCHAR LIKE '%nan'"
         return DbType(declared or "without a type", ANY, (is_nan,))
     if re.search("REAL|FLOA|DOUB", name):
-        return DbType(declared, "DOUBLE", (f"isnan({VALUE})",))
+        return DbType(declared, DOUBLE, (f"isnan({VALUE})",))
     if name in _TYPES:
         return DbType(declared, _TYPES[name])
     return DbType(declared, TEXT, (f"TRY_CAST({VALUE} AS DOUBLE) IS NOT NULL",))  # It would become a number.

@@ -1,4 +1,4 @@
-"""What a load asks of PostgreSQL's catalog. Most queries follow `REACHED`, which takes the table's name."""
+"""What is asked of PostgreSQL's catalog. The queries about one table follow `REACHED`, which takes the table's name."""
 
 from typing import NamedTuple
 
@@ -6,6 +6,22 @@ from etl_defs.connectors.databases.statement import BIND
 
 # The bits of pg_trigger.tgtype.
 _ROW, _BEFORE, _INSERT, _DELETE, _UPDATE, _INSTEAD = 1, 2, 4, 8, 16, 64
+
+EARLIEST_START = """
+    SELECT moment, moment AT TIME ZONE (SELECT reset_val FROM pg_settings WHERE name = 'TimeZone')
+    FROM (
+        SELECT least(min(xact_start), now()) AS moment FROM pg_stat_activity
+        WHERE datname = current_database() AND backend_type <> 'autovacuum worker'
+    ) AS oldest"""
+
+OPEN_WRITERS = f"""
+    SELECT theirs.virtualtransaction
+    FROM pg_locks AS ours
+    JOIN pg_locks AS theirs USING (database, relation)
+    LEFT JOIN pg_stat_activity AS activity ON activity.pid = theirs.pid
+    WHERE ours.pid = pg_backend_pid() AND theirs.mode = 'RowExclusiveLock'
+        AND (NOT {BIND} OR activity.xact_start IS NULL)"""
+"""Describing has locked what is read. Every account sees all locks, but only its own transactions' starts."""
 
 REACHED = f"""
     WITH RECURSIVE target AS (

@@ -6,18 +6,15 @@ Rows go in as many-row `INSERT`s, because `LOAD DATA LOCAL` turns errors into wa
 import math
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
-from typing import Any
+from typing import Any, ClassVar
 
 import pyarrow as pa
 
-from etl_defs.connectors.databases.address import Address
-from etl_defs.connectors.databases.connection import Cause
-from etl_defs.connectors.databases.db_types import (
+from etl_defs.connectors.databases.column_types import (
     JSON_STRING,
-    NAIVE,
     NOT_FINITE,
     VALUE,
     DbType,
@@ -27,13 +24,27 @@ from etl_defs.connectors.databases.db_types import (
     text_type,
     time_type,
 )
+from etl_defs.connectors.databases.connection import Cause
 from etl_defs.connectors.databases.session import Session, unique_names
 from etl_defs.connectors.databases.statement import BIND, Statement
 from etl_defs.connectors.drivers import driver
-from etl_defs.contracts.model import TEXT, TIMESTAMP
-from etl_defs.contracts.text import rewrite
 from etl_defs.errors import ConfigError, LoadError, nearest
-from etl_defs.sql import ROW, Columns
+from etl_defs.sql import ROW
+from etl_defs.sql.expressions import rewrite
+from etl_defs.sql.types import (
+    BLOB,
+    BOOLEAN,
+    DATE,
+    DOUBLE,
+    FLOAT,
+    JSON,
+    TEXT,
+    TIME,
+    TIMESTAMP,
+    TIMESTAMPTZ,
+    UUID,
+    SqlType,
+)
 
 _OPTIONS = ("unix_socket", "ssl_ca", "ssl_cert", "ssl_key")
 _STRICT = "STRICT_ALL_TABLES,NO_AUTO_VALUE_ON_ZERO,NO_ENGINE_SUBSTITUTION"
@@ -66,26 +77,29 @@ _FLOAT, _DOUBLE, _DECIMAL = 4, 5, 246
 _TIMESTAMP, _DATE, _TIME, _DATETIME, _YEAR = 7, 10, 11, 12, 13
 _BIT, _JSON, _CHAR = 16, 245, 254
 _NOT_NULL, _UNSIGNED = 1, 32
-_BINARY = 63
+_BINARY, _UNLIMITED_SCALE = 63, 31
 
 
 class MariaDB(Session):
+    schemes = ("mariadb", "mysql")
+    paramstyle = "format"
     quoting = r"""'(?:[^'\\]|\\.)*' | "(?:[^"\\]|\\.)*" | `[^`]*` | \#[^\n]*"""
     variables = ("MYSQL_HOST", "MYSQL_TCP_PORT", "MYSQL_PWD")
-    types = {  # noqa: RUF012
+    type_names: ClassVar[dict[str, str]] = {
         TEXT: f"LONGTEXT {_EXACT_TEXT}",
-        "BOOLEAN": "BOOLEAN",
-        "FLOAT": "FLOAT",
-        "DOUBLE": "DOUBLE",
-        "TIME": "TIME(6)",
-        NAIVE: "DATETIME(6)",
+        BOOLEAN: "BOOLEAN",
+        FLOAT: "FLOAT",
+        DOUBLE: "DOUBLE",
+        TIME: "TIME(6)",
         TIMESTAMP: "DATETIME(6)",
-        "BLOB": "LONGBLOB",
-        "UUID": "CHAR(36)",
+        TIMESTAMPTZ: "DATETIME(6)",
+        BLOB: "LONGBLOB",
+        UUID: "CHAR(36)",
     }
 
-    def __init__(self, address: Address, timeout: float) -> None:
-        super().__init__(address, timeout)
+    def __init__(self, url: str, timeout: float) -> None:
+        super().__init__(url, timeout)
+        address = self.address
         for option in address.options.keys() - _OPTIONS:
             raise ConfigError(f'A MariaDB or MySQL URL has no option "{option}". {nearest(option, _OPTIONS)}')
         local = "localhost" if "unix_socket" in address.options else None
@@ -134,9 +148,6 @@ class MariaDB(Session):
 
     def quote(self, name: str) -> str:
         return "`" + name.replace("`", "``") + "`"
-
-    def render(self, statement: Statement) -> str:
-        return statement.text.replace("%", "%%").replace(BIND, "%s")
 
     def earliest_start(self) -> Sequence[object]:
         [(now,)] = self.rows("SELECT UTC_TIMESTAMP(6)")
@@ -187,15 +198,15 @@ class MariaDB(Session):
         """The server says which it is, whatever the URL's scheme."""
         return "MariaDB" not in self.connection.get_server_info()
 
-    def type_for(self, type_: str) -> str:
+    def type_for(self, type_: SqlType) -> str:
         declared = super().type_for(type_)
         return declared.replace(_EXACT_TEXT, _MYSQL_EXACT_TEXT) if self.is_mysql else declared
 
     def key_text(self, parts: int) -> str:
         return self.type_for(TEXT).replace("LONGTEXT", f"VARCHAR({min(255, _KEY_CHARACTERS // parts)})")
 
-    def open_decimal(self, precision: int, scale: int, whole_digits: int) -> str:
-        return f"DECIMAL(65,{max(scale, 27)})"
+    def open_decimal(self, type_: SqlType, whole_digits: int) -> str:
+        return f"DECIMAL(65,{max(type_.scale, 27)})"
 
     def savepoint(self, verb: str) -> None:
         if self.execute(f"{verb} etl").warning_count and verb.startswith("ROLLBACK"):
@@ -327,7 +338,7 @@ class MariaDB(Session):
         if not self.is_mysql:
             self.execute("SET join_cache_level = 4")  # Allows a hash join where the table has no index on the key.
 
-    def finish_stage(self, table: str, key: Columns) -> None:
+    def finish_stage(self, table: str, key: Mapping[str, SqlType]) -> None:
         pass
 
     def update(self, table: str, columns: Sequence[str], match: str, condition: str) -> int:
@@ -345,37 +356,42 @@ def _non_members(declared: str) -> tuple[str, ...]:
     return (f"{VALUE} NOT IN ({members})",) if kind == "enum" else ()
 
 
+def _has_long_number(json: str) -> str:
+    """MySQL's JSON keeps a fraction as a double. MariaDB's is text."""
+    without_strings = rewrite(f"CAST({json} AS VARCHAR)", JSON_STRING, "", "g")
+    return rf"""len(list_filter(
+        regexp_extract_all({without_strings}, '\d[\d.eE+-]*'),
+        lambda n: {significant_digits("TRY_CAST(n AS DOUBLE)")} <> {significant_digits("n")}
+            AND NOT (regexp_full_match(n, '\d+') AND TRY_CAST(n AS BIGINT) IS NOT NULL)
+    )) > 0"""
+
+
+_FIXED_TYPES = {
+    _DATE: DbType("", DATE),
+    _YEAR: DbType("", SqlType("SMALLINT"), (f"{VALUE} BETWEEN 1 AND 99",)),
+    _BIT: DbType("", SqlType("UBIGINT"), read=f"{VALUE} + 0"),
+    _JSON: DbType("", JSON, (_has_long_number(VALUE),), f"CAST({VALUE} AS CHAR)"),
+}
+
+
 def _db_type(field: Any) -> DbType:
     """`columns` fills in the declared type, which only a sink shows."""
     code, scale, is_unsigned = field.type_code, field.scale, bool(field.flags & _UNSIGNED)
     if code in _INTEGERS:
-        return DbType("", "U" * is_unsigned + _INTEGERS[code])
+        return DbType("", SqlType("U" * is_unsigned + _INTEGERS[code]))
     if code == _DECIMAL:
         return decimal_type("", field.length - bool(scale) - (not is_unsigned), scale)
     if code in (_FLOAT, _DOUBLE):
-        lossy = (NOT_FINITE, *([f"round({VALUE}, {scale}) <> {VALUE}"] if scale < 31 else []))
-        # A FLOAT is printed with only six digits.
-        return (
-            DbType("", "DOUBLE", lossy) if code == _DOUBLE else DbType("", "FLOAT", lossy, f"CAST({VALUE} AS DOUBLE)")
-        )
+        rounded = [f"round({VALUE}, {scale}) <> {VALUE}"] if scale < _UNLIMITED_SCALE else []
+        read = f"CAST({VALUE} AS DOUBLE)" if code == _FLOAT else VALUE  # A FLOAT is printed with only six digits.
+        return DbType("", FLOAT if code == _FLOAT else DOUBLE, (NOT_FINITE, *rounded), read)
     if code in (_DATETIME, _TIMESTAMP):
         becomes_now = [f"{VALUE} IS NULL"] if code == _TIMESTAMP and field.flags & _NOT_NULL else []
-        return time_type("", NAIVE, scale, *becomes_now)
+        return time_type("", TIMESTAMP, scale, *becomes_now)
     if code == _TIME:
-        return time_type("", "TIME", scale)
-    if code == _DATE:
-        return DbType("", "DATE")
-    if code == _YEAR:
-        return DbType("", "SMALLINT", (f"{VALUE} BETWEEN 1 AND 99",))
-    if code == _BIT:
-        return DbType("", "UBIGINT", read=f"{VALUE} + 0")
-    if code == _JSON:  # MySQL's, which keeps a fraction as a double. MariaDB's is text.
-        bare = rewrite(f"CAST({VALUE} AS VARCHAR)", JSON_STRING, "", "g")
-        numbers = rf"regexp_extract_all({bare}, '\d[\d.eE+-]*')"
-        is_rounded = f"{significant_digits('TRY_CAST(n AS DOUBLE)')} <> {significant_digits('n')}"
-        is_whole = "regexp_full_match(n, '[0-9]+') AND TRY_CAST(n AS BIGINT) IS NOT NULL"
-        lossy = (f"len(list_filter({numbers}, lambda n: {is_rounded} AND NOT ({is_whole}))) > 0",)
-        return DbType("", "JSON", lossy, f"CAST({VALUE} AS CHAR)")
+        return time_type("", TIME, scale)
+    if code in _FIXED_TYPES:
+        return _FIXED_TYPES[code]
     if field.charsetnr == _BINARY:
-        return DbType("", "BLOB", (f"octet_length({VALUE}) <> {field.length}",) if code == _CHAR else ())
+        return DbType("", BLOB, (f"octet_length({VALUE}) <> {field.length}",) if code == _CHAR else ())
     return text_type("", field.length // 4, *([f"suffix({VALUE}, ' ')"] if code == _CHAR else []))

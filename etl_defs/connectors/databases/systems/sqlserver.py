@@ -12,30 +12,41 @@ from contextlib import suppress
 from dataclasses import replace
 from datetime import date, datetime
 from decimal import Decimal
-from typing import Any
+from itertools import count
+from typing import Any, ClassVar
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from etl_defs.connectors.databases.address import Address
-from etl_defs.connectors.databases.connection import Cause
-from etl_defs.connectors.databases.db_types import (
-    NAIVE,
+from etl_defs.connectors.databases.column_types import (
     NOT_FINITE,
     VALUE,
     DbType,
     DbTypes,
+    as_literal,
     decimal_type,
     text_type,
     time_type,
 )
-from etl_defs.connectors.databases.session import Audit, Session, plain_text, rows_of, unique_names
+from etl_defs.connectors.databases.connection import Cause
+from etl_defs.connectors.databases.session import Audit, Session, rows_of, unique_names
 from etl_defs.connectors.databases.statement import BIND, Statement
 from etl_defs.connectors.drivers import driver
-from etl_defs.contracts.model import TEXT, TIMESTAMP
-from etl_defs.contracts.text import matches
 from etl_defs.errors import ConfigError
 from etl_defs.sql import ROW
+from etl_defs.sql.expressions import matches
+from etl_defs.sql.types import (
+    BLOB,
+    BOOLEAN,
+    DOUBLE,
+    FLOAT,
+    TEXT,
+    TIME,
+    TIMESTAMP,
+    TIMESTAMPTZ,
+    UUID,
+    SqlType,
+)
 
 _TYPES = {
     "bit": "BOOLEAN",
@@ -46,8 +57,9 @@ _TYPES = {
     "money": "DECIMAL(19,4)",
     "smallmoney": "DECIMAL(10,4)",
     "date": "DATE",
+    "uniqueidentifier": "UUID",
 }
-_TIMES = {"time": "TIME", "datetime2": NAIVE, "datetimeoffset": TIMESTAMP}
+_TIMES = {"time": TIME, "datetime2": TIMESTAMP, "datetimeoffset": TIMESTAMPTZ}
 _PARAMETER_TYPES = {
     bool: "bit",
     int: "bigint",
@@ -71,21 +83,23 @@ _OPENJSON_LEVEL = 130
 
 
 class SQLServer(Session):
+    schemes = ("sqlserver", "mssql")
     quoting = r"""'[^']*' | "[^"]*" | \[(?:[^\]]|\]\])*\]"""
     variables = ("SQLCMDSERVER", "SQLCMDDBNAME", "SQLCMDUSER", "SQLCMDPASSWORD")
-    types = {  # noqa: RUF012
+    type_names: ClassVar[dict[str, str]] = {
         **{ours: f"{theirs}(6)" for theirs, ours in _TIMES.items()},
         TEXT: "nvarchar(max)",
-        "BOOLEAN": "bit",
-        "FLOAT": "real",
-        "DOUBLE": "float",
-        "BLOB": "varbinary(max)",
-        "UUID": "uniqueidentifier",
+        BOOLEAN: "bit",
+        FLOAT: "real",
+        DOUBLE: "float",
+        BLOB: "varbinary(max)",
+        UUID: "uniqueidentifier",
     }
     stage = "#etl_stage"
 
-    def __init__(self, address: Address, timeout: float) -> None:
-        super().__init__(address, timeout)
+    def __init__(self, url: str, timeout: float) -> None:
+        super().__init__(url, timeout)
+        address = self.address
         host = f"{address.host},{address.port}" if address.host and address.port else address.host
         given = (host, address.database, address.user, address.password)
         values = [value or os.environ.get(variable) for value, variable in zip(given, self.variables, strict=True)]
@@ -125,7 +139,7 @@ class SQLServer(Session):
     def quote(self, name: str) -> str:
         return "[" + name.replace("]", "]]") + "]"
 
-    def comparable(self, name: str, db_type: DbType, type_: str) -> str:
+    def comparable(self, name: str, db_type: DbType, type_: SqlType) -> str:
         """A `datetime` counts in thirds of ten milliseconds, and is read as the nearest millisecond."""
         return f"CAST({self.quote(name)} AS datetime2(3))" if db_type.declared == "datetime" else self.quote(name)
 
@@ -135,10 +149,11 @@ class SQLServer(Session):
     def describe(self, query: Statement) -> DbTypes:
         kinds = (_PARAMETER_TYPES.get(type(value), "nvarchar(max)") for value in query.values)
         declarations = ", ".join(f"@p{position} {kind}" for position, kind in enumerate(kinds))
+        positions = count()
         columns = self.rows(
             f"""SELECT name, coalesce(system_type_name, user_type_name), collation_name, error_number, error_message
             FROM sys.dm_exec_describe_first_result_set({BIND}, {BIND}, 0) ORDER BY column_ordinal""",
-            query.with_markers(lambda position: f"@p{position}"),
+            re.sub(BIND, lambda _: f"@p{next(positions)}", query.text),
             declarations,
         )
         for *_, number, message in sorted((column for column in columns if column[3]), key=lambda column: column[3]):
@@ -222,11 +237,13 @@ class SQLServer(Session):
     def delete_triggers(self, table: Sequence[str]) -> list[str]:
         return [] if self._property(table, "TableHasDeleteTrigger") == 0 else ["a trigger"]
 
-    def encode(self, value: str, type_: str, declared: str) -> str:
-        if type_ == "BLOB":
+    def encode(self, value: str, type_: SqlType, declared: str) -> str:
+        if type_ == BLOB:
             return f"encode(to_base64({value}))"  # Still binary, so that `insert` knows its type.
-        text = plain_text(value, type_)
-        return f"replace({text}, ' ', 'T')" if type_ in (NAIVE, TIMESTAMP) else text  # No language setting misreads it.
+        text = as_literal(value, type_)
+        return (
+            f"replace({text}, ' ', 'T')" if type_ in (TIMESTAMP, TIMESTAMPTZ) else text
+        )  # No language setting misreads it.
 
     def pack(self, batch: pa.Table) -> Any:
         return batch
@@ -264,26 +281,25 @@ class SQLServer(Session):
 
 
 def _db_type(declared: str, collation: str) -> DbType:
-    name, sizes = declared.partition("(")[0], [int(size) for size in re.findall(r"\d+", declared.partition("(")[2])]
+    name, _, parameters = declared.partition("(")
+    sizes = [int(size) for size in re.findall(r"\d+", parameters)]
     if name in _TYPES:
-        return DbType(declared, _TYPES[name])
+        return DbType(declared, SqlType(_TYPES[name]))
     if name in ("decimal", "numeric"):
         return decimal_type(declared, *sizes)
     if name in ("float", "real"):
-        return DbType(declared, "DOUBLE" if name == "float" else "FLOAT", (NOT_FINITE,))
+        return DbType(declared, DOUBLE if name == "float" else FLOAT, (NOT_FINITE,))
     if name in _TIMES:
         # The driver would drop the seventh digit of a second.
         is_fine = sizes[0] > 6
         text = f"CONVERT(varchar(40), {VALUE}, {121 if name == 'time' else 126})"
         return replace(time_type(declared, _TIMES[name], sizes[0]), read=text if is_fine else VALUE)
     if name == "datetime":
-        return time_type(declared, NAIVE, 3, f"millisecond({VALUE}) % 10 NOT IN (0, 3, 7)", f"year({VALUE}) < 1753")
+        return time_type(declared, TIMESTAMP, 3, f"millisecond({VALUE}) % 10 NOT IN (0, 3, 7)", f"year({VALUE}) < 1753")
     if name == "smalldatetime":
-        return time_type(declared, NAIVE, 0, f"second({VALUE}) <> 0")
-    if name == "uniqueidentifier":
-        return DbType(declared, "UUID")
+        return time_type(declared, TIMESTAMP, 0, f"second({VALUE}) <> 0")
     if name in ("binary", "varbinary", "image", "timestamp"):
-        return DbType(declared, "BLOB", (f"octet_length({VALUE}) <> {sizes[0]}",) if name == "binary" else ())
+        return DbType(declared, BLOB, (f"octet_length({VALUE}) <> {sizes[0]}",) if name == "binary" else ())
     return text_type(declared, sizes[0] if sizes else None, *_outside_code_page(name, collation))
 
 

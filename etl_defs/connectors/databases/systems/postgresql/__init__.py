@@ -1,0 +1,1 @@
+"""PostgreSQL: its session, its types, the data of `COPY`, and the queries on its catalog."""
