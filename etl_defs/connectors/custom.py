@@ -3,6 +3,8 @@
 from abc import abstractmethod
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
 from itertools import groupby, islice
 from typing import Any, TypeAlias
 
@@ -12,17 +14,13 @@ from pydantic import BaseModel
 from etl_defs.connectors.base import Extract, Load, Mode, Rows, Sink, Source
 from etl_defs.connectors.context import Context
 from etl_defs.connectors.narrowing import narrow
+from etl_defs.connectors.patience import Overdue, Watchdog, check_patience, had_no_effect, is_passing, with_retries
 from etl_defs.connectors.records import records_for_a_sink
 from etl_defs.connectors.refusals import Refusals
-from etl_defs.connectors.patience import had_no_effect, is_passing
-from etl_defs.errors import CancelledError, LoadError, Unisolated
-from functools import partial
-from dataclasses import dataclass
-from etl_defs.connectors.patience import Overdue, Watchdog, check_patience, with_retries
 from etl_defs.contracts import Column
 from etl_defs.contracts.records import preserved
 from etl_defs.database import BATCH_ROWS
-from etl_defs.errors import ConfigError, EtlError, ExtractError, withheld
+from etl_defs.errors import CancelledError, ConfigError, EtlError, ExtractError, LoadError, Unisolated, withheld
 from etl_defs.spool import Spool, as_record, table_of
 from etl_defs.sql import Record
 
@@ -74,9 +72,9 @@ class FunctionSource(Source):
         def attempt() -> Spool:
             spool = Spool(ctx.db)
             with Watchdog(self.timeout) as watchdog, ctx.attempt() as own:
-                batches = _batches(watchdog.hearing(self._items(own, restarts)), wanted)
+                batches = _batches(watchdog.hearing(self._items(own, restarts)))
                 while (batch := watchdog.call(lambda: next(batches, None))) is not None:
-                    spool.add(batch)
+                    spool.add(table_of(preserved(batch, wanted)) if isinstance(batch, list) else batch)
             return spool
 
         try:
@@ -126,13 +124,13 @@ def _first_field(item: Item) -> list[str]:
     return [repr(value) for value in islice(as_record(item).values(), 1)]
 
 
-def _batches(items: Iterator[Item], wanted: Sequence[Column]) -> Iterator[pa.RecordBatch | pa.Table]:
+def _batches(items: Iterator[Item]) -> Iterator[pa.RecordBatch | pa.Table | list[Record]]:
     for are_batches, alike in groupby(items, lambda item: isinstance(item, pa.RecordBatch | pa.Table)):
         if are_batches:
             yield from alike
         else:
             while records := list(map(as_record, islice(alike, BATCH_ROWS))):
-                yield table_of(preserved(records, wanted))
+                yield records
 
 
 class CustomSink(Sink):
@@ -201,7 +199,9 @@ class CustomSink(Sink):
         with Watchdog(self.call_timeout) as watchdog:
             calls = _SinkCalls(self, ctx, watchdog)
             try:
-                with calls.translating_errors("The sink did not take a batch within {} seconds, so it was not told to commit."):
+                with calls.translating_errors(
+                    "The sink did not take a batch within {} seconds, so it was not told to commit."
+                ):
                     load = calls.load_all(rows)
                 yield load
                 with calls.translating_errors("The sink's commit did not end within {} seconds, and may yet succeed."):

@@ -18,13 +18,7 @@ from etl_defs.connectors.databases.session import Session
 from etl_defs.connectors.refusals import Refusals, Refused
 from etl_defs.errors import ConfigError, EtlError, LoadError
 from etl_defs.sql import ROW, quote
-from etl_defs.sql.types import (
-    JSON,
-    OPEN_DECIMAL,
-    TEXT,
-    UUID,
-    SqlType,
-)
+from etl_defs.sql.types import JSON, OPEN_DECIMAL, TEXT, UUID, SqlType
 
 _BYTES_PER_BATCH = 4 << 20
 _ROWS_PER_TRANSFER = 1_000_000
@@ -63,7 +57,6 @@ class Loading:
 
     def __init__(self, session: Session, target: Target, rows: Rows, ctx: Context) -> None:
         self.session, self.target, self.rows, self.ctx = session, target, rows, ctx
-        self.columns = {name: SqlType(type_) for name, type_ in rows.columns.items()}
         self.table = session.table(target.table)
         self.db_types = self._open()
         self.placed = self._place()
@@ -91,7 +84,7 @@ class Loading:
         if target.replaces or target.key or db_types is None:
             session.lock(target.table)
         if db_types is None:
-            if not self.columns:
+            if not self.rows.columns:
                 return {}
             session.create(self.table, self._definition())
             db_types = session.columns(target.table)
@@ -125,7 +118,7 @@ class Loading:
             return None
 
     def _definition(self) -> str:
-        session, columns = self.session, self.columns
+        session, columns = self.session, self.rows.columns
         key = [column_named(name, columns, "The sink's input") for name in self.target.key]
         text_keys = [name for name in key if session.type_for(columns[name]) == session.type_for(TEXT)]
 
@@ -145,19 +138,19 @@ class Loading:
     def _place(self) -> dict[str, str]:
         """The table's columns that get values, each with the records' name for it."""
         placed: dict[str, str] = {}
-        for source in self.columns:
+        for source in self.rows.columns:
             name = column_named(source, self.db_types, f"The table {self.target.name}")
             if (other := placed.setdefault(name, source)) != source:
                 raise ConfigError(f'The columns "{other}" and "{source}" would both go into "{name}".')
         return placed
 
     def _column(self, name: str) -> str:
-        source = column_named(name, self.columns, "The sink's input")
+        source = column_named(name, self.rows.columns, "The sink's input")
         return next(column for column, other in self.placed.items() if other == source)
 
     def _compared_as(self, name: str) -> SqlType:
         """A time in a column of text is still compared as a time."""
-        type_, given = self.db_types[name].type, self.columns[self.placed[name]]
+        type_, given = self.db_types[name].type, self.rows.columns[self.placed[name]]
         return given if type_ in (TEXT, ANY) and (given.is_temporal or given == UUID) else type_
 
     # The load
@@ -196,7 +189,7 @@ class Loading:
     def _send(self, table: str, columns: list[str]) -> Failures:
         assert self.rows.numbered
         query = screened(
-            self.session, self.rows.numbered, self.columns, self.placed, self.db_types, self.key, self.version
+            self.session, self.rows.numbered, self.rows.columns, self.placed, self.db_types, self.key, self.version
         )
         chunks = self.ctx.db.batches(query)
         # The next batch is made while the database is busy with the last.

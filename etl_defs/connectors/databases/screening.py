@@ -5,12 +5,9 @@ from collections.abc import Mapping, Sequence
 from etl_defs.connectors.databases.column_types import DbTypes
 from etl_defs.connectors.databases.session import Session
 from etl_defs.contracts.messages import quoted
-from etl_defs.sql import HIDDEN, ROW, aliased, literal, quote
+from etl_defs.sql import HIDDEN, ROW, Columns, aliased, literal, quote
 from etl_defs.sql.expressions import case, matches
-from etl_defs.sql.types import (
-    TEXT,
-    SqlType,
-)
+from etl_defs.sql.types import TEXT
 
 PROBLEM = f"{HIDDEN}problem"
 DUPLICATE_KEY = "duplicate key"
@@ -20,7 +17,7 @@ _IS_DUPLICATE = f"{HIDDEN}is_duplicate"
 def screened(
     session: Session,
     numbered: str,
-    columns: Mapping[str, SqlType],
+    columns: Columns,
     placed: Mapping[str, str],
     db_types: DbTypes,
     key: Sequence[str],

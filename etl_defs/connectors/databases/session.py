@@ -15,19 +15,9 @@ from etl_defs.connectors.refusals import Refused
 from etl_defs.database import BATCH_ROWS
 from etl_defs.errors import ConfigError
 from etl_defs.spool import table_of
-from etl_defs.sql import HIDDEN, ROW, quote
+from etl_defs.sql import HIDDEN, ROW, Columns, quote
 from etl_defs.sql.parameters import STANDARD_QUOTING
-from etl_defs.sql.types import (
-    BIGINT,
-    BLOB,
-    BOOLEAN,
-    DATE,
-    JSON,
-    MAX_DIGITS,
-    TEXT,
-    TIMESTAMP,
-    SqlType,
-)
+from etl_defs.sql.types import BIGINT, BLOB, BOOLEAN, DATE, JSON, MAX_DIGITS, TEXT, TIMESTAMP, SqlType
 
 _PORTABLE_TYPES: dict[str, str] = {
     "TINYINT": "SMALLINT",
@@ -208,7 +198,7 @@ class Session(Connection):
         select = f"SELECT CAST(0 AS BIGINT) AS {ROW}, {self.names(columns)} FROM {self.table(table)} LIMIT 0"
         self.execute(f"CREATE TEMPORARY TABLE {self.stage} AS {select}")
 
-    def finish_stage(self, table: str, key: Mapping[str, SqlType]) -> None:
+    def finish_stage(self, table: str, key: Columns) -> None:
         """Readies the filled stage for meeting the table on `key`, whose values compare as its DuckDB types do."""
         self.execute(f"CREATE INDEX etl_stage_row ON {self.stage} ({ROW})")
 

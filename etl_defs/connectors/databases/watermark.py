@@ -17,13 +17,7 @@ from etl_defs.connectors.databases.statement import BIND, Statement, all_of
 from etl_defs.connectors.settings import Param
 from etl_defs.errors import ConfigError, ExtractError
 from etl_defs.sql import quote
-from etl_defs.sql.types import (
-    DATE,
-    OPEN_DECIMAL,
-    TEXT,
-    TIMESTAMP,
-    TIMESTAMPTZ,
-)
+from etl_defs.sql.types import DATE, OPEN_DECIMAL, TEXT, TIMESTAMP, TIMESTAMPTZ
 
 _DEFAULT_LOOKBACK = timedelta(hours=1)
 """Also covers the hour that a local clock repeats in autumn."""

@@ -3,7 +3,7 @@
 import os
 import re
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -18,15 +18,9 @@ from etl_defs.connectors.narrowing import narrow
 from etl_defs.connectors.refusals import Refused
 from etl_defs.database import BATCH_ROWS, DATA_ERRORS, Database
 from etl_defs.spool import Spool
-from etl_defs.sql import ROW, literal, names, quote
+from etl_defs.sql import ROW, Columns, literal, names, quote
 from etl_defs.sql.expressions import matches
-from etl_defs.sql.types import (
-    NULL_TYPE,
-    OPEN_DECIMAL,
-    TEXT,
-    TIMESTAMP,
-    SqlType,
-)
+from etl_defs.sql.types import NULL_TYPE, OPEN_DECIMAL, TEXT, TIMESTAMP, SqlType
 
 _HUGE = ("HUGEINT", "UHUGEINT", "BIGNUM")
 _UNFIT_FOR_PARQUET = (*_HUGE, "INTERVAL", "BIT", "TIME WITH TIME ZONE", "ENUM")
@@ -138,7 +132,7 @@ class DuckDB(Session):
     def savepoint(self, verb: str) -> None:
         """Nothing refuses a row on its way into the stage, and `transfer` does without."""
 
-    def finish_stage(self, table: str, key: Mapping[str, SqlType]) -> None:
+    def finish_stage(self, table: str, key: Columns) -> None:
         typed = ", ".join(f"CAST({quote(name)} AS {type_}) AS {quote(name)}" for name, type_ in self._types.items())
         self.stage = f"(SELECT {typed} FROM ({self._spool.finish(self._types)}))"
 

@@ -6,7 +6,7 @@ Rows go in as many-row `INSERT`s, because `LOAD DATA LOCAL` turns errors into wa
 import math
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
 from typing import Any, ClassVar
@@ -29,7 +29,7 @@ from etl_defs.connectors.databases.session import Session, unique_names
 from etl_defs.connectors.databases.statement import BIND, Statement
 from etl_defs.connectors.drivers import driver
 from etl_defs.errors import ConfigError, LoadError, nearest
-from etl_defs.sql import ROW
+from etl_defs.sql import ROW, Columns
 from etl_defs.sql.expressions import rewrite
 from etl_defs.sql.types import (
     BLOB,
@@ -338,7 +338,7 @@ class MariaDB(Session):
         if not self.is_mysql:
             self.execute("SET join_cache_level = 4")  # Allows a hash join where the table has no index on the key.
 
-    def finish_stage(self, table: str, key: Mapping[str, SqlType]) -> None:
+    def finish_stage(self, table: str, key: Columns) -> None:
         pass
 
     def update(self, table: str, columns: Sequence[str], match: str, condition: str) -> int:

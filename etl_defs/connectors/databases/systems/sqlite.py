@@ -3,7 +3,7 @@
 import re
 import sqlite3
 import uuid
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import date, datetime, time
 from decimal import Context, Decimal
@@ -16,7 +16,7 @@ from etl_defs.connectors.databases.connection import Cause, as_utc
 from etl_defs.connectors.databases.session import Audit, Session, unique_names
 from etl_defs.connectors.databases.statement import BIND, Statement
 from etl_defs.errors import ExtractError, LoadError
-from etl_defs.sql import ROW
+from etl_defs.sql import ROW, Columns
 from etl_defs.sql.parameters import STANDARD_QUOTING
 from etl_defs.sql.types import (
     BIGINT,
@@ -180,7 +180,7 @@ class SQLite(Session):
             return f"TRY_CAST(CAST({value} AS VARCHAR) AS DOUBLE)"  # SQLite's own reading can be off by a bit.
         return super().encode(value, type_, declared)
 
-    def finish_stage(self, table: str, key: Mapping[str, SqlType]) -> None:
+    def finish_stage(self, table: str, key: Columns) -> None:
         """A key that can be spelt in several ways takes the spelling that the table has for it."""
         super().finish_stage(table, key)
         if not key:

@@ -35,18 +35,7 @@ from etl_defs.connectors.drivers import driver
 from etl_defs.errors import ConfigError
 from etl_defs.sql import ROW
 from etl_defs.sql.expressions import matches
-from etl_defs.sql.types import (
-    BLOB,
-    BOOLEAN,
-    DOUBLE,
-    FLOAT,
-    TEXT,
-    TIME,
-    TIMESTAMP,
-    TIMESTAMPTZ,
-    UUID,
-    SqlType,
-)
+from etl_defs.sql.types import BLOB, BOOLEAN, DOUBLE, FLOAT, TEXT, TIME, TIMESTAMP, TIMESTAMPTZ, UUID, SqlType
 
 _TYPES = {
     "bit": "BOOLEAN",

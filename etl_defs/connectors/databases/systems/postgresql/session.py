@@ -2,29 +2,14 @@
 
 import os
 import re
-import selectors
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import pyarrow as pa
-import pyarrow.compute as pc
-import pyarrow.csv as csv
 
-from etl_defs.connectors.databases.address import Address
-from etl_defs.connectors.databases.column_types import (
-    JSON_STRING,
-    VALUE,
-    Converted,
-    DbType,
-    DbTypes,
-    convert,
-    decimal_type,
-    text_type,
-    time_type,
-)
+from etl_defs.connectors.databases.column_types import Converted, DbType, DbTypes
 from etl_defs.connectors.databases.connection import Cause
 from etl_defs.connectors.databases.session import Audit, Session, unique_names
 from etl_defs.connectors.databases.statement import BIND, Statement
@@ -32,26 +17,8 @@ from etl_defs.connectors.databases.systems.postgresql import catalog, copy, type
 from etl_defs.connectors.drivers import driver
 from etl_defs.connectors.refusals import Refused
 from etl_defs.errors import LoadError, Unisolated, withheld
-from etl_defs.sql import Columns, decimal_size, literal
-from etl_defs.sql.expressions import case, matches, rewrite
-from etl_defs.sql.types import (
-    BIGINT,
-    BLOB,
-    BOOLEAN,
-    DATE,
-    DOUBLE,
-    FLOAT,
-    JSON,
-    MAX_DIGITS,
-    NULL_TYPE,
-    OPEN_DECIMAL,
-    TEXT,
-    TIME,
-    TIMESTAMP,
-    TIMESTAMPTZ,
-    UUID,
-    SqlType,
-)
+from etl_defs.sql import Columns
+from etl_defs.sql.types import BLOB, TEXT, UUID, SqlType
 
 _BEGIN_READING = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
 _SETTINGS = {
@@ -301,7 +268,7 @@ class PostgreSQL(Session):
     def needs_stage(self, table: Sequence[str]) -> bool:
         return bool(self._about(table, catalog.NEEDS_STAGE)[0][0])
 
-    def finish_stage(self, table: str, key: Mapping[str, SqlType]) -> None:
+    def finish_stage(self, table: str, key: Columns) -> None:
         super().finish_stage(table, key)
         self.execute(f"ANALYZE {self.stage}")
 
