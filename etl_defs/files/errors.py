@@ -77,10 +77,6 @@ def too_long(line: int) -> FileRefused:
     return FileRefused("limit", f"The line is longer than the limit of {limits.LINE_LENGTH:,} characters.", line)
 
 
-def repeated_header(text: str) -> Fault:
-    return Fault(None, "repeated_header", text, "The row repeats the header. Remove it")
-
-
 def empty() -> FileRefused:
     return FileRefused("empty", "The file is empty.")
 

@@ -4,12 +4,14 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import islice, zip_longest
 from statistics import median_low
 from typing import NamedTuple
 
+from etl_defs.contracts.model import name_key
 from etl_defs.files import limits
-from etl_defs.files.errors import Fault, check_column_count, empty
+from etl_defs.files.errors import Fault, FileRefused, check_column_count, empty
 from etl_defs.files.layout import Layout, NoHeader
 
 SPACES = " \t"
@@ -40,6 +42,26 @@ class Header:
     above: Sequence[Row] = ()
     """The rows before the header."""
     sheet: str | None = None
+
+    @cached_property
+    def keys(self) -> list[str]:
+        """The labels as they are compared."""
+        return list(map(name_key, self.labels))
+
+
+def repeated_header(header: Header, row: Row) -> Fault | None:
+    """The fault of a row that is the header again, as in files that were joined. In one column it may be a value."""
+    first = row.cells[0].removeprefix("\ufeff").strip('"') if row.cells else ""
+    if not header.line or len(header.keys) < 2 or name_key(first) not in header.keys:
+        return None
+    keys = list(map(name_key, filled([first, *row.cells[1:]])))
+    if sorted(keys) != sorted(header.keys):
+        return None
+    if keys != header.keys:
+        problem = "The row repeats the header in another order, so the rows below it would be misread. Split the file."
+        raise FileRefused("repeated_header", problem, row.line)
+    text = row.text.rstrip("\r\n") or "\t".join(row.cells)
+    return Fault(None, "repeated_header", text, "The row repeats the header. Remove it")
 
 
 def is_blank(cells: Iterable[str]) -> bool:

@@ -9,7 +9,7 @@ from etl_defs.files.header import Header, Row
 from etl_defs.files.layout import Layout
 from etl_defs.sql.types import BOOLEAN
 
-_NUMBER = re.compile(r"[\W_]*(?:[A-Z]{3}\W*)?\d[\d.,'’\s]*(?:[eE][-+]?\d+)?\W*(?:[^\W\d]{1,3}\W*)?")  # noqa: RUF001
+_NUMBER = re.compile(r"(?!\d+\.\d\d?\.\d)[\W_]*(?:[A-Z]{3}\W*)?\d[\d.,'’\s]*(?:[eE][-+]?\d+)?\W*(?:[^\W\d]{1,3}\W*)?")  # noqa: RUF001
 _MOMENT = re.compile(r"(?i)\d[\d.,:/T +Z-]{3,}(?:[ap]m|utc)?|\d{0,4}\W*[^\W\d]{3,9}\W+[\d.,:/ -]{2,}")
 _LONGEST_VALUE = 100
 _TEXT_RECORDS = 3
@@ -48,8 +48,7 @@ class RecordShape:
 
 
 def _is_typed(column: Column) -> bool:
-    type_ = column.sql_type
-    return type_.is_number or type_.is_temporal or type_ == BOOLEAN
+    return column.sql_type.is_number or column.type.is_temporal or column.type == BOOLEAN
 
 
 def _looks_like(column: Column, text: str) -> bool:

@@ -25,20 +25,23 @@ _ALSO_NAMES = "sum|summa|suma|som|soma|somme"
 _WORD = (
     r"(?:(?:grand|sub|sous|running|page)[ -]?)?(?:totals?|total[eit]|totaa?len|totaal|totaux)"
     r"|(?:zwischen|gesamt|end|teil|seiten)?summen?|(?:zwischen|gesamt|teil)?ergebnis"
-    rf"|gesamt(?:betrag)?|insgesamt|razem|celkem|yhteensä|итого|合計|合计|小計|小计|{_ALSO_NAMES}"
+    rf"|gesamt(?:betrag)?|insgesamt|übertrag|(?:carried|brought) forward|{_ALSO_NAMES}"
+    r"|razem|celkem|összesen|toplam|ukupno|i alt|yhteensä|итого|Σ|合計|合计|小計|小计"
 )
 _QUALIFIER = (
-    r"amount|due|net|gross|netto|brutto|all|overall|general|generale|général|geral|gesamt|ht|ttc"
+    r"total|amount|importe|montant|due|net|gross|netto|brutto|all|overall|general|generale|général|geral|gesamt|ht|ttc"
     r"|eur|usd|gbp|chf|(?:19|20)\d\d|\(\d[^)]*\)"
 )
-_ONLY_TOTAL = re.compile(rf"(?i)\W*(?:{_WORD})(?:\W*(?:{_QUALIFIER}))*\W*")
+_ONLY_TOTAL = re.compile(
+    rf"(?i)\W*(?:(?:{_QUALIFIER})\W+)?(?:{_WORD})(?:\W*(?:{_QUALIFIER}))*(?: (?:for|of|für) .*|\W*)"
+)
 _ONLY_NAME = re.compile(rf"(?i)\s*(?:{_ALSO_NAMES})\s*")
 _WITH_TOTAL = re.compile(rf"(?is)\W*(?:{_WORD})\b.*|.*\b(?:{_WORD})\W*")
 _NOTE = (
     r"\*|©|(?:notes?|sources?|quelle|hinweis|stand) ?:|(?:page|seite) \d|end of |\d+ (?:rows|records)"
     r"|(?:exported|generated|printed|created|erstellt) (?:on|at|by|from|today|am|von|\d)"
 )
-_TEXT = re.compile(r"[^\W\d_]{2}")
+_TEXT = re.compile(r"[^\W\d_]{2}|Σ")
 _DIGIT = re.compile(r"\d")
 _LONGEST_LABEL = 200
 _NESTING = 100
@@ -69,7 +72,7 @@ class _Row(NamedTuple):
 
 def mark_totals(db: Database, table: RawTable, layout: Layout) -> RawTable:
     """Gives a fault to each row that is a total or a footnote."""
-    if table.last_line is None or not table.header.labels[1:] or layout.dialect.totals_are_data:
+    if table.last_line is None or layout.dialect.totals_are_data:
         return table
     columns = [layout.column(label) for label in table.header.labels]
     above_tail = table.last_line - TAIL_LINES
@@ -77,9 +80,12 @@ def mark_totals(db: Database, table: RawTable, layout: Layout) -> RawTable:
     tail = [row for row in map(_Row._make, db.rows(query)) if not row.is_malformed]
     last_record = max((row.line for row in tail if not _is_lone_text(row, columns)), default=above_tail)
     lone = [row for row in tail if row.line > last_record]
-    starts = [line for line in table.blank_lines if line > last_record]
-    starts += [row.line for row in lone if re.match(f"(?i){_NOTE}", row.cells[row.filled[0]])]
-    footnotes = {row.line for row in lone if starts and row.line >= min(starts)}
+    blanks = [line for line in table.blank_lines if line > last_record]
+    notes = [row.line for row in lone if re.match(f"(?i){_NOTE}", row.cells[row.filled[0]])]
+    if len(columns) == 1:  # Each record is a lone text, and there is nothing to sum.
+        footnotes = {line for line in notes if line - 1 in blanks}
+        return _with_faults(db, table, [], list(footnotes)) if footnotes else table
+    footnotes = {row.line for row in lone if row.line >= min(blanks + notes, default=table.last_line + 1)}
 
     suspect = f"regexp_matches(concat_ws(chr(9), {', '.join(_names(table))}), {sql.literal(LABEL_HINT)})"
     for last in [row for row in tail if row.line not in footnotes][-1:]:
@@ -170,7 +176,7 @@ class _TotalFinder:
             return False
         width = len(self._columns)
         numbers = vector[width:-1].reshape(2, -1)
-        is_number = ~np.isnan(numbers).all(axis=0)
+        is_number = ~np.isnan(np.fmax(*numbers))
         # A total leaves empty what describes a record. Notes, which may well be empty, come after the amounts.
         described = range(next(compress(self._marks, is_number), 0))
         has_gap = above[-1] >= _EVIDENCE and any(not row.cells[at] and above[at] == above[-1] for at in described)

@@ -127,8 +127,17 @@ def test_a_column_that_may_be_absent_may_not_be_misspelt(read, label):
     assert read("a,net_amount,vat_amount_2\n1,2,3\n", "a", optional).table.count == 1
 
 
-def test_a_repeated_header_is_no_record(read):
-    assert read("a,b\n1,x\na,b\n2,y\n", "a", "b").faults == [(3, None, "repeated_header", "a,b")]
+@pytest.mark.parametrize("again", ["a,b_c", '\ufeff"A", B C ', "a,b_c,,"])
+def test_a_repeated_header_is_no_record(read, again):
+    assert read(f"a,b_c\n1,x\n{again}\n2,y\n", "a", "b_c").faults == [(3, None, "repeated_header", again)]
+
+
+def test_a_header_is_known_again_beside_a_margin(read):
+    assert read(",a,b\n,1,x\n,a,b\n,2,y\n", "a", "b").faults == [(3, None, "repeated_header", ",a,b")]
+
+
+def test_joined_files_whose_columns_differ_in_order_are_refused(read):
+    assert read.refusal("a,b\n1,x\nb,a\ny,2\n", "a", "b").line == 3
 
 
 @pytest.mark.parametrize(

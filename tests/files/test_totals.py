@@ -18,6 +18,7 @@ TOTAL, NOTE = "total_row", "footnote"
         ("Total,x,99", [TOTAL]),
         (",GRAND TOTAL:,99", [TOTAL]),
         ("2026-03-31,Summe EUR,99", [TOTAL]),
+        ("Net total,x,99\nTotal for March,x,99\nÜbertrag,x,99\nΣ,x,99", [TOTAL] * 4),
         ("Total north,x,31.5", [TOTAL]),
         ("Total north,,99", [TOTAL]),
         ("north,Total,31.5", [TOTAL]),
@@ -48,6 +49,10 @@ def test_totals_and_footnotes_are_no_records(read, rows, rules, form):
 def test_a_total_keeps_its_text_and_is_found_in_any_spelling(read):
     text = "no;a;b\n1;x;1.000,50\n2;y;0,25-\n3;Summe Nord;1.000,25 €\n"
     assert read(text, "a", "b").faults == [(4, None, TOTAL, "3\tSumme Nord\t1.000,25 €")]
+
+
+def test_in_a_single_column_a_footnote_must_be_worded_like_one(read):
+    assert [fault[:3] for fault in read("a\nx\n\nTotal\n\nSource: ledger\n", "a").faults] == [(6, None, NOTE)]
 
 
 def test_a_contract_can_say_that_such_labels_are_data(read):

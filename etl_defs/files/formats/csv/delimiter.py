@@ -44,11 +44,6 @@ class Reading(NamedTuple):
         return any(len(row.cells) > 1 for row in (self.header.rows[-1:] if self.header.line else self.sample))
 
     @property
-    def header_text(self) -> str | None:
-        """The header as it would recur in files that were joined. In a single column it may well be a value."""
-        return self.header.rows[-1].text.rstrip("\r\n") if self.header.line and self.header.labels[1:] else None
-
-    @property
     def usual_width(self) -> int:
         """How many fields a row has, with the empty ones that some programs write after the last column."""
         columns = len(self.header.labels)

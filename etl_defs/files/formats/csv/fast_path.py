@@ -19,6 +19,7 @@ import pyarrow.csv
 from etl_defs import sql
 from etl_defs.files.base import position_name
 from etl_defs.files.dialect import Dialect
+from etl_defs.files.header import Header
 from etl_defs.files.totals import LABEL_HINT, ending_hint
 
 BLOCK = 1 << 19
@@ -37,7 +38,7 @@ class Proof(NamedTuple):
 class Grammar:
     """The regular rows of one file. `width` counts the empty fields that some programs write after the last column."""
 
-    def __init__(self, delimiter: str, quote: str, columns: int, width: int, newline: str, header: str | None) -> None:
+    def __init__(self, delimiter: str, quote: str, columns: int, width: int, newline: str, header: Header) -> None:
         self._delimiter, self._quote, self._columns, self._width = delimiter, quote, columns, width
         self._newline = newline.encode()
         mark, q = (rf"\x{ord(character):02x}" for character in (delimiter, quote))
@@ -46,8 +47,13 @@ class Grammar:
         self._row = mark.join([field] * columns) + mark * (width - columns)
         self._rows = rf"\A(?:{self._row}{end})*\z"
         self._head = rf"\A(?:\xef\xbb\xbf)?(?:{field}(?:{mark}{field})*{end})*\z"
-        repeated = "|(?:\\xef\\xbb\\xbf)?" + "".join(rf"\x{byte:02x}" for byte in header.encode()) if header else ""
-        self._no_record = rf"(?:[ \t{mark}{q}]*{repeated})\r?\n"
+        self._no_record = rf"[ \t{mark}{q}]*\r?\n"
+        if (
+            header.line and sum(map(bool, header.keys)) > 1
+        ):  # A row that starts with two labels may be the header again.
+            labels = "|".join(_loose_pattern(label) for label in header.labels if label.strip())
+            gap = f"[ {q}{mark}]*"
+            self._no_record = rf"(?:{self._no_record}|(?:\xef\xbb\xbf)?(?:{gap}(?i:{labels})){{2}}[ {q}]*[{mark}\r\n])"
         self._separators = (delimiter * (width - 1) + newline).encode()
         self._content = bytes(set(range(256)) - set(f"{delimiter}{quote}\r\n\0".encode()))
 
@@ -134,6 +140,10 @@ class Grammar:
         while self._width > 1 and tail.endswith(self._newline * 2):
             tail = tail.removesuffix(self._newline)
         return offset + len(tail)
+
+
+def _loose_pattern(label: str) -> str:
+    return "".join("[ _]" if byte in b" _" else rf"\x{byte:02x}" for byte in label.strip().encode())
 
 
 def _cuts(file: BinaryIO, start: int, end: int) -> Iterator[int]:

@@ -12,12 +12,12 @@ from etl_defs import sql
 from etl_defs.database import Database
 from etl_defs.files.base import Format, InputFile, RawTable, Survey
 from etl_defs.files.encoding import UTF_8, lines_of, open_text
-from etl_defs.files.errors import Fault, FileRefused, repeated_header
+from etl_defs.files.errors import Fault, FileRefused
 from etl_defs.files.formats.csv.delimiter import DELIMITERS, DelimitedFile, Reading
 from etl_defs.files.formats.csv.fast_path import Grammar
 from etl_defs.files.formats.csv.parser import RecordParser
 from etl_defs.files.formats.json_lines import nested_as_json
-from etl_defs.files.header import SPACES, Row, is_blank
+from etl_defs.files.header import SPACES, Row, is_blank, repeated_header
 from etl_defs.files.layout import Layout
 from etl_defs.files.paths import path_in_sql
 from etl_defs.files.staging import RowWriter
@@ -84,7 +84,7 @@ def _grammar(reading: Reading) -> Grammar | None:
         return None
     ended = first if first.text.endswith("\n") else [first, *reading.header.rows][-1]
     newline = "\r\n" if ended.text.endswith("\r\n") else "\n"
-    return Grammar(delimiter, dialect.quote_char, columns, width, newline, reading.header_text)
+    return Grammar(delimiter, dialect.quote_char, columns, width, newline, reading.header)
 
 
 def _stage(
@@ -147,7 +147,7 @@ class _RowCheck:
 
     def __init__(self, reading: Reading, layout: Layout) -> None:
         self._parser = reading.parser
-        self._header_text = reading.header_text
+        self._header = reading.header
         self._columns, self._width = len(reading.header.labels), reading.usual_width
         self._shape = RecordShape(reading.header, layout, reading.sample)
         self._record_of_nulls = '""' + reading.parser.delimiter * (self._columns - 1)
@@ -159,11 +159,9 @@ class _RowCheck:
         return row.text.rstrip("\r\n") != self._record_of_nulls
 
     def faults(self, row: Row) -> list[Fault]:
-        if row.fault:
-            return [row.fault]
+        if fault := row.fault or repeated_header(self._header, row):
+            return [fault]
         text = row.text.rstrip("\r\n")
-        if text.removeprefix("\ufeff") == self._header_text:
-            return [repeated_header(text)]
         if not self._has_its_fields(row.cells):
             return [self._wrong_width(row.cells, text)]
         if self._swallows_records(text):

@@ -13,7 +13,7 @@ from etl_defs.database import Database
 from etl_defs.errors import nearest
 from etl_defs.files import limits
 from etl_defs.files.base import Format, InputFile, RawTable, Survey
-from etl_defs.files.errors import TOTAL_ROW, Fault, FileRefused, empty, listed, repeated_header, too_long
+from etl_defs.files.errors import TOTAL_ROW, Fault, FileRefused, empty, listed, too_long
 from etl_defs.files.formats.xlsx.archive import SheetPart, Workbook, open_workbook, too_large
 from etl_defs.files.formats.xlsx.cells import Area, SheetRow
 from etl_defs.files.header import (
@@ -27,6 +27,7 @@ from etl_defs.files.header import (
     guess_header,
     is_blank,
     is_wording,
+    repeated_header,
 )
 from etl_defs.files.layout import Layout, NoHeader
 from etl_defs.files.staging import RowWriter
@@ -163,7 +164,6 @@ def _stage(db: Database, sheet: SheetReader, header: Header, layout: Layout) -> 
     # As in a CSV file, nobody minds what a column holds that the contract does not name.
     checked = {column.name for column in layout.columns or columns} | {None}
     writer = RowWriter(db, len(columns))
-    labels = header.labels if header.line and header.labels[1:] else None
     count = characters = 0
     previous = len(header.rows)
     for line, cells, is_total in sheet.rows(after=previous):
@@ -174,8 +174,8 @@ def _stage(db: Database, sheet: SheetReader, header: Header, layout: Layout) -> 
         if line > previous + 1:
             writer.blank_lines.append(line - 1)
         previous = line
-        if texts == labels:
-            faults = [repeated_header("\t".join(texts))]
+        if repeated := repeated_header(header, Row(line, texts)):
+            faults = [repeated]
         elif is_total and not layout.dialect.totals_are_data:
             faults = [TOTAL_ROW._replace(value="\t".join(texts))]
         count, characters = count + len(columns), characters + size
