@@ -97,6 +97,7 @@ _FIXED = {
 
 
 def django_settings() -> dict[str, Any]:
+    """Reads the environment, and makes the portal's home folder and secret if there are none."""
     home = _home()
     return {
         **_FIXED,

@@ -16,10 +16,12 @@ _SHOWN = ("class", "severity", "rule", "cause", "transformer", "role", "file", "
 
 
 def status_text(delivery: Delivery) -> str:
+    """Where a delivery stands, and what holds it up."""
     return "\n".join(map(printable, _lines(delivery)))
 
 
 def list_text(person: Person, *, closed: bool) -> str:
+    """The table of `etl delivery list`."""
     rows = [[printable(str(cell)) for cell in row] for row in _listed(person, closed=closed)]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
@@ -53,6 +55,7 @@ def _lines(delivery: Delivery) -> Iterator[str]:
 
 
 def as_json(person: Person, delivery: Delivery) -> dict[str, Any]:
+    """The object of `etl delivery show`, with only what the person may see."""
     revision, result = delivery.revision, delivery.revision.result or {}
     shown = (*_SHOWN, "detail") if person.in_organisation else _SHOWN
     timing = Timing.objects.filter(revision=revision).first()

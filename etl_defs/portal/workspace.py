@@ -20,6 +20,7 @@ _EARLIEST_YEAR = 2000
 
 
 def person_named(email: str) -> Person:
+    """The person with this address."""
     if person := Person.objects.filter(email=email.lower()).first():
         return person
     advice = "" if Person.objects.exists() else " Make the first owner with `etl delivery set-up`."
@@ -46,7 +47,18 @@ def create_first_owner(email: str, name: str) -> Person:
 
 @transaction.atomic
 def invite(manager: Person, email: str, name: str, role: str, provider: Provider | None = None) -> Person:
-    """Makes an account, and mails its person a link for choosing a password."""
+    """Makes an account, and mails its person a link for choosing a password.
+
+    Args:
+        manager: An owner or admin.
+        email: The address with which they sign in.
+        name: Their name.
+        role: One of `Role`. Only an owner can make an owner.
+        provider: Whose person they are, for the role provider.
+
+    Example:
+        invite(owner, "books@example.com", "Bookkeeper", "provider", harbour)
+    """
     require_rank(manager, role)
     person = _new_person(email, name, role, provider)
     reset_password(manager, person)
@@ -111,6 +123,15 @@ def change_person(
 
 
 def add_provider(manager: Person, name: str) -> Provider:
+    """Adds a provider.
+
+    Args:
+        manager: An owner or admin.
+        name: Its name, from which its short name for commands and the inbox is made.
+
+    Example:
+        harbour = add_provider(owner, "Harbour Estates")
+    """
     manager.require_role(MANAGERS)
     provider = Provider(name=name.strip(), slug=slugify(name, allow_unicode=True))
     if not provider.slug:
@@ -122,6 +143,7 @@ def add_provider(manager: Person, name: str) -> Provider:
 
 
 def rename_provider(manager: Person, provider: Provider, name: str) -> None:
+    """Changes a provider's name. Its short name stays."""
     manager.require_role(MANAGERS)
     provider.name = name.strip()
     _save(provider)
@@ -130,9 +152,17 @@ def rename_provider(manager: Person, provider: Provider, name: str) -> None:
 def assign_contract(
     manager: Person, provider: Provider, contract: str, since: Period | None, context: Mapping[str, str] | None
 ) -> Assignment:
-    """Assigns a contract, or changes an assignment, in which what is None stays as it is.
+    """Lets a provider deliver under a contract, or changes that assignment. What is None stays as it is.
 
-    `context` holds the values that each of the provider's deliveries under the contract starts with.
+    Args:
+        manager: An owner or admin.
+        provider: Who delivers.
+        contract: The name of one of the project's contracts.
+        since: The first period for which a delivery is expected.
+        context: The values that each of the provider's new deliveries starts with.
+
+    Example:
+        assign_contract(owner, harbour, "monthly-ledger", Period.parse("2026-03"), {"fund": "A"})
     """
     manager.require_role(MANAGERS)
     current_contracts().named(contract)
@@ -159,7 +189,16 @@ def end_contract(manager: Person, provider: Provider, contract: str) -> None:
 
 @transaction.atomic
 def configure(manager: Person, *, name: str | None = None, stage_timing: bool | None = None) -> Workspace:
-    """What is None stays as it is. Turning stage timing off also erases the durations that were kept."""
+    """Changes the workspace's settings. What is None stays as it is.
+
+    Args:
+        manager: An owner or admin.
+        name: The organisation's name.
+        stage_timing: Whether to keep the stages' durations. Turning it off erases those that were kept.
+
+    Example:
+        configure(owner, stage_timing=True)
+    """
     manager.require_role(MANAGERS)
     workspace = Workspace.objects.select_for_update().get()
     workspace.name = (name or workspace.name).strip()
@@ -171,6 +210,7 @@ def configure(manager: Person, *, name: str | None = None, stage_timing: bool | 
 
 
 def require_rank(manager: Person, role: str) -> None:
+    """Refuses unless the manager may make or change an account of this role."""
     manager.require_role(MANAGERS)
     if role == Role.OWNER and manager.role != Role.OWNER:
         raise Forbidden("Only an owner can make or change an owner.")

@@ -63,7 +63,7 @@ def test_a_manager_adds_a_provider_with_its_contract_and_its_people(team):
     admin = signed_in(team.admin)
     url = admin.post("/providers/", {"name": "Östlich & Co"}).url
     assert "already a provider" in admin.post("/providers/", {"name": "östlich co"}).text
-    admin.post(f"{url}assign-contract/", {"contract": CONTRACT, "since": "2026-03", "context": "rate = 7"})
+    admin.post(url, {"contract": CONTRACT, "since": "2026-03", "context": "rate = 7"})
     east = Provider.objects.get(slug="östlich-co")
     assert east.assignments.get().context == {"rate": "7"}
 

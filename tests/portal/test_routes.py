@@ -37,7 +37,7 @@ ROUTES = {
     **dict.fromkeys(["update", "export", "withdraw"], ("post", ORGANISATION)),
     **dict.fromkeys(["approve", "send-back"], ("post", APPROVERS)),
     **dict.fromkeys(["people", "person", "providers", "provider", "assignment", "settings", "mail"], ("get", MANAGERS)),
-    **dict.fromkeys(["password-link", "assign-contract", "end-contract"], ("post", MANAGERS)),
+    **dict.fromkeys(["password-link", "rename-provider", "end-contract"], ("post", MANAGERS)),
     **dict.fromkeys(["send-mail-again", "dismiss-mail"], ("post", MANAGERS)),
 }
 MARKUP = "<img src=x onerror=alert(1)>"

@@ -17,7 +17,7 @@ from django.utils import timezone
 from etl_defs.deliveries import verify_package
 from etl_defs.portal import workflow
 from etl_defs.portal.errors import Refused
-from etl_defs.portal.jobs import outcomes, queue, tasks
+from etl_defs.portal.jobs import queue, tasks
 from etl_defs.portal.store.models import Delivery, Entry, Job, SignOff
 from etl_defs.portal.workflow import actions
 from tests.portal.team import ETL, JOURNAL, file, on_every_backend, run_jobs, serving, signed_in, until
@@ -153,7 +153,7 @@ def test_a_job_passes_on_only_when_its_lease_has_ended(team):
     heir = queue.claim(Job.objects.all())
     assert (queue.renew(lost), queue.renew(heir)) == (False, True)
     with pytest.raises(Refused):
-        outcomes.record_progress(lost, "PARSED")
+        tasks._record_progress(lost, "PARSED")
     tasks.perform(heir)
     assert run_jobs(delivery).status == "to_confirm"
 

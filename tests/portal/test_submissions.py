@@ -52,8 +52,8 @@ def test_the_end_of_a_check_outdates_no_page(team):
 def test_every_outdated_form_of_the_workspace_is_refused(team):
     owner, assignment = signed_in(team.owner), team.north.assignments.get()
     person, provider = f"/people/{team.approver.pk}/", f"/providers/{team.north.pk}/"
-    pages = [person, provider, "/settings/", f"/assignments/{assignment.pk}/"]
-    forms = [form_on(owner, page, page) for page in pages]
+    pages = {person: person, provider: "rename/", "/settings/": "", f"/assignments/{assignment.pk}/": ""}
+    forms = [form_on(owner, page, action) for page, action in pages.items()]
     forms += [form_on(owner, person, "password-link/"), form_on(owner, provider, "end/")]
     workspace.change_person(team.admin, team.approver, name=None, role="member", provider=None, active=False)
     workspace.rename_provider(team.admin, team.north, "Northern")
@@ -64,14 +64,14 @@ def test_every_outdated_form_of_the_workspace_is_refused(team):
         assert OUTDATED in form.post().text, form.action
     assert Person.objects.filter(pk=team.approver.pk, role="member", is_active=False).exists()
     assert (Workspace.objects.get().stage_timing, team.north.assignments.get().since) == (True, MARCH.start)
-    for page in pages:
-        assert "saved" in form_on(owner, page, page).post().text, page
+    for page, action in pages.items():
+        assert "saved" in form_on(owner, page, action).post().text, page
 
 
 def test_an_assignment_is_edited_and_never_reset(team):
     owner, url = signed_in(team.owner), f"/providers/{team.north.pk}/"
     workspace.end_contract(team.owner, team.north, CONTRACT)
-    again = form_on(owner, url, "assign-contract/")
+    again = form_on(owner, url, url)
     assignment = workspace.assign_contract(team.admin, team.north, CONTRACT, MARCH, {"fund": "A"})
     assert "assigned already" in again.post(contract=CONTRACT).text
 

@@ -34,6 +34,7 @@ def held(job: Job) -> QuerySet:
 
 
 def renew(job: Job) -> bool:
+    """Extends a job's lease, and says whether the job is still this worker's."""
     return bool(held(job).update(lease_ends=timezone.now() + LEASE))
 
 
@@ -60,18 +61,24 @@ class Workers:
                 if held(ended).update(token="", lease_ends=timezone.now() + timedelta(seconds=ended.attempts)):
                     _log.warning("A worker ended with code %s before its %s was done.", process.returncode, ended.kind)
                 del self.running[process]
-        while len(self.running) < settings.PORTAL_WORKERS and (job := claim(self._not_ours())):
+        # A worker that is slow to start has not renewed its lease, but is not lost.
+        free = self._jobs.exclude(token__in=[job.token for job in self.running.values()])
+        while len(self.running) < settings.PORTAL_WORKERS and (job := claim(free)):
             command = [sys.executable, "-P", "-m", "etl_defs.portal.jobs.worker", str(job.pk), job.token]
             # In a session of its own, a worker does not get the terminal's Ctrl-C.
             self.running[subprocess.Popen(command, stdout=subprocess.DEVNULL, start_new_session=True)] = job
 
-    def _not_ours(self) -> QuerySet:
-        """A worker that is slow to start has not renewed its lease, but is not lost."""
-        return self._jobs.exclude(token__in=[job.token for job in self.running.values()])
-
 
 def wait_for(delivery: Delivery) -> None:
-    """Waits until a delivery's check or export is done, and has it done unless a server gets there first."""
+    """Waits until a delivery's check or export is done. Without a running server, it starts the worker itself.
+
+    Args:
+        delivery: The delivery, which is read again afterwards.
+
+    Example:
+        wait_for(delivery)
+        print(delivery.health)
+    """
     jobs = Job.objects.filter(revision__delivery=delivery)
     with Workers(jobs) as workers:
         while jobs.exists() or workers.running:

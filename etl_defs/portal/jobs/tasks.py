@@ -1,10 +1,10 @@
-"""What a worker does: it checks a revision or exports one, and records the outcome."""
+"""What a worker does: it checks a revision or exports one, and records the outcome unless the delivery has moved on."""
 
 import logging
 import time
 import traceback
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -14,16 +14,18 @@ from django.utils import timezone
 from etl_defs import deliveries
 from etl_defs.database import Database
 from etl_defs.errors import CancelledError, EtlError, withheld
+from etl_defs.portal import mail
 from etl_defs.portal.errors import Refused
-from etl_defs.portal.jobs import outcomes
 from etl_defs.portal.store import results
-from etl_defs.portal.store.models import Job, Revision, Timing, Workspace
+from etl_defs.portal.store.models import Delivery, Entry, Job, Person, Revision, Status, Timing, Workspace
 from etl_defs.portal.store.snapshots import contract_of, restore
 from etl_defs.portal.store.storage import Storage, scratch, sha256_of
+from etl_defs.portal.workflow import trail
 from etl_defs.portal.workflow.files import File
 
 MOST_ATTEMPTS = 4
 _EXPORT_FORMAT = 1
+_AUTOMATIC = Person(name="Automatic")
 _log = logging.getLogger(__name__)
 
 
@@ -41,20 +43,20 @@ def perform(job: Job) -> None:
         except EtlError as error:
             _give_up(job, error.message, error.detail)
         except Exception as error:
-            told = withheld(error, EtlError, "An unexpected error occurred")
+            safe = withheld(error, EtlError, "An unexpected error occurred")
             if job.attempts < MOST_ATTEMPTS:
                 frames = "".join(traceback.format_tb(error.__traceback__))
-                _log.warning("A %s failed, and will be tried again. %s\n%s", job.kind, told.message, frames)
+                _log.warning("A %s failed, and will be tried again. %s\n%s", job.kind, safe.message, frames)
             else:
-                _give_up(job, told.message, told.detail)
+                _give_up(job, safe.message, safe.detail)
 
 
 def _give_up(job: Job, message: str, detail: str | None) -> None:
     reason = "\n".join(filter(None, [message, detail]))
     if job.kind == "check":
-        outcomes.record_check(job, results.unfinished("The check could not be completed.", reason))
+        _record_check(job, results.unfinished("The check could not be completed.", reason))
     else:
-        outcomes.record_failed_export(job, reason)
+        _record_failed_export(job, reason)
 
 
 def _check(job: Job, revision: Revision, folder: Path) -> None:
@@ -70,7 +72,7 @@ def _check(job: Job, revision: Revision, folder: Path) -> None:
     def on_stage(stage: str, _milliseconds: float) -> None:
         if stage != "VALIDATED":  # That one comes with the result.
             with suppress(Refused):
-                outcomes.record_progress(job, stage)
+                _record_progress(job, stage)
 
     began_at = timezone.now()
     result = deliveries.check_delivery(
@@ -94,7 +96,7 @@ def _check(job: Job, revision: Revision, folder: Path) -> None:
     key = f"results/{delivery.pk}/{revision.number}-{job.token}"
     storage.put_folder(out, key)
     with transaction.atomic():
-        outcomes.record_check(job, {**kept, "folder": key, "comparedWith": previous and previous.number})
+        _record_check(job, {**kept, "folder": key, "comparedWith": previous and previous.number})
         _keep_timing(revision, result.durations, began_at=began_at, ended_at=ended_at, report=result.report)
 
 
@@ -130,8 +132,59 @@ def _export(job: Job, revision: Revision, folder: Path) -> None:
     }
     storage.put(package, report["key"])
     with transaction.atomic():
-        outcomes.record_export(job, report)
+        _record_export(job, report)
         _keep_timing(revision, {"EXPORTED": (time.perf_counter() - started) * 1000})
+
+
+def _record_progress(job: Job, stage: str) -> None:
+    with _reporting(job) as delivery:
+        if delivery.stage != stage:
+            delivery.stage = stage
+            trail.record(delivery, _AUTOMATIC, f"Revision {delivery.revision.number} is {stage.lower()}.")
+
+
+def _record_check(job: Job, result: dict[str, Any]) -> None:
+    with _reporting(job) as delivery:
+        job.delete()
+        delivery.revision.result = result
+        delivery.revision.save()
+        delivery.stage, delivery.health, delivery.error_class = result["stage"], result["health"], result["errorClass"]
+        if delivery.health == "blocked":
+            delivery.status = Status.BROKEN if delivery.error_class == "system" else Status.BLOCKED
+            outcome = f"blocked by a {delivery.error_class} error"
+            mail.blocked(delivery)
+        else:
+            delivery.status = Status.TO_CONFIRM
+            outcome = "no errors, but warnings" if delivery.health == "warning" else "no errors"
+        trail.record(delivery, _AUTOMATIC, f"Checked revision {delivery.revision.number}: {outcome}.")
+
+
+def _record_export(job: Job, report: dict[str, Any]) -> None:
+    with _reporting(job) as delivery:
+        job.delete()
+        delivery.revision.export = report
+        delivery.revision.save()
+        delivery.stage, delivery.status = "EXPORTED", Status.EXPORTED
+        trail.record(delivery, _AUTOMATIC, f"Exported revision {delivery.revision.number}. SHA-256: {report['sha256']}")
+
+
+def _record_failed_export(job: Job, reason: str) -> None:
+    with _reporting(job) as delivery:
+        job.delete()
+        delivery.status = Status.TO_EXPORT
+        trail.record(delivery, _AUTOMATIC, "The export failed. The delivery stays approved.")
+        trail.record(delivery, _AUTOMATIC, f"Why the export failed: {reason}", Entry.Type.INTERNAL_NOTE)
+
+
+@contextmanager
+def _reporting(job: Job) -> Iterator[Delivery]:
+    """Locks a job's delivery. A new revision deletes the job, and a lapsed lease passes it to another worker."""
+    with transaction.atomic():
+        delivery = job.revision.delivery
+        delivery.lock()
+        if not Job.objects.select_for_update().filter(pk=job.pk, token=job.token).first():
+            raise Refused("The job is no longer this worker's.")
+        yield delivery
 
 
 def _last_checked(revision: Revision) -> Revision | None:

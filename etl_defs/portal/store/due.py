@@ -18,6 +18,8 @@ _UNPROVEN = (Status.WAITING, Status.CHECKING, Status.BLOCKED, Status.BROKEN)
 
 @dataclass(frozen=True)
 class Expected:
+    """A period that a provider has yet to deliver."""
+
     assignment: Assignment
     period: Period
     due_on: date
@@ -40,6 +42,7 @@ class Expected:
 
 
 def deadline(contract: DeliveryContract, period: Period) -> date | None:
+    """The last day for delivering a period, if the contract has one."""
     if contract.due is None:
         return None
     return date.fromordinal(min(period.end.toordinal() + contract.due.after_days, date.max.toordinal()))

@@ -1,4 +1,4 @@
-"""The tables of the store. Only `workflow` and `jobs.outcomes` change a delivery, and only `workspace` the rest."""
+"""The tables of the store. Only `workflow` and `jobs.tasks` change a delivery, and only `workspace` the rest."""
 
 from collections.abc import Set
 from typing import Self

@@ -119,6 +119,7 @@ class ParquetRows:
 
 
 def marks_between(folder: str, role: str, first: int, stop: int) -> list[Record]:
+    """The violations that point at a role's rows from `first` up to `stop`."""
     wanted = [("role", "=", role), ("row", ">=", first), ("row", "<", stop)]
     with Storage().open(f"{folder}/marks.parquet") as stream:
         return pq.read_table(stream, filters=wanted).slice(0, _MOST_MARKS).to_pylist()

@@ -85,6 +85,7 @@ def newer_parts(delivery: Delivery) -> list[str]:
 
 
 def contract_of(snapshot: Snapshot) -> DeliveryContract:
+    """The contract as it was when the snapshot was taken."""
     return _stored(snapshot.contract_sha256)
 
 

@@ -21,7 +21,6 @@ from etl_defs.portal.web import forms
 from etl_defs.portal.web.lookup import delivery_for, whole_number
 from etl_defs.portal.web.submissions import once
 from etl_defs.portal.wording import humanize, period_name
-from etl_defs.portal.workflow import permissions
 
 
 @once
@@ -30,8 +29,7 @@ def create(request: HttpRequest) -> HttpResponse:
     assignments = {
         assignment.pk: assignment
         for assignment in Assignment.objects.visible_to(person).select_related("provider")
-        if assignment.contract in current.contracts
-        and permissions.may_create(person, current.named(assignment.contract))
+        if assignment.contract in current.contracts and workflow.may_create(person, current.named(assignment.contract))
     }
 
     asked = {name: context_names(contract) for name, contract in current.contracts.items()}

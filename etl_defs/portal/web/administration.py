@@ -83,26 +83,39 @@ def providers(request: HttpRequest) -> HttpResponse:
 
 @_for_managers
 def provider(request: HttpRequest, number: int) -> HttpResponse:
-    which = get_object_or_404(Provider, pk=number)
-    form = forms.Named.editing(request, {"name": which.name})
-    if form.submit(partial(workspace.rename_provider, request.user, which)):
-        messages.success(request, "The name is saved.")
+    """The provider's page, whose own form assigns a contract."""
+    which, current = get_object_or_404(Provider, pk=number), current_contracts()
+    assigned = {each.contract: each for each in which.assignments.all()}
+    form = forms.NewAssignment.from_request(
+        request, initial={"since": Period.around(timezone.localdate(), "month").label}
+    )
+    form.fields["contract"].choices = [
+        (name, current.title(name)) for name in current.contracts if name not in assigned
+    ]
+    if form.submit(partial(workspace.assign_contract, request.user, which)):
+        messages.success(request, f"{which} now delivers under this contract.")
         return redirect("provider", number)
-    this_month = Period.around(timezone.localdate(), "month")
-    return _provider_page(request, number, form, forms.NewAssignment(initial={"since": this_month.label}))
+    assignments = [
+        (each, current.contracts.get(name), each.context.items(), digest(_terms(each)))
+        for name, each in assigned.items()
+    ]
+    context = {
+        "provider": which,
+        "assignments": assignments,
+        "assign": form,
+        "shown_name": digest({"name": which.name}),
+    }
+    return render(request, "portal/provider.html", context)
 
 
 @_for_managers
 @require_POST
-def assign_contract(request: HttpRequest, number: int) -> HttpResponse:
+def rename_provider(request: HttpRequest, number: int) -> HttpResponse:
     which = get_object_or_404(Provider, pk=number)
-    form = _with_contracts(forms.NewAssignment.from_request(request), which)
-    if form.submit(partial(workspace.assign_contract, request.user, which)):
-        messages.success(request, f"{which} now delivers under this contract.")
-        return redirect("provider", number)
-    rename = forms.Named(initial={"name": which.name})
-    rename.shown = digest(rename.initial)
-    return _provider_page(request, number, rename, form)
+    require_unchanged(request, {"name": which.name})
+    workspace.rename_provider(request.user, which, request.POST.get("name", "").replace("\0", ""))
+    messages.success(request, "The name is saved.")
+    return redirect("provider", number)
 
 
 @_for_managers
@@ -180,28 +193,6 @@ def _with_roles(request: HttpRequest, form: forms.Form) -> forms.Form:
     if request.user.role != Role.OWNER:
         form.fields["role"].choices = [choice for choice in Role.choices if choice[0] != Role.OWNER]
     return form
-
-
-def _with_contracts(form: forms.Form, which: Provider) -> forms.Form:
-    current, assigned = current_contracts(), set(which.assignments.values_list("contract", flat=True))
-    form.fields["contract"].choices = [
-        (name, current.title(name)) for name in current.contracts if name not in assigned
-    ]
-    return form
-
-
-def _provider_page(request: HttpRequest, number: int, rename: forms.Form, assign: forms.Form) -> HttpResponse:
-    which, current = Provider.objects.get(pk=number), current_contracts()
-    context = {
-        "provider": which,
-        "assignments": [
-            (each, current.contracts.get(each.contract), each.context.items(), digest(_terms(each)))
-            for each in which.assignments.all()
-        ],
-        "rename": rename,
-        "assign": _with_contracts(assign, which),
-    }
-    return render(request, "portal/provider.html", context)
 
 
 def _show_link(request: HttpRequest, who: Person) -> None:

@@ -8,6 +8,7 @@ from django.shortcuts import render
 
 from etl_defs.deliveries import DeliveryContract
 from etl_defs.files.limits import UPLOAD_BYTES
+from etl_defs.portal import workflow
 from etl_defs.portal.store.models import Entry, Revision, Status, Timing
 from etl_defs.portal.store.results import ParquetRows
 from etl_defs.portal.store.snapshots import contract_of, newer_parts
@@ -15,7 +16,7 @@ from etl_defs.portal.web.grid import grid
 from etl_defs.portal.web.lookup import delivery_for, revision_for, whole_number
 from etl_defs.portal.web.stepper import steps
 from etl_defs.portal.wording import group_title
-from etl_defs.portal.workflow import permissions, trail
+from etl_defs.portal.workflow import trail
 
 _GROUPS_OPEN = 3
 _PAGE = 100
@@ -37,7 +38,7 @@ def page(request: HttpRequest, number: int) -> HttpResponse:
         "contract": contract,
         "newer": newer_parts(delivery) if current else [],
         "result": result,
-        "can": permissions.possible_actions(request.user, delivery) if current else set(),
+        "can": workflow.possible_actions(request.user, delivery) if current else set(),
         "steps": steps(delivery, revision, contract, sign_offs, timing),
         "timing": timing,
         "machine_time": timing and sum(stage["durationMs"] for stage in timing.stages.values()),

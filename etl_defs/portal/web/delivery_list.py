@@ -9,6 +9,7 @@ from django.db.models import Case, Count, QuerySet, When
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 
+from etl_defs.portal import workflow
 from etl_defs.portal.store.due import Expected, expected, update_deadlines
 from etl_defs.portal.store.models import (
     DUE,
@@ -23,7 +24,6 @@ from etl_defs.portal.store.models import (
 )
 from etl_defs.portal.store.snapshots import current_contracts
 from etl_defs.portal.web.forms import Filters
-from etl_defs.portal.workflow import permissions
 
 _PAGE = 50
 _NOT_YET_LATE = (TO_ASSIGN, Status.WAITING, DUE)
@@ -102,9 +102,7 @@ def page(request: HttpRequest) -> HttpResponse:
         [row for row in missing if not row.overdue],
         _ordered(deliveries, [status for status in Status.values if status not in (*urgent, *_NOT_YET_LATE)]),
     )
-    creatable = {
-        name for name in names & current.contracts.keys() if permissions.may_create(person, current.named(name))
-    }
+    creatable = {name for name in names & current.contracts.keys() if workflow.may_create(person, current.named(name))}
     listed = Paginator(rows, _PAGE).get_page(request.GET.get("page"))
     context = {
         "page": listed,

@@ -1,6 +1,5 @@
 """What holds for every request: its size, the headers of its answer, and how a refusal is told."""
 
-from collections.abc import Callable
 from http import HTTPStatus
 
 from django.contrib import messages
@@ -8,6 +7,7 @@ from django.core.exceptions import PermissionDenied
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 from django.template.defaultfilters import filesizeformat
+from django.utils.deprecation import MiddlewareMixin
 
 from etl_defs.files.limits import UPLOAD_BYTES
 from etl_defs.portal.errors import Forbidden, Refused
@@ -24,12 +24,8 @@ _HEADERS = {
 }
 
 
-class RequestPolicy:
-    def __init__(self, respond: Callable[[HttpRequest], HttpResponse]) -> None:
-        self._respond = respond
-
-    def __call__(self, request: HttpRequest) -> HttpResponse:
-        response = self._respond(request)
+class RequestPolicy(MiddlewareMixin):
+    def process_response(self, request: HttpRequest, response: HttpResponse) -> HttpResponse:
         if response.status_code == HTTPStatus.METHOD_NOT_ALLOWED and request.method == "GET":
             response = redirect("../")  # A button's address lies just below that of its page.
         for name, value in _HEADERS.items():

@@ -22,6 +22,8 @@ from etl_defs.portal.workflow.actions import (
     confirm,
     export,
     find,
+    open_package,
+    open_violations,
     remove_file,
     send_back,
     update_contract,
@@ -29,7 +31,7 @@ from etl_defs.portal.workflow.actions import (
     withdraw,
 )
 from etl_defs.portal.workflow.creation import create
-from etl_defs.portal.workflow.downloads import open_package, open_violations
+from etl_defs.portal.workflow.permissions import may_create, possible_actions
 
 __all__ = [
     "add_files",
@@ -40,8 +42,10 @@ __all__ = [
     "create",
     "export",
     "find",
+    "may_create",
     "open_package",
     "open_violations",
+    "possible_actions",
     "remove_file",
     "send_back",
     "update_contract",

@@ -1,8 +1,9 @@
-"""What people do to a delivery that exists: its files, its sign-offs and its comments."""
+"""What people do to a delivery that exists: its files, its sign-offs, its comments and its downloads."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from typing import IO
 
 from django.db import transaction
 
@@ -12,6 +13,7 @@ from etl_defs.portal import mail
 from etl_defs.portal.errors import Refused
 from etl_defs.portal.store.due import deadline, update_deadlines
 from etl_defs.portal.store.models import (
+    ORGANISATION,
     Delivery,
     Entry,
     Job,
@@ -22,6 +24,7 @@ from etl_defs.portal.store.models import (
     Status,
 )
 from etl_defs.portal.store.snapshots import contract_of, take_snapshot
+from etl_defs.portal.store.storage import Storage
 from etl_defs.portal.workflow import trail
 from etl_defs.portal.workflow.files import (
     File,
@@ -99,7 +102,21 @@ def add_files(
 def assign_file(
     person: Person, delivery: Delivery, name: str, roles: Sequence[str], *, version: int | None = None
 ) -> str:
-    """Gives a role to a file that has none. A workbook can have several, with a sheet for each."""
+    """Gives a role to a file that has none.
+
+    Args:
+        person: Who assigns it.
+        delivery: An open delivery.
+        name: The file's name.
+        roles: Its role. A workbook can have several, with a sheet for each.
+        version: The version of the delivery that the person saw.
+
+    Returns:
+        What the person must know about the delivery's other files, or "".
+
+    Example:
+        assign_file(person, delivery, "March.xlsx", ["journal", "rent_roll"])
+    """
     with _changing(person, "upload", delivery, version):
         if not roles:
             raise Refused(f'First choose what "{name}" is.')
@@ -114,7 +131,18 @@ def assign_file(
 
 
 def remove_file(person: Person, delivery: Delivery, name: str, role: str | None, *, version: int | None = None) -> None:
-    """Without a `role`, it is the file that has none, or else the only one of its name, in all of its roles."""
+    """Takes a file out of a delivery.
+
+    Args:
+        person: Who removes it.
+        delivery: An open delivery.
+        name: The file's name.
+        role: Its role. None means the file that has none, or else the only one of its name, in all its roles.
+        version: The version of the delivery that the person saw.
+
+    Example:
+        remove_file(person, delivery, "deposits.csv", "deposits")
+    """
     with _changing(person, "upload", delivery, version):
         files = files_of(delivery)
         named = [file for file in files if file.name == name]
@@ -127,7 +155,16 @@ def remove_file(person: Person, delivery: Delivery, name: str, role: str | None,
 
 
 def update_contract(person: Person, delivery: Delivery, *, version: int | None = None) -> None:
-    """Moves a delivery to the current contract and catalogues. After a system error it is checked again anyway."""
+    """Moves a delivery to the current contract and catalogues, or checks it again after a system error.
+
+    Args:
+        person: Someone of the organisation.
+        delivery: An open delivery.
+        version: The version of the delivery that the person saw.
+
+    Example:
+        update_contract(controller, delivery)
+    """
     require(person, "update", delivery)
     snapshot = take_snapshot(delivery.contract)
     with _changing(person, "update", delivery, version):
@@ -139,6 +176,17 @@ def update_contract(person: Person, delivery: Delivery, *, version: int | None =
 
 
 def confirm(person: Person, delivery: Delivery, revision: int, *, version: int | None = None) -> None:
+    """Confirms that the files are complete and right, which sends them for approval.
+
+    Args:
+        person: Someone of the provider or the organisation.
+        delivery: A checked delivery without errors.
+        revision: The number of the revision that the person looked at.
+        version: The version of the delivery that the person saw.
+
+    Example:
+        confirm(bookkeeper, delivery, revision=2)
+    """
     with _changing(person, "confirm", delivery, version, revision):
         SignOff.objects.create(revision=delivery.revision, action="confirmed", person=person)
         delivery.stage, delivery.status = "CONFIRMED", Status.TO_APPROVE
@@ -147,6 +195,17 @@ def confirm(person: Person, delivery: Delivery, revision: int, *, version: int |
 
 
 def approve(person: Person, delivery: Delivery, revision: int, *, version: int | None = None) -> None:
+    """Approves a delivery. Under `approval: dual`, two different people must do so.
+
+    Args:
+        person: An approver, admin or owner.
+        delivery: A confirmed delivery.
+        revision: The number of the revision that the person looked at.
+        version: The version of the delivery that the person saw.
+
+    Example:
+        approve(approver, delivery, revision=2)
+    """
     with _changing(person, "approve", delivery, version, revision):
         SignOff.objects.create(revision=delivery.revision, action="approved", person=person)
         if _contract(delivery).approval == "dual" and delivery.revision.signed("approved").count() < 2:
@@ -158,6 +217,18 @@ def approve(person: Person, delivery: Delivery, revision: int, *, version: int |
 
 
 def send_back(person: Person, delivery: Delivery, revision: int, reason: str, *, version: int | None = None) -> None:
+    """Returns a delivery to its provider, and voids its sign-offs.
+
+    Args:
+        person: An approver, admin or owner.
+        delivery: A confirmed or approved delivery.
+        revision: The number of the revision that the person looked at.
+        reason: What should be done. The provider sees it.
+        version: The version of the delivery that the person saw.
+
+    Example:
+        send_back(approver, delivery, 2, "Entry E4 needs an invoice.")
+    """
     with _changing(person, "send_back", delivery, version, revision):
         reason = trail.clean_text(reason, "Give a reason, so that the provider knows what to do.")
         mail.sent_back(delivery, person, reason)
@@ -169,6 +240,17 @@ def send_back(person: Person, delivery: Delivery, revision: int, reason: str, *,
 
 
 def export(person: Person, delivery: Delivery, revision: int, *, version: int | None = None) -> None:
+    """Queues the job that writes the package.
+
+    Args:
+        person: Someone of the organisation.
+        delivery: An approved delivery.
+        revision: The number of the revision that the person looked at.
+        version: The version of the delivery that the person saw.
+
+    Example:
+        export(controller, delivery, revision=2)
+    """
     with _changing(person, "export", delivery, version, revision):
         Job.objects.create(revision=delivery.revision, kind="export")
         delivery.status = Status.EXPORTING
@@ -176,7 +258,17 @@ def export(person: Person, delivery: Delivery, revision: int, *, version: int | 
 
 
 def withdraw(person: Person, delivery: Delivery, reason: str, *, version: int | None = None) -> None:
-    """Closes a delivery that was made by mistake. Its files and its trail stay."""
+    """Closes a delivery that was made by mistake. Its files and its trail stay.
+
+    Args:
+        person: Someone of the organisation, or of the provider if that created it and it is empty.
+        delivery: An open delivery.
+        reason: Why, for the audit trail.
+        version: The version of the delivery that the person saw.
+
+    Example:
+        withdraw(controller, delivery, "The wrong month.")
+    """
     with _changing(person, "withdraw", delivery, version):
         reason = trail.clean_text(reason, "Give a reason for withdrawing the delivery.")
         mail.sign_offs_void(delivery, person, "withdrew the delivery")
@@ -186,7 +278,17 @@ def withdraw(person: Person, delivery: Delivery, reason: str, *, version: int | 
 
 
 def comment(person: Person, delivery: Delivery, text: str, *, internal: bool = False) -> None:
-    """A comment changes nothing, so it is taken from any page and outdates none."""
+    """Adds a comment. It changes nothing, so it is taken from any page and outdates none.
+
+    Args:
+        person: Who writes.
+        delivery: Any delivery that the person may see.
+        text: The comment.
+        internal: Whether it is a note that the provider does not see.
+
+    Example:
+        comment(controller, delivery, "Ask the auditors.", internal=True)
+    """
     with transaction.atomic():
         delivery.lock()
         require(person, "note" if internal else "comment", delivery)
@@ -194,6 +296,21 @@ def comment(person: Person, delivery: Delivery, text: str, *, internal: bool = F
         text = trail.clean_text(text, "Write something first.")
         trail.record(delivery, person, text, type_)
         mail.commented(delivery, person, text, internal=internal)
+
+
+def open_package(person: Person, revision: Revision) -> IO[bytes]:
+    """The exported ZIP file. It is not for providers, since the entities hold values from the catalogues."""
+    person.require_role(ORGANISATION)
+    if not revision.export:
+        raise Refused("There is no package, since this delivery has not been exported.")
+    return Storage().open(revision.export["key"])
+
+
+def open_violations(revision: Revision) -> IO[bytes]:
+    """The violations as a workbook, which holds no technical detail."""
+    if not revision.result or not revision.result["folder"]:
+        raise Refused("There is no list of violations, since no check of this revision has finished.")
+    return Storage().open(f"{revision.result['folder']}/violations.xlsx")
 
 
 @contextmanager

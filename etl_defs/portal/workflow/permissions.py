@@ -1,5 +1,6 @@
 """Who may do what to a delivery, and when."""
 
+from contextlib import suppress
 from typing import Any, Literal
 
 from etl_defs.deliveries import DeliveryContract
@@ -31,7 +32,7 @@ _RULES: dict[Action, tuple[frozenset[Any], frozenset[Any]]] = {
     "export": (ORGANISATION, frozenset({Status.TO_EXPORT})),
     "withdraw": (ORGANISATION, _OPEN),
 }
-_BECAUSE = {
+_REASONS = {
     Status.BROKEN: "it is blocked by a system error",
     Status.BLOCKED: "it is blocked by errors",
     Status.SENT_BACK: "it was sent back, and has not been confirmed again",
@@ -62,7 +63,7 @@ def require(
             f"{delivery.revision.number}. Nothing was done. Look at it again."
         )
     if delivery.status not in statuses:
-        raise Refused(f"That cannot be done to this delivery: {_BECAUSE[delivery.status]}.")
+        raise Refused(f"That cannot be done to this delivery: {_REASONS[delivery.status]}.")
     if action in ("confirm", "approve", "export") and delivery.unassigned:  # It may be a correction.
         raise Refused(f'First give "{delivery.unassigned[0]["name"]}" its role, or remove it.')
     if action == "approve" and delivery.revision.signed("approved").filter(person=person).exists():
@@ -70,13 +71,12 @@ def require(
 
 
 def possible_actions(person: Person, delivery: Delivery) -> set[Action]:
+    """What the person can do to the delivery now."""
     possible = set()
     for action in _RULES:
-        try:
+        with suppress(Refused):
             require(person, action, delivery)
-        except Refused:
-            continue
-        possible.add(action)
+            possible.add(action)
     return possible
 
 
@@ -88,6 +88,7 @@ def _is_providers_own_and_empty(delivery: Delivery) -> bool:
 
 
 def may_create(person: Person, contract: DeliveryContract) -> bool:
+    """Whether the contract's `createdBy` names the person's side."""
     return contract.created_by in ("both", "organisation" if person.in_organisation else "provider")
 
 

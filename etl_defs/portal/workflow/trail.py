@@ -32,6 +32,7 @@ def visible_to(person: Person, delivery: Delivery) -> QuerySet:
 
 
 def clean_text(text: str, if_empty: str) -> str:
+    """A comment or reason as it is stored. `if_empty` is the refusal for a blank one."""
     text = text.replace("\0", "").replace("\r\n", "\n").strip()
     if not text or len(text) > LONGEST_TEXT:
         raise Refused(f"The text is longer than {LONGEST_TEXT:,} characters." if text else if_empty)

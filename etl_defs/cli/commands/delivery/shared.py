@@ -9,7 +9,7 @@ import click
 from etl_defs import portal
 from etl_defs.errors import ConfigError
 
-Command = Callable[..., None]
+Command = Callable[..., str | None]
 
 CONTEXT = click.option(
     "--context",

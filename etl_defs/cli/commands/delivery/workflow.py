@@ -34,11 +34,12 @@ def _on_delivery(command: Command) -> Command:
 
 
 def _changing(command: Command) -> Command:
-    """As `_on_delivery`. Then waits for the check or export, says where things stand, and exits with 1 if blocked."""
+    """As `_on_delivery`. Then prints the command's notice, waits for any job, and exits with 1 if blocked."""
 
     @wraps(command)
     def run(person: "Person", delivery: "Delivery", **options: Any) -> None:
-        command(person, delivery, **options)
+        if notice := command(person, delivery, **options):
+            click.echo(deliveries.summary.printable(notice))
         portal.wait_for(delivery)
         click.echo(portal.summary.status_text(delivery))
         if delivery.checked and delivery.health == "blocked":
@@ -62,20 +63,18 @@ def create(person: "Person", provider: str, contract: str, period: str, context:
 @group.command()
 @_changing
 @click.argument("files", nargs=-1, required=True, metavar="[ROLE=]FILE...")
-def upload(person: "Person", delivery: "Delivery", files: tuple[str, ...]) -> None:
+def upload(person: "Person", delivery: "Delivery", files: tuple[str, ...]) -> str:
     """Add or replace files, and wait for the check. Exits with 1 if the delivery is blocked."""
-    if notice := portal.workflow.upload(person, delivery, [deliveries.DeliveredFile.parse(file) for file in files]):
-        click.echo(deliveries.summary.printable(notice))
+    return portal.workflow.upload(person, delivery, [deliveries.DeliveredFile.parse(file) for file in files])
 
 
 @group.command("assign-file")
 @_changing
 @click.argument("name")
 @click.argument("roles", nargs=-1, required=True)
-def assign_file(person: "Person", delivery: "Delivery", name: str, roles: tuple[str, ...]) -> None:
+def assign_file(person: "Person", delivery: "Delivery", name: str, roles: tuple[str, ...]) -> str:
     """Give a role to an uploaded file whose name fits none. A workbook can have several."""
-    if notice := portal.workflow.assign_file(person, delivery, name, roles):
-        click.echo(deliveries.summary.printable(notice))
+    return portal.workflow.assign_file(person, delivery, name, roles)
 
 
 @group.command("remove-file")
