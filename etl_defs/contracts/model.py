@@ -12,8 +12,8 @@ from etl_defs.errors import EtlError
 from etl_defs.sql import Record
 from etl_defs.sql.types import MAX_DIGITS, SqlType
 
-# Until every import has moved to `sql.types`.
-TEXT, TIMESTAMP, OPEN_DECIMAL = SqlType("VARCHAR"), SqlType("TIMESTAMP WITH TIME ZONE"), SqlType("DECIMAL")
+OPEN_DECIMAL = SqlType("DECIMAL")
+"""A decimal whose size no contract fixes."""
 
 Validator: TypeAlias = Callable[[list[Record]], list[Record | EtlError]]
 """Python that runs over a batch. It gives one result for each record, in order."""

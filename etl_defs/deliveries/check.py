@@ -6,15 +6,15 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+from etl_defs.deliveries.compiler.pipeline import catalogue_paths, pipeline_of
+from etl_defs.deliveries.contract.loader import load_contract
 from etl_defs.deliveries.delivery import DeliveredFile
-from etl_defs.deliveries.loader import load_contract
 from etl_defs.deliveries.nodes.base import Setup
 from etl_defs.deliveries.nodes.result import PARSED, TRANSFORMED
-from etl_defs.deliveries.outputs import write_failure
-from etl_defs.deliveries.package import ensure_replaceable, write_package
+from etl_defs.deliveries.package.write import ensure_replaceable, write_package
 from etl_defs.deliveries.period import Period
-from etl_defs.deliveries.pipeline import catalogue_paths, pipeline_of
-from etl_defs.deliveries.result import CheckResult, Stage, Violation
+from etl_defs.deliveries.results.model import CheckResult, Stage, Violation
+from etl_defs.deliveries.results.outputs import write_failure
 from etl_defs.errors import CancelledError, ConfigError, EtlError, LoadError
 from etl_defs.orchestration.launch import launch
 from etl_defs.report.failure import build_failed_report, error_of

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Self
 
-from etl_defs.deliveries.contract import DeliveryContract
-from etl_defs.deliveries.result import Violation
-from etl_defs.deliveries.roles import Sheets, match_roles
+from etl_defs.deliveries.contract.model import DeliveryContract
+from etl_defs.deliveries.parsing.roles import Sheets, match_roles
+from etl_defs.deliveries.results.model import Violation
 from etl_defs.errors import nearest
 from etl_defs.files import listed
 

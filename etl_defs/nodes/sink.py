@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from etl_defs.connectors.base import Sink
 from etl_defs.connectors.refusals import Refusals
 from etl_defs.contracts.model import OPEN_DECIMAL, Column
-from etl_defs.contracts.numbers import MAX_DIGITS
 from etl_defs.database import Database
 from etl_defs.engine.context import StepContext
 from etl_defs.engine.diagnosis import abort_of
@@ -17,6 +16,7 @@ from etl_defs.errors import LoadError
 from etl_defs.plan.model import Node
 from etl_defs.plan.step import Step
 from etl_defs.sql import ROW, Columns, decimal_size
+from etl_defs.sql.types import MAX_DIGITS
 
 _ALL_FAILED = "Every record for this sink has failed, so it keeps its old content."
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 from etl_defs.contracts import Column, Schema
-from etl_defs.deliveries.contract import Transformer
+from etl_defs.deliveries.contract.model import Transformer
 from etl_defs.plan.document import Json
 from etl_defs.plan.model import Node, Outlet, Plan
 from etl_defs.sql.types import BIGINT, BOOLEAN, DOUBLE, MAX_DIGITS, OPEN_DECIMAL, TEXT, TIMESTAMPTZ, SqlType

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from etl_defs.deliveries import Violation
-from etl_defs.deliveries.summary import printable, told
+from etl_defs.deliveries.results.summary import printable, told
 from etl_defs.portal.store.due import expected, update_deadlines
 from etl_defs.portal.store.models import CLOSED, TO_ASSIGN, Assignment, Delivery, Person, Status, Timing
 from etl_defs.portal.store.snapshots import contract_of, newer_parts

@@ -2,8 +2,8 @@
 
 import pytest
 
-from etl_defs.deliveries.sandbox import Sandbox
-from etl_defs.deliveries.statements import Statement
+from etl_defs.deliveries.compiler.sandbox import Sandbox
+from etl_defs.deliveries.compiler.statements import Statement
 from etl_defs.errors import ConfigError, EtlError
 
 

@@ -7,7 +7,7 @@ import pytest
 from ruamel.yaml import YAML
 
 from etl_defs.deliveries import DeliveredFile, check_delivery, load_contract
-from etl_defs.deliveries.infer import infer_contract
+from etl_defs.deliveries.contract.infer import infer_contract
 from etl_defs.files import FileRefused
 from etl_defs.files.formats.xlsx.writer import Sheet, write_workbook
 

@@ -6,7 +6,7 @@ from decimal import ROUND_HALF_UP, Decimal, localcontext
 import duckdb
 import pytest
 
-from etl_defs.deliveries.messages import message_sql
+from etl_defs.deliveries.compiler.messages import message_sql
 from etl_defs.errors import ConfigError
 from tests.deliveries.helpers import check, messages, money, table
 

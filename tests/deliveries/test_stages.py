@@ -7,7 +7,8 @@ import openpyxl
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from etl_defs.deliveries import Omission, violations_workbook
+from etl_defs.deliveries import Omission
+from etl_defs.deliveries.results import workbook as violations_workbook
 from tests.deliveries.helpers import check, check_ledger, messages, places, rows, table, verdict
 
 BAD_DATE = ("journal.csv", "E2,2026-03-03,4100", "E2,03.03.2026,4100")

@@ -20,7 +20,7 @@ def infer(files: tuple[Path, ...], encoding: str | None) -> None:
     Example:
       etl contract infer journal.csv rent_roll.xlsx > contract.yaml
     """
-    from etl_defs.deliveries.infer import infer_contract
+    from etl_defs.deliveries.contract.infer import infer_contract
 
     click.echo(infer_contract(files, encoding=encoding).encode(), nl=False)
 

@@ -9,15 +9,15 @@ from typing import Any, ClassVar
 from pydantic import BaseModel
 
 from etl_defs.database import Database
-from etl_defs.deliveries.contract import Catalogue, DeliveryContract, Entity, Source
-from etl_defs.deliveries.culprits import BadValue, Tables
+from etl_defs.deliveries.compiler.failing_rows import BadValue, Tables
+from etl_defs.deliveries.compiler.mapping import Mapping, mappings_of
+from etl_defs.deliveries.compiler.sandbox import Sandbox
+from etl_defs.deliveries.compiler.statements import Values
+from etl_defs.deliveries.contract.model import Catalogue, DeliveryContract, Entity, Source
 from etl_defs.deliveries.delivery import DeliveredFile, Delivery
-from etl_defs.deliveries.mapping import Mapping, mappings_of
 from etl_defs.deliveries.period import Period
-from etl_defs.deliveries.result import CheckResult, ErrorClass, FileResult, Severity, Violation
-from etl_defs.deliveries.sandbox import Sandbox
-from etl_defs.deliveries.statements import Values
-from etl_defs.deliveries.violations import COLUMNS
+from etl_defs.deliveries.results.model import CheckResult, ErrorClass, FileResult, Severity, Violation
+from etl_defs.deliveries.results.violations import COLUMNS
 from etl_defs.engine.context import StepContext
 from etl_defs.engine.handle import Handle
 from etl_defs.errors import EtlError

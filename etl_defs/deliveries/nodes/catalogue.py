@@ -4,11 +4,11 @@ from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 from etl_defs.database import Database
-from etl_defs.deliveries.contract import Catalogue
+from etl_defs.deliveries.contract.model import Catalogue
 from etl_defs.deliveries.delivery import DeliveredFile
 from etl_defs.deliveries.nodes.base import ContractStep, DeliveryContext
-from etl_defs.deliveries.parsing import Parsing
-from etl_defs.deliveries.violations import one_after_another
+from etl_defs.deliveries.parsing.files import Parsing
+from etl_defs.deliveries.results.violations import one_after_another
 from etl_defs.engine.handle import Handle, check_files
 from etl_defs.errors import ExtractError
 from etl_defs.report.model import Kind

@@ -4,12 +4,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 
-from etl_defs.deliveries import rules
-from etl_defs.deliveries.constraints import Constraints
-from etl_defs.deliveries.contract import Catalogue, Entity, Source
+from etl_defs.deliveries.compiler import rules
+from etl_defs.deliveries.contract.model import Catalogue, Entity, Source
 from etl_defs.deliveries.nodes.base import CheckStep, DeliveryContext
 from etl_defs.deliveries.nodes.catalogue import broken_catalogue
-from etl_defs.deliveries.violations import AT_ROW, one_after_another, texts
+from etl_defs.deliveries.parsing.constraints import Constraints
+from etl_defs.deliveries.results.violations import AT_ROW, one_after_another, texts
 from etl_defs.engine.handle import Handle
 
 

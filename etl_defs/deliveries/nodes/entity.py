@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass, replace
 
-from etl_defs.deliveries.contract import Entity
-from etl_defs.deliveries.conversion import united
+from etl_defs.deliveries.compiler.rules import TRANSFORMER
+from etl_defs.deliveries.contract.model import Entity
 from etl_defs.deliveries.nodes.base import ContractStep, DeliveryContext
-from etl_defs.deliveries.rules import TRANSFORMER
+from etl_defs.deliveries.parsing.conversion import united
 from etl_defs.engine.handle import Handle
 from etl_defs.sql import literal
 

@@ -3,11 +3,11 @@
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
-from etl_defs.deliveries.contract import Source
+from etl_defs.deliveries.contract.model import Source
 from etl_defs.deliveries.nodes.base import CELLS, LABELS, ContractStep, DeliveryContext
-from etl_defs.deliveries.parsing import Parsing
-from etl_defs.deliveries.result import Violation
-from etl_defs.deliveries.violations import as_query, one_after_another
+from etl_defs.deliveries.parsing.files import Parsing
+from etl_defs.deliveries.results.model import Violation
+from etl_defs.deliveries.results.violations import as_query, one_after_another
 from etl_defs.engine.handle import Handle, check_files
 from etl_defs.report.model import Kind
 

@@ -6,12 +6,11 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar
 
-from etl_defs.deliveries.contract import Entity, Rule, Source, Transformer
-from etl_defs.deliveries.exports import scan
+from etl_defs.deliveries.contract.model import Entity, Rule, Source, Transformer
 from etl_defs.deliveries.nodes.base import CELLS, LABELS, VIOLATIONS, ContractStep, DeliveryContext, Findings, node_of
-from etl_defs.deliveries.outputs import VIOLATIONS as VIOLATIONS_FILE
-from etl_defs.deliveries.outputs import in_providers_terms, with_cells, write_out
-from etl_defs.deliveries.result import (
+from etl_defs.deliveries.package.exports import scan
+from etl_defs.deliveries.results.log import log_violations
+from etl_defs.deliveries.results.model import (
     LISTED_VIOLATIONS,
     CheckResult,
     ErrorClass,
@@ -21,8 +20,9 @@ from etl_defs.deliveries.result import (
     TransformerResult,
     Violation,
 )
-from etl_defs.deliveries.violation_log import log_violations
-from etl_defs.deliveries.violations import COLUMNS, ROW_ORDER, as_query, one_after_another
+from etl_defs.deliveries.results.outputs import VIOLATIONS as VIOLATIONS_FILE
+from etl_defs.deliveries.results.outputs import in_providers_terms, with_cells, write_out
+from etl_defs.deliveries.results.violations import COLUMNS, ROW_ORDER, as_query, one_after_another
 from etl_defs.engine.handle import Handle
 from etl_defs.report.model import Kind
 

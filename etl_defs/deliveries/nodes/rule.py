@@ -5,12 +5,12 @@ from functools import partial
 from typing import Any
 
 from etl_defs.database import Staged
-from etl_defs.deliveries import rules
-from etl_defs.deliveries.contract import Catalogue, Entity, QueryRule, RowRule, Rule, Source
-from etl_defs.deliveries.culprits import Tables, locating
+from etl_defs.deliveries.compiler import rules
+from etl_defs.deliveries.compiler.failing_rows import Tables, locating
+from etl_defs.deliveries.compiler.sandbox import Sandbox
+from etl_defs.deliveries.contract.model import Catalogue, Entity, QueryRule, RowRule, Rule, Source
 from etl_defs.deliveries.nodes.base import CheckStep, DeliveryContext
-from etl_defs.deliveries.sandbox import Sandbox
-from etl_defs.deliveries.violations import (
+from etl_defs.deliveries.results.violations import (
     one_after_another,
 )
 from etl_defs.engine.handle import Handle

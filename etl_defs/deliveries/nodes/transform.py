@@ -7,14 +7,14 @@ from typing import Any
 import duckdb
 
 from etl_defs.database import DATA_ERRORS, Staged
-from etl_defs.deliveries.contract import Catalogue, Source, Transformer
-from etl_defs.deliveries.conversion import Converted, convert_rows, types_only
-from etl_defs.deliveries.culprits import Tables, locating
-from etl_defs.deliveries.mapping import SUBJECT, Mapping
+from etl_defs.deliveries.compiler.failing_rows import Tables, locating
+from etl_defs.deliveries.compiler.mapping import SUBJECT, Mapping
+from etl_defs.deliveries.compiler.sandbox import Sandbox
+from etl_defs.deliveries.contract.model import Catalogue, Source, Transformer
+from etl_defs.deliveries.contract.references import PROVENANCE
 from etl_defs.deliveries.nodes.base import ContractStep, DeliveryContext
-from etl_defs.deliveries.references import PROVENANCE
-from etl_defs.deliveries.sandbox import Sandbox
-from etl_defs.deliveries.violations import AT_ROW, IN_CELL, texts
+from etl_defs.deliveries.parsing.conversion import Converted, convert_rows, types_only
+from etl_defs.deliveries.results.violations import AT_ROW, IN_CELL, texts
 from etl_defs.engine.handle import Handle
 from etl_defs.errors import TransformError
 from etl_defs.sql import FAULTS, literal, nothing, quote

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from etl_defs.deliveries import DeliveryContract
-from etl_defs.deliveries.summary import counted
+from etl_defs.deliveries.results.summary import counted
 from etl_defs.portal.store.models import CLOSED, STAGES, Delivery, Revision, SignOff, Status, Timing
 
 

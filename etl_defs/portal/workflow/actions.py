@@ -8,7 +8,7 @@ from typing import IO
 from django.db import transaction
 
 from etl_defs.deliveries import DeliveredFile, DeliveryContract
-from etl_defs.deliveries.roles import Sheets
+from etl_defs.deliveries.parsing.roles import Sheets
 from etl_defs.portal import mail
 from etl_defs.portal.errors import Refused
 from etl_defs.portal.store.due import deadline, update_deadlines

@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from etl_defs.deliveries import DeliveredFile, DeliveryContract
-from etl_defs.deliveries.roles import Sheets, match_roles
+from etl_defs.deliveries.parsing.roles import Sheets, match_roles
 from etl_defs.errors import nearest
 from etl_defs.files import FileRefused, check_upload_size, probe
 from etl_defs.portal.errors import Refused

@@ -10,6 +10,7 @@ import click
 from etl_defs import deliveries
 from etl_defs.cli.commands.delivery.shared import context_values
 from etl_defs.cli.preload import preload
+from etl_defs.deliveries.results.summary import summary_of
 from etl_defs.errors import CancelledError, EtlError
 from etl_defs.stdout import stdout_to_stderr
 
@@ -64,7 +65,7 @@ def check(
             result = deliveries.check.unfinished(contract, error)
 
     click.echo(result.model_dump_json(indent=2).encode())
-    click.echo(deliveries.summary.summary_of(result), err=True)
+    click.echo(summary_of(result), err=True)
     if package:
         click.echo("No package was written." if result.health == "blocked" else f"The package is {package}.", err=True)
     sys.exit(result.health == "blocked")

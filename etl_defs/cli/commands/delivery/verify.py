@@ -12,7 +12,7 @@ def verify(package: Path) -> None:
 
     PACKAGE is a folder or a .zip. The exit code is 1 if a file has changed, is missing or was added.
     """
-    from etl_defs.deliveries.verify import read_descriptor, verify_package
+    from etl_defs.deliveries.package.verify import read_descriptor, verify_package
 
     if problems := verify_package(package):
         raise click.ClickException("\n".join(["The package is not intact.", *problems]))

@@ -10,6 +10,7 @@ import click
 
 from etl_defs import deliveries, portal
 from etl_defs.cli.commands.delivery.shared import CONTEXT, Command, acting
+from etl_defs.deliveries.results.summary import printable
 from etl_defs.errors import ConfigError
 
 if TYPE_CHECKING:
@@ -39,7 +40,7 @@ def _changing(command: Command) -> Command:
     @wraps(command)
     def run(person: "Person", delivery: "Delivery", **options: Any) -> None:
         if notice := command(person, delivery, **options):
-            click.echo(deliveries.summary.printable(notice))
+            click.echo(printable(notice))
         portal.wait_for(delivery)
         click.echo(portal.summary.status_text(delivery))
         if delivery.checked and delivery.health == "blocked":

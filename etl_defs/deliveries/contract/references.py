@@ -5,7 +5,7 @@ from typing import TypeAlias
 
 from etl_defs.contracts import name_key
 from etl_defs.contracts.frontends.table_schema import refuse
-from etl_defs.deliveries.contract import Catalogue, DeliveryContract, Entity, Source
+from etl_defs.deliveries.contract.model import Catalogue, DeliveryContract, Entity, Source
 from etl_defs.errors import nearest
 from etl_defs.sql import HIDDEN
 from etl_defs.sql.types import BIGINT, TEXT

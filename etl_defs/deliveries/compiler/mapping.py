@@ -6,10 +6,10 @@ from functools import cached_property
 
 from etl_defs.contracts import Schema
 from etl_defs.contracts.messages import quoted
-from etl_defs.deliveries.contract import DeliveryContract, Source, Transformer
-from etl_defs.deliveries.references import PROVENANCE
-from etl_defs.deliveries.statements import Statement, Values
-from etl_defs.deliveries.violations import AT_ROW, IN_CELL, ViolationColumns, select_violations, texts
+from etl_defs.deliveries.compiler.statements import Statement, Values
+from etl_defs.deliveries.contract.model import DeliveryContract, Source, Transformer
+from etl_defs.deliveries.contract.references import PROVENANCE
+from etl_defs.deliveries.results.violations import AT_ROW, IN_CELL, ViolationColumns, select_violations, texts
 from etl_defs.errors import ConfigError, nearest
 from etl_defs.sql import FAULTS, FAULTS_TYPE, HIDDEN, aliased, any_of, literal, quote
 from etl_defs.sql.expressions import case

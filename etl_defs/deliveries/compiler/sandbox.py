@@ -9,8 +9,8 @@ from pathlib import Path
 import duckdb
 
 from etl_defs.database import DATA_ERRORS, Database
-from etl_defs.deliveries.culprits import BadValue
-from etl_defs.deliveries.statements import ONLY_TABLES
+from etl_defs.deliveries.compiler.failing_rows import BadValue
+from etl_defs.deliveries.compiler.statements import ONLY_TABLES
 from etl_defs.errors import ConfigError, EtlError, TransformError, nearest
 from etl_defs.sql import HIDDEN, literal, quote
 from etl_defs.sql.authored import exact_query

@@ -7,13 +7,13 @@ from dataclasses import dataclass, field, replace
 
 from etl_defs.contracts import Column, Schema
 from etl_defs.database import Database
-from etl_defs.deliveries.contract import Catalogue, Source
-from etl_defs.deliveries.conversion import Converted, convert_rows, types_only, united
+from etl_defs.deliveries.contract.model import Catalogue, Source
+from etl_defs.deliveries.contract.references import PROVENANCE
 from etl_defs.deliveries.delivery import DeliveredFile
-from etl_defs.deliveries.references import PROVENANCE
-from etl_defs.deliveries.result import FileResult, Violation
-from etl_defs.deliveries.summary import counted
-from etl_defs.deliveries.violations import AT_ROW, as_query, texts
+from etl_defs.deliveries.parsing.conversion import Converted, convert_rows, types_only, united
+from etl_defs.deliveries.results.model import FileResult, Violation
+from etl_defs.deliveries.results.summary import counted
+from etl_defs.deliveries.results.violations import AT_ROW, as_query, texts
 from etl_defs.engine.handle import Handle
 from etl_defs.errors import ExtractError
 from etl_defs.files import FileRefused, FileTable, read_file

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from etl_defs.contracts import Check, Column, Schema
 from etl_defs.database import Database
-from etl_defs.deliveries.violations import ViolationColumns, broken_checks, showing, texts
+from etl_defs.deliveries.results.violations import ViolationColumns, broken_checks, showing, texts
 from etl_defs.engine.handle import Handle
 from etl_defs.engine.validation.checks import Broken, check_records
 from etl_defs.sql import FAULTS, literal, tight_decimals

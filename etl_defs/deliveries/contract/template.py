@@ -4,7 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from etl_defs.contracts import Column
-from etl_defs.deliveries.contract import DeliveryContract, Source
+from etl_defs.deliveries.contract.model import DeliveryContract, Source
 from etl_defs.files import Dialect
 from etl_defs.files.formats.xlsx.writer import Sheet, SheetColumn, write_workbook
 from etl_defs.sql.types import BIGINT, BOOLEAN, DATE, OPEN_DECIMAL, TIME, TIMESTAMPTZ

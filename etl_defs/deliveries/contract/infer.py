@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 from etl_defs import sql
 from etl_defs.contracts import Column, name_key
 from etl_defs.database import Database
-from etl_defs.deliveries.infer_types import guess_fields
-from etl_defs.deliveries.references import PROVENANCE
+from etl_defs.deliveries.contract.infer_types import guess_fields
+from etl_defs.deliveries.contract.references import PROVENANCE
 from etl_defs.engine.staging.folder import scratch_database
 from etl_defs.errors import ConfigError
 from etl_defs.files import Dialect, Survey, read_file, survey

@@ -12,7 +12,7 @@ from pydantic.alias_generators import to_camel
 from etl_defs.contracts import Schema, TableField, TableSchema
 from etl_defs.contracts.frontends.table_schema import refuse
 from etl_defs.deliveries.period import Every
-from etl_defs.deliveries.result import Severity
+from etl_defs.deliveries.results.model import Severity
 from etl_defs.errors import ConfigError, nearest
 from etl_defs.files import Dialect, codec_name
 from etl_defs.files.formats.xlsx.writer import sheet_name

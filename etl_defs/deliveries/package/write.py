@@ -14,13 +14,13 @@ from zipfile import ZIP_DEFLATED, ZipFile, ZipInfo
 
 from etl_defs.contracts import Column, table_schema_of
 from etl_defs.database import Database
-from etl_defs.deliveries.contract import DeliveryContract, Entity, Source
-from etl_defs.deliveries.exports import WRITERS, drafting
-from etl_defs.deliveries.mapping import mappings_of
+from etl_defs.deliveries.compiler.mapping import mappings_of
+from etl_defs.deliveries.contract.model import DeliveryContract, Entity, Source
+from etl_defs.deliveries.contract.references import PROVENANCE
+from etl_defs.deliveries.package.exports import WRITERS, drafting
+from etl_defs.deliveries.package.verify import DESCRIPTOR, FORMAT, read_descriptor, verify_package
 from etl_defs.deliveries.period import Period
-from etl_defs.deliveries.references import PROVENANCE
-from etl_defs.deliveries.result import Model, Omission
-from etl_defs.deliveries.verify import DESCRIPTOR, FORMAT, read_descriptor, verify_package
+from etl_defs.deliveries.results.model import Model, Omission
 from etl_defs.errors import LoadError
 
 _PROFILE = "https://datapackage.org/profiles/2.0/datapackage.json"

@@ -2,12 +2,12 @@
 
 from collections.abc import Collection, Iterable, Sequence
 
-from etl_defs.deliveries.contract import Catalogue, DeliveryContract, Entity, QueryRule, RowRule, Rule, Source
-from etl_defs.deliveries.mapping import Mapping, mappings_of
-from etl_defs.deliveries.messages import message_sql, subject_sql
-from etl_defs.deliveries.references import PROVENANCE
-from etl_defs.deliveries.statements import Statement
-from etl_defs.deliveries.violations import (
+from etl_defs.deliveries.compiler.mapping import Mapping, mappings_of
+from etl_defs.deliveries.compiler.messages import message_sql, subject_sql
+from etl_defs.deliveries.compiler.statements import Statement
+from etl_defs.deliveries.contract.model import Catalogue, DeliveryContract, Entity, QueryRule, RowRule, Rule, Source
+from etl_defs.deliveries.contract.references import PROVENANCE
+from etl_defs.deliveries.results.violations import (
     AT_ROW,
     IN_CELL,
     ROW_ORDER,

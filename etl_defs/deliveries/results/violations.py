@@ -6,7 +6,7 @@ from typing import TypeAlias
 import pyarrow as pa
 
 from etl_defs.database import Database
-from etl_defs.deliveries.result import Violation
+from etl_defs.deliveries.results.model import Violation
 from etl_defs.engine.validation.checks import Broken
 from etl_defs.spool import Spool
 from etl_defs.sql import HIDDEN, aliased, literal, quote

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from etl_defs.contracts import Check, ForeignKey, Schema, convert
 from etl_defs.contracts.messages import quoted
 from etl_defs.database import Database
-from etl_defs.deliveries.violations import (
+from etl_defs.deliveries.results.violations import (
     IN_CELL,
     ROW_ORDER,
     ViolationColumns,

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from etl_defs.database import Database
-from etl_defs.deliveries.exports import scan, sheet_of
-from etl_defs.deliveries.result import GROUP_KEYS, LONGEST_TEXT
+from etl_defs.deliveries.package.exports import scan, sheet_of
+from etl_defs.deliveries.results.model import GROUP_KEYS, LONGEST_TEXT
 from etl_defs.files.formats.xlsx.writer import write_workbook
 from etl_defs.sql import names
 

@@ -10,12 +10,12 @@ from tempfile import TemporaryDirectory
 import pyarrow.parquet as pq
 
 from etl_defs.database import Database
-from etl_defs.deliveries.constraints import subject
-from etl_defs.deliveries.contract import Source
-from etl_defs.deliveries.exports import drafting
-from etl_defs.deliveries.result import Violation
-from etl_defs.deliveries.violations import COLUMNS, IN_CELL, as_query
-from etl_defs.deliveries.violations_workbook import write_violations_workbook
+from etl_defs.deliveries.contract.model import Source
+from etl_defs.deliveries.package.exports import drafting
+from etl_defs.deliveries.parsing.constraints import subject
+from etl_defs.deliveries.results.model import Violation
+from etl_defs.deliveries.results.violations import COLUMNS, IN_CELL, as_query
+from etl_defs.deliveries.results.workbook import write_violations_workbook
 from etl_defs.errors import EtlError, LoadError
 from etl_defs.sql import HIDDEN, literal, names, quote
 from etl_defs.sql.expressions import case, literals

@@ -11,8 +11,8 @@ from ruamel.yaml import YAML, MappingNode, Node, ScalarNode, SequenceNode
 from ruamel.yaml.constructor import SafeConstructor
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
-from etl_defs.deliveries.contract import DeliveryContract
-from etl_defs.deliveries.references import check_references
+from etl_defs.deliveries.contract.model import DeliveryContract
+from etl_defs.deliveries.contract.references import check_references
 from etl_defs.errors import ConfigError
 
 MOST_BYTES = 5_000_000

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Self
 
 from etl_defs.contracts import name_key
-from etl_defs.deliveries.contract import DeliveryContract
+from etl_defs.deliveries.contract.model import DeliveryContract
 from etl_defs.errors import ExtractError
 from etl_defs.files import Dialect, fingerprint_of, rows_by_sheet
 

@@ -6,9 +6,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from etl_defs.deliveries.binding import check_sql
-from etl_defs.deliveries.contract import Catalogue, DeliveryContract, Entity, Source
-from etl_defs.deliveries.loader import load_contract
+from etl_defs.deliveries.compiler.binding import check_sql
+from etl_defs.deliveries.contract.loader import load_contract
+from etl_defs.deliveries.contract.model import Catalogue, DeliveryContract, Entity, Source
 from etl_defs.deliveries.nodes.base import ContractStep, Setup, node_of
 from etl_defs.deliveries.nodes.catalogue import LoadCatalogue
 from etl_defs.deliveries.nodes.constraints import CheckConstraints

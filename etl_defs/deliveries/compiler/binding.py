@@ -6,11 +6,11 @@ from datetime import date
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from etl_defs.deliveries import mapping, rules
-from etl_defs.deliveries.contract import DeliveryContract
-from etl_defs.deliveries.references import PROVENANCE
-from etl_defs.deliveries.sandbox import Sandbox
-from etl_defs.deliveries.statements import Values
+from etl_defs.deliveries.compiler import mapping, rules
+from etl_defs.deliveries.compiler.sandbox import Sandbox
+from etl_defs.deliveries.compiler.statements import Values
+from etl_defs.deliveries.contract.model import DeliveryContract
+from etl_defs.deliveries.contract.references import PROVENANCE
 from etl_defs.errors import ConfigError
 from etl_defs.sql import nothing, quote
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from etl_defs.deliveries.result import CheckResult, FileResult, Violation
+from etl_defs.deliveries.results.model import CheckResult, FileResult, Violation
 
 _SHOWN = 20
 _WHO_ACTS = {

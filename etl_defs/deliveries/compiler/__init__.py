@@ -1,0 +1,1 @@
+"""Compiles a contract to a pipeline and to SQL, and confines that SQL."""

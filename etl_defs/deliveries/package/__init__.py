@@ -1,0 +1,1 @@
+"""Data Packages: writing them, and verifying them."""

@@ -1,0 +1,1 @@
+"""From a provider's files to typed tables: roles, conversion and constraints."""

@@ -1,0 +1,1 @@
+"""What a check finds, and how each reader is told."""
