@@ -22,6 +22,7 @@ from etl_defs.orchestration.watermarks import watermark_params
 from etl_defs.plan.failures import ENVELOPE_COLUMNS
 from etl_defs.plan.model import Plan
 from etl_defs.plan.params import checked_value
+from etl_defs.sql import Columns
 
 _EMAIL = re.compile(r"[\w.+-]+@[A-Za-z0-9.-]+\.[A-Za-z]{2,7}", re.ASCII)
 
@@ -90,7 +91,7 @@ def _sink_spec(asset_map: AssetMap, sink: Endpoint) -> dg.AssetSpec:
     return spec.replace_attributes(deps=sorted(upstream), partitions_def=partitions_of(asset_map.pipeline))
 
 
-def _spec(asset_map: AssetMap, endpoint: Endpoint, columns: Mapping[str, str] | None) -> dg.AssetSpec:
+def _spec(asset_map: AssetMap, endpoint: Endpoint, columns: Columns | None) -> dg.AssetSpec:
     about, metadata = asset_map.pipeline.about, describe(endpoint, columns)
     settings = endpoint.connector.describe() if endpoint.connector else {}
     kind = PurePosixPath(str(settings.get("path", ""))).suffix[1:].lower() or settings.get("system", "")
