@@ -9,7 +9,16 @@ from difflib import get_close_matches
 
 
 class EtlError(Exception):
-    """Raised by a pipeline's own Python code, it fails one record. `reason` is the category that it counts under."""
+    """The base of all errors. Raised by a pipeline's own Python code, it fails one record.
+
+    Args:
+        message: What went wrong.
+        reason: The category under which the report counts the record. It must hold no value of a record.
+        detail: More about it, which may quote values.
+
+    Example:
+        >>> raise ValidationError("The order has no lines.", reason="no lines")
+    """
 
     def __init__(self, message: str, *, reason: str | None = None, detail: str | None = None) -> None:
         super().__init__(message)

@@ -21,7 +21,19 @@ def build_failed_report(
     run_id: str | None = None,
     started_at: datetime | None = None,
 ) -> GraphRunReport:
-    """The report of a run that failed before its graph started."""
+    """Makes the report of a run that failed before its graph started.
+
+    Args:
+        pipeline: The pipeline's name.
+        error: What stopped the run. Only an `EtlError` keeps its message, since another's may quote values.
+        params: The run's parameters, as far as they are known.
+        run_id: By default, a new one.
+        started_at: By default, now.
+
+    Example:
+        >>> build_failed_report("orders", ConfigError("No token is set.")).status
+        'failed'
+    """
     told = error if isinstance(error, EtlError) else withheld(error, ConfigError, "The run could not start")
     return GraphRunReport.of(
         run_id=run_id or str(uuid4()),
@@ -49,7 +61,20 @@ def with_report(error: E, report: GraphRunReport) -> E:
 
 
 def report_of(error: BaseException) -> GraphRunReport:
-    """The full report of the run that raised `error`."""
+    """Gives the report of a run that failed.
+
+    Args:
+        error: What `run` raised.
+
+    Raises:
+        ValueError: The error did not end a run.
+
+    Example:
+        >>> try:
+        ...     run(orders)
+        ... except EtlError as error:
+        ...     print(report_of(error).to_json())
+    """
     report: GraphRunReport | None = getattr(error, _REPORT, None)
     if report is None:
         raise ValueError("This error did not end a run, so it has no report. See build_failed_report.") from error

@@ -86,6 +86,16 @@ class Edge(Model):
 
 
 class GraphRunReport(Model):
+    """What a run did, in counts that add up. It holds no value of any record.
+
+    Its attributes are the keys of its JSON form, in snake case.
+
+    Example:
+        >>> report = run(orders)
+        >>> report.status, report.written, report.rejected_reasons
+        ('partial', 7, {'amount:type': 1})
+    """
+
     report_schema_version: Literal[4] = 4
     run_id: str
     pipeline: str
@@ -154,13 +164,28 @@ class GraphRunReport(Model):
         )
 
     def node(self, id: str) -> NodeReport:
+        """Gives one node's counts and times.
+
+        Args:
+            id: The node's id. Inside a sub-pipeline it is `instance/node`.
+
+        Example:
+            >>> report.node("valid").rejected
+            1
+        """
         return {node.id: node for node in self.nodes}[id]
 
     @property
     def caught(self) -> int:
+        """The records that all guards caught."""
         return sum(node.caught for node in self.nodes)
 
     def to_json(self) -> str:
+        """Gives the JSON that `etl run` prints.
+
+        Example:
+            >>> Path("report.json").write_text(report.to_json())
+        """
         return self.model_dump_json(indent=2)
 
 

@@ -15,6 +15,7 @@ Columns: TypeAlias = Mapping[str, SqlType]
 Named = TypeVar("Named", bound=Iterable[str])
 
 Record: TypeAlias = dict[str, Any]
+"""One record as a Python function gets it: a dict from column names to values."""
 
 HIDDEN = "__etl_"
 """The prefix of the library's own columns. No contract, function or sink sees them."""

@@ -6,7 +6,9 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 from pydantic.alias_generators import to_camel
 
 Stage: TypeAlias = Literal["CREATED", "UPLOADED", "PARSED", "TRANSFORMED", "VALIDATED"]
+"""The last stage that a delivery has completed: `CREATED`, `UPLOADED`, `PARSED`, `TRANSFORMED` or `VALIDATED`."""
 ErrorClass: TypeAlias = Literal["system", "format", "content", "not_applicable"]
+"""The kind of a violation: `system`, `format`, `content` or `not_applicable`."""
 Severity: TypeAlias = Literal["error", "warning"]
 
 LISTED_VIOLATIONS = 100
