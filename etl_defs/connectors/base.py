@@ -15,6 +15,7 @@ from etl_defs.connectors.refusals import Refusals
 from etl_defs.connectors.secrets import without_passwords
 from etl_defs.connectors.settings import resolve, variables_in
 from etl_defs.contracts import Column
+from etl_defs.files import Stream
 from etl_defs.sql import Columns
 
 Mode: TypeAlias = Literal["replace", "append", "upsert", "per-run"]
@@ -75,6 +76,10 @@ class Source(Connector):
     @abstractmethod
     def read(self, ctx: Context, wanted: Sequence[Column]) -> Extract:
         """`wanted` has the columns that the contracts below the source declare, if there are any."""
+
+    def stream(self, ctx: Context, wanted: Sequence[Column]) -> Stream | None:
+        """The records of `read` without staging them, if the source can give them so."""
+        return None
 
     def fetch(self, ctx: Context, wanted: Sequence[Column], keys: str) -> Extract:
         """For a lookup: at least the records that match a row of the query `keys`, on all of its columns."""

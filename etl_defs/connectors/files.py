@@ -24,10 +24,10 @@ from etl_defs.contracts import Column, name_key
 from etl_defs.contracts.constraints import constant
 from etl_defs.database import Database
 from etl_defs.errors import ConfigError, ExtractError, LoadError
-from etl_defs.files import Dialect, FileTable, output_format, read_file
+from etl_defs.files import Dialect, FileTable, Stream, output_format, read_file
 from etl_defs.scratch import scratch_folder
 from etl_defs.spool import united
-from etl_defs.sql import FILE, aliased, literal, quote
+from etl_defs.sql import FAULTS, FAULTS_TYPE, FILE, LINE, aliased, literal, names, quote, visible
 
 _FILES_PER_QUERY = 100
 """More are staged in groups, since each file that a query reads takes memory."""
@@ -87,6 +87,18 @@ class FileSource(Source):
             tables[url] = replace(table, query=ctx.db.stage(table.query).query)
             copy.unlink()
         return _united(ctx.db, tables, wanted)
+
+    def stream(self, ctx: Context, wanted: Sequence[Column]) -> Stream | None:
+        extract = self.read(ctx, wanted)
+        columns = ctx.db.columns(extract.query)
+        if any(type_ != "VARCHAR" for type_ in visible(columns).values()):
+            return None
+        faults = FAULTS if FAULTS in columns else f"NULL::{FAULTS_TYPE} AS {FAULTS}"
+        cursor = ctx.db.connection.cursor()
+        cursor.execute("SET VARIABLE etl_scratch = ?", [ctx.db.value("SELECT getvariable('etl_scratch')")])
+        query = f"SELECT {names(visible(columns))}, {LINE}, {faults}, {FILE} FROM ({extract.query})"
+        reader = cursor.sql(query).to_arrow_reader(50_000)
+        return Stream(reader.schema, (batch for batch in reader), extract.fingerprints)
 
 
 def _partition(path: str, pattern: str, wanted: Sequence[Column]) -> dict[str, str | None]:

@@ -10,13 +10,16 @@ from etl_defs.files.formats.xlsx.archive import open_workbook
 from etl_defs.files.formats.xlsx.format import rows_by_sheet
 from etl_defs.files.paths import ensure_unchanged, fingerprint_of, path_in_sql
 from etl_defs.files.reader import FileTable, PreambleCell, probe, read_file, survey
+from etl_defs.files.stream import ColumnsChanged, Stream
 
 __all__ = [
     "FAULT_RULES",
+    "ColumnsChanged",
     "Dialect",
     "FileRefused",
     "FileTable",
     "PreambleCell",
+    "Stream",
     "Survey",
     "check_upload_size",
     "codec_name",
