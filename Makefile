@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable
 PYTEST := $(BIN)/pytest --numprocesses auto --dist loadfile
 
-.PHONY: run test test-all test-dagster lint ui demo bench
+.PHONY: run test test-all test-dagster lint docs ui demo bench
 
 run: .venv/core  ## Run the reference pipeline and print its report
 	@$(BIN)/etl run orders-enriched-daily
@@ -28,6 +28,9 @@ lint: .venv/dev  ## Check style, types, layers and the plans' versions
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
 	$(BIN)/etl check
+
+docs: .venv/dev  ## Write docs/api.md from the docstrings
+	$(BIN)/python docs/api_reference.py
 
 ui: .venv/core  ## Serve the Dagster UI on port 3000, with its runs in .dagster
 	@mkdir -p .dagster && cp dagster.yaml .dagster/

@@ -13,6 +13,7 @@ from pathlib import Path
 import pytest
 
 import etl_defs
+from docs import api_reference
 from etl_defs.cli.starter import lay_out
 
 ROOT = Path(__file__).parent.parent
@@ -55,8 +56,12 @@ def test_the_readme_lists_every_page():
     assert [page.name for page in PAGES[1:] if f"docs/{page.name}" not in readme] == []
 
 
-def test_every_public_name_and_setting_is_documented():
-    docs = "".join(page.read_text() for page in PAGES)
+def test_the_api_reference_is_current():
+    assert api_reference.PAGE.read_text() == api_reference.reference(), "Run make docs."
+
+
+def test_every_public_name_and_setting_is_in_the_manual():
+    docs = "".join(page.read_text() for page in PAGES if page != api_reference.PAGE)
     source = "".join(path.read_text() for path in (ROOT / "etl_defs").rglob("*.py"))
     names = {*etl_defs.__all__, *re.findall(r'"(ETL_[A-Z_]+[A-Z])"', source)}
     assert sorted(name for name in names if not re.search(rf"\b{name}\b", docs)) == []

@@ -16,11 +16,20 @@ from etl_defs.files import listed
 
 @dataclass(frozen=True)
 class DeliveredFile:
+    """One file of a delivery.
+
+    Args:
+        role: The contract's source that it is. With None, the file's name decides.
+        path: Where it is.
+        name: What messages call it, if that is not the path's last part.
+
+    Example:
+        >>> DeliveredFile("journal", Path("uploads/8f3a"), name="Journal March.xlsx")
+    """
+
     role: str | None
-    """Without one, the file's name decides."""
     path: Path
     name: str | None = None
-    """What messages call it, if that is not the path's last part."""
 
     @classmethod
     def parse(cls, argument: str) -> Self:
