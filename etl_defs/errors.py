@@ -72,7 +72,7 @@ def kind_of(error: BaseException, default: type[EtlError]) -> type[EtlError]:
     return next((kind for kind in KINDS.values() if isinstance(error, kind)), default)
 
 
-def withheld(error: BaseException, default: type[EtlError], context: str) -> EtlError:
+def redacted(error: BaseException, default: type[EtlError], context: str) -> EtlError:
     """Retells an exception whose text may quote values: by its class and code, with the text as `detail`."""
     code = getattr(error, "sqlstate", None) or getattr(error, "errno", None)
     name = type(error).__name__ + (f" [{code}]" if code else "")

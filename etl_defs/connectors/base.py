@@ -61,7 +61,7 @@ class Extract:
     first_line: int | None = None
     """Set if row n, from 0, is on line `first_line + n` of one file."""
     fingerprints: dict[str, Any] = field(default_factory=dict)
-    loose: bool = False
+    schemaless: bool = False
     """Whether its columns are just the keys that its records happened to have."""
 
 

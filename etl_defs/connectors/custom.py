@@ -20,7 +20,7 @@ from etl_defs.connectors.refusals import Refusals
 from etl_defs.contracts import Column
 from etl_defs.contracts.records import preserved
 from etl_defs.database import BATCH_ROWS
-from etl_defs.errors import CancelledError, ConfigError, EtlError, ExtractError, LoadError, Unisolated, withheld
+from etl_defs.errors import CancelledError, ConfigError, EtlError, ExtractError, LoadError, Unisolated, redacted
 from etl_defs.spool import Spool, as_record, table_of
 from etl_defs.sql import Record
 
@@ -82,13 +82,13 @@ class FunctionSource(Source):
         except Overdue:
             limits = f"timeout={self.timeout}, retries={self.retries}"
             raise ExtractError(f"The source's function did not answer in time ({limits}).") from None
-        return Extract(spool.finish(), spool.count, loose=True)
+        return Extract(spool.finish(), spool.count, schemaless=True)
 
     def _items(self, ctx: Context, restarts: "_Restarts") -> Iterator[Item]:
         try:
             is_whole = yield from restarts.watch(iter(ctx.given_to(self.function)()))
         except EtlError as error:
-            raise withheld(error, ExtractError, "The source's function failed") from error
+            raise redacted(error, ExtractError, "The source's function failed") from error
         if not is_whole:
             raise ExtractError(
                 "The source's function lost its connection or timed out, and cannot start over: called again, it did "
@@ -234,7 +234,7 @@ class _SinkCalls:
         try:
             self.watchdog.call(partial(self.sink.rollback, self.ctx))
         except Exception as error:
-            self.ctx.log.warning(withheld(error, LoadError, f"{self.ctx.node_id}: The rollback failed too").message)
+            self.ctx.log.warning(redacted(error, LoadError, f"{self.ctx.node_id}: The rollback failed too").message)
 
     @contextmanager
     def translating_errors(self, if_timed_out: str) -> Iterator[None]:
@@ -245,7 +245,7 @@ class _SinkCalls:
         except CancelledError:
             raise
         except EtlError as error:
-            raise Unisolated(withheld(error, LoadError, "The sink refused its records")) from error
+            raise Unisolated(redacted(error, LoadError, "The sink refused its records")) from error
 
     def _failures(self, batch: list[Record | EtlError]) -> Iterator[tuple[int, EtlError]]:
         """An error in the batch stands for a record that Python cannot hold."""

@@ -52,7 +52,7 @@ def _pause_after_server_error(attempts: int, response: Any = None, **_: Any) -> 
 
 def matching(pattern: str) -> list[str]:
     """The object of exactly this name, or else all that match it, in the order of their names."""
-    with telling(ExtractError, f"Cannot read {pattern}"):
+    with translating_errors(ExtractError, f"Cannot read {pattern}"):
         try:
             if filesystem().info(pattern)["type"] == "file":
                 return [pattern]
@@ -83,7 +83,7 @@ def listing(pattern: str) -> dict[str, Any]:
         request["Delimiter"] = "/"
     matches = re.compile(driver("fsspec.utils", "S3", "s3fs>=2025.9").glob_translate(keys)).match
     found = {}
-    with telling(ExtractError, f"Cannot read {pattern}"):
+    with translating_errors(ExtractError, f"Cannot read {pattern}"):
         while True:
             page = filesystem().call_s3("list_objects_v2", **request)
             for info in page.get("Contents", ()):
@@ -97,7 +97,7 @@ def listing(pattern: str) -> dict[str, Any]:
 def download(url: str, path: Path) -> None:
     """It fails if the object is replaced meanwhile, where `get_file` would mix the two."""
     with (
-        telling(ExtractError, f"Cannot read {url}"),
+        translating_errors(ExtractError, f"Cannot read {url}"),
         filesystem().open(url, cache_type="none") as source,
         path.open("wb") as target,
     ):
@@ -106,18 +106,18 @@ def download(url: str, path: Path) -> None:
 
 def upload(path: Path, url: str) -> None:
     """The object appears whole or not at all."""
-    with telling(LoadError, f"Cannot write {url}"):
+    with translating_errors(LoadError, f"Cannot write {url}"):
         filesystem().put_file(str(path), url, chunksize=max(_CHUNK_BYTES, path.stat().st_size // 9000))
 
 
 def move(url: str, target: str) -> None:
-    with telling(LoadError, f"Cannot write {target}"):
+    with translating_errors(LoadError, f"Cannot write {target}"):
         filesystem().cp_file(url, target)
         filesystem().rm_file(url)
 
 
 @contextmanager
-def telling(kind: type[EtlError], failure: str) -> Iterator[None]:
+def translating_errors(kind: type[EtlError], failure: str) -> Iterator[None]:
     """These errors know nothing of what an object holds, so they are told in full."""
     errors = driver("botocore.exceptions", "S3", "s3fs>=2025.9")
     try:

@@ -9,7 +9,7 @@ import duckdb
 from etl_defs.connectors.patience import chain_of
 from etl_defs.connectors.secrets import scrub
 from etl_defs.engine.outcome import Abort
-from etl_defs.errors import CancelledError, EtlError, ExtractError, LoadError, TransformError, kind_of, withheld
+from etl_defs.errors import CancelledError, EtlError, ExtractError, LoadError, TransformError, kind_of, redacted
 from etl_defs.plan.model import Node
 from etl_defs.report.model import RunError
 
@@ -39,7 +39,7 @@ def frames_of(error: BaseException) -> str:
     lines = []
     for link in chain_of(error):
         if link is not error or not isinstance(link, EtlError):
-            lines.append(withheld(link, EtlError, "Caused by").message)
+            lines.append(redacted(link, EtlError, "Caused by").message)
             frames = traceback.extract_tb(link.__traceback__)
             lines += (f'  File "{frame.filename}", line {frame.lineno}, in {frame.name}' for frame in frames)
     return "\n".join(lines)
@@ -56,7 +56,7 @@ def _retold(error: BaseException, default: type[EtlError], node: Node | None) ->
     own_code = node is not None and _passed_through_own_code(error)
     if isinstance(error, _FREE_OF_RECORDS) and not own_code:
         return default(str(error).partition("\n\nLINE")[0])
-    told = withheld(error, default, "The node failed" if node else "The run failed").message
+    told = redacted(error, default, "The node failed" if node else "The run failed").message
     for link in chain_of(error):
         if isinstance(link, OSError) and isinstance(link.errno, int) and link.errno > 0:
             named = link.filename and (default is ExtractError or not own_code)

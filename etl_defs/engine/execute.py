@@ -99,7 +99,7 @@ def _output(context: StepContext, inputs: Sequence[Handle | None]) -> Handle | N
     except ConfigError:
         # Python that gave no records gave no columns either, so SQL cannot find those that it names.
         if inputs and step.needs_records and all(handle and handle.is_blank for handle in step.followed(inputs)):
-            return Handle.of(context.db, nothing(context.node.columns or {}), 0, loose=True)
+            return Handle.of(context.db, nothing(context.node.columns or {}), 0, schemaless=True)
         raise
     return output
 
@@ -114,7 +114,7 @@ def _failures_explain(context: StepContext, inputs: Sequence[Handle]) -> bool:
 def _bounded(context: StepContext, output: Handle) -> Handle:
     if output.depth <= _DEEPEST_VIEW and (output.depth < 2 or len(output.query) <= _LONGEST_VIEW):
         return output
-    return Handle.staged(context.db, output.query, loose=output.loose, proven=output.proven)
+    return Handle.staged(context.db, output.query, schemaless=output.schemaless, proven=output.proven)
 
 
 def _abort(context: StepContext, abort: Abort, frames: str = "") -> None:

@@ -21,7 +21,7 @@ class Handle:
     columns: dict[str, SqlType]
     hidden: tuple[str, ...] = ()
     """The query's other columns: each record's line and lineage."""
-    loose: bool = False
+    schemaless: bool = False
     """Whether its columns are just the keys that its records happened to have."""
     as_read: bool = False
     """Whether the records are still as their source gave them."""
@@ -71,7 +71,7 @@ class Handle:
     @property
     def is_blank(self) -> bool:
         """Whether it has no records, and so may lack columns that they would have had."""
-        return not self.count and (self.loose or not self.columns)
+        return not self.count and (self.schemaless or not self.columns)
 
     def cast(self, types: Columns) -> Self:
         """Gives those of its columns that `types` has another type."""

@@ -59,4 +59,4 @@ class ApplyBatch(Apply):
                 break
         if failed.count:
             context.failures.append(failures_of(records, ERROR, f"({failed.finish()})"))
-        return context.validated(Handle.of(context.db, passed.finish(), passed.count, loose=not passed.count))
+        return context.validated(Handle.of(context.db, passed.finish(), passed.count, schemaless=not passed.count))

@@ -11,7 +11,7 @@ from etl_defs.engine.evaluation.unconverted import refuse_ordered_text
 from etl_defs.engine.failures.lineage import merged
 from etl_defs.engine.handle import Handle
 from etl_defs.engine.routing.route import halt, validated_whole
-from etl_defs.errors import ConfigError, TransformError, Unisolated, withheld
+from etl_defs.errors import ConfigError, TransformError, Unisolated, redacted
 from etl_defs.nodes.options import check_new_columns
 from etl_defs.plan.step import ColumnSources, Step
 from etl_defs.sql import Columns, aliased, nothing
@@ -71,7 +71,7 @@ class GroupBy(Step):
             if failures := self._first_to_blame(context, records):
                 advice = "A group_by cannot leave a record out: filter or validate above it."
                 halt(context, failures, advice, consuming=True)
-            raise Unisolated(withheld(error, TransformError, "An aggregate failed")) from error
+            raise Unisolated(redacted(error, TransformError, "An aggregate failed")) from error
         return validated_whole(context, groups)
 
     def _first_to_blame(self, context: StepContext, records: Handle) -> list[str]:

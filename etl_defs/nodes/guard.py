@@ -39,4 +39,6 @@ class Guard(Step):
         if not self.policy.guard_snapshots:
             return records
         numbered = f"SELECT *, [row_number() OVER ()] AS {quote(via(context.node.id))} FROM ({records.query})"
-        return Handle.staged(context.db, numbered, loose=records.loose, as_read=records.as_read, proven=records.proven)
+        return Handle.staged(
+            context.db, numbered, schemaless=records.schemaless, as_read=records.as_read, proven=records.proven
+        )

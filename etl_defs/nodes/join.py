@@ -110,8 +110,10 @@ class Join(Step):
         proven = {
             name: [f for f in right.proven.get(old, []) if not f.startswith(REQUIRED)] for name, old in taken.items()
         }
-        loose = left.loose or right.loose
-        return Handle.view(db, query, count, left, right, proven=left.proven | proven, loose=loose, shuffled=True)
+        schemaless = left.schemaless or right.schemaless
+        return Handle.view(
+            db, query, count, left, right, proven=left.proven | proven, schemaless=schemaless, shuffled=True
+        )
 
     def _build_side(self, left: Handle, right: Handle) -> str:
         """Seeing that the keys are unique, DuckDB skips the join in each query that needs no column of it."""

@@ -88,7 +88,7 @@ class Lookup(Step):
         count, found = db.row(f"SELECT count(*), count({_FOUND}) FROM ({joined}) WHERE {ERROR} IS NULL")
         context.outcome.unmatched = count - found
         passing = f"SELECT * EXCLUDE ({_FOUND}, {ERROR}) FROM ({joined}) WHERE {ERROR} IS NULL"
-        return Handle.of(db, passing, count, proven=records.proven, loose=records.loose)
+        return Handle.of(db, passing, count, proven=records.proven, schemaless=records.schemaless)
 
     def _answers(self, context: StepContext, keys: Handle) -> str:
         """One row for each key that is no miss: with its columns and `_FOUND`, or with an `ERROR`."""
@@ -146,7 +146,9 @@ class Lookup(Step):
         if FAULTS in table.hidden:
             raise ExtractError("The lookup's table has malformed rows. Read it with a source to see which.")
 
-        found = sources_of(Schema("of the lookup's key", tuple(key_columns.values())), table.columns, loose=table.loose)
+        found = sources_of(
+            Schema("of the lookup's key", tuple(key_columns.values())), table.columns, schemaless=table.schemaless
+        )
         typed = {
             slot: convert(column, quote(name), table.columns[name], slot).value
             if (name := found.get(column.name))
@@ -155,7 +157,7 @@ class Lookup(Step):
         }
         keyed = f"SELECT *, {aliased(typed)} FROM ({table.query})"
         answers = Handle.staged(
-            db, f"FROM ({keyed}) SEMI JOIN ({keys.query}) USING ({names(keys.hidden)})", loose=table.loose
+            db, f"FROM ({keyed}) SEMI JOIN ({keys.query}) USING ({names(keys.hidden)})", schemaless=table.schemaless
         )
         check_files([table])
         if repeated_values(db, answers.query, [keys.hidden]):

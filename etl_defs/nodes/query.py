@@ -12,7 +12,7 @@ from etl_defs.engine.evaluation.sql import VALUE_ERRORS
 from etl_defs.engine.evaluation.unconverted import refuse_ordered_text
 from etl_defs.engine.handle import Handle
 from etl_defs.engine.routing.route import validated_whole
-from etl_defs.errors import ConfigError, TransformError, Unisolated, withheld
+from etl_defs.errors import ConfigError, TransformError, Unisolated, redacted
 from etl_defs.plan.step import ColumnSources, Step
 from etl_defs.sql import NULL_TYPE, Columns, nothing, quote, visible
 from etl_defs.sql.authored import Sql, exact_query, explained, unknown_column
@@ -60,9 +60,9 @@ class Query(Step):
         sql = self._bound(context.db, inputs) or nothing(context.node.columns or {})
         refuse_ordered_text(context.db, self.sql, inputs, self.query)
         try:
-            result = Handle.staged(context.db, sql, loose=any(records.is_blank for records in inputs))
+            result = Handle.staged(context.db, sql, schemaless=any(records.is_blank for records in inputs))
         except VALUE_ERRORS as error:
-            raise Unisolated(withheld(error, TransformError, "The query failed")) from error
+            raise Unisolated(redacted(error, TransformError, "The query failed")) from error
         return validated_whole(context, result)
 
     def _bound(self, db: Database, inputs: Sequence[Handle]) -> str | None:

@@ -85,7 +85,7 @@ def _inferred_decimals(records: Handle, planned: Columns | None) -> frozenset[st
     def is_inferred(name: str, type_: str, precision: int) -> bool:
         if planned and name in planned:
             return planned[name] != type_ or type_ == Column(name, OPEN_DECIMAL).sql_type
-        return precision == MAX_DIGITS or records.loose
+        return precision == MAX_DIGITS or records.schemaless
 
     sizes = {name: size for name, type_ in records.columns.items() if (size := decimal_size(type_))}
     return frozenset(name for name, size in sizes.items() if is_inferred(name, records.columns[name], size[0]))

@@ -51,7 +51,9 @@ class Read(Step):
         kept = records.without(ROW)
         if context.run.plan.record_ids:
             id = f"{literal(context.node.id + ':')} || row_number() OVER ()"
-            kept = Handle.staged(context.db, f"SELECT *, {id} AS {RECORD_ID} FROM ({kept.query})", loose=records.loose)
+            kept = Handle.staged(
+                context.db, f"SELECT *, {id} AS {RECORD_ID} FROM ({kept.query})", schemaless=records.schemaless
+            )
         elif _will_be_replaced(context, records):
             kept = Handle.staged(context.db, kept.query)
         if not self.defers_faults:

@@ -7,7 +7,7 @@ from etl_defs.database import Database
 from etl_defs.engine.context import StepContext
 from etl_defs.engine.evaluation.sql import VALUE_ERRORS
 from etl_defs.engine.handle import Handle
-from etl_defs.errors import ConfigError, TransformError, Unisolated, withheld
+from etl_defs.errors import ConfigError, TransformError, Unisolated, redacted
 from etl_defs.plan.step import Step
 from etl_defs.sql import Columns, distinct_names, nothing, tight_decimals
 from etl_defs.sql.types import NULL_TYPE
@@ -40,12 +40,12 @@ class Union(Step):
         self.shape(context.db, [records.columns for records in inputs])
         tight = tight_decimals(records.columns for records in inputs)
         query = self.query([records.cast(tight).query for records in inputs])
-        loose = any(records.loose for records in inputs)
+        schemaless = any(records.schemaless for records in inputs)
         if not tight:
-            return Handle.view(context.db, query, context.db.count(query), *inputs, loose=loose)
+            return Handle.view(context.db, query, context.db.count(query), *inputs, schemaless=schemaless)
         try:
-            return Handle.staged(context.db, query, loose=loose)
+            return Handle.staged(context.db, query, schemaless=schemaless)
         except VALUE_ERRORS as error:
             raise Unisolated(
-                withheld(error, TransformError, f"No decimal type holds all values of {', '.join(tight)}")
+                redacted(error, TransformError, f"No decimal type holds all values of {', '.join(tight)}")
             ) from error

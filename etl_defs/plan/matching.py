@@ -18,8 +18,8 @@ def contract_if_any(declared: ContractLike | None) -> Schema | None:
     return None if declared is None else contract_of(declared)
 
 
-def sources_of(contract: Schema, columns: Columns, *, loose: bool = False) -> dict[str, str]:
-    """The contract's columns that the table has, each with its name there. A `loose` table may lack any."""
+def sources_of(contract: Schema, columns: Columns, *, schemaless: bool = False) -> dict[str, str]:
+    """The contract's columns that the table has, each with its name there. A `schemaless` table may lack any."""
     by_key: dict[str, list[str]] = {}
     for name in columns:
         by_key.setdefault(name_key(name), []).append(name)
@@ -29,13 +29,13 @@ def sources_of(contract: Schema, columns: Columns, *, loose: bool = False) -> di
         match [name for key in keys for name in by_key.get(key, [])]:
             case [name]:
                 sources[column.name] = name
-            case [] if not (loose or column.may_be_absent):
+            case [] if not (schemaless or column.may_be_absent):
                 hint = nearest(column.name, columns, listing=False)
                 raise ConfigError(f'The contract {contract.name} needs a column "{column.name}". {hint}'.strip())
             case [first, second, *_]:
                 raise ConfigError(f'Both "{first}" and "{second}" could be the column "{column.name}".')
     surplus = [name for name in columns if name not in sources.values()]
-    if surplus and contract.closed and not loose:
+    if surplus and contract.closed and not schemaless:
         raise ConfigError(f'The contract {contract.name} allows no other columns, but there is "{surplus[0]}".')
     return sources
 

@@ -139,4 +139,4 @@ class Replayed(Source):
                 if ctx.db.value(f"SELECT count({text}) = count({value}) FROM ({records.query})"):
                     decoded[name] = value
         query = f"SELECT * REPLACE ({aliased(decoded)}) FROM ({records.query})" if decoded else records.query
-        return Extract(query, records.count, loose=True)
+        return Extract(query, records.count, schemaless=True)

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from typing import Any, TypeVar
 from uuid import uuid4
 
-from etl_defs.errors import KINDS, ConfigError, EtlError, kind_of, withheld
+from etl_defs.errors import KINDS, ConfigError, EtlError, kind_of, redacted
 from etl_defs.report.model import GraphRunReport, RunError
 
 E = TypeVar("E", bound=BaseException)
@@ -34,7 +34,7 @@ def build_failed_report(
         >>> build_failed_report("orders", ConfigError("No token is set.")).status
         'failed'
     """
-    told = error if isinstance(error, EtlError) else withheld(error, ConfigError, "The run could not start")
+    told = error if isinstance(error, EtlError) else redacted(error, ConfigError, "The run could not start")
     return GraphRunReport.of(
         run_id=run_id or str(uuid4()),
         pipeline=pipeline,

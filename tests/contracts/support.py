@@ -59,7 +59,7 @@ def validate(contract, records):
     schema, db = schema_of(contract), database()
     spool = Spool(db)
     spool.add(table_of(preserved([{**record, LINE: n} for n, record in enumerate(records)], schema.columns)))
-    passed, failures = split_valid(db, Handle.of(db, spool.finish(), len(records), loose=True), schema)
+    passed, failures = split_valid(db, Handle.of(db, spool.finish(), len(records), schemaless=True), schema)
     results = {row.pop(LINE): row for row in db.connection.sql(passed.query).to_arrow_table().to_pylist()}
     for query in failures:
         results.update(db.rows(f"SELECT {LINE}, {ERROR}.reason FROM ({query})"))

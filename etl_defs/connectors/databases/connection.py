@@ -15,7 +15,7 @@ from etl_defs.connectors.patience import with_retries
 from etl_defs.connectors.refusals import Refused
 from etl_defs.connectors.secrets import MASK, scrub
 from etl_defs.database import Database
-from etl_defs.errors import ConfigError, EtlError, ExtractError, LoadError, withheld
+from etl_defs.errors import ConfigError, EtlError, ExtractError, LoadError, redacted
 
 R = TypeVar("R")
 
@@ -116,7 +116,7 @@ class Connection(ABC):
         except self.error as error:
             cause = self.cause(error)
             if self.has_seen_records:
-                raise withheld(error, kind, f"{failure}, because {cause.value}") from None
+                raise redacted(error, kind, f"{failure}, because {cause.value}") from None
             because = f", because {cause.value}" if cause in (Cause.SLOW, Cause.BUSY) else ""
             raise kind(f"{failure}{because}: {self.message(error)}") from None
 

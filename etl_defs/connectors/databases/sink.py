@@ -14,7 +14,7 @@ from etl_defs.connectors.databases.loading import Loading, Target
 from etl_defs.connectors.databases.session import Session
 from etl_defs.connectors.refusals import Refusals
 from etl_defs.connectors.settings import Setting
-from etl_defs.errors import ConfigError, LoadError, Unisolated, withheld
+from etl_defs.errors import ConfigError, LoadError, Unisolated, redacted
 from etl_defs.sql import ROW
 
 _WRITER: ContextVar[Session | None] = ContextVar("writer", default=None)
@@ -130,9 +130,9 @@ def _commit(session: Session, failure: str) -> None:
     except session.error as error:
         if (cause := session.cause(error)) is Cause.CONSTRAINT:
             raise Unisolated(
-                withheld(error, LoadError, f"{failure}, because a deferred constraint is broken")
+                redacted(error, LoadError, f"{failure}, because a deferred constraint is broken")
             ) from None
         if cause in (Cause.LOST, Cause.SLOW):
             doubt = f"{failure}: {cause.value} during the commit, so it has either all of the new rows or none"
-            raise withheld(error, LoadError, doubt) from None
+            raise redacted(error, LoadError, doubt) from None
         raise

@@ -14,7 +14,7 @@ Tables: TypeAlias = Mapping[str, str]
 """Each table's query, with `_source`, `_file` and `_line`."""
 
 
-class Culprit(NamedTuple):
+class FailingRow(NamedTuple):
     role: str
     file: str
     line: int
@@ -23,7 +23,7 @@ class Culprit(NamedTuple):
 class BadValue(TransformError):
     """SQL fails because of what a table holds."""
 
-    culprit: Culprit | None = None
+    failing_row: FailingRow | None = None
 
 
 def locating(db: Database, tables: Mapping[str, Handle], attempt: Callable[[Tables], T]) -> T:
@@ -35,11 +35,11 @@ def locating(db: Database, tables: Mapping[str, Handle], attempt: Callable[[Tabl
         search = _Search(db, queries, attempt, error.message)
         # The largest goes first, since each table that is cut down makes the search in the others quicker.
         found = {name: search.cut_down(name) for name in sorted(tables, key=lambda name: -tables[name].count)}
-        if not (culprits := [culprit for name in tables if (culprit := found[name])]):
+        if not (failing_rows := [failing_row for name in tables if (failing_row := found[name])]):
             raise
-        places = " and ".join(f"line {culprit.line} of {culprit.file}" for culprit in culprits)
+        places = " and ".join(f"line {failing_row.line} of {failing_row.file}" for failing_row in failing_rows)
         located = BadValue(f"{error.message.removesuffix('.')}, in {places}.", detail=error.detail)
-        located.culprit = culprits[0]
+        located.failing_row = failing_rows[0]
         raise located from None
 
 
@@ -47,7 +47,7 @@ class _Search:
     def __init__(self, db: Database, tables: Tables, attempt: Callable[[Tables], object], message: str) -> None:
         self._db, self._tables, self._attempt, self._message = db, dict(tables), attempt, message
 
-    def cut_down(self, name: str) -> Culprit | None:
+    def cut_down(self, name: str) -> FailingRow | None:
         """Bisects a table's files, then its lines. None is left if it plays no part, or if only a total fails."""
         whole = self._tables[name]
         if self._first_failing(name, whole, "false", ["true"]) == 0:  # It fails even without rows.
@@ -57,7 +57,7 @@ class _Search:
         if (position := self._first_failing(name, whole, "(_source, _file)", places)) is not None:
             role, file, first, last = files[position]
             if (position := self._first_failing(name, self._tables[name], "_line", range(first, last + 1))) is not None:
-                return Culprit(role, file, first + position)
+                return FailingRow(role, file, first + position)
         self._tables[name] = whole
         return None
 

@@ -93,13 +93,15 @@ class Mapping:
             before = self._joined(position)
             joined = f"{before} LEFT JOIN {quote(join.table)} AS {quote(join.name)} ON {self._condition(position)}"
             row = ", ".join(f"{quote(name)}._file, {quote(name)}._line" for name in names[: position + 1])
-            says = {key: f"any_value({start}.{column})" for key, column in AT_ROW.items()}
+            violation = {key: f"any_value({start}.{column})" for key, column in AT_ROW.items()}
             matches = f"count(DISTINCT ({quote(join.name)}._file, {quote(join.name)}._line))"
-            says |= texts(class_="content", rule="join", transformer=self.transformer.name)
-            says["message"] = f"""'The row matches ' || {matches} || {literal(f' rows of "{join.table}", not one')}"""
+            violation |= texts(class_="content", rule="join", transformer=self.transformer.name)
+            violation["message"] = (
+                f"""'The row matches ' || {matches} || {literal(f' rows of "{join.table}", not one')}"""
+            )
             rows = f"{self._rows(*map(self._sql, self._where))} GROUP BY {row} HAVING {matches} > 1 ORDER BY {row}"
             test = f"SELECT (SELECT count(*) FROM {joined}) > (SELECT count(*) FROM {before})"
-            yield join.table, test, select_violations(says, rows)
+            yield join.table, test, select_violations(violation, rows)
 
     def delivered(self, name: str) -> set[Origin]:
         """The delivered columns behind a field. A name that is no field may be a column of `from`."""

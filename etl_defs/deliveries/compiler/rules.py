@@ -50,42 +50,44 @@ def entity_place(mappings: Sequence[Mapping], name: str) -> ViolationColumns:
 def row_violations(entity: Entity, mappings: Sequence[Mapping], rule: RowRule, rows: str, predicate: str) -> str:
     """`rows` are the entity's, with their hidden columns, and `predicate` is the rule's, ready to run."""
     statement, fields = statement_of(rule), list(entity.compiled.types)
-    says = {**says_of(rule, [*fields, *PROVENANCE]), **AT_ROW, "transformer": TRANSFORMER}
+    violation = {**rule_columns(rule, [*fields, *PROVENANCE]), **AT_ROW, "transformer": TRANSFORMER}
     if name := rule.column or _only_cell(entity, mappings, statement):
         if name not in fields and not any(mapping.cell(name) for mapping in mappings):
             raise _unknown_column(name, fields)
-        says |= entity_place(mappings, name)
+        violation |= entity_place(mappings, name)
         if name in fields:
-            says |= showing(name, private=any(mapping.is_private(name) for mapping in mappings))
+            violation |= showing(name, private=any(mapping.is_private(name) for mapping in mappings))
     # In the select list, a predicate may hold a window.
     tested = f"SELECT *, {predicate} AS {_HOLDS} FROM ({rows}) AS {quote(entity.name)}"
-    return select_violations(says, f"(FROM ({tested}) WHERE NOT {_HOLDS} ORDER BY {ROW_ORDER})")
+    return select_violations(violation, f"(FROM ({tested}) WHERE NOT {_HOLDS} ORDER BY {ROW_ORDER})")
 
 
 def query_violations(
     contract: DeliveryContract, rule: QueryRule, query: str, columns: Collection[str], only_files: dict[str, str]
 ) -> str:
     """`query` is the rule's own, and `only_files` names the file of each role that has just one."""
-    says, has = says_of(rule, columns), {name.lower() for name in columns}
+    violation, has = rule_columns(rule, columns), {name.lower() for name in columns}
     if "_source" in has:
         only_file = case({f"_source = {literal(role)}": literal(name) for role, name in only_files.items()})
-        says |= {"role": "_source", "file": "_file" if "_file" in has else only_file}
-        says["line"] = "_line" if "_line" in has else "NULL"
+        violation |= {"role": "_source", "file": "_file" if "_file" in has else only_file}
+        violation["line"] = "_line" if "_line" in has else "NULL"
     if name := rule.column:
         selected, read = _origins_of(contract, statement_of(rule), name)
         cells = _cells_by_role(contract, [each for each in selected if each.column != ANY_COLUMN] or read, name)
         if name.lower() not in has and not cells:
             raise _unknown_column(name, columns)
-        says |= texts(column=name)
+        violation |= texts(column=name)
         if name.lower() in has:
-            says |= showing(name, private=any(_is_private(contract, each) for each in selected))
+            violation |= showing(name, private=any(_is_private(contract, each) for each in selected))
         if "_source" in has:
-            says["column"] = case({f"_source = {literal(r)}": literal(c) for r, c in cells.items()}, says["column"])
-            says[IN_CELL] = f"list_contains([{', '.join(map(literal, cells))}], _source::VARCHAR) IS TRUE"
-    return f"FROM ({select_violations(says, query)}) ORDER BY role, file, line, message"
+            violation["column"] = case(
+                {f"_source = {literal(r)}": literal(c) for r, c in cells.items()}, violation["column"]
+            )
+            violation[IN_CELL] = f"list_contains([{', '.join(map(literal, cells))}], _source::VARCHAR) IS TRUE"
+    return f"FROM ({select_violations(violation, query)}) ORDER BY role, file, line, message"
 
 
-def says_of(rule: Rule, columns: Collection[str]) -> dict[str, str]:
+def rule_columns(rule: Rule, columns: Collection[str]) -> dict[str, str]:
     """What each violation of a rule says, for rows with these columns."""
     shown = {"message": message_sql(rule.message, columns), "subject": subject_sql(rule.message, columns)}
     return {**texts(class_="content", severity=rule.severity, rule=rule.id), **shown}

@@ -140,7 +140,7 @@ class ContractStep(Step):
         try:
             return self.perform(context)
         except EtlError as error:
-            place = error.culprit._asdict() if isinstance(error, BadValue) and error.culprit else {}
+            place = error.failing_row._asdict() if isinstance(error, BadValue) and error.failing_row else {}
             context.findings.failure = Violation(
                 class_="system", message=error.message, detail=error.detail, **self.names | place
             )

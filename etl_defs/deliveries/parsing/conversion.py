@@ -53,7 +53,7 @@ def convert_rows(
     cells = {name: type_ for name, type_ in db.columns(query).items() if name in (*schema.types, FAULTS)}
     passed, failed, broken = check_records(
         db,
-        Handle(query, 0, cells, tuple(stored), loose=True),
+        Handle(query, 0, cells, tuple(stored), schemaless=True),
         Schema(schema.name, schema.columns),
         first=_fault_checks(db, query, schema) if FAULTS in cells else (),
         ranges=False,

@@ -70,7 +70,7 @@ def results_beside(
         if errors and not tolerant:
             break
     hidden_types = {name: type_ for name, type_ in db.columns(records.query).items() if name in records.hidden}
-    output = Handle.of(db, passed.finish(hidden_types), passed.count, loose=True)
+    output = Handle.of(db, passed.finish(hidden_types), passed.count, schemaless=True)
     return Split(output, [failed.finish()] if failed.count else [])
 
 

@@ -176,5 +176,5 @@ def selected(evaluated: Handle, like: Handle, computed: Mapping[str, str]) -> Ha
     outputs = {name: computed.get(name, quote(name)) for name in (*like.columns, *like.hidden)}
     query = f"SELECT {aliased(outputs)} FROM ({evaluated.query})"
     return replace(
-        evaluated, query=query, columns=like.columns, hidden=like.hidden, loose=like.loose, proven=like.proven
+        evaluated, query=query, columns=like.columns, hidden=like.hidden, schemaless=like.schemaless, proven=like.proven
     )

@@ -81,4 +81,4 @@ def split_faults(db: Database, records: Handle, columns: Collection[str] | None 
     faulty = f'(SELECT *, {fault}."value" AS {UNPARSED} FROM ({records.query}) WHERE {fault} IS NOT NULL)'
     failures = db.stage(failures_of(records, error, faulty, raw))
     query = f"SELECT * EXCLUDE ({FAULTS}) FROM ({records.query}) WHERE {fault} IS NULL"
-    return Split(Handle.view(db, query, db.count(query), records, loose=records.loose), [failures.query])
+    return Split(Handle.view(db, query, db.count(query), records, schemaless=records.schemaless), [failures.query])

@@ -44,7 +44,7 @@ def with_raw(db: Database, records: Handle) -> Handle:
         return records
     place = {} if LINE in records.hidden else {PLACE: "row_number() OVER ()"}
     query = f"SELECT *, {aliased({RAW: as_json(records.columns), **place})} FROM ({records.query})"
-    return Handle.view(db, query, records.count, records, loose=records.loose, proven=records.proven)
+    return Handle.view(db, query, records.count, records, schemaless=records.schemaless, proven=records.proven)
 
 
 def restored(db: Database, envelopes: Handle, types: Columns | None) -> Handle:
@@ -56,7 +56,7 @@ def restored(db: Database, envelopes: Handle, types: Columns | None) -> Handle:
     if db.rows(f"SELECT 1 FROM {source} WHERE {_UNPARSED_TEXT} IS NOT NULL LIMIT 1"):
         fault = f"(NULL, 'unparsed', {_UNPARSED_TEXT}, 'The row is still malformed: {UNPARSED} is not empty')"
         values += f", CASE WHEN {_UNPARSED_TEXT} IS NOT NULL THEN [{fault}]::{FAULTS_TYPE} END AS {FAULTS}"
-    return Handle.staged(db, f"SELECT {values}, {names(envelopes.hidden)} FROM {source}", loose=True)
+    return Handle.staged(db, f"SELECT {values}, {names(envelopes.hidden)} FROM {source}", schemaless=True)
 
 
 def keys_in(db: Database, envelopes: Handle) -> list[str]:

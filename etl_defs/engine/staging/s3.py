@@ -75,7 +75,7 @@ class S3Staging(Staging):
 
     @contextmanager
     def _objects(self) -> Iterator[Any]:
-        with s3.telling(EtlError, f"Cannot stage in {self._url}"):
+        with s3.translating_errors(EtlError, f"Cannot stage in {self._url}"):
             yield s3.filesystem()
 
 

@@ -23,7 +23,7 @@ from etl_defs.sql import literal, names
 def split_valid(db: Database, records: Handle, contract: Schema) -> Split:
     """The records that meet the contract, in its types, and the others. Of several with one key, the first passes."""
     # SQL on the way here has skipped each row with a fault, so then a fault in any cell counts.
-    read = sources_of(contract, records.columns, loose=records.loose).values() if records.as_read else None
+    read = sources_of(contract, records.columns, schemaless=records.schemaless).values() if records.as_read else None
     records, faults = split_faults(db, records, read)
     passed, failures = _split_rows(db, records, contract)
     if repeated := repeated_values(db, passed.query, contract.unique_keys):
@@ -72,7 +72,7 @@ def _without_defaults(contract: Schema, records: Handle) -> Schema:
     """A pydantic model fills in its own defaults, which its after-validators must not see."""
     if not contract.results:
         return contract
-    present = sources_of(contract, records.columns, loose=records.loose)
+    present = sources_of(contract, records.columns, schemaless=records.schemaless)
     columns = tuple(
         replace(column, default=None, required=False) if column.may_be_absent else column
         for column in contract.columns

@@ -85,7 +85,7 @@ def check_records(
         labels: What messages call a column, where that is not its name.
         added: Columns for every row, from its hidden ones and its `file_row_number`. With any, the rows are staged.
     """
-    found = sources_of(schema, records.columns, loose=records.loose)
+    found = sources_of(schema, records.columns, schemaless=records.schemaless)
     sources = {column.name: quote(found[column.name]) if column.name in found else "NULL" for column in schema.columns}
     schema = infer_types(schema, db, f"SELECT {aliased(sources)} FROM ({records.query})")
 
@@ -105,7 +105,7 @@ def check_records(
         passed, failed, failing = partition_in_place(db, records, any_broken(checks) if checks else None, outputs)
     proven = {column.name: _facts(column) for column in schema.columns if ranges and column.default is None}
     broken = Broken.among(db, failing, checks if failed else [])
-    return Checked(replace(passed, loose=False, proven=proven), failed, broken)
+    return Checked(replace(passed, schemaless=False, proven=proven), failed, broken)
 
 
 def any_broken(checks: Sequence[Check]) -> str:

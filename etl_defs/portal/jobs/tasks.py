@@ -13,7 +13,7 @@ from django.utils import timezone
 
 from etl_defs import deliveries
 from etl_defs.database import Database
-from etl_defs.errors import CancelledError, EtlError, withheld
+from etl_defs.errors import CancelledError, EtlError, redacted
 from etl_defs.portal import mail
 from etl_defs.portal.errors import Refused
 from etl_defs.portal.store import results
@@ -43,7 +43,7 @@ def perform(job: Job) -> None:
         except EtlError as error:
             _give_up(job, error.message, error.detail)
         except Exception as error:
-            safe = withheld(error, EtlError, "An unexpected error occurred")
+            safe = redacted(error, EtlError, "An unexpected error occurred")
             if job.attempts < MOST_ATTEMPTS:
                 frames = "".join(traceback.format_tb(error.__traceback__))
                 _log.warning("A %s failed, and will be tried again. %s\n%s", job.kind, safe.message, frames)

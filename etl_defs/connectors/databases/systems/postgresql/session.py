@@ -16,7 +16,7 @@ from etl_defs.connectors.databases.statement import BIND, Statement
 from etl_defs.connectors.databases.systems.postgresql import catalog, copy, types
 from etl_defs.connectors.drivers import driver
 from etl_defs.connectors.refusals import Refused
-from etl_defs.errors import LoadError, Unisolated, withheld
+from etl_defs.errors import LoadError, Unisolated, redacted
 from etl_defs.sql import Columns
 from etl_defs.sql.types import BLOB, TEXT, UUID, SqlType
 
@@ -106,7 +106,7 @@ class PostgreSQL(Session):
         for trigger, function in self._batch_triggers:
             if re.search(rf'\b{re.escape(function)}"?\(', error.diag.context or ""):
                 failure = f"The trigger {trigger} judges rows together and has refused them, so none is written"
-                raise Unisolated(withheld(error, LoadError, failure)) from None
+                raise Unisolated(redacted(error, LoadError, failure)) from None
         return refusal
 
     def cause(self, error: Any) -> Cause:
