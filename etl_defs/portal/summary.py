@@ -27,10 +27,14 @@ def list_text(person: Person, *, closed: bool) -> str:
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
 
 
+def _status(delivery: Delivery) -> str:
+    also = [TO_ASSIGN] if delivery.overdue and delivery.needs_role else []
+    return ". ".join(map(status_label, [delivery.shown_status, *also]))
+
+
 def _lines(delivery: Delivery) -> Iterator[str]:
     revision, result = delivery.revision, delivery.revision.result
-    status = status_label(delivery.shown_status)
-    yield f"Delivery {delivery.pk}, revision {revision.number}: {delivery.stage}. {status}."
+    yield f"Delivery {delivery.pk}, revision {revision.number}: {delivery.stage}. {_status(delivery)}."
     for part in newer_parts(delivery):
         yield f"  There is a newer version of {part}. The organisation can move to it with update."
     for file in delivery.unassigned:
@@ -68,7 +72,7 @@ def as_json(person: Person, delivery: Delivery) -> dict[str, Any]:
         "context": delivery.context,
         "revision": revision.number,
         "newer": newer_parts(delivery),
-        "status": TO_ASSIGN if delivery.shown_status == TO_ASSIGN else delivery.status,
+        "status": TO_ASSIGN if delivery.needs_role else delivery.status,
         "overdue": delivery.overdue,
         "stage": delivery.stage,
         "health": delivery.health,
@@ -76,14 +80,24 @@ def as_json(person: Person, delivery: Delivery) -> dict[str, Any]:
         "uploads": [*revision.files, *delivery.unassigned],
         **{key: result.get(key) for key in ("files", "transformers", "rules", "violationCount", "changes")},
         "violations": [{key: v.get(key) for key in shown} for g in result.get("groups", []) for v in g["examples"]],
-        "signOffs": [{"action": each.action, "by": str(each.person), "at": each.at.isoformat()} for each in sign_offs],
+        "signOffs": [{"action": s.action, "by": _named(person, s.person), "at": s.at.isoformat()} for s in sign_offs],
         "export": revision.export if person.in_organisation else None,
         "timing": timing and {"beganAt": timing.began_at, "endedAt": timing.ended_at, "stages": timing.stages},
         "trail": [
-            {"type": e.type, "at": e.at.isoformat(), "by": e.author, "email": e.author_email, "text": e.text}
-            for e in trail.visible_to(person, delivery)
+            {
+                "type": entry.type,
+                "at": entry.at.isoformat(),
+                "by": entry.author,
+                "email": person.shown_address(entry.author_email),
+                "text": entry.text,
+            }
+            for entry in trail.visible_to(person, delivery)
         ],
     }
+
+
+def _named(reader: Person, person: Person) -> str:
+    return str(person) if reader.shown_address(person.email) else person.name
 
 
 def _listed(person: Person, *, closed: bool) -> Iterator[tuple[object, ...]]:
@@ -92,8 +106,7 @@ def _listed(person: Person, *, closed: bool) -> Iterator[tuple[object, ...]]:
     deliveries = Delivery.objects.visible_to(person).exclude(status__in=() if closed else CLOSED)
     for row in deliveries.select_related("provider", "revision").defer("revision__result").order_by("id"):
         what = (row.pk, row.provider.slug, row.contract, row.period, row.revision.number, row.stage)
-        status = status_label(row.shown_status)
-        yield *what, row.health if row.checked else "-", row.error_class or "-", status
+        yield *what, row.health if row.checked else "-", row.error_class or "-", _status(row)
     for missing in expected(Assignment.objects.visible_to(person)):
         status = f"{'Overdue since' if missing.overdue else 'Due on'} {missing.due_on}"
         yield "-", missing.provider.slug, missing.contract, missing.period, "-", "-", "-", "-", status

@@ -212,6 +212,24 @@ def test_the_focus_and_drafts_outlast_the_end_of_a_check(team, site, page_of):
     expect(on_reason.get_by_label("Why?")).to_have_value("Half a thought")
 
 
+def test_what_was_typed_outlasts_an_outdated_and_an_expired_page(team, site, page_of):
+    delivery, page = team.confirmed(), page_of(team.approver, site)
+    page.goto(f"/deliveries/{delivery.pk}/")
+    page.get_by_text("Send back…").click()
+    page.get_by_label("What should be done?").fill("A long reason")
+    workflow.send_back(team.second, delivery, 1, "Quicker.")
+    page.get_by_role("button", name="Send back", exact=True).click()
+    expect(page.get_by_role("alert")).to_contain_text("has changed")
+    expect(page.get_by_label("Your comment")).to_have_value("A long reason")
+
+    page.context.clear_cookies(name=settings.CSRF_COOKIE_NAME)
+    page.get_by_role("button", name="Add the comment").click()
+    page.get_by_role("link", name="Back to the page").click()
+    page.get_by_role("button", name="Confirm the delivery").click()
+    expect(page.get_by_role("heading", name="Awaiting approval")).to_be_visible()
+    expect(page.get_by_label("Your comment")).to_have_value("A long reason")
+
+
 def tab_to(target, key="Tab"):
     """Fails if the focus gets stuck, or passes the target by."""
     expect(target).to_be_attached()

@@ -1,12 +1,13 @@
 """Which periods can be delivered, and which are missing or overdue."""
 
+import re
 from datetime import date
 
 import pytest
 from django.utils import timezone
 
-from etl_defs.deliveries import Period
-from etl_defs.portal import workflow, workspace
+from etl_defs.deliveries import DeliveredFile, Period
+from etl_defs.portal import summary, workflow, workspace
 from etl_defs.portal.errors import Forbidden, Refused
 from etl_defs.portal.store.due import expected
 from etl_defs.portal.store.models import Assignment, Delivery
@@ -49,6 +50,7 @@ def test_an_implausible_or_overlapping_period_is_refused(team):
         (team.member, "2026-04..9999", "one delivery for each month"),
         (team.member, "2062-03", "too far in the future"),
         (team.provider, "2006-03", "too far in the past"),
+        (team.member, "2006-03", "too far in the past"),
         (team.member, "0001-01", "too far in the past"),
         (team.member, "2026-07", "too far in the future"),
         (team.member, "2026-Q1", "overlaps delivery 1, which is for 2026-03"),
@@ -56,7 +58,25 @@ def test_an_implausible_or_overlapping_period_is_refused(team):
     ]:
         with pytest.raises(Refused, match=reason):
             create(person, team, label)
-    assert create(team.provider, team, "2026-06")
+    assert create(team.provider, team, "2026-06") and create(team.member, team, "2020-06")
+    with pytest.raises(Refused, match="too far in the past"):
+        workflow.create(team.stranger, team.south, CONTRACT, Period.parse("2006-03"), {})
+    with pytest.raises(Refused, match="first period must lie"):
+        workspace.assign_contract(team.owner, team.north, CONTRACT, Period.parse("2062-01"), {})
+
+
+def test_the_untouched_template_for_a_year_covers_no_month(team, tmp_path):
+    workspace.assign_contract(team.owner, team.north, CONTRACT, Period.parse("2026-01"), {})
+    delivery, template = create(team.member, team, "2026"), tmp_path / "template.xlsx"
+    template.write_bytes(signed_in(team.member).get(f"/deliveries/{delivery.pk}/template.xlsx").getvalue())
+    workflow.upload(team.member, delivery, [DeliveredFile(None, template)])
+    assert (run_jobs(delivery).status, len(missing())) == ("blocked", 4)
+
+
+def test_an_overdue_delivery_also_says_that_a_file_needs_a_role(team):
+    workflow.add_files(team.provider, team.created(), [file("March.csv", JOURNAL)])
+    for text in (signed_in(team.provider).get("/").text, summary.list_text(team.provider, closed=False)):
+        assert re.search("Overdue.*File needs a role", text)
 
 
 def test_without_a_rhythm_next_years_plan_and_the_organisations_overlaps_are_taken(team):

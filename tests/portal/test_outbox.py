@@ -2,6 +2,7 @@
 
 import asyncio
 import signal
+import socket
 import threading
 from datetime import timedelta
 from urllib.parse import quote
@@ -12,6 +13,7 @@ from django.conf import settings
 from django.test import override_settings
 from django.utils import timezone
 
+from etl_defs.cli.commands import delivery
 from etl_defs.cli.commands.delivery.workspace import group
 from etl_defs.portal import mail, workspace
 from etl_defs.portal.mail import smtp
@@ -19,7 +21,7 @@ from etl_defs.portal.store.models import Mail
 from tests.portal.certificates import Certificate
 from tests.portal.mail_server import PASSWORD, USER, mail_server
 from tests.portal.team import serving, signed_in, until
-from tests.servers import free_port
+from tests.servers import HOST, free_port
 
 CREDENTIALS = f"{quote(USER, safe='')}:{quote(PASSWORD, safe='')}@"
 encrypted = pytest.mark.parametrize("scheme", ["smtps", "smtp+starttls"])
@@ -127,8 +129,18 @@ def test_a_mail_that_the_server_does_not_confirm_is_not_sent_twice(team, post, f
     assert "may or may not have arrived" in listed(team)
 
 
+def test_a_command_does_not_wait_for_a_server_that_never_greets(team, post, monkeypatch):
+    monkeypatch.setattr(mail, "IN_A_COMMAND", mail.IN_A_COMMAND._replace(before=0.1))
+    command = ["invite", "new@example.org", "New", "--role", "member", "--as", team.owner.email]
+    with socket.create_server((HOST, 0)) as silent, override_settings(EMAIL_PORT=silent.getsockname()[1]):
+        assert CliRunner().invoke(delivery.command, command).exit_code == 0
+    assert "timed out" in listed(team)
+    later()
+    assert post.collect().keys() == {"new"}
+
+
 def test_a_process_that_dies_during_a_send_leaves_the_mail_in_doubt(team, post, monkeypatch):
-    def die(server, content):
+    def die(server, content, timeout):
         server.data(content)
         raise SystemExit
 

@@ -226,6 +226,8 @@ def test_an_unreadable_file_is_refused_at_once_and_replaces_nothing(team):
         ("journal.xlsx", empty_workbook.getvalue(), "is empty"),
         ("journal.xlsx", empty_workbook.getvalue()[:900], "damaged"),
         ("journal.parquet", b"PAR1\x15", "damaged"),
+        ("journal.jsonl", b'{"entry": "E1"}\n{"entry": "E', "cut off"),
+        ("journal.json", b'[{"entry": "E1"}, {"entry": "E', "JSON"),
         ("journal.csv", bytes(range(128, 256)), "encoding"),
     ]:
         files = [SimpleUploadedFile("deposits.csv", DEPOSITS.encode()), SimpleUploadedFile(name, content)]

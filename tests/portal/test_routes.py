@@ -13,7 +13,7 @@ from django.test import Client
 from django.urls import get_resolver, reverse
 
 from etl_defs.files.limits import UPLOAD_BYTES
-from etl_defs.portal import workflow, workspace
+from etl_defs.portal import summary, workflow, workspace
 from etl_defs.portal.store.models import Entry
 from etl_defs.portal.workflow.files import files_of
 from tests.portal.team import JOURNAL, RENT_ROLL, change_contract, file, run_jobs, signed_in
@@ -135,6 +135,17 @@ def test_a_provider_gets_no_internal_note_no_detail_and_no_catalogue_row(team):
     assert not [secret for secret in [*secrets, "classified"] if secret in seen]
     note = {"text": "x", "internal": "on"}
     assert signed_in(team.provider).post(reverse("comment", args=[delivery.pk]), note).status_code == 403
+
+
+def test_a_provider_gets_the_addresses_of_its_own_people_only(team):
+    delivery = team.approved()
+    workflow.comment(team.member, delivery, "A comment")
+    for _ in ("with its sign-offs", "sent back"):
+        seen = everything_for(team.provider, team, delivery) + str(summary.as_json(team.provider, delivery))
+        assert set(re.findall(r"\w+@example.org", seen)) == {"provider@example.org"}
+        assert "approver@example.org" in everything_for(team.member, team, delivery)
+        if delivery.status == "to_export":
+            workflow.send_back(team.approver, delivery, 1, "Look again.")
 
 
 def test_markup_stays_text(team):

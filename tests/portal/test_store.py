@@ -42,6 +42,7 @@ def together(*actions):
         return list(pool.map(attempt, actions))
 
 
+@pytest.mark.slow
 @on_every_backend
 @pytest.mark.parametrize("head_start", ["approval", "upload"])
 def test_an_approval_racing_an_upload_never_approves_the_new_files(team, monkeypatch, head_start):
@@ -176,6 +177,7 @@ def test_the_migrations_match_the_models(store):
     call_command("makemigrations", check_changes=True, dry_run=True, verbosity=0)
 
 
+@pytest.mark.slow
 def test_a_missing_extra_gives_the_install_command(project):
     without_django = "import sys; sys.modules['django'] = None; from etl_defs.cli.main import main; main(['serve'])"
     ended = subprocess.run([sys.executable, "-c", without_django], capture_output=True, text=True)

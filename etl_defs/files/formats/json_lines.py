@@ -3,6 +3,7 @@
 import codecs
 import json
 import re
+from collections import deque
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import compress, count
@@ -73,6 +74,19 @@ class JsonLines(Format):
             lacking = layout.lacking(keys.labels, None)
             raise FileRefused(lacking.rule, lacking.problem, writer.first_line, lacking.column)
         return _with_defaults(table, layout)
+
+    def has_content(self, file: InputFile) -> bool:
+        """A file that was cut off ends in part of a record."""
+        with open_text(file.path, file.encoding) as stream:
+            records = ((line, text) for line, text in enumerate(lines_of(stream), 1) if text.strip(_JSON_SPACE))
+            last = deque(records, maxlen=1)
+        for line, text in last:
+            try:
+                _pairs(text.strip(_JSON_SPACE))
+            except (ValueError, RecursionError):
+                problem = "The last line is not one JSON object. The file is cut off, or is not JSON Lines."
+                raise FileRefused("json", problem, line) from None
+        return bool(last)
 
     def write(self, db: Database, query: str, path: Path) -> int:
         types = db.columns(query)

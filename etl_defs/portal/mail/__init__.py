@@ -10,9 +10,10 @@ from etl_defs.portal.mail.notices import (
     sent_back,
     sign_offs_void,
 )
-from etl_defs.portal.mail.outbox import dismiss, send_again, send_queued, undelivered
+from etl_defs.portal.mail.outbox import IN_A_COMMAND, dismiss, send_again, send_queued, undelivered
 
 __all__ = [
+    "IN_A_COMMAND",
     "approval_waiting",
     "blocked",
     "commented",

@@ -65,7 +65,7 @@ def blocked(delivery: Delivery) -> None:
 def sent_back(delivery: Delivery, approver: Person, reason: str) -> None:
     """Call it while the sign-offs still stand."""
     people = _active(Q(provider=delivery.provider) | Q(pk__in=_signers(delivery, "confirmed")))
-    text = f"{approver} sent the delivery back:\n\n{reason}"
+    text = f"{_named(approver)} sent the delivery back:\n\n{reason}"
     _about(delivery, people, Kind.SENT_BACK, "was sent back", text)
     others = _active(Q(pk__in=_signers(delivery, "approved"))).exclude(pk__in=people).exclude(pk=approver.pk)
     _about(delivery, others, Kind.NEWS, "has lost your sign-off", text)
@@ -74,7 +74,7 @@ def sent_back(delivery: Delivery, approver: Person, reason: str) -> None:
 def sign_offs_void(delivery: Delivery, person: Person, deed: str) -> None:
     """Call it while the sign-offs still stand. `deed` is what the person did, such as "withdrew it"."""
     signers = _active(Q(pk__in=_signers(delivery, "confirmed", "approved"))).exclude(pk=person.pk)
-    text = f"Your sign-off of revision {delivery.revision.number} is void, since {person} {deed}."
+    text = f"Your sign-off of revision {delivery.revision.number} is void, since {_named(person)} {deed}."
     _about(delivery, signers, Kind.NEWS, "has lost your sign-off", text)
 
 
@@ -98,7 +98,7 @@ def commented(delivery: Delivery, author: Person, text: str, *, internal: bool) 
         people += _active(Q(provider=delivery.provider))
     readers = [person for person in people if person != author]
     kind, news = (Kind.NOTE, "has a new internal note") if internal else (Kind.NEWS, "has a new comment")
-    _about(delivery, readers, kind, news, f"{author} wrote:\n\n{text}")
+    _about(delivery, readers, kind, news, f"{_named(author)} wrote:\n\n{text}")
 
 
 def remind_of_overdue() -> None:
@@ -153,6 +153,11 @@ def _overdue(providers: QuerySet) -> dict[Provider, dict[str, str]]:
             key = f"overdue/{late.provider.pk}/{late.contract}/{late.period}"
             lines[late.provider][key] = f"- {late.contract} for {period_name(late.period)}, due on {late.due_on}\n"
     return lines
+
+
+def _named(person: Person) -> str:
+    """Providers read these mails, and do not get the addresses of the organisation's people."""
+    return person.name if person.in_organisation else str(person)
 
 
 def _active(*conditions: Q) -> QuerySet:

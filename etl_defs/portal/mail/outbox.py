@@ -3,6 +3,7 @@
 import logging
 from datetime import timedelta
 from threading import Event
+from typing import NamedTuple
 
 from django.conf import settings
 from django.db.models import F, QuerySet
@@ -19,14 +20,30 @@ _UNCONFIRMED = "The mail server did not confirm this mail. It may or may not hav
 _log = logging.getLogger(__name__)
 
 
-def send_queued(stopping: Event | None = None) -> None:
-    """Sends what is due, and returns early once `stopping` is set or the server cannot be reached.
+class _Unconfirmed(Exception):
+    """The server fell silent after a mail's content. The next mail would fare no better."""
+
+
+class Timeouts(NamedTuple):
+    """The seconds that the mail server has for an answer, before it gets a mail's content and after."""
+
+    before: float
+    after: float
+
+
+IN_A_COMMAND = Timeouts(before=5, after=30)
+"""Someone is waiting. A mail that the server is too slow to begin stays queued."""
+
+
+def send_queued(stopping: Event | None = None, timeouts: Timeouts | None = None) -> None:
+    """Sends what is due, and returns early once `stopping` is set or the server does not answer.
 
     A mail that fails for a passing reason is tried again after a minute, then two, and so on, for
     about three days.
     """
     if not configured():
         return
+    timeouts = timeouts or Timeouts(settings.EMAIL_TIMEOUT, settings.EMAIL_TIMEOUT)
     due = Mail.objects.filter(state=State.QUEUED, send_at__lte=timezone.now())
     for number in due.order_by("id").values_list("pk", flat=True):
         if stopping and stopping.is_set():
@@ -35,7 +52,9 @@ def send_queued(stopping: Event | None = None) -> None:
         if mail is None or not _claim(mail):
             continue  # Another process has it.
         try:
-            _send(mail)
+            _send(mail, timeouts)
+        except _Unconfirmed:
+            return
         except smtp.Rejected as rejection:
             _record_failure(mail, rejection, permanent=rejection.permanent)
         except (OSError, ValueError) as error:
@@ -80,25 +99,25 @@ def _claim(mail: Mail) -> bool:
     return bool(claimed)
 
 
-def _send(mail: Mail) -> None:
+def _send(mail: Mail, timeouts: Timeouts) -> None:
     text = current_text(mail)
     if text is None:
         _held(mail).delete()
         return
     content = smtp.compose(mail.person.email, mail.subject, text)
-    with smtp.connected() as server:
+    with smtp.connected(timeouts.before) as server:
         smtp.send_envelope(server, mail.person.email)
         # Written first, so that a process that dies from here on leaves the mail in doubt, not in the queue.
-        answer_by = timezone.now() + timedelta(seconds=settings.EMAIL_TIMEOUT)
+        answer_by = timezone.now() + timedelta(seconds=timeouts.after)
         if not _held(mail).update(state=State.UNCONFIRMED, error=_UNCONFIRMED, send_at=answer_by):
             return
         try:
-            smtp.send_content(server, content)
+            smtp.send_content(server, content, timeouts.after)
         except OSError as error:
             _log.warning("Mail to %s was not confirmed: %s", mail.person.email, error)
             _held(mail).update(send_at=timezone.now())
-        else:
-            Mail.objects.filter(pk=mail.pk).delete()
+            raise _Unconfirmed from error
+        Mail.objects.filter(pk=mail.pk).delete()
 
 
 def _record_failure(mail: Mail, error: Exception, *, permanent: bool) -> None:

@@ -20,9 +20,9 @@ class Rejected(Exception):
 
 
 @contextmanager
-def connected() -> Iterator[smtplib.SMTP]:
+def connected(timeout: float) -> Iterator[smtplib.SMTP]:
     """Encrypted and signed in, as the settings say. A failure to say goodbye is no failure."""
-    backend = get_connection()
+    backend = get_connection(timeout=timeout)
     try:
         backend.open()
         backend.connection.ehlo_or_helo_if_needed()
@@ -43,8 +43,10 @@ def compose(to: str, subject: str, text: str) -> bytes:
     return message.message().as_bytes(linesep="\r\n")
 
 
-def send_content(server: smtplib.SMTP, content: bytes) -> None:
+def send_content(server: smtplib.SMTP, content: bytes, timeout: float) -> None:
     """After any error but `Rejected`, nobody knows whether the server has taken the mail."""
+    assert server.sock
+    server.sock.settimeout(timeout)
     try:
         _require_success(*server.data(content))
     except smtplib.SMTPDataError as error:

@@ -13,7 +13,7 @@ from etl_defs.portal.store.models import DUE, OVERDUE, Assignment, Delivery, Pro
 from etl_defs.portal.store.snapshots import current_contracts
 
 _DAY = timedelta(days=1)
-_UNPROVEN = (Status.WAITING, Status.CHECKING, Status.BLOCKED, Status.BROKEN)
+_UNPROVEN = (Status.WAITING, Status.CHECKING, Status.BLOCKED, Status.BROKEN, Status.SENT_BACK)
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """The tables of the store. Only `workflow` and `jobs.tasks` change a delivery, and only `workspace` the rest."""
 
 from collections.abc import Set
+from functools import cached_property
 from typing import Self
 
 from django.contrib.auth.base_user import AbstractBaseUser, BaseUserManager
@@ -124,6 +125,14 @@ class Person(AbstractBaseUser):
     def manages(self) -> bool:
         return self.role in MANAGERS
 
+    def shown_address(self, email: str) -> str:
+        """Someone's address as this person gets it. A provider's people get only those of their colleagues."""
+        return email if self.in_organisation or email in self._colleagues else ""
+
+    @cached_property
+    def _colleagues(self) -> set[str]:
+        return set(self.provider.people.values_list("email", flat=True))
+
 
 class PasswordLink(models.Model):
     """A link for choosing a password. Deleting the row ends the link."""
@@ -215,11 +224,15 @@ class Delivery(models.Model):
         return self.status == Status.WAITING and self.due_on is not None and self.due_on < timezone.localdate()
 
     @property
+    def needs_role(self) -> bool:
+        return bool(self.unassigned) and self.status in _HELD_UP_BY_A_FILE
+
+    @property
     def shown_status(self) -> str:
         """The status, unless the deadline has passed or a file without a role prevents the next step."""
         if self.overdue:
             return OVERDUE
-        return TO_ASSIGN if self.unassigned and self.status in _HELD_UP_BY_A_FILE else self.status
+        return TO_ASSIGN if self.needs_role else self.status
 
 
 class Revision(models.Model):

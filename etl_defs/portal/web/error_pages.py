@@ -6,6 +6,8 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 from django.template.loader import render_to_string
 
+from etl_defs.portal.web.submissions import previous_page
+
 
 def problem(request: HttpRequest, status: int, headline: str, advice: str) -> HttpResponse:
     return render(request, "portal/problem.html", {"headline": headline, "advice": advice}, status=status)
@@ -20,7 +22,8 @@ def forbidden(request: HttpRequest, exception: Exception) -> HttpResponse:
 
 
 def stale_form(request: HttpRequest, reason: str = "") -> HttpResponse:
-    return problem(request, 403, "This page has expired", "Nothing was changed. Go back, reload it and try again.")
+    words = {"headline": "This page has expired", "advice": "Nothing was changed. Go back to it, and try again."}
+    return render(request, "portal/problem.html", {**words, "back": previous_page(request)}, status=403)
 
 
 def bad_request(request: HttpRequest, exception: Exception) -> HttpResponse:

@@ -27,6 +27,7 @@ register.filter(wording.period_name)
 register.filter(wording.humanize)
 register.filter(wording.status_label)
 register.filter(wording.duration)
+register.filter("shown_to", lambda email, person: person.shown_address(email))
 register.simple_tag(wording.column_label)
 register.filter("error_words", lambda error_class: wording.ERROR_CLASSES.get(error_class))
 

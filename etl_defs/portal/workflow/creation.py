@@ -15,7 +15,8 @@ from etl_defs.portal.workflow import trail
 from etl_defs.portal.workflow.permissions import may_create, require_own
 
 _YEAR = timedelta(days=366)
-_EARLIEST_YEAR = 1900
+_YEARS_OF_HISTORY = 10
+"""How far before a provider's first period the organisation can enter deliveries."""
 
 
 def create(
@@ -94,8 +95,8 @@ def _refuse_implausible(person: Person, contract: DeliveryContract, period: Peri
             raise Refused(f"This contract takes one delivery for each {every}. Give a {every}, such as {example}.")
     if period.start > latest_start:
         raise Refused(f"The period {period} lies too far in the future. Check its year.")
-    long_before_the_first = since <= today and period.end < since - _YEAR
-    if period.start.year < _EARLIEST_YEAR or (long_before_the_first and not person.in_organisation):
+    years = _YEARS_OF_HISTORY if person.in_organisation or since > today else 1
+    if period.start < min(since, today) - years * _YEAR:
         raise Refused(f"The period {period} lies too far in the past. Check its year.")
 
 

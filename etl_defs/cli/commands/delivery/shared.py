@@ -48,6 +48,6 @@ def acting(command: Command) -> Command:
         try:
             command(person, **options)
         finally:
-            portal.mail.send_queued()
+            portal.mail.send_queued(timeouts=portal.mail.IN_A_COMMAND)
 
     return run

@@ -121,26 +121,30 @@ async function watch() {
 
 const draftKey = () => `draft ${$(".me b")?.textContent} ${location.pathname}`;
 
-/** Keeps the text of a form that is being sent, in case it is refused. */
-function keepDraft(form) {
-  const field = $("textarea[id$=-reason], #comment-text", form);
-  if (!field) return;
-  const draft = { key: draftKey(), id: field.id, text: field.value, internal: form.internal?.checked };
-  sessionStorage.draft = JSON.stringify(draft);
+/** Keeps all that is written on the page when one of its forms is sent. */
+function keepDrafts(form) {
+  const fields = [...document.querySelectorAll("textarea[id$=-reason], #comment-text")].filter((field) => field.value);
+  const drafts = fields.map((field) => ({ id: field.id, text: field.value, sent: field.form === form }));
+  const internal = $("#comment-text")?.form.internal?.checked;
+  if (drafts.length) sessionStorage.drafts = JSON.stringify({ key: draftKey(), drafts, internal });
 }
 
-/** Puts the text back if its form was refused, or led to the sign-in page or to an error. */
-function restoreDraft() {
-  const draft = JSON.parse(sessionStorage.draft ?? "null");
-  if (!draft) return;
-  if ($("main.gate")) return (sessionStorage.draft = JSON.stringify({ ...draft, refused: true }));
-  if (draft.key !== draftKey()) return;
-  sessionStorage.removeItem("draft");
-  const field = document.getElementById(draft.id);
-  if (!field || !(draft.refused || $(".message.error"))) return;
-  field.value = draft.text;
-  if (draft.internal) field.form.internal.checked = true;
-  field.closest("details")?.setAttribute("open", "");
+/** Puts back each text that was not sent, was refused, or led to the sign-in page or to an error. */
+function restoreDrafts() {
+  const kept = JSON.parse(sessionStorage.drafts ?? "null");
+  if (!kept) return;
+  if ($("main.gate")) return (sessionStorage.drafts = JSON.stringify({ ...kept, refused: true }));
+  if (kept.key !== draftKey()) return;
+  sessionStorage.removeItem("drafts");
+  const refused = kept.refused || $(".message.error");
+  for (const draft of kept.drafts.filter((each) => refused || !each.sent)) {
+    // A reason whose form is gone, since the delivery has moved on, may still be worth a comment.
+    const field = document.getElementById(draft.id) ?? $("#comment-text");
+    if (!field) continue;
+    field.value = [field.value, draft.text].filter(Boolean).join("\n\n");
+    if (kept.internal && field.form.internal) field.form.internal.checked = true;
+    field.closest("details")?.setAttribute("open", "");
+  }
 }
 
 function enhance() {
@@ -186,12 +190,12 @@ addEventListener("submit", (event) => {
   if (event.target.method !== "post") return;
   if (submitted.has(event.target)) event.preventDefault();
   submitted.add(event.target);
-  keepDraft(event.target);
+  keepDrafts(event.target);
   setTimeout(() => submitted.delete(event.target), 5000); // The visitor may have stopped the loading.
 });
 addEventListener("pageshow", () => submitted.clear());
 addEventListener("beforeunload", (event) => uploading && event.preventDefault());
 
 enhance();
-restoreDraft();
+restoreDrafts();
 watch();
