@@ -12,11 +12,18 @@ import pyarrow as pa
 from pydantic import BaseModel
 
 from etl_defs.connectors.base import Extract, Load, Mode, Rows, Sink, Source
+from etl_defs.connectors.bisection import bisect_failures
 from etl_defs.connectors.context import Context
-from etl_defs.connectors.narrowing import narrow
-from etl_defs.connectors.patience import Overdue, Watchdog, check_patience, had_no_effect, is_passing, with_retries
 from etl_defs.connectors.records import records_for_a_sink
 from etl_defs.connectors.refusals import Refusals
+from etl_defs.connectors.retries import (
+    CallTimeout,
+    Watchdog,
+    check_retry_options,
+    had_no_effect,
+    is_transient,
+    with_retries,
+)
 from etl_defs.contracts import Column
 from etl_defs.contracts.records import preserved
 from etl_defs.database import BATCH_ROWS
@@ -58,7 +65,7 @@ class FunctionSource(Source):
     ) -> None:
         if not callable(function):
             raise ConfigError("A FunctionSource takes the function itself, not its result: leave out the brackets.")
-        check_patience(timeout, retries)
+        check_retry_options(timeout, retries)
         self.function = function
         self.timeout = timeout
         self.retries = retries
@@ -72,14 +79,14 @@ class FunctionSource(Source):
         def attempt() -> Spool:
             spool = Spool(ctx.db)
             with Watchdog(self.timeout) as watchdog, ctx.attempt() as own:
-                batches = _batches(watchdog.hearing(self._items(own, restarts)))
+                batches = _batches(watchdog.with_heartbeat(self._items(own, restarts)))
                 while (batch := watchdog.call(lambda: next(batches, None))) is not None:
                     spool.add(table_of(preserved(batch, wanted)) if isinstance(batch, list) else batch)
             return spool
 
         try:
             spool = with_retries(attempt, self.retries)
-        except Overdue:
+        except CallTimeout:
             limits = f"timeout={self.timeout}, retries={self.retries}"
             raise ExtractError(f"The source's function did not answer in time ({limits}).") from None
         return Extract(spool.finish(), spool.count, schemaless=True)
@@ -192,7 +199,7 @@ class CustomSink(Sink):
 
     def check(self, params: Mapping[str, Any]) -> None:
         super().check(params)
-        check_patience(self.call_timeout, self.retries)
+        check_retry_options(self.call_timeout, self.retries)
 
     @contextmanager
     def write(self, ctx: Context, rows: Rows) -> Iterator[Load]:
@@ -240,7 +247,7 @@ class _SinkCalls:
     def translating_errors(self, if_timed_out: str) -> Iterator[None]:
         try:
             yield
-        except Overdue:
+        except CallTimeout:
             raise LoadError(if_timed_out.format(self.sink.call_timeout)) from None
         except CancelledError:
             raise
@@ -256,7 +263,7 @@ class _SinkCalls:
         def attempt(part: range) -> None:
             with_retries(lambda: self._load(records[part.start : part.stop]), self.sink.retries, self._may_be_repeated)
 
-        for index, error in narrow(range(len(records)), attempt, EtlError if self.sink.isolates else ()):
+        for index, error in bisect_failures(range(len(records)), attempt, EtlError if self.sink.isolates else ()):
             yield positions[index], error
 
     def _load(self, records: list[Record]) -> None:
@@ -269,5 +276,5 @@ class _SinkCalls:
     def _may_be_repeated(self, error: BaseException) -> bool:
         """Only an upsert can take a batch twice."""
         if self.sink.mode == "upsert":
-            return is_passing(error) and not isinstance(error, Overdue)
+            return is_transient(error) and not isinstance(error, CallTimeout)
         return had_no_effect(error)

@@ -6,7 +6,7 @@ import traceback
 
 import duckdb
 
-from etl_defs.connectors.patience import chain_of
+from etl_defs.connectors.retries import error_chain
 from etl_defs.connectors.secrets import scrub
 from etl_defs.engine.outcome import Abort
 from etl_defs.errors import CancelledError, EtlError, ExtractError, LoadError, TransformError, kind_of, redacted
@@ -22,7 +22,7 @@ _FREE_OF_RECORDS = (duckdb.IOException, duckdb.BinderException, duckdb.CatalogEx
 def abort_of(error: BaseException, node: Node | None) -> Abort:
     default = _KINDS.get(node.step.kind, TransformError) if node else TransformError
     told = _retold(error, default, node)
-    details = (f"{link.detail}\n" for link in chain_of(error) if isinstance(link, EtlError) and link.detail)
+    details = (f"{link.detail}\n" for link in error_chain(error) if isinstance(link, EtlError) and link.detail)
     return Abort(
         error=RunError(
             type=kind_of(told, default).__name__,
@@ -37,7 +37,7 @@ def abort_of(error: BaseException, node: Node | None) -> Abort:
 def frames_of(error: BaseException) -> str:
     """The class, code and stack of each foreign exception behind an error, without its text or source lines."""
     lines = []
-    for link in chain_of(error):
+    for link in error_chain(error):
         if link is not error or not isinstance(link, EtlError):
             lines.append(redacted(link, EtlError, "Caused by").message)
             frames = traceback.extract_tb(link.__traceback__)
@@ -46,7 +46,7 @@ def frames_of(error: BaseException) -> str:
 
 
 def _retold(error: BaseException, default: type[EtlError], node: Node | None) -> EtlError:
-    if any(map(_is_cancellation, chain_of(error))):
+    if any(map(_is_cancellation, error_chain(error))):
         return CancelledError("The run was cancelled.")
     if isinstance(error, EtlError):
         return kind_of(error, default)(f"{error.message.rstrip('.')}. {SHOW_VALUES}") if error.detail else error
@@ -57,7 +57,7 @@ def _retold(error: BaseException, default: type[EtlError], node: Node | None) ->
     if isinstance(error, _FREE_OF_RECORDS) and not own_code:
         return default(str(error).partition("\n\nLINE")[0])
     told = redacted(error, default, "The node failed" if node else "The run failed").message
-    for link in chain_of(error):
+    for link in error_chain(error):
         if isinstance(link, OSError) and isinstance(link.errno, int) and link.errno > 0:
             named = link.filename and (default is ExtractError or not own_code)
             return default(f"{told}, {os.strerror(link.errno)}" + (f": {link.filename}" if named else ""))

@@ -6,7 +6,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from etl_defs.connectors.narrowing import narrow
+from etl_defs.connectors.bisection import bisect_failures
 from etl_defs.engine.context import StepContext
 from etl_defs.engine.failures.queries import ERROR, error_array, failures_of
 from etl_defs.engine.handle import Handle
@@ -42,7 +42,9 @@ class ApplyBatch(Apply):
                 with context.user_context.attempt() as own:
                     results.append((len(part), own.given_to(self.function)(shown.slice(part.start, len(part)))))
 
-            if errors := dict(islice(narrow(range(batch.num_rows), attempt, EtlError), None if tolerant else 1)):
+            if errors := dict(
+                islice(bisect_failures(range(batch.num_rows), attempt, EtlError), None if tolerant else 1)
+            ):
                 column = error_array(list(errors.values()), TransformError, self._refusal)
                 failed.add(batch.take(list(errors)).append_column(ERROR, column))
             return results

@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from etl_defs.connectors.base import Source
+from etl_defs.connectors.bisection import bisect_failures
 from etl_defs.connectors.custom import function_name
-from etl_defs.connectors.narrowing import narrow
-from etl_defs.connectors.patience import with_retries, with_timeout
+from etl_defs.connectors.retries import with_retries, with_timeout
 from etl_defs.contracts import Column, Schema, convert
 from etl_defs.database import Database
 from etl_defs.engine.context import StepContext
@@ -117,7 +117,7 @@ class Lookup(Step):
             def attempt(part: range) -> None:
                 replies.append((part, with_retries(lambda: call(asked[part.start : part.stop]), self.retries)))
 
-            results: dict[int, Any] = dict(narrow(range(len(asked)), attempt, EtlError))
+            results: dict[int, Any] = dict(bisect_failures(range(len(asked)), attempt, EtlError))
             for part, reply in replies:
                 if not isinstance(reply, Mapping):
                     raise ConfigError(

@@ -8,11 +8,11 @@ from enum import Enum
 from pathlib import Path
 from typing import Any, ClassVar, TypeVar
 
+from etl_defs.connectors.bisection import bisect_failures
 from etl_defs.connectors.databases.address import Address
 from etl_defs.connectors.databases.statement import BIND
-from etl_defs.connectors.narrowing import narrow
-from etl_defs.connectors.patience import with_retries
 from etl_defs.connectors.refusals import Refused
+from etl_defs.connectors.retries import with_retries
 from etl_defs.connectors.secrets import MASK, scrub
 from etl_defs.database import Database
 from etl_defs.errors import ConfigError, EtlError, ExtractError, LoadError, redacted
@@ -205,7 +205,7 @@ class Connection(ABC):
 
         self.savepoint("SAVEPOINT")
         orphans: dict[int, Refused] = {}
-        for item, refusal in narrow(items, attempt, Refused):
+        for item, refusal in bisect_failures(items, attempt, Refused):
             if isinstance(refusal, _Orphan):
                 orphans[item] = refusal
             else:
@@ -215,7 +215,7 @@ class Connection(ABC):
         while 0 < len(orphans) < waiting:
             waiting = len(orphans)
             alone = [range(item, item + 1) for item in reversed(orphans)]
-            orphans = dict(again for part in alone for again in narrow(part, attempt, Refused))
+            orphans = dict(again for part in alone for again in bisect_failures(part, attempt, Refused))
         yield from orphans.items()
         self.savepoint("RELEASE SAVEPOINT")
 

@@ -7,7 +7,7 @@ from etl_defs.connectors.base import Connector
 from etl_defs.connectors.databases.address import name_parts
 from etl_defs.connectors.databases.session import Session
 from etl_defs.connectors.databases.systems import SYSTEMS, system_of
-from etl_defs.connectors.patience import check_patience
+from etl_defs.connectors.retries import check_retry_options
 from etl_defs.connectors.settings import Setting, resolve
 from etl_defs.errors import ConfigError
 
@@ -17,7 +17,7 @@ RETRIES = 3
 
 class DatabaseConnector(Connector):
     def __init__(self, url: Setting, table: Setting | None, timeout: float, retries: int) -> None:
-        check_patience(timeout, retries)
+        check_retry_options(timeout, retries)
         self.url = str(url)
         self.timeout = timeout
         self.retries = retries

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, TypeAlias, TypeVar
 
-from etl_defs.connectors.narrowing import narrow
+from etl_defs.connectors.bisection import bisect_failures
 from etl_defs.database import Database
 from etl_defs.engine.handle import Handle
 from etl_defs.errors import EtlError, TransformError
@@ -73,4 +73,4 @@ class _Search:
                     self._tables[name] = query
                     raise
 
-        return next((position for position, _ in narrow(range(len(values)), attempt, EtlError)), None)
+        return next((position for position, _ in bisect_failures(range(len(values)), attempt, EtlError)), None)

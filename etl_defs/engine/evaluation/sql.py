@@ -9,7 +9,7 @@ from itertools import islice
 import duckdb
 import pyarrow as pa
 
-from etl_defs.connectors.narrowing import narrow
+from etl_defs.connectors.bisection import bisect_failures
 from etl_defs.database import DATA_ERRORS, Database, Staged, storable
 from etl_defs.engine.evaluation.unconverted import refuse_ordered_text
 from etl_defs.engine.failures.queries import Split, error_sql, failures_of
@@ -96,7 +96,7 @@ def _marked_by_bisection(db: Database, records: Handle, codes: list[str], most: 
 
     _keep(db, "pending", f"SELECT *, row_number() OVER () - 1 AS {ROW} FROM ({records.query})")
     _keep(db, "marked", f"SELECT *, 0 AS {_FAILED} FROM ({_with_values(rows(range(0)), codes)})")
-    for row, _ in islice(narrow(range(records.count), attempt, VALUE_ERRORS), most):
+    for row, _ in islice(bisect_failures(range(records.count), attempt, VALUE_ERRORS), most):
         record = rows(range(row, row + 1))
         position = next((n for n, code in enumerate(codes[:-1]) if _cause(db, code, record)), len(codes) - 1)
         db.rows(f"INSERT INTO marked BY NAME SELECT *, {position} AS {_FAILED} FROM ({record})")

@@ -10,11 +10,11 @@ from typing import Any
 import duckdb
 import pyarrow as pa
 
+from etl_defs.connectors.bisection import bisect_failures
 from etl_defs.connectors.databases.column_types import VALUE, DbType, DbTypes, time_type
 from etl_defs.connectors.databases.connection import Cause
 from etl_defs.connectors.databases.session import Session, unique_names, within
 from etl_defs.connectors.databases.statement import Statement
-from etl_defs.connectors.narrowing import narrow
 from etl_defs.connectors.refusals import Refused
 from etl_defs.database import BATCH_ROWS, DATA_ERRORS, Database
 from etl_defs.spool import Spool
@@ -165,7 +165,7 @@ class DuckDB(Session):
             self.execute("ROLLBACK")
             yield from self._violating(table, appends=not self._is_cleared and not self._key)
             for part in parts:
-                yield from narrow(part, rehearse, Refused)
+                yield from bisect_failures(part, rehearse, Refused)
             self.close()
 
     def _violating(self, table: Sequence[str], appends: bool) -> Iterator[tuple[int, Refused]]:

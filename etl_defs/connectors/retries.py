@@ -48,27 +48,27 @@ _UNSERVED_STATUSES = {408, 429, 503}
 _TRANSIENT_STATUSES = _UNSERVED_STATUSES | {500, 502, 504}
 
 
-def check_patience(timeout: float | None, retries: int) -> None:
+def check_retry_options(timeout: float | None, retries: int) -> None:
     if (timeout is not None and timeout <= 0) or retries < 0:
         raise ConfigError("A timeout is a positive number of seconds, and retries are zero or more.")
 
 
-def is_passing(error: BaseException) -> bool:
+def is_transient(error: BaseException) -> bool:
     """Whether another try may succeed: after a lost connection, a timeout, or a busy or failing HTTP server."""
-    return _stems_from(error, _TRANSIENT_ERRORS, _TRANSIENT_STATUSES)
+    return _is_caused_by(error, _TRANSIENT_ERRORS, _TRANSIENT_STATUSES)
 
 
 def had_no_effect(error: BaseException) -> bool:
     """Whether a request is known not to have been acted on. One whose answer was lost may have been."""
-    if type(error) is ConnectionError and len(list(chain_of(error))) == 1:
+    if type(error) is ConnectionError and len(list(error_chain(error))) == 1:
         return True  # The author's own word: a socket raises only its subclasses.
-    return _stems_from(error, _UNSENT_ERRORS, _UNSERVED_STATUSES)
+    return _is_caused_by(error, _UNSENT_ERRORS, _UNSERVED_STATUSES)
 
 
-def _stems_from(error: BaseException, classes: Collection[str], statuses: Collection[int]) -> bool:
+def _is_caused_by(error: BaseException, classes: Collection[str], statuses: Collection[int]) -> bool:
     if not isinstance(error, Exception) or isinstance(error, EtlError):
         return False
-    for cause in chain_of(error):
+    for cause in error_chain(error):
         names = (f"{kind.__module__.partition('.')[0]}.{kind.__name__}" for kind in type(cause).__mro__)
         if _http_status(cause) in statuses or any(name in classes for name in names):
             return True
@@ -81,7 +81,7 @@ def _http_status(error: BaseException) -> int | None:
     return status if isinstance(status, int) else None
 
 
-def chain_of(error: BaseException | None) -> Iterator[BaseException]:
+def error_chain(error: BaseException | None) -> Iterator[BaseException]:
     """An error, and those that led to it."""
     seen = set()
     while error and id(error) not in seen:
@@ -90,10 +90,12 @@ def chain_of(error: BaseException | None) -> Iterator[BaseException]:
         error = error.__cause__ or (None if error.__suppress_context__ else error.__context__)
 
 
-def with_retries(call: Callable[[], R], retries: int, passing: Callable[[BaseException], bool] = is_passing) -> R:
+def with_retries(
+    call: Callable[[], R], retries: int, should_retry: Callable[[BaseException], bool] = is_transient
+) -> R:
     """Waits 0.2 s before the first retry, and twice as long before each further one."""
     return Retrying(
-        retry=retry_if_exception(passing),
+        retry=retry_if_exception(should_retry),
         stop=stop_after_attempt(retries + 1),
         wait=wait_exponential(multiplier=0.2, max=30),
         reraise=True,
@@ -105,7 +107,7 @@ def with_timeout(call: Callable[[], R], seconds: float | None) -> R:
         return watchdog.call(call)
 
 
-class Overdue(TimeoutError):
+class CallTimeout(TimeoutError):
     """A call was abandoned. Python cannot stop a thread, so it may still be at work, until the process ends."""
 
 
@@ -117,7 +119,7 @@ class Watchdog:
 
     def __init__(self, seconds: float | None) -> None:
         self._seconds = seconds
-        self._heard = 0.0
+        self._last_heartbeat = 0.0
         self._calls: SimpleQueue[tuple[Callable[[], Any], Future[Any]] | None] = SimpleQueue()
 
     def __enter__(self) -> Self:
@@ -132,17 +134,17 @@ class Watchdog:
         if self._seconds is None:
             return function()
         outcome: Future[R] = Future()
-        self._heard = time.monotonic()
+        self._last_heartbeat = time.monotonic()
         self._calls.put((function, outcome))
-        while not wait([outcome], self._heard + self._seconds - time.monotonic()).done:
-            if time.monotonic() - self._heard >= self._seconds:
-                raise Overdue
+        while not wait([outcome], self._last_heartbeat + self._seconds - time.monotonic()).done:
+            if time.monotonic() - self._last_heartbeat >= self._seconds:
+                raise CallTimeout
         return outcome.result()
 
-    def hearing(self, items: Iterable[R]) -> Iterator[R]:
-        """Each item that a call takes from here ends its silence."""
+    def with_heartbeat(self, items: Iterable[R]) -> Iterator[R]:
+        """Each item that a call takes from here restarts its timeout."""
         for item in items:
-            self._heard = time.monotonic()
+            self._last_heartbeat = time.monotonic()
             yield item
 
     def _serve(self) -> None:

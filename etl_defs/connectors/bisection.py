@@ -1,4 +1,4 @@
-"""Finds the few items that make a bulk operation fail."""
+"""Finds, by bisection, the few items that make a bulk operation fail."""
 
 from collections.abc import Callable, Iterator
 from typing import TypeVar
@@ -8,8 +8,8 @@ from etl_defs.errors import CancelledError
 E = TypeVar("E", bound=Exception)
 
 
-def narrow(
-    items: range, attempt: Callable[[range], object], blames: type[E] | tuple[type[E], ...]
+def bisect_failures(
+    items: range, attempt: Callable[[range], object], errors: type[E] | tuple[type[E], ...]
 ) -> Iterator[tuple[int, E]]:
     """Attempts all items, in order, halving whatever fails: k bad ones among n cost about k log n attempts.
 
@@ -22,7 +22,7 @@ def narrow(
             attempt(part)
         except CancelledError:
             raise
-        except blames as error:
+        except errors as error:
             if len(part) == 1:
                 yield part[0], error.with_traceback(None)
             else:
