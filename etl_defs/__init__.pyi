@@ -39,6 +39,7 @@ from .orchestration.launch import run as run
 from .orchestration.launch import run_sub_pipeline as run_sub_pipeline
 from .plan.failures import DeadLetter as DeadLetter
 from .plan.failures import DeadLetterSink as DeadLetterSink
+from .portal.source import DeliverySource as DeliverySource
 from .report.failure import build_failed_report as build_failed_report
 from .report.failure import report_of as report_of
 from .report.model import GraphRunReport as GraphRunReport

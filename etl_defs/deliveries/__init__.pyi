@@ -8,8 +8,17 @@ from .contract.model import DeliveryContract as DeliveryContract
 from .contract.model import contract_json_schema as contract_json_schema
 from .contract.template import write_template as write_template
 from .delivery import DeliveredFile as DeliveredFile
+from .package.consolidation import consolidated as consolidated
+from .package.descriptor import InputFile as InputFile
+from .package.descriptor import Inputs as Inputs
+from .package.descriptor import PackageId as PackageId
+from .package.descriptor import SignOff as SignOff
+from .package.read import Package as Package
+from .package.read import read_package as read_package
+from .package.totals import EntityTotals as EntityTotals
+from .package.totals import Total as Total
+from .package.totals import entity_totals as entity_totals
 from .package.verify import verify_package as verify_package
-from .package.write import SignOff as SignOff
 from .package.write import write_package as write_package
 from .period import Period as Period
 from .results.model import CheckResult as CheckResult
@@ -17,3 +26,4 @@ from .results.model import ErrorClass as ErrorClass
 from .results.model import Omission as Omission
 from .results.model import Stage as Stage
 from .results.model import Violation as Violation
+from .results.model import Waiver as Waiver

@@ -8,12 +8,15 @@ from typing import Any
 
 from etl_defs.deliveries.compiler.pipeline import catalogue_paths, pipeline_of
 from etl_defs.deliveries.contract.loader import load_contract
-from etl_defs.deliveries.delivery import DeliveredFile
+from etl_defs.deliveries.contract.model import DeliveryContract
+from etl_defs.deliveries.delivery import DeliveredFile, Delivery
 from etl_defs.deliveries.nodes.base import Setup
 from etl_defs.deliveries.nodes.result import PARSED, TRANSFORMED
+from etl_defs.deliveries.package.descriptor import InputFile, Inputs, sha256_of
+from etl_defs.deliveries.package.read import read_package
 from etl_defs.deliveries.package.write import ensure_replaceable, write_package
 from etl_defs.deliveries.period import Period
-from etl_defs.deliveries.results.model import CheckResult, Stage, Violation
+from etl_defs.deliveries.results.model import CheckResult, Stage, Violation, Waiver
 from etl_defs.deliveries.results.outputs import write_failure
 from etl_defs.errors import CancelledError, ConfigError, EtlError, LoadError
 from etl_defs.orchestration.launch import launch
@@ -29,6 +32,10 @@ def check_delivery(
     period: Period | None = None,
     provider: str | None = None,
     context: Mapping[str, str] | None = None,
+    layout: str | None = None,
+    previous: Path | None = None,
+    first_period: bool = False,
+    waivers: Sequence[Waiver] = (),
     out: Path | None = None,
     catalogues: Mapping[str, Path] | None = None,
     keep_delivered: bool = False,
@@ -42,6 +49,10 @@ def check_delivery(
         period: The days that the delivery covers, for `$period_start` and `$period_end`.
         provider: Who delivers, for `$provider`.
         context: Further values for the contract's SQL, each as `$name`.
+        layout: The name of the contract's layout in which the files come.
+        previous: For a contract with an `approved` catalogue, the provider's package for the period before.
+        first_period: Whether there is none because this is the provider's first. Otherwise the gap blocks.
+        waivers: The violations that were accepted, and so no longer block.
         out: A folder for the typed tables and all violations.
         catalogues: Files to read instead of the contract's own catalogues, by name.
         keep_delivered: Also write `delivered/<role>.parquet` to `out`, with every row as text.
@@ -57,18 +68,25 @@ def check_delivery(
     """
     try:
         contract = load_contract(contract_path)
+        contract.in_layout(layout)
+        if previous and not contract.reads_previous:
+            raise ConfigError('The contract has no "approved" catalogue, so nothing would read the previous package.')
     except ConfigError as error:
         return unfinished(contract_path, error, out)
     results: list[CheckResult] = []
     paths = catalogue_paths(contract, contract_path) | dict(catalogues or {})
-    setup = Setup(contract, paths, [file.name for file in files], keep_delivered, results.append)
-    params = {
+    setup = Setup(contract, paths, [file.name for file in files], keep_delivered, results.append, waivers)
+    params: dict[str, Any] = {
         "files": [file.argument for file in files],
         "period": period and period.label,
         "provider": provider,
         "context": dict(context or {}),
         "out": out,
     }
+    if contract.layouts:
+        params["layout"] = layout
+    if contract.reads_previous:
+        params |= {"previous": previous, "first_period": first_period}
     clock = _StageClock(on_stage)
     report = launch(pipeline_of(setup, contract_path), params, reporters=[clock])
     if report.error and report.error.type == CancelledError.__name__:
@@ -81,20 +99,38 @@ def check_delivery(
 
 
 def check_and_package(
-    package: Path, contract_path: Path, files: Sequence[DeliveredFile], *, out: Path | None = None, **about: Any
+    package: Path, contract_path: Path, files: Sequence[DeliveredFile], *, out: Path | None = None, **options: Any
 ) -> CheckResult:
-    """Also writes an unapproved package, unless the delivery is blocked. `about`: its period, provider and context."""
+    """As `check_delivery`, but also writes an unapproved package, unless the delivery is blocked."""
     ensure_replaceable(package)
     with TemporaryDirectory() as temporary:
         out = out or Path(temporary)
-        result = check_delivery(contract_path, files, out=out, **about)
+        result = check_delivery(contract_path, files, out=out, **options)
         if result.health == "blocked":
             return result
+        about = {key: value for key, value in options.items() if key not in ("previous", "first_period")}
+        if options.get("previous"):
+            about["previous"] = read_package(options["previous"]).id
+        contract = load_contract(contract_path)
+        inputs = _inputs(contract.in_layout(options.get("layout")), contract_path, files)
         try:
-            write_package(package, load_contract(contract_path), out, omissions=result.omissions, **about)
+            write_package(package, contract, out, omissions=result.omissions, inputs=inputs, **about)
         except LoadError as error:
             return result.with_system_error(error.message)
     return result
+
+
+def _inputs(contract: DeliveryContract, path: Path, files: Sequence[DeliveredFile]) -> Inputs:
+    by_role = Delivery.of(contract, files).files
+    return Inputs(
+        contract=sha256_of(path),
+        catalogues={name: sha256_of(file) for name, file in catalogue_paths(contract, path).items()},
+        files=[
+            InputFile(role=role, name=file.shown, sha256=sha256_of(file.path))
+            for role, own in by_role.items()
+            for file in own
+        ],
+    )
 
 
 def unfinished(contract_path: Path, error: EtlError, out: Path | None = None) -> CheckResult:

@@ -3,7 +3,7 @@
 import re
 from calendar import monthrange
 from dataclasses import dataclass
-from datetime import date
+from datetime import date, timedelta
 from typing import Literal, Self
 
 from etl_defs.errors import ConfigError
@@ -80,6 +80,16 @@ class Period:
         }
         whole = (label for every, label in labels.items() if self.around(self.start, every) == self)
         return next(whole, f"{self.start}..{self.end}")
+
+    @property
+    def previous(self) -> Self:
+        """The period that ends the day before: as many whole months, or else as many days."""
+        end = self.start - timedelta(days=1)
+        if self.start.day != 1 or self.end != self.around(self.end, "month").end:
+            return type(self)(end - (self.end - self.start), end)
+        first, last = (12 * day.year + day.month - 1 for day in (self.start, self.end))
+        year, month = divmod(first - (last - first + 1), 12)
+        return type(self)(date(year, month + 1, 1), end)
 
     def __str__(self) -> str:
         return self.label

@@ -25,7 +25,7 @@ def check(folder, contract, files, **options):
     (folder / "contract.yaml").write_text(json.dumps({"name": "test", **contract}))
     for name, content in files.items():
         (folder / name).write_bytes(content.encode() if isinstance(content, str) else content)
-    catalogues = [catalogue["path"] for catalogue in contract.get("catalogues", [])]
+    catalogues = [catalogue.get("path") for catalogue in contract.get("catalogues", [])]
     delivered = [DeliveredFile(None, folder / name) for name in files if name not in catalogues]
     return check_delivery(folder / "contract.yaml", delivered, **{"out": folder / "out", **options})
 

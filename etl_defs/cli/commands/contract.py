@@ -34,11 +34,12 @@ def infer(files: tuple[Path, ...], encoding: str | None) -> None:
     metavar="FILE",
     help="By default, NAME-template.xlsx.",
 )
-def template(contract: Path, out: Path | None) -> None:
+@click.option("--layout", metavar="NAME", help="Use the sheets and column names of one of the contract's layouts.")
+def template(contract: Path, out: Path | None, layout: str | None) -> None:
     """Write an empty workbook for providers to fill in, with a sheet for each role."""
     from etl_defs.deliveries import load_contract, write_template
 
-    loaded = load_contract(contract)
+    loaded = load_contract(contract).in_layout(layout)
     out = out or Path(f"{loaded.name}-template.xlsx")
     if out.exists():
         raise click.ClickException(f"{out} exists, and may have been filled in. Remove it, or name another with --out.")

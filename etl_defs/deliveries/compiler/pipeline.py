@@ -8,13 +8,14 @@ from typing import Any
 
 from etl_defs.deliveries.compiler.binding import check_sql
 from etl_defs.deliveries.contract.loader import load_contract
-from etl_defs.deliveries.contract.model import Catalogue, DeliveryContract, Entity, Source
+from etl_defs.deliveries.contract.model import ApprovedCatalogue, Catalogue, DeliveryContract, Entity, Source
 from etl_defs.deliveries.nodes.base import ContractStep, Setup, node_of
 from etl_defs.deliveries.nodes.catalogue import LoadCatalogue
 from etl_defs.deliveries.nodes.constraints import CheckConstraints
 from etl_defs.deliveries.nodes.entity import Unite
 from etl_defs.deliveries.nodes.gate import Gate
 from etl_defs.deliveries.nodes.parse import ParseFiles
+from etl_defs.deliveries.nodes.previous import LoadPrevious
 from etl_defs.deliveries.nodes.result import PARSED, RESULT, TRANSFORMED, Conclude
 from etl_defs.deliveries.nodes.rule import CheckRule
 from etl_defs.deliveries.nodes.transform import Transform
@@ -24,7 +25,20 @@ from etl_defs.graph.pipeline import About, Pipeline
 
 
 def contract_pipeline(path: Path) -> Pipeline:
-    """Like any pipeline in a catalogue, it refuses to build if its SQL does not bind."""
+    """Compile a contract to a pipeline, with a node for each file, transformer and check.
+
+    Its parameters are `files`, `period`, `provider`, `context` and `out`, and where the contract has use for them
+    `layout`, `previous` and `first_period`. It refuses to build if its SQL names an unknown table or column.
+
+    Args:
+        path: The contract's YAML file.
+
+    Raises:
+        ConfigError: The file is no valid contract.
+
+    Example:
+        >>> run(contract_pipeline(Path("contract.yaml")), {"files": ["journal.csv"], "period": "2026-03"})
+    """
     contract = load_contract(path)
     pipeline = pipeline_of(Setup(contract, catalogue_paths(contract, path)), path)
 
@@ -36,7 +50,7 @@ def contract_pipeline(path: Path) -> Pipeline:
 
 
 def catalogue_paths(contract: DeliveryContract, path: Path) -> dict[str, Path]:
-    return {catalogue.name: path.absolute().parent / catalogue.path for catalogue in contract.catalogues}
+    return {catalogue.name: path.absolute().parent / catalogue.path for catalogue in contract.file_catalogues}
 
 
 def pipeline_of(setup: Setup, path: Path) -> Pipeline:
@@ -60,18 +74,27 @@ class _Nodes:
         param("provider", str, None, help="Who delivers")
         param("context", dict[str, str], {}, help="Further values for the contract's SQL")
         param("out", Path, None, help="The folder for the tables and the violations")
+        if self._contract.layouts:
+            param("layout", str, None, help="The layout in which the files come")
+        if self._contract.reads_previous:
+            param("previous", Path, None, help="The provider's package for the period before")
+            param("first_period", bool, False, help="Whether this is the provider's first period")
         self._parse()
         self._transform()
         self._validate()
         self._add(RESULT, Conclude(self._setup), list(self._flows), "Sums up the violations, and writes the results")
 
     def _parse(self) -> None:
-        for catalogue in self._contract.catalogues:
+        for catalogue in self._contract.file_catalogues:
             step = LoadCatalogue(self._setup, catalogue, contract=catalogue.compiled)
             self._add(node_of(catalogue), step, [], f"Loads the reference table in {catalogue.path}")
-        for catalogue in self._contract.catalogues:
+        for catalogue in self._contract.file_catalogues:
             self._constraints(catalogue, [])
         loaded = list(self._flows)
+        for each in self._contract.catalogues:
+            if isinstance(each, ApprovedCatalogue):
+                purpose = f"Loads {each.approved.entity} from the approved delivery of the period before"
+                self._add(node_of(each), LoadPrevious(self._setup, each, contract=each.compiled), [], purpose)
         for source in self._contract.sources:
             purpose = f"Reads {source.glob}{'' if source.required else ', if delivered,'} and checks its format"
             self._add(node_of(source), ParseFiles(self._setup, source, contract=source.compiled), loaded, purpose)
@@ -96,12 +119,11 @@ class _Nodes:
         tables: list[Source | Entity] = [*self._contract.sources, *self._contract.entities]
         for table in tables:
             self._constraints(table, [TRANSFORMED])
-        row_rules = [
-            CheckRule(self._setup, rule, entity) for entity in self._contract.entities for rule in entity.rules
-        ]
+        row_rules = [CheckRule(self._setup, rule, table) for table, rule in self._contract.row_rules]
         for step in [*row_rules, *(CheckRule(self._setup, rule) for rule in self._contract.rules)]:
             purpose = f"Finds each {step.rule.severity}: {' '.join(step.rule.message.split())}"
-            self._add(f"rule.{step.rule.id}", step, [*_read_by(step.tables), TRANSFORMED], purpose)
+            inputs = [*_read_by(step.tables), *map(node_of, step.fingerprinted_sources), TRANSFORMED]
+            self._add(f"rule.{step.rule.id}", step, inputs, purpose)
 
     def _constraints(self, table: Source | Catalogue | Entity, gates: list[str]) -> None:
         if (step := CheckConstraints(self._setup, table)).has_work:

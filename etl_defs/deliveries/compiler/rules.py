@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable, Sequence
 from etl_defs.deliveries.compiler.mapping import Mapping, mappings_of
 from etl_defs.deliveries.compiler.messages import message_sql, subject_sql
 from etl_defs.deliveries.compiler.statements import Statement
+from etl_defs.deliveries.compiler.waivers import digest
 from etl_defs.deliveries.contract.model import Catalogue, DeliveryContract, Entity, QueryRule, RowRule, Rule, Source
 from etl_defs.deliveries.contract.references import PROVENANCE
 from etl_defs.deliveries.results.violations import (
@@ -17,7 +18,7 @@ from etl_defs.deliveries.results.violations import (
     texts,
 )
 from etl_defs.errors import ConfigError, nearest
-from etl_defs.sql import HIDDEN, literal, quote
+from etl_defs.sql import HIDDEN, Columns, literal, quote
 from etl_defs.sql.expressions import case
 from etl_defs.sql.lineage import ANY_COLUMN, Origin, origins, the_one
 from etl_defs.sql.types import SqlType
@@ -47,26 +48,34 @@ def entity_place(mappings: Sequence[Mapping], name: str) -> ViolationColumns:
     return {key: case({test: place[key] for test, place in places.items()}) for key in next(iter(places.values()))}
 
 
-def row_violations(entity: Entity, mappings: Sequence[Mapping], rule: RowRule, rows: str, predicate: str) -> str:
-    """`rows` are the entity's, with their hidden columns, and `predicate` is the rule's, ready to run."""
-    statement, fields = statement_of(rule), list(entity.compiled.types)
-    violation = {**rule_columns(rule, [*fields, *PROVENANCE]), **AT_ROW, "transformer": TRANSFORMER}
-    if name := rule.column or _only_cell(entity, mappings, statement):
+def row_violations(
+    table: Source | Entity, mappings: Sequence[Mapping], rule: RowRule, rows: str, columns: Columns, predicate: str
+) -> str:
+    """`rows` are the table's, with their hidden columns, and `predicate` is the rule's, ready to run."""
+    fields = list(table.compiled.types)
+    violation = {**rule_columns(rule, [*fields, *PROVENANCE]), **AT_ROW}
+    if isinstance(table, Entity):
+        violation["transformer"] = TRANSFORMER
+    if rule.waivable:
+        violation["fingerprint"] = digest({field.name: columns[field.name] for field in table.table_schema.fields})
+    if name := rule.column or _only_cell(table, mappings, statement_of(rule)):
         if name not in fields and not any(mapping.cell(name) for mapping in mappings):
             raise _unknown_column(name, fields)
-        violation |= entity_place(mappings, name)
+        violation |= entity_place(mappings, name) if mappings else {**texts(column=name), IN_CELL: "true"}
         if name in fields:
             violation |= showing(name, private=any(mapping.is_private(name) for mapping in mappings))
     # In the select list, a predicate may hold a window.
-    tested = f"SELECT *, {predicate} AS {_HOLDS} FROM ({rows}) AS {quote(entity.name)}"
+    tested = f"SELECT *, {predicate} AS {_HOLDS} FROM ({rows}) AS {quote(table.name)}"
     return select_violations(violation, f"(FROM ({tested}) WHERE NOT {_HOLDS} ORDER BY {ROW_ORDER})")
 
 
 def query_violations(
-    contract: DeliveryContract, rule: QueryRule, query: str, columns: Collection[str], only_files: dict[str, str]
+    contract: DeliveryContract, rule: QueryRule, query: str, columns: Columns, only_files: dict[str, str]
 ) -> str:
     """`query` is the rule's own, and `only_files` names the file of each role that has just one."""
     violation, has = rule_columns(rule, columns), {name.lower() for name in columns}
+    if rule.waivable:
+        violation["fingerprint"] = digest(columns)
     if "_source" in has:
         only_file = case({f"_source = {literal(role)}": literal(name) for role, name in only_files.items()})
         violation |= {"role": "_source", "file": "_file" if "_file" in has else only_file}
@@ -93,11 +102,11 @@ def rule_columns(rule: Rule, columns: Collection[str]) -> dict[str, str]:
     return {**texts(class_="content", severity=rule.severity, rule=rule.id), **shown}
 
 
-def _only_cell(entity: Entity, mappings: Sequence[Mapping], predicate: Statement) -> str | None:
+def _only_cell(table: Source | Entity, mappings: Sequence[Mapping], predicate: Statement) -> str | None:
     """The one field that a predicate is about, if that comes from a delivered cell."""
-    query = f"SELECT ({predicate.text}) AS holds FROM {quote(entity.name)}"
-    match [origin.column for origin in origins(query, {entity.name: entity.compiled.types}, ["holds"])["holds"]]:
-        case [name] if all(mapping.cell(name) for mapping in mappings):
+    query = f"SELECT ({predicate.text}) AS holds FROM {quote(table.name)}"
+    match [origin.column for origin in origins(query, {table.name: table.compiled.types}, ["holds"])["holds"]]:
+        case [name] if name in table.compiled.types and all(mapping.cell(name) for mapping in mappings):
             return name
     return None
 

@@ -1,55 +1,49 @@
 """The model of a contract file."""
+# ruff: noqa: RUF012 - pydantic copies each default
 
+from collections.abc import Collection
 from dataclasses import replace
-from decimal import Decimal
 from fnmatch import fnmatchcase
 from functools import cached_property
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, StrictInt, model_validator
-from pydantic.alias_generators import to_camel
+from pydantic import Discriminator, Field, StrictInt, Tag, model_validator
 
 from etl_defs.contracts import Schema, TableField, TableSchema
-from etl_defs.contracts.frontends.table_schema import refuse
+from etl_defs.deliveries.contract.layouts import AS_AGREED, NamedLayout, SourceLayout
+from etl_defs.deliveries.contract.parts import Encoding, Expression, Name, Part, Position, when_given
 from etl_defs.deliveries.period import Every
 from etl_defs.deliveries.results.model import Severity
 from etl_defs.errors import ConfigError, nearest
-from etl_defs.files import Dialect, codec_name
+from etl_defs.files import Dialect
 from etl_defs.files.formats.xlsx.writer import sheet_name
 
 
-def _known_encoding(name: str) -> str:
-    try:
-        codec_name(name)
-    except ConfigError as error:
-        refuse((), error.message)
-    return name
+class Rule(Part):
+    id: Name
+    severity: Severity = "error"
+    message: str
+    """`{column}` stands for that column's value, and `{column:,.2f}` formats it. Providers see it."""
+    column: str | None = None
+    """The column to highlight."""
+    waivable: bool = when_given(False)
+    """Whether an approver may accept its violations."""
+    absent_as_empty: list[str] = when_given([])
+    """The tables that it takes as empty if they were not delivered. Any other makes it not applicable."""
 
 
-def _spelt(value: object) -> object:
-    """YAML reads `0`, `true` and `NULL` as values of its own."""
-    return "NULL" if value is None else str(value) if isinstance(value, int | Decimal) else value
+class RowRule(Rule):
+    """A rule for each row of a source or an entity."""
+
+    predicate: Expression = Field(alias="assert")
+    """A row violates the rule when this is false. Null passes."""
 
 
-Name = Annotated[str, Field(pattern=r"^[^\W_][\w-]*$", max_length=100)]
-Encoding = Annotated[str, AfterValidator(_known_encoding)]
-Expression = Annotated[str, BeforeValidator(_spelt, json_schema_input_type=str | float | bool | None)]
-Position = Annotated[StrictInt, Field(ge=1)]
+class QueryRule(Rule):
+    """A rule across entities."""
 
-
-class Part(BaseModel):
-    model_config = ConfigDict(
-        alias_generator=to_camel, extra="forbid", frozen=True, serialize_by_alias=True, use_attribute_docstrings=True
-    )
-
-    @model_validator(mode="before")
-    @classmethod
-    def _known_keys(cls, given: Any) -> Any:
-        keys = [field.alias or name for name, field in cls.model_fields.items()]
-        for key in given if isinstance(given, dict) else ():
-            if key not in keys:
-                refuse((str(key),), f'Unknown key "{key}". {nearest(str(key), keys)}')
-        return given
+    violations: str
+    """A query that returns one row for each violation."""
 
 
 class Table(Part):
@@ -84,6 +78,9 @@ class Source(ReadTable):
     multiple: bool = False
     """Whether several files may be delivered, to be read as one table."""
     preamble: list[PreambleField] = []
+    rules: list[RowRule] = []
+
+    _layout: SourceLayout | None = None
 
     @property
     def name(self) -> str:
@@ -105,38 +102,73 @@ class Source(ReadTable):
     @cached_property
     def compiled(self) -> Schema:
         schema = self.table_schema.compile()
-        return replace(schema, columns=(*schema.columns, *(field.column() for field in self.preamble)))
+        columns = (*schema.columns, *(field.column() for field in self.preamble))
+        if self._layout:
+            columns = tuple(map(self._layout.respelt, self.fields, columns))
+        return replace(schema, columns=columns)
+
+    @property
+    def fields(self) -> list[TableField]:
+        return [*self.table_schema.fields, *self.preamble]
+
+    @property
+    def layout(self) -> SourceLayout:
+        """How its files differ from its schema."""
+        return self._layout or AS_AGREED
+
+    def in_layout(self, layout: SourceLayout) -> Self:
+        keys = {name: getattr(self, name) for name in type(self).model_fields}
+        keys |= layout.replacing(keys)
+        keys["table_schema"] = self.table_schema.model_copy(update=layout.replacing(TableSchema.model_fields))
+        keys["preamble"] = [layout.moved(field) for field in self.preamble]
+        source = self.model_construct(**keys)
+        source._layout = layout
+        return source
 
 
-class Catalogue(ReadTable):
-    """One of the organisation's reference tables."""
+class Catalogue(Part):
+    """A table that the contract's SQL can read beside the delivery."""
 
     name: Name
+
+    @cached_property
+    def compiled(self) -> Schema:
+        raise NotImplementedError
+
+
+class FileCatalogue(ReadTable, Catalogue):
+    """One of the organisation's reference tables."""
+
     path: str
     """Relative to the contract file."""
 
 
-class Rule(Part):
-    id: Name
-    severity: Severity = "error"
-    message: str
-    """`{column}` stands for that column's value, and `{column:,.2f}` formats it. Providers see it."""
-    column: str | None = None
-    """The column to highlight."""
+class Approved(Part):
+    entity: str
+    period: Literal["previous"] = "previous"
 
 
-class RowRule(Rule):
-    """A rule for each row of an entity."""
+class ApprovedCatalogue(Catalogue):
+    """What the same provider delivered for the period before, as it was approved."""
 
-    predicate: Expression = Field(alias="assert")
-    """A row violates the rule when this is false. Null passes."""
+    approved: Approved
+
+    _schema: Schema = Schema("approved", ())
+
+    @cached_property
+    def compiled(self) -> Schema:
+        return self._schema
 
 
-class QueryRule(Rule):
-    """A rule across entities."""
+def _kind_of_catalogue(given: Any) -> str:
+    keys = given if isinstance(given, dict) else getattr(given, "__dict__", {})
+    return "approved catalogue" if "approved" in keys else "catalogue"
 
-    violations: str
-    """A query that returns one row for each violation."""
+
+AnyCatalogue = Annotated[
+    Annotated[FileCatalogue, Tag("catalogue")] | Annotated[ApprovedCatalogue, Tag("approved catalogue")],
+    Discriminator(_kind_of_catalogue),
+]
 
 
 class Entity(Table):
@@ -192,14 +224,63 @@ class DeliveryContract(Part):
     version: StrictInt | Expression | None = None
     title: str | None = None
     sources: list[Source] = Field(min_length=1)
-    catalogues: list[Catalogue] = []
+    at_least_one: list[Annotated[list[str], Field(min_length=2)]] = when_given([])
+    """Groups of optional roles. A delivery needs a file for at least one role of each group."""
+    layouts: list[NamedLayout] = []
+    catalogues: list[AnyCatalogue] = []
     entities: list[Entity] = []
     transformers: list[Transformer] = []
     rules: list[QueryRule] = []
     approval: Literal["single", "dual"] = "single"
+    separate_duties: bool = when_given(False)
+    """Whether whoever uploaded or confirmed a delivery is barred from approving it."""
     created_by: Literal["organisation", "provider", "both"] = "organisation"
     due: Due | None = None
     export: Export = Export()
+
+    @model_validator(mode="after")
+    def _describe_approved(self) -> Self:
+        """An approved catalogue has the columns of its entity."""
+        for catalogue in self.catalogues:
+            for table in self.targets:
+                if isinstance(catalogue, ApprovedCatalogue) and catalogue.approved.entity == table.name:
+                    catalogue._schema = Schema(catalogue.name, table.compiled.columns)
+        return self
+
+    def in_layout(self, name: str | None) -> Self:
+        """Give the contract as a provider with one of its layouts meets it.
+
+        Args:
+            name: The layout. With None, the sources stay as they are.
+
+        Raises:
+            ConfigError: The contract has no such layout.
+
+        Example:
+            >>> write_template(contract.in_layout("datev"), Path("template.xlsx"))
+        """
+        layouts = {layout.name: layout.sources for layout in self.layouts}
+        if name is None:
+            return self
+        if name not in layouts:
+            raise ConfigError(f'The contract has no layout "{name}". {nearest(name, layouts)}')
+        own = layouts[name]
+        sources = [source.in_layout(own[source.role]) if source.role in own else source for source in self.sources]
+        return self.model_copy(update={"sources": sources})
+
+    @property
+    def file_catalogues(self) -> list[FileCatalogue]:
+        return [catalogue for catalogue in self.catalogues if isinstance(catalogue, FileCatalogue)]
+
+    @property
+    def reads_previous(self) -> bool:
+        """Whether a check needs the approved delivery of the period before."""
+        return any(isinstance(catalogue, ApprovedCatalogue) for catalogue in self.catalogues)
+
+    def missing_roles(self, delivered: Collection[str]) -> list[list[str]]:
+        """For each file that a delivery with these roles still needs, the roles that it may have."""
+        needed = [*([source.role] for source in self.sources if source.required), *self.at_least_one]
+        return [roles for roles in needed if not any(role in delivered for role in roles)]
 
     @property
     def inputs(self) -> dict[str, Source | Catalogue]:
@@ -220,8 +301,20 @@ class DeliveryContract(Part):
         return self.entities or self.sources
 
     @property
+    def row_rules(self) -> list[tuple[Source | Entity, RowRule]]:
+        tables: list[Source | Entity] = [*self.sources, *self.entities]
+        return [(table, rule) for table in tables for rule in table.rules]
+
+    @property
     def all_rules(self) -> list[Rule]:
-        return [*(rule for entity in self.entities for rule in entity.rules), *self.rules]
+        return [*(rule for _, rule in self.row_rules), *self.rules]
+
+    def tables_beside(self, table: Source | Entity | None) -> dict[str, Source | Catalogue | Entity]:
+        """The tables that a rule of this table can read. No entity hides a source from its own rules."""
+        if table is None:
+            return self.tables
+        others = {name: other for name, other in self.tables.items() if name.lower() != table.name.lower()}
+        return {**others, table.name: table}
 
     def referenced(
         self, table: Source | Catalogue | Entity, resource: str | None
@@ -230,7 +323,7 @@ class DeliveryContract(Part):
         if not resource:
             return table
         found = (self.tables if isinstance(table, Entity) else self.inputs).get(resource)
-        return None if isinstance(table, Catalogue) and not isinstance(found, Catalogue) else found
+        return None if isinstance(table, Catalogue) and not isinstance(found, FileCatalogue) else found
 
     def roles_of(self, file_name: str) -> list[str]:
         """The roles whose glob fits a file's name, in any letter case."""

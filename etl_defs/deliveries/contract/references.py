@@ -3,9 +3,20 @@
 from collections.abc import Collection, Iterable
 from typing import TypeAlias
 
+from pydantic import ValidationError
+
 from etl_defs.contracts import name_key
 from etl_defs.contracts.frontends.table_schema import refuse
-from etl_defs.deliveries.contract.model import Catalogue, DeliveryContract, Entity, Source
+from etl_defs.contracts.frontends.table_schema.field import SQL_TYPES
+from etl_defs.deliveries.contract.layouts import CONTENT, VALUES, SourceLayout
+from etl_defs.deliveries.contract.model import (
+    ApprovedCatalogue,
+    Catalogue,
+    DeliveryContract,
+    Entity,
+    FileCatalogue,
+    Source,
+)
 from etl_defs.errors import nearest
 from etl_defs.sql import HIDDEN
 from etl_defs.sql.types import BIGINT, TEXT
@@ -21,25 +32,40 @@ def check_references(contract: DeliveryContract) -> None:
     catalogues = [(("catalogues", n, "name"), table.name) for n, table in enumerate(contract.catalogues)]
     entities = [(("entities", n, "name"), table.name) for n, table in enumerate(contract.entities)]
     row_rules = [
-        (("entities", n, "rules", m, "id"), rule.id)
-        for n, entity in enumerate(contract.entities)
-        for m, rule in enumerate(entity.rules)
+        ((key, n, "rules", m), rule)
+        for key in ("sources", "entities")
+        for n, table in enumerate(getattr(contract, key))
+        for m, rule in enumerate(table.rules)
     ]
+    rules = [*row_rules, *((("rules", n), rule) for n, rule in enumerate(contract.rules))]
     _distinct([*sources, *catalogues])
     _distinct([*catalogues, *entities])
-    _distinct([*row_rules, *((("rules", n, "id"), rule.id) for n, rule in enumerate(contract.rules))])
+    _distinct(((*place, "id"), rule.id) for place, rule in rules)
+    _distinct((("layouts", n, "name"), layout.name) for n, layout in enumerate(contract.layouts))
     _distinct((("transformers", n, "name"), each.name) for n, each in enumerate(contract.transformers))
     for key in ("sources", "catalogues", "entities"):
         for n, table in enumerate(getattr(contract, key)):
-            _check_fields(table, (key, n))
-            _check_foreign_keys(contract, table, (key, n, "schema", "foreignKeys"))
+            if isinstance(table, ApprovedCatalogue):
+                targets = [target.name for target in contract.targets]
+                _known((key, n, "approved", "entity"), "entity", table.approved.entity, targets)
+            else:
+                _check_fields(table, (key, n))
+                _check_foreign_keys(contract, table, (key, n, "schema", "foreignKeys"))
+    for place, rule in rules:
+        for name in rule.absent_as_empty:
+            _known((*place, "absentAsEmpty"), "table", name, contract.tables)
+    optional = [source.role for source in contract.sources if not source.required]
+    for n, roles in enumerate(contract.at_least_one):
+        for role in roles:
+            _known(("atLeastOne", n), "optional role", role, optional)
+    _check_layouts(contract)
     _check_transformers(contract)
     for place, name in entities:
         if not any(transformer.entity == name for transformer in contract.transformers):
             refuse(place, f'No transformer feeds the entity "{name}". Add one with "entity: {name}".')
 
 
-def _check_fields(table: Source | Catalogue | Entity, place: Place) -> None:
+def _check_fields(table: Source | FileCatalogue | Entity, place: Place) -> None:
     fields: list[tuple[Place, str]] = [
         ((*place, "schema", "fields", n, "name"), field.name) for n, field in enumerate(table.table_schema.fields)
     ]
@@ -62,6 +88,44 @@ def _check_foreign_keys(contract: DeliveryContract, table: Source | Catalogue | 
             types = {table.compiled.types[column], other.compiled.types[reference]}
             if len(types) > 1 and not all(type_.is_number for type_ in types):
                 refuse((*place, n, "fields"), f'"{column}" needs the type of "{reference}" in "{other.name}".')
+
+
+def _check_layouts(contract: DeliveryContract) -> None:
+    sources = {source.role: source for source in contract.sources}
+    for n, named in enumerate(contract.layouts):
+        for role, layout in named.sources.items():
+            place = ("layouts", n, "sources", role)
+            _known(place, "role", role, sources)
+            _check_layout(sources[role], layout, place)
+
+
+def _check_layout(source: Source, layout: SourceLayout, place: Place) -> None:
+    for type_, properties in layout.types.items():
+        _known((*place, "types", type_), "type", type_, SQL_TYPES)
+        _check_only_spelling((*place, "types", type_), properties, (*CONTENT, "name", VALUES))
+    for name, properties in layout.field_layouts.items():
+        _known((*place, "fields", name), "field", name, source.compiled.types)
+        _check_only_spelling((*place, "fields", name), properties, CONTENT)
+        codes = properties.get(VALUES, {})
+        if not isinstance(codes, dict) or not all(isinstance(text, str) for pair in codes.items() for text in pair):
+            problem = "must give the agreed text for each of the provider's. Put numbers in quotation marks."
+            refuse((*place, "fields", name, VALUES), f'"{VALUES}" {problem}')
+    headings = []
+    for field in source.fields:
+        own = (*place, "fields", field.name) if field.name in layout.field_layouts else (*place, "types", field.type)
+        try:
+            spelt = layout.spelling(field)
+        except ValidationError as error:
+            first = error.errors()[0]
+            refuse((*own, *first["loc"]), f'For the field "{field.name}": {first["msg"]}')
+        headings += [(own, name) for name in {name_key(name): name for name in (spelt.name, *spelt.aliases)}.values()]
+    _distinct(headings)
+
+
+def _check_only_spelling(place: Place, properties: Iterable[str], fixed: Collection[str]) -> None:
+    for key in properties:
+        if key in fixed:
+            refuse((*place, key), f'A layout cannot set "{key}" here. It only says how a provider writes the values.')
 
 
 def _check_transformers(contract: DeliveryContract) -> None:

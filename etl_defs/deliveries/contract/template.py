@@ -23,7 +23,7 @@ def write_template(contract: DeliveryContract, path: Path) -> None:
     """Write an empty workbook for providers to fill in, with a sheet for each role and a note on each column.
 
     Args:
-        contract: The contract whose sources become sheets.
+        contract: The contract whose sources become sheets. `contract.in_layout(name)` gives a provider's own.
         path: The xlsx file to write.
 
     Example:
@@ -34,11 +34,18 @@ def write_template(contract: DeliveryContract, path: Path) -> None:
 
 def _sheet(source: Source) -> Sheet:
     dialect = source.dialect or Dialect()
-    columns = list(map(_sheet_column, source.table_schema.compile().columns))
-    above = {(field.row, field.column_number): _nameless(_sheet_column(field.column())) for field in source.preamble}
+    places = {source.layout.heading(field.name): (field.row, field.column_number) for field in source.preamble}
+    in_file = source.layout.as_in_file([_with_own_codes(source, column) for column in source.compiled.columns])
+    columns = [_sheet_column(column) for column in in_file if column.name not in places]
+    above = {places[column.name]: _nameless(_sheet_column(column)) for column in in_file if column.name in places}
     header_row = min(dialect.header_rows or [1 + max((row for row, _ in above), default=0)])
     columns = columns if dialect.header else list(map(_nameless, columns))
     return Sheet(source.sheet, columns, header_row=header_row, above=above)
+
+
+def _with_own_codes(source: Source, column: Column) -> Column:
+    own = {code: spelt for spelt, code in source.layout.translations(column.name).items()}
+    return replace(column, enum=column.enum and tuple(own.get(choice, choice) for choice in column.enum))
 
 
 def _nameless(column: SheetColumn) -> SheetColumn:

@@ -16,22 +16,22 @@ from etl_defs.deliveries.compiler.statements import Values
 from etl_defs.deliveries.contract.model import Catalogue, DeliveryContract, Entity, Source
 from etl_defs.deliveries.delivery import DeliveredFile, Delivery
 from etl_defs.deliveries.period import Period
-from etl_defs.deliveries.results.model import CheckResult, ErrorClass, FileResult, Severity, Violation
+from etl_defs.deliveries.results.model import CheckResult, ErrorClass, FileResult, Severity, Violation, Waiver
 from etl_defs.deliveries.results.violations import COLUMNS
 from etl_defs.engine.context import StepContext
 from etl_defs.engine.handle import Handle
 from etl_defs.errors import EtlError
+from etl_defs.files import listed
 from etl_defs.plan.step import Step
 from etl_defs.sql import Columns
 
 VIOLATIONS, CELLS, LABELS = "violations", "cells", "labels"
 """The outputs that a node may have beside its rows. The last two have a file's cells and header as delivered."""
 
-_KINDS = {Catalogue: "catalogue", Source: "file", Entity: "entity"}
-
 
 def node_of(table: Source | Catalogue | Entity) -> str:
-    return f"{_KINDS[type(table)]}.{table.name}"
+    kind = "catalogue" if isinstance(table, Catalogue) else "file" if isinstance(table, Source) else "entity"
+    return f"{kind}.{table.name}"
 
 
 @dataclass(frozen=True)
@@ -44,6 +44,7 @@ class Setup:
     """One for each of the parameter `files`."""
     keep_delivered: bool = False
     on_result: Callable[[CheckResult], None] | None = None
+    waivers: Sequence[Waiver] = ()
 
 
 class Findings(BaseModel):
@@ -55,13 +56,14 @@ class Findings(BaseModel):
     """Whether a check could not be made, for that reason."""
     files: list[FileResult] = []
     violations: int = 0
+    waived: int = 0
     error_class: ErrorClass = "content"
     severity: Severity = "error"
     failure: Violation | None = None
 
     @property
     def blocks(self) -> bool:
-        return self.violations > 0 and self.severity == "error"
+        return self.violations > self.waived and self.severity == "error"
 
 
 @dataclass(kw_only=True)
@@ -73,11 +75,16 @@ class DeliveryContext(StepContext):
     findings: Findings = field(default_factory=Findings)
 
     @cached_property
+    def laid_out(self) -> DeliveryContract:
+        """The contract in the delivery's layout, for matching and reading files."""
+        return self.setup.contract.in_layout(self.user_context.params.get("layout"))
+
+    @cached_property
     def delivery(self) -> Delivery:
         given = map(DeliveredFile.parse, self.user_context.params["files"])
         names = dict(enumerate(self.setup.shown_names))
         files = [DeliveredFile(file.role, file.path, names.get(position)) for position, file in enumerate(given)]
-        return Delivery.of(self.setup.contract, files)
+        return Delivery.of(self.laid_out, files)
 
     @cached_property
     def values(self) -> Values:
@@ -99,6 +106,21 @@ class DeliveryContext(StepContext):
 
     def is_absent(self, table: Source | Catalogue | Entity) -> bool:
         return self.found_by(node_of(table)).absent
+
+    def unmet_choices(self) -> list[Violation]:
+        """A format error for each group of `atLeastOne` whose roles were all not delivered."""
+        sources = {source.role: source for source in self.laid_out.sources}
+        return [
+            Violation(
+                class_="format",
+                rule="missing_file",
+                role=roles[0],
+                message=f"At least one of {listed(roles)} is required. Its name should be like "
+                + " or ".join(sources[role].glob for role in roles),
+            )
+            for roles in self.laid_out.at_least_one
+            if all(self.is_absent(sources[role]) for role in roles)
+        ]
 
     def sandbox(self, tables: Tables) -> Sandbox:
         return Sandbox(self.run.staging.folder, tables, sum(handle.count for handle in self.inputs.values()))
@@ -162,7 +184,7 @@ class CheckStep(ContractStep):
 
     def shape(self, db: Database, inputs: Sequence[Columns]) -> Columns:
         # Recorded plans list these columns, so one more would make every contract look changed.
-        return {name: type_ for name, type_ in COLUMNS.items() if name not in ("cause", "subject")}
+        return {name: type_ for name, type_ in COLUMNS.items() if name not in ("cause", "subject", "fingerprint")}
 
     def mappings(self, context: DeliveryContext, entity: Entity) -> list[Mapping]:
         """Those that made the entity's rows."""

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 from etl_defs.database import Database
-from etl_defs.deliveries.contract.model import Catalogue
+from etl_defs.deliveries.contract.model import Catalogue, FileCatalogue
 from etl_defs.deliveries.delivery import DeliveredFile
 from etl_defs.deliveries.nodes.base import ContractStep, DeliveryContext
 from etl_defs.deliveries.parsing.files import Parsing
@@ -19,7 +19,7 @@ class LoadCatalogue(ContractStep):
     operation = "catalogue"
     kind: ClassVar[Kind] = "source"
 
-    catalogue: Catalogue
+    catalogue: FileCatalogue
 
     def behaviour(self) -> dict[str, Any]:
         return self.catalogue.model_dump(mode="json", include={"path", "dialect", "encoding"}, exclude_defaults=True)

@@ -12,6 +12,8 @@ class Gate(ContractStep):
     is_check = False
 
     def perform(self, context: DeliveryContext) -> Handle | None:
-        if context.delivery.strays or any(context.found_by(id).blocks for id in context.inputs):
+        if context.delivery.strays or context.unmet_choices():
+            return None
+        if any(context.found_by(id).blocks for id in context.inputs):
             return None
         return Handle("SELECT NULL WHERE false", 0, {})

@@ -26,15 +26,21 @@ class ParseFiles(ContractStep):
 
     def behaviour(self) -> dict[str, Any]:
         settings = self.source.model_dump(
-            mode="json", exclude={"role", "table_schema", "preamble"}, exclude_defaults=True
+            mode="json", exclude={"role", "table_schema", "preamble", "rules"}, exclude_defaults=True
         )
         places = {field.name: [field.row, field.column_number] for field in self.source.preamble}
-        return settings | ({"preamble": places} if places else {})
+        layouts = {
+            named.name: named.sources[self.source.role].model_dump(mode="json", exclude_unset=True)
+            for named in self.setup.contract.layouts
+            if self.source.role in named.sources
+        }
+        return settings | {key: value for key, value in {"preamble": places, "layouts": layouts}.items() if value}
 
     def perform(self, context: DeliveryContext) -> Handle:
-        source, findings, outcome = self.source, context.findings, context.outcome
+        sources, findings, outcome = context.laid_out.sources, context.findings, context.outcome
+        source = next(each for each in sources if each.role == self.source.role)
         outcome.extracted = 0
-        parsing = Parsing(context.db, source, [each.sheet for each in self.setup.contract.sources])
+        parsing = Parsing(context.db, source, [each.sheet for each in sources])
         rows = parsing.read(context.delivery.files[source.role])
         if (
             source.role in context.delivery.blank

@@ -36,7 +36,8 @@ class Conclude(ContractStep):
     final = True
 
     def behaviour(self) -> dict[str, Any]:
-        return self.setup.contract.model_dump(mode="json", include={"approval", "created_by", "due", "export"})
+        keys = {"approval", "separate_duties", "created_by", "due", "export", "at_least_one"}
+        return self.setup.contract.model_dump(mode="json", include=keys)
 
     def perform(self, context: DeliveryContext) -> Handle:
         db, ctx, summary = context.db, context.user_context, _Summary(context)
@@ -71,8 +72,14 @@ class _Summary:
     def violations(self) -> str:
         """Errors first, and otherwise in the contract's order."""
         ids = sorted(self._violated, key=lambda id: not self._violated[id].blocks)
-        first = [as_query(self._context.db, self._own)] if self._own else []
-        query = one_after_another([*first, *(self._outputs[id][VIOLATIONS].query for id in ids)])
+        parts, waived = [as_query(self._context.db, self._own)] if self._own else [], []
+        for id in ids:
+            query = self._outputs[id][VIOLATIONS].query
+            if self._violated[id].waived:
+                waived.append(f"FROM ({query}) WHERE severity = 'waived'")
+                query = f"FROM ({query}) WHERE severity <> 'waived'"
+            parts.append(query)
+        query = one_after_another([*parts, *waived])
         for source in self._contract.sources:
             labels = self._outputs.get(node_of(source), {}).get(LABELS)
             if labels and ids:
@@ -115,18 +122,18 @@ class _Summary:
     @cached_property
     def _failure(self) -> Violation | None:
         if not (abort := self._context.run.staging.aborted()):
-            return None
+            return next((found.failure for found in self._found.values() if found.failure), None)
         told = self._found.get(abort.error.node_id or "", Findings()).failure
         return told or Violation(class_="system", message=abort.error.message, detail=abort.detail)
 
     @cached_property
     def _own(self) -> list[Violation]:
         """The violations that no node has in a query."""
-        return [*filter(None, [self._failure]), *self._context.delivery.strays]
+        return [*filter(None, [self._failure]), *self._context.delivery.strays, *self._context.unmet_choices()]
 
     @cached_property
     def _stage(self) -> Stage:
-        if any(source.required and not self._context.delivery.files[source.role] for source in self._contract.sources):
+        if self._contract.missing_roles([role for role, files in self._context.delivery.files.items() if files]):
             return "CREATED"
         if TRANSFORMED in self._done:
             return "TRANSFORMED" if self._failure else "VALIDATED"
@@ -178,9 +185,11 @@ class _Summary:
 
     def _rule(self, rule: Rule) -> RuleResult:
         found = self._found[id := f"rule.{rule.id}"]
-        result = RuleResult(id=rule.id, violations=found.violations)
+        result = RuleResult(id=rule.id, violations=found.violations, waived=found.waived)
         if found.failure:
             result.status = "error"
+        elif found.violations:
+            result.status = "violated" if found.violations > found.waived else "waived"
         elif id in self._done:
-            result.status = "not_applicable" if found.not_applicable else "violated" if found.violations else "passed"
+            result.status = "not_applicable" if found.not_applicable else "passed"
         return result

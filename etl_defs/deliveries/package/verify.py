@@ -15,11 +15,11 @@ from zipfile import BadZipFile, ZipFile
 from pydantic import BaseModel, Field, ValidationError
 
 DESCRIPTOR = "datapackage.json"
-FORMAT = 1
+FORMAT = 2
 """The version of what this library adds to the standard."""
 
 _DESCRIPTOR_BYTES = 64 * 1024**2
-_UNREADABLE = (OSError, BadZipFile, EOFError, RuntimeError, zlib.error)
+UNREADABLE = (OSError, BadZipFile, EOFError, RuntimeError, zlib.error)
 
 
 class _Resource(BaseModel):
@@ -58,17 +58,28 @@ def verify_package(package: Path) -> list[str]:
         return [f"{DESCRIPTOR} does not give each file's path and SHA-256 hash: see {place or 'its start'}."]
     except ValueError:
         return [f"{DESCRIPTOR} is not valid JSON."]
-    except _UNREADABLE as error:
+    except UNREADABLE as error:
         return [f"{package} cannot be read as a package: {getattr(error, 'strerror', None) or error}."]
 
 
 def read_descriptor(package: Path) -> Any:
+    return json.loads(descriptor_bytes(package))
+
+
+def descriptor_bytes(package: Path) -> bytes:
+    with opened(package, DESCRIPTOR) as file:
+        return file.read(_DESCRIPTOR_BYTES)
+
+
+@contextmanager
+def opened(package: Path, path: str) -> Iterator[IO[bytes]]:
+    """One of the package's files."""
     with _members(package) as members:
-        for member in members:
-            if member.path == DESCRIPTOR:
-                with member.open() as file:
-                    return json.loads(file.read(_DESCRIPTOR_BYTES))
-    raise FileNotFoundError(f"it has no {DESCRIPTOR}")
+        member = next((member for member in members if member.path == path), None)
+        if member is None:
+            raise FileNotFoundError(f"it has no {path}")
+        with member.open() as file:
+            yield file
 
 
 def _problems(resources: list[_Resource], members: list[_Member]) -> Iterator[str]:

@@ -1,15 +1,13 @@
 """Writes a delivery's stored results as a Data Package. The same inputs give the same bytes."""
 
-import hashlib
 import json
 import re
 import shutil
 import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from datetime import datetime
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 from zipfile import ZIP_DEFLATED, ZipFile, ZipInfo
 
 from etl_defs.contracts import Column, table_schema_of
@@ -17,21 +15,15 @@ from etl_defs.database import Database
 from etl_defs.deliveries.compiler.mapping import mappings_of
 from etl_defs.deliveries.contract.model import DeliveryContract, Entity, Source
 from etl_defs.deliveries.contract.references import PROVENANCE
+from etl_defs.deliveries.package.descriptor import Inputs, PackageId, SignOff, sha256_of
 from etl_defs.deliveries.package.exports import WRITERS, drafting
+from etl_defs.deliveries.package.findings import waivers_in, warnings_in
 from etl_defs.deliveries.package.verify import DESCRIPTOR, FORMAT, read_descriptor, verify_package
 from etl_defs.deliveries.period import Period
-from etl_defs.deliveries.results.model import Model, Omission
+from etl_defs.deliveries.results.model import Omission, Waiver
 from etl_defs.errors import LoadError
 
 _PROFILE = "https://datapackage.org/profiles/2.0/datapackage.json"
-
-
-class SignOff(Model):
-    """Who confirmed or approved a delivery, and when."""
-
-    action: Literal["confirmed", "approved"]
-    by: str
-    at: datetime
 
 
 def write_package(
@@ -44,6 +36,13 @@ def write_package(
     period: Period | None = None,
     context: Mapping[str, str] | None = None,
     sign_offs: Sequence[SignOff] = (),
+    layout: str | None = None,
+    delivery: int | None = None,
+    revision: int | None = None,
+    supersedes: Sequence[PackageId] = (),
+    previous: PackageId | None = None,
+    inputs: Inputs | None = None,
+    waivers: Sequence[Waiver] = (),
 ) -> dict[str, Any]:
     """Write a check's tables as a Data Package, whole or not at all.
 
@@ -56,6 +55,13 @@ def write_package(
         period: The days that the delivery covers.
         context: The delivery's context values.
         sign_offs: Who confirmed and approved it. Without an approval the package says `approved: false`.
+        layout: The name of the layout in which the files came.
+        delivery: The delivery's number.
+        revision: The revision's number.
+        supersedes: All earlier packages for the same provider, contract, period and context.
+        previous: The package of the period before, if the check has read it.
+        inputs: The hashes of the contract, the catalogues and the delivered files.
+        waivers: Those that the check was given. The package lists each that holds for a violation.
 
     Returns:
         The content of `datapackage.json`.
@@ -72,6 +78,8 @@ def write_package(
     with drafting(target, target.parent) as scratch, Database(scratch) as db:
         draft = scratch / "package"
         (draft / "data").mkdir(parents=True)
+        omitted = {omission.role for omission in omissions}
+        violations = results / "violations.parquet"
         about = {
             "$schema": _PROFILE,
             "name": _slug(contract.name) or "delivery",
@@ -81,10 +89,20 @@ def write_package(
             "provider": provider,
             "period": period and {"label": period.label, "start": str(period.start), "end": str(period.end)},
             "context": dict(sorted(context.items())) if context else None,
+            "layout": layout,
+            "delivery": delivery,
+            "revision": revision,
+            "supersedes": [earlier.model_dump(exclude_none=True) for earlier in supersedes],
+            "previous": previous and previous.model_dump(exclude_none=True),
+            "inputs": inputs and inputs.model_dump(),
             "approved": any(sign_off.action == "approved" for sign_off in sign_offs),
             "signOffs": [sign_off.model_dump(mode="json") for sign_off in sign_offs],
             "omissions": [omission.model_dump() for omission in omissions],
-            "resources": list(_resources(db, contract, results, draft, {omission.role for omission in omissions})),
+            "omittedEntities": [table.name for table in contract.targets if _is_omitted(contract, table, omitted)],
+            # Without the file, the package does not claim that there were none.
+            "warnings": list(warnings_in(db, violations)) if violations.is_file() else None,
+            "waivers": list(waivers_in(db, violations, waivers)),
+            "resources": list(_resources(db, contract, results, draft, omitted)),
         }
         descriptor = {key: value for key, value in about.items() if value is not None}
         (draft / DESCRIPTOR).write_text(json.dumps(descriptor, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
@@ -121,8 +139,6 @@ def _resources(
         for position, format_ in enumerate(dict.fromkeys(contract.export.formats)):
             path = f"data/{slugs[table.name]}.{format_}"
             reading = WRITERS[format_](db, stored[table.name], draft / path)
-            with (draft / path).open("rb") as file:
-                digest = hashlib.file_digest(file, "sha256").hexdigest()
             yield {
                 "name": slugs[table.name] + (f".{format_}" if position else ""),
                 "title": table.name,
@@ -132,7 +148,7 @@ def _resources(
                 **reading,
                 # frictionless cannot count the bytes of a Parquet file, and would call the package invalid.
                 **({} if format_ == "parquet" else {"bytes": (draft / path).stat().st_size}),
-                "hash": f"sha256:{digest}",
+                "hash": f"sha256:{sha256_of(draft / path)}",
                 "schema": _schema(table, slugs),
             }
 
@@ -157,7 +173,7 @@ def _schema(table: Source | Entity, slugs: Mapping[str, str]) -> dict[str, Any]:
             ),
         )
     )
-    fields = [*table.table_schema.fields, *(table.preamble if isinstance(table, Source) else ())]
+    fields = table.fields if isinstance(table, Source) else table.table_schema.fields
     for written, declared in [(described, table.table_schema), *zip(described["fields"], fields, strict=False)]:
         kept = {"title", "description", *(declared.model_extra or ())}
         written.pop("description", None)

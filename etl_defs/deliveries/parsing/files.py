@@ -7,10 +7,12 @@ from dataclasses import dataclass, field, replace
 
 from etl_defs.contracts import Column, Schema
 from etl_defs.database import Database
-from etl_defs.deliveries.contract.model import Catalogue, Source
+from etl_defs.deliveries.contract.layouts import AS_AGREED
+from etl_defs.deliveries.contract.model import FileCatalogue, Source
 from etl_defs.deliveries.contract.references import PROVENANCE
 from etl_defs.deliveries.delivery import DeliveredFile
 from etl_defs.deliveries.parsing.conversion import Converted, convert_rows, types_only, united
+from etl_defs.deliveries.parsing.layouts import with_agreed_values, with_field_names
 from etl_defs.deliveries.results.model import FileResult, Violation
 from etl_defs.deliveries.results.summary import counted
 from etl_defs.deliveries.results.violations import AT_ROW, as_query, texts
@@ -25,7 +27,7 @@ _FORMAT = {**texts(class_="format"), **AT_ROW}
 @dataclass
 class Parsing:
     db: Database
-    table: Source | Catalogue
+    table: Source | FileCatalogue
     sheets: Sequence[str] = ()
     """The sheets of all roles."""
     files: list[FileResult] = field(default_factory=list)
@@ -55,16 +57,16 @@ class Parsing:
 
     def _read(self, file: DeliveredFile, earlier: Sequence[DeliveredFile]) -> FileTable | None:
         table = self.table
-        preamble = table.preamble if isinstance(table, Source) else []
+        layout, preamble = (table.layout, table.preamble) if isinstance(table, Source) else (AS_AGREED, [])
         try:
             self._refuse_repeats(file, earlier)
             read = read_file(
                 self.db,
                 file.path,
-                table.compiled.columns,
+                layout.as_in_file(table.compiled.columns),
                 dialect=table.dialect,
                 encoding=table.encoding,
-                preamble={each.name: (each.row, each.column_number) for each in preamble},
+                preamble={layout.heading(each.name): (each.row, each.column_number) for each in preamble},
                 name=file.shown,
                 closed=table.compiled.closed,
                 ordered=table.compiled.ordered,
@@ -79,6 +81,8 @@ class Parsing:
                 raise
             self._refuse(file, FileRefused("unreadable", error.message))
             return None
+        if isinstance(table, Source):
+            read = with_field_names(self.db, read, table)
         self.fingerprints[str(file.path.absolute())] = read.fingerprint
         present = self.db.columns(read.query)
         shown = {name: f"{quote(name) if name in present else 'NULL'}::VARCHAR" for name in table.compiled.types}
@@ -108,6 +112,8 @@ class Parsing:
             self.reasons.update(converted.reasons(self.db))
 
     def _checked(self, file: DeliveredFile, query: str, columns: Sequence[Column], first_line: int | None) -> Converted:
+        if isinstance(self.table, Source):
+            query = with_agreed_values(self.db, query, self.table)
         # Numbering rows while reading would keep the scan to one thread.
         line = LINE if first_line is None else f"{first_line} + file_row_number"
         converted = convert_rows(

@@ -1,5 +1,6 @@
 """What a check finds."""
 
+from datetime import datetime
 from typing import Annotated, Any, Literal, Self, TypeAlias
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
@@ -54,8 +55,10 @@ class TransformerResult(Model):
 
 class RuleResult(Model):
     id: str
-    status: Literal["passed", "violated", "not_applicable", "error", "pending"] = "pending"
+    status: Literal["passed", "violated", "waived", "not_applicable", "error", "pending"] = "pending"
     violations: int = 0
+    waived: int = Field(default=0, exclude_if=lambda count: not count)
+    """How many of its violations a waiver holds for."""
 
 
 class Violation(Model):
@@ -65,7 +68,7 @@ class Violation(Model):
     """
 
     class_: ErrorClass
-    severity: Severity = "error"
+    severity: Severity | Literal["waived"] = "error"
     rule: str | None = None
     cause: str | None = None
     """A code for the way in which the rule is broken, such as `decimal_comma`."""
@@ -79,6 +82,32 @@ class Violation(Model):
     """What a rule's message or a key of several columns is about, such as an entry's number. It holds no amount."""
     message: Excerpt
     detail: Excerpt | None = None
+    fingerprint: str | None = None
+    """For a waivable rule: what a waiver names. It changes with the violation's values, and not with its place."""
+
+
+class Waiver(Model):
+    """An approver's acceptance of some violations of a rule that says `waivable: true`.
+
+    Attributes:
+        rule: The rule's id.
+        fingerprints: Those of the accepted violations. One that a check no longer finds has no effect.
+        reason: Why they are accepted.
+        by: Who accepted them.
+        at: When.
+
+    Example:
+        >>> found = [each.fingerprint for each in result.violations if each.rule == "opening-balance"]
+        >>> waiver = Waiver(rule="opening-balance", fingerprints=found, reason="Restated", by="ana", at=now)
+        >>> check_delivery(contract, files, waivers=[waiver]).health
+        'warning'
+    """
+
+    rule: str
+    fingerprints: list[str]
+    reason: str
+    by: str
+    at: datetime
 
 
 class Omission(Model):

@@ -5,7 +5,6 @@ from collections import defaultdict
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import pyarrow.parquet as pq
 
@@ -16,6 +15,7 @@ from etl_defs.deliveries.parsing.constraints import subject
 from etl_defs.deliveries.results.model import Violation
 from etl_defs.deliveries.results.violations import COLUMNS, IN_CELL, as_query
 from etl_defs.deliveries.results.workbook import write_violations_workbook
+from etl_defs.engine.staging.folder import scratch_database
 from etl_defs.errors import EtlError, LoadError
 from etl_defs.sql import HIDDEN, literal, names, quote
 from etl_defs.sql.expressions import case, literals
@@ -92,7 +92,7 @@ def write_out(db: Database, out: Path, tables: Mapping[str, str], violations: st
 
 def write_failure(out: Path, violation: Violation) -> None:
     """For a check that came to no result. If `out` cannot be written, that is the failure which is being told."""
-    with suppress(EtlError), TemporaryDirectory() as scratch, Database(Path(scratch)) as db:
+    with suppress(EtlError), scratch_database() as db:
         write_out(db, out, {}, with_cells(db, as_query(db, [violation]), {}))
 
 

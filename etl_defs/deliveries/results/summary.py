@@ -56,5 +56,5 @@ def told(violation: Violation, file: str | None) -> str:
     place = violation.rule or violation.transformer or violation.role
     if file and violation.class_ != "system":
         place = f"{file}, line {violation.line}" if violation.line else file
-    kind = "warning" if violation.severity == "warning" else f"{violation.class_} error"
+    kind = f"{violation.class_} error" if violation.severity == "error" else violation.severity
     return ": ".join(filter(None, [kind, place, violation.message]))

@@ -58,7 +58,7 @@ def take_snapshot(name: str) -> Snapshot:
     path = current.paths[name]
     sha256 = storage.put_copy(path)
     contract = _stored(sha256)
-    files = {catalogue.name: path.parent / catalogue.path for catalogue in contract.catalogues}
+    files = {catalogue.name: path.parent / catalogue.path for catalogue in contract.file_catalogues}
     catalogues = {name: storage.put_copy(file) if file.is_file() else None for name, file in files.items()}
     return Snapshot.objects.get_or_create(
         digest=hashlib.sha256(json.dumps([sha256, catalogues]).encode()).hexdigest(),
@@ -78,7 +78,7 @@ def newer_parts(delivery: Delivery) -> list[str]:
         return []
     path = current.paths[delivery.contract]
     parts = ["the contract"] if _differs(path, snapshot.contract_sha256) else []
-    for catalogue in current.contracts[delivery.contract].catalogues:
+    for catalogue in current.contracts[delivery.contract].file_catalogues:
         if _differs(path.parent / catalogue.path, snapshot.catalogues.get(catalogue.name)):
             parts.append(f'the catalogue "{catalogue.name}"')
     return parts
@@ -93,7 +93,7 @@ def restore(snapshot: Snapshot, folder: Path) -> tuple[Path, dict[str, Path]]:
     """Lays a snapshot out in a folder, and returns the paths of its contract and of its catalogues."""
     storage = Storage()
     catalogues = {}
-    for catalogue in contract_of(snapshot).catalogues:
+    for catalogue in contract_of(snapshot).file_catalogues:
         catalogues[catalogue.name] = folder / "catalogues" / catalogue.name / Path(catalogue.path).name
         if sha256 := snapshot.catalogues[catalogue.name]:
             storage.fetch_content(sha256, catalogues[catalogue.name])

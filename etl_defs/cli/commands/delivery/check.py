@@ -21,6 +21,14 @@ from etl_defs.stdout import stdout_to_stderr
 @click.option("--period", metavar="P", help="2026, 2026-Q1, 2026-03 or FROM..TO, for $period_start and $period_end.")
 @click.option("--provider", metavar="NAME", help="Who delivers, for $provider.")
 @click.option("--context", multiple=True, metavar="KEY=VALUE", help="A further value for the contract's SQL, as $KEY.")
+@click.option("--layout", metavar="NAME", help="The contract's layout in which the files come.")
+@click.option(
+    "--previous",
+    type=click.Path(path_type=Path),
+    metavar="PACKAGE",
+    help="The provider's package for the period before, if the contract reads it.",
+)
+@click.option("--first-period", is_flag=True, help="There is no such package, since this is the provider's first.")
 @click.option("--out", type=click.Path(path_type=Path), metavar="DIR", help="Write the tables and all violations here.")
 @click.option(
     "--package",
@@ -34,6 +42,9 @@ def check(
     period: str | None,
     provider: str | None,
     context: tuple[str, ...],
+    layout: str | None,
+    previous: Path | None,
+    first_period: bool,
     out: Path | None,
     package: Path | None,
 ) -> None:
@@ -57,6 +68,9 @@ def check(
                 period=None if period is None else deliveries.Period.parse(period),
                 provider=provider,
                 context=context_values(context),
+                layout=layout,
+                previous=previous,
+                first_period=first_period,
                 out=out,
             )
         except KeyboardInterrupt:
@@ -66,6 +80,10 @@ def check(
 
     click.echo(result.model_dump_json(indent=2).encode())
     click.echo(summary_of(result), err=True)
+    if any(violation.rule == "missing_previous" for violation in result.violations):
+        click.echo("Give that delivery's package as --previous PACKAGE, or say --first-period.", err=True)
+    if previous and result.error_class != "system" and not deliveries.read_package(previous).approved:
+        click.echo(f"Nobody has approved {previous}. The approved figures may differ.", err=True)
     if package:
         click.echo("No package was written." if result.health == "blocked" else f"The package is {package}.", err=True)
     sys.exit(result.health == "blocked")

@@ -1,0 +1,88 @@
+"""Approved deliveries as the source of a pipeline."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from etl_defs.connectors.base import Extract, Source
+from etl_defs.connectors.context import Context
+from etl_defs.connectors.settings import Setting
+from etl_defs.contracts import Column
+from etl_defs.deliveries.package.consolidation import consolidated, current_packages
+from etl_defs.deliveries.package.read import Package
+from etl_defs.deliveries.period import Period
+from etl_defs.errors import ExtractError
+from etl_defs.files import listed
+
+
+class DeliverySource(Source):
+    """One entity of all providers' current deliveries, with the columns `_provider`, `_period` and `_delivery`.
+
+    It checks each package's hashes, and leaves out the packages that a correction has superseded.
+
+    Args:
+        contract: The contract's name.
+        entity: The entity, or the role if the contract has no entities.
+        period: Reads only the deliveries within it. By default it reads all.
+        packages: A folder of packages.
+        providers: Those that must each have a package in the folder.
+        allow_missing: Goes on without the providers that are missing, and counts them.
+        allow_unapproved: Also reads the packages that `etl delivery check --package` writes.
+
+    Example:
+        >>> period = g.param("period", str)
+        >>> g.source("bookings", DeliverySource("monthly-ledger", "bookings", period=period, packages="exports"))
+    """
+
+    def __init__(
+        self,
+        contract: str,
+        entity: str,
+        *,
+        period: Setting | Period | None = None,
+        packages: Setting,
+        providers: Sequence[str] = (),
+        allow_missing: bool = False,
+        allow_unapproved: bool = False,
+    ) -> None:
+        self.contract, self.entity = contract, entity
+        self.period = None if period is None else str(period)
+        self.packages = str(packages)
+        self.providers = list(providers)
+        self.allow_missing, self.allow_unapproved = allow_missing, allow_unapproved
+
+    @property
+    def table(self) -> str:
+        return self.entity
+
+    def settings(self) -> dict[str, Any]:
+        return {"system": "deliveries", **{name: value or None for name, value in vars(self).items()}}
+
+    def read(self, ctx: Context, wanted: Sequence[Column]) -> Extract:
+        period = Period.parse(ctx.resolve(self.period)) if self.period else None
+        packages, missing = self._current(ctx, period)
+        subject = f'"{self.contract}" for {period}' if period else f'"{self.contract}"'
+        if missing and not self.allow_missing:
+            raise ExtractError(
+                f"The approved delivery of {subject} is missing from {listed(missing)}. "
+                "To go on without, say allow_missing=True."
+            )
+        if not packages:
+            raise ExtractError(f"There is no approved delivery of {subject}.")
+        if missing:
+            ctx.log.warning("Going on without %s.", listed(missing))
+            ctx.count("missing", len(missing))
+        ctx.count("deliveries", len(packages))
+        query = consolidated(ctx.db, packages, self.entity)
+        # Where every delivery omits the entity, nothing says which columns it has.
+        count = ctx.db.count(query)
+        return Extract(query, count, schemaless=not count)
+
+    def _current(self, ctx: Context, period: Period | None) -> tuple[list[Package], list[str]]:
+        """The packages to read, and the providers that are due and have none."""
+        packages = current_packages(Path(ctx.resolve(self.packages)), self.contract, period)
+        for package in packages:
+            if not package.approved and not self.allow_unapproved:
+                raise ExtractError(f"Nobody has approved {package.path}. Remove it, or say allow_unapproved=True.")
+        delivered = {package.provider for package in packages}
+        return packages, [provider for provider in self.providers if provider not in delivered]
