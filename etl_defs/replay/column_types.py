@@ -43,7 +43,8 @@ class InputTypes:
             doubted = [name for name in doubted if self._has(node, name, f"{BYTES}|^{NOT_FINITE}$")]
         if (doubted or texts) and (found := self._found(above)):
             types |= {name: found[name] for name in doubted if found.get(name, NULL_TYPE) != NULL_TYPE}
-            types |= {name: BLOB for name in texts if found.get(name) == BLOB}  # Printable bytes look like text.
+            # The envelopes of 0.2.0 spell printable bytes like text.
+            types |= {name: BLOB for name in texts if found.get(name) == BLOB}
         if open_ := [name for name in doubted if not types[name] and self._has(node, name, "")]:
             raise ConfigError(
                 f'The envelopes of "{node.id}" do not show whether {", ".join(open_)} held text or another type. '

@@ -93,6 +93,13 @@ class Rejects:
         return Handle.of(db, query, db.count(query))
 
 
+_UPGRADED_KIND = """
+    if(starts_with(e.message, 'Column "' || regexp_replace(e.reason, ':type$', '') || '": the cell '),
+       'ExtractError', e.type)
+"""
+"""Version 0.2.0 had no code for a cell of the wrong kind, only this one fixed wording. It gets today's code."""
+
+
 def read_envelopes(db: Database, paths: Sequence[Path]) -> Rejects:
     try:
         return Rejects.of(db, [_query(db, path) for path in paths])
@@ -114,7 +121,7 @@ def _query(db: Database, path: Path) -> str:
     return (
         "SELECT pipeline, e.nodeId AS node, e.reason, e.message, source::VARCHAR AS source, line::BIGINT AS line, "
         f"e.reason LIKE '%:unique' OR e.reason = {literal(DUPLICATE_KEY)} AS held, "
-        "e.type AS kind, NULL::VARCHAR AS types, "
+        f"{_UPGRADED_KIND} AS kind, NULL::VARCHAR AS types, "
         f"raw::VARCHAR AS raw FROM (SELECT *, {error} AS e FROM ({table.query}))"
     )
 

@@ -33,8 +33,6 @@ _MALFORMED = (
 _IS_READERS_FAULT = f"""(
     split_part(reason, ':', -1) IN ({", ".join(map(literal, [*FAULT_RULES, "unparsed"]))})
     OR (kind = 'ExtractError' AND ends_with(reason, ':type'))
-    -- In the envelopes of 0.2.0, only the message marks a cell of the wrong kind.
-    OR starts_with(message, 'Column "' || regexp_replace(reason, ':type$', '') || '": the cell ')
 )"""
 
 

@@ -11,27 +11,43 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 import duckdb
 
 from etl_defs.errors import ConfigError
 from etl_defs.sql import HIDDEN, quote
-from etl_defs.sql.tree import Tree, arguments_of, copied, fill, function_of, is_aggregate, overwrite, render, walk
-from etl_defs.sql.types import MAX_DIGITS, NULL_TYPE, SqlType
+from etl_defs.sql.division import (
+    QUOTIENT_PLACES,
+    Size,
+    divide_exactly,
+    formula_parts,
+    once,
+    rounded_product,
+    size_of,
+    unscaled,
+)
+from etl_defs.sql.tree import (
+    Tree,
+    arguments_of,
+    copied,
+    fill,
+    function_of,
+    has_star,
+    is_aggregate,
+    keep_column_names,
+    overwrite,
+    render,
+    walk,
+)
+from etl_defs.sql.types import JSON, MAX_DIGITS, SqlType
 
-QUOTIENT_PLACES = 15
 _FEW = 8
 """So many operations are probed one by one."""
 _PROBED = re.compile(rf'Could not find key "{HIDDEN}(\d+)\t(.*?)\t" in struct', re.DOTALL)
 
 Bind: TypeAlias = Callable[[str], object]
 """Binds SQL where it is to run, and raises DuckDB's error if it cannot."""
-
-
-class Size(NamedTuple):
-    precision: int
-    scale: int
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,16 +60,16 @@ class Operation:
     """Changes the tree for these types of the operands, and says whether it had to."""
 
 
-def exact(tree: Tree, bind: Bind) -> str | None:
-    """The SQL of an expression or query with exact arithmetic, or None if it is exact as written.
+def exact(tree: Tree, bind: Bind) -> Tree | None:
+    """An expression or query with exact arithmetic, or None if it is exact as written.
 
     SQL that does not bind is rewritten as far as it binds, and fails when it is used.
     """
     tree = copied(tree)
-    pending = [each for each in _operations(tree) if each.operands and not _has_star(each.node)]
+    pending = [each for each in _operations(tree) if each.operands and not has_star(each.node)]
     if not pending:
         return None
-    _keep_column_names(tree, pending)
+    keep_column_names(tree, [operation.node for operation in pending])
     spellings = {operation: _spelling(operation.node) for operation in pending}
     seen: dict[str, Sequence[SqlType]] = {}
     changed, in_groups = False, len(pending) > _FEW
@@ -76,13 +92,20 @@ def exact(tree: Tree, bind: Bind) -> str | None:
             seen[spellings[operation]] = types
             pending.remove(operation)
             changed |= operation.rewrite(operation, types)
-    return render(tree) if changed else None
+    return tree if changed else None
 
 
 def _operations(tree: Tree) -> Iterator[Operation]:
+    in_formulas: set[int] = set()
     for node in walk(tree):
         name = function_of(node)
-        if node.get("type") == "SET_OPERATION_NODE":
+        if id(node) in in_formulas:
+            continue
+        operators, operands = formula_parts(node)
+        if operators:
+            in_formulas.update(map(id, operators))
+            yield Operation(node, operands, _divide)
+        elif node.get("type") == "SET_OPERATION_NODE":
             yield Operation(node, node["children"], _align_columns)
         elif node.get("class") == "CASE":
             results = [check["then_expr"] for check in node["case_checks"]]
@@ -93,21 +116,6 @@ def _operations(tree: Tree) -> Iterator[Operation]:
             yield Operation(node, [order["expression"] for order in node["order_bys"]["orders"]], _median)
         elif name in _REWRITES:
             yield Operation(node, arguments_of(node)[1 if name == "if" else 0 :], _REWRITES[name])
-
-
-def _has_star(expression: Tree) -> bool:
-    """`COLUMNS(*)` makes several operations of one, each with its own types."""
-    own = walk(expression, prune=lambda node: "subquery" in node or "cte_map" in node)
-    return any(node.get("class") == "STAR" for node in own)
-
-
-def _keep_column_names(tree: Tree, operations: Sequence[Operation]) -> None:
-    """A column without an alias is named after its expression, which is about to change."""
-    nodes = {id(operation.node) for operation in operations}
-    for select in walk(tree):
-        for column in select.get("select_list", ()):
-            if not column["alias"] and not _has_star(column) and any(id(node) in nodes for node in walk(column)):
-                column["alias"] = render(column)
 
 
 def _spelling(node: Tree) -> str:
@@ -183,9 +191,8 @@ def _probe(number: int, operations: Sequence[Operation]) -> Tree:
 
 def _sizes(types: Sequence[SqlType]) -> list[Size] | None:
     """None unless all are exact numbers."""
-    if not all(type_.is_exact or type_ == NULL_TYPE for type_ in types):
-        return None
-    return [Size(type_.precision or 1, type_.scale) for type_ in types]
+    sizes = [size for size in map(size_of, types) if size]
+    return sizes if len(sizes) == len(types) else None
 
 
 def _calling(call: Tree, function: str, arguments: Sequence[Tree]) -> Tree:
@@ -194,53 +201,9 @@ def _calling(call: Tree, function: str, arguments: Sequence[Tree]) -> Tree:
     return {**call, "function_name": function, "qualified_name": {"path": [function]}, "arguments": given}
 
 
-def _once(template: str, a: Tree, b: Tree) -> Tree:
-    """Fills in `$a` and `$b` so that each is computed once, however often the template names it."""
-    repeated = [part for name, part in (("$a", a), ("$b", b)) if template.count(name) > 1]
-    if all(part["class"] in ("COLUMN_REF", "CONSTANT") for part in repeated):
-        return fill(template, a=a, b=b)
-    body = template.replace("$a", "__pair['a']").replace("$b", "__pair['b']")
-    return fill(f"list_transform([{{'a': $a, 'b': $b}}], lambda __pair: {body})[1]", a=a, b=b)
-
-
 def _divide(operation: Operation, types: Sequence[SqlType]) -> bool:
-    if sizes := _sizes(types):
-        overwrite(operation.node, _once(_quotient(*sizes), *operation.operands))
-    return bool(sizes)
-
-
-def _quotient(a: Size, b: Size) -> str:
-    """`decimal_division` is quick, but takes only a dividend whose type leaves room for any quotient."""
-    places = max(QUOTIENT_PLACES, a.scale)
-    room = MAX_DIGITS - places - b.scale
-    if room <= 0:
-        return _long_division(max(a.scale, b.scale), places)
-    dividend = f"$a::DECIMAL({min(a.precision, room + a.scale)}, {a.scale})"
-    divisor = f"$b::DECIMAL({b.precision}, {b.scale})"
-    quick = f"decimal_division({dividend}, {divisor}, {places})::DECIMAL(38, {places})"
-    if a.precision - a.scale <= room:
-        return quick
-    limit, slow = "9" * room, _long_division(max(a.scale, b.scale), places)
-    return f"CASE WHEN $a NOT BETWEEN -{limit} AND {limit} THEN {slow} ELSE {quick} END"
-
-
-def _long_division(scale: int, places: int) -> str:
-    """Digit by digit, in 128-bit integers. A half rounds to the even digit, as in `decimal_division`."""
-    a, b = _unscaled("$a", scale), _unscaled("$b", scale)
-    start = f"{{'quotient': abs({a}) // abs({b}), 'rest': abs({a}) % abs({b}), 'divisor': abs({b})}}"
-    step = """{
-        'quotient': __at['quotient'] * 10 + __at['rest'] * 10 // __at['divisor'],
-        'rest': __at['rest'] * 10 % __at['divisor'],
-        'divisor': __at['divisor']
-    }"""
-    end = f"list_reduce(range({places}), lambda __at, __digit: {step}, {start})"
-    rounded = "__at['quotient'] + (__at['rest'] * 2 + __at['quotient'] % 2 > __at['divisor'])::INTEGER"
-    units = f"list_transform([{end}], lambda __at: {rounded})[1] * sign($a) * sign($b)"
-    return f"(({units})::DECIMAL(38, 0) * .{1:0{places}})::DECIMAL(38, {places})"
-
-
-def _unscaled(operand: str, scale: int) -> str:
-    return f"replace({operand}::DECIMAL(38, {scale})::VARCHAR, '.', '')::HUGEINT"
+    sizes = {id(operand): size_of(type_) for operand, type_ in zip(operation.operands, types, strict=True)}
+    return divide_exactly(operation.node, sizes)
 
 
 def _divide_to_whole(operation: Operation, types: Sequence[SqlType]) -> bool:
@@ -249,8 +212,8 @@ def _divide_to_whole(operation: Operation, types: Sequence[SqlType]) -> bool:
     if not sizes or not any(type_.is_decimal for type_ in types):
         return False
     scale = max(size.scale for size in sizes)
-    whole = f"({_unscaled('$a', scale)} // {_unscaled('$b', scale)})::DECIMAL(38, 0)"
-    overwrite(operation.node, _once(whole, *operation.operands))
+    whole = f"({unscaled('$a', scale)} // {unscaled('$b', scale)})::DECIMAL(38, 0)"
+    overwrite(operation.node, once(whole, *operation.operands))
     return True
 
 
@@ -259,10 +222,20 @@ def _multiply(operation: Operation, types: Sequence[SqlType]) -> bool:
     sizes = _sizes(types)
     if not sizes or min(size.scale for size in sizes) < QUOTIENT_PLACES:
         return False
-    places = max(size.scale for size in sizes)
-    fractions = "round($a - trunc($a), 19)::DECIMAL(20, 19) * round($b - trunc($b), 19)::DECIMAL(20, 19)"
-    product = f"trunc($a) * $b + ($a - trunc($a)) * trunc($b) + round({fractions}, {places})"
-    overwrite(operation.node, _once(f"({product})::DECIMAL(38, {places})", *operation.operands))
+    overwrite(operation.node, once(rounded_product(max(size.scale for size in sizes)), *operation.operands))
+    return True
+
+
+def _count_items(operation: Operation, types: Sequence[SqlType]) -> bool:
+    """DuckDB takes JSON for text, and would count the characters of a list or an object."""
+    if list(types) != [JSON]:
+        return False
+    count = """CASE json_type($a)
+        WHEN 'ARRAY' THEN json_array_length($a)::BIGINT
+        WHEN 'OBJECT' THEN len(json_keys($a))
+        ELSE length(json_extract_string($a, '$'))
+    END"""
+    overwrite(operation.node, fill(count, a=operation.operands[0]))
     return True
 
 
@@ -327,9 +300,9 @@ def _widen(operand: Tree, scale: int) -> None:
 
 
 _REWRITES: dict[str | None, Callable[[Operation, Sequence[SqlType]], bool]] = {
-    "/": _divide,
     "*": _multiply,
     **dict.fromkeys(["//", "divide"], _divide_to_whole),
+    **dict.fromkeys(["len", "length"], _count_items),
     **dict.fromkeys(["avg", "mean"], _average),
     **dict.fromkeys(["median", "quantile_cont"], _median),
     **dict.fromkeys(["%", "mod", "if", "greatest", "least", "list_value"], _align),

@@ -12,6 +12,7 @@ import duckdb
 from etl_defs.errors import ConfigError, nearest
 from etl_defs.sql import Columns, nothing, quote
 from etl_defs.sql.arithmetic import Bind, exact
+from etl_defs.sql.short_circuit import short_circuited
 from etl_defs.sql.tree import Tree, function_of, is_aggregate, parse_expression, parse_query, render, walk
 
 _UNKNOWN_COLUMN = re.compile(
@@ -57,7 +58,7 @@ class Sql:
     def exact(self, bind: Bind, columns: Columns, table: str = "records") -> Self:
         """The expression with exact arithmetic, for records that have these columns."""
         records = nothing(self.used(columns))
-        code = exact(self.tree, lambda sql: bind(f"SELECT {sql} FROM ({records}) AS {quote(table)}"))
+        code = _rewritten(self.tree, lambda sql: bind(f"SELECT {sql} FROM ({records}) AS {quote(table)}"))
         return replace(self, code=f"({code})") if code else self
 
     @property
@@ -72,7 +73,7 @@ class Sql:
         """The expressions over one record that its aggregates consume."""
         consumed = (
             node
-            for call in walk(self.tree)
+            for call in walk(short_circuited(self.tree) or self.tree)
             if is_aggregate(call)
             for node in walk(list(call.values()), prune=lambda node: "class" in node)
             if "class" in node
@@ -90,7 +91,14 @@ class Sql:
 def exact_query(query: str, bind: Bind) -> str:
     """The query with exact arithmetic."""
     tree = parse_query(query)
-    return (tree and exact(tree, bind)) or query
+    return (tree and _rewritten(tree, bind)) or query
+
+
+def _rewritten(tree: Tree, bind: Bind) -> str | None:
+    """None if DuckDB gives it the right meaning as it is."""
+    protected = short_circuited(tree)
+    changed = exact(protected or tree, bind) or protected
+    return render(changed) if changed else None
 
 
 def reads_a_column(expression: Tree) -> bool:

@@ -5,7 +5,7 @@ Whatever DuckDB runs can be read here, and is read as DuckDB reads it.
 
 import json
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cache, lru_cache
 from typing import Any, TypeAlias
 
@@ -111,6 +111,26 @@ def is_aggregate(node: Tree) -> bool:
     return node.get("class") == "FUNCTION" and function_of(node) in _aggregates()
 
 
+def is_volatile(node: Tree) -> bool:
+    """Whether a node calls a function that may give another result each time."""
+    return "function_name" in node and function_of(node) in _volatile_functions()
+
+
+def has_star(expression: Tree) -> bool:
+    """`COLUMNS(*)` makes several expressions of one, each with its own types."""
+    own = walk(expression, prune=lambda node: "subquery" in node or "cte_map" in node)
+    return any(node.get("class") == "STAR" for node in own)
+
+
+def keep_column_names(tree: Tree, changing: Iterable[Tree]) -> None:
+    """A column without an alias is named after its expression. Call it before these nodes of the tree change."""
+    nodes = set(map(id, changing))
+    for select in walk(tree):
+        for column in select.get("select_list", ()):
+            if not column["alias"] and not has_star(column) and any(id(node) in nodes for node in walk(column)):
+                column["alias"] = render(column)
+
+
 @lru_cache
 def _template(text: str) -> Tree:
     return (text.startswith("SELECT") and parse_query(text)) or parse_expression(text)
@@ -120,6 +140,12 @@ def _template(text: str) -> Tree:
 def _aggregates() -> frozenset[str]:
     names = _ask("SELECT string_agg(function_name) FROM duckdb_functions() WHERE function_type = ?", "aggregate")
     return frozenset([*names.split(","), "weighted_avg", "wavg", "geomean", "geometric_mean"])  # These are macros.
+
+
+@cache
+def _volatile_functions() -> frozenset[str]:
+    names = _ask("SELECT string_agg(function_name) FROM duckdb_functions() WHERE stability = ?", "VOLATILE")
+    return frozenset(names.split(","))
 
 
 def _ask(query: str, value: str) -> str:

@@ -243,6 +243,25 @@ def test_an_offset_is_asked_of_the_time_as_it_came():
     assert one(AwareDatetime, written, *aware, *naive) == [moment] * 4 + ["x:timezone_aware"] * 2
 
 
+def test_validators_see_the_offset_that_a_time_came_with():
+    class Visit(BaseModel):
+        at: AwareDatetime
+
+        @model_validator(mode="after")
+        def in_opening_hours(self):
+            assert 9 <= self.at.hour < 17
+            return self
+
+    def opens(at):
+        assert 9 <= at.hour < 17
+        return at
+
+    times = ["2026-01-01T09:00+05:00", datetime.fromisoformat("2026-01-01T20:00+05:00")]
+    expected = datetime.fromisoformat(times[0])
+    assert one(Annotated[AwareDatetime, AfterValidator(opens)], *times) == [expected, "x:assertion_error"]
+    assert [isinstance(each, dict) for each in validate(Visit, [{"at": at} for at in times])] == [True, False]
+
+
 def test_a_rejected_record_takes_no_key():
     model = create_model("M", a=Annotated[int | None, Unique], b=Annotated[int, Unique], c=Annotated[int, Unique])
     rng = random.Random(1)

@@ -84,6 +84,14 @@ def test_printable_bytes_are_not_taken_for_text(tmp_path):
     assert job.sink.records == [{"code": b"abc"}]
 
 
+def test_bytes_from_a_function_do_not_go_back_as_text(tmp_path):
+    job = Job(tmp_path, yielding({"code": b"abc"}))
+    with pytest.raises(etl.ConfigError, match="whether code held text"):
+        job.replay()
+    job.replay(types={"code": "blob"})
+    assert job.sink.records == [{"code": b"abc"}]
+
+
 def test_a_type_that_cannot_be_known_is_asked_for(tmp_path):
     job = Job(tmp_path, yielding(DOUBTFUL))
     with pytest.raises(etl.ConfigError, match=r"whether id, amount, day, text, raw held text .* --type id=TEXT"):

@@ -1,12 +1,15 @@
 """Integers and decimals give what Python's `decimal` gives, in pipelines and in deliveries."""
 
 import random
+import re
+from contextlib import suppress
 from decimal import ROUND_HALF_UP, Decimal, localcontext
+from fractions import Fraction
 
 import pyarrow as pa
 import pytest
 
-from etl_defs import MemorySource
+from etl_defs import Contract, MemorySource
 from tests.deliveries import helpers as deliveries
 from tests.engine.support import through
 
@@ -35,7 +38,7 @@ OPERATIONS = {
     "({} + {})": lambda x, y: x + y,
     "({} - {})": lambda x, y: x - y,
     "({} * {})": product,
-    "({} / {})": lambda x, y: rounded(x / y, max(15, places(x))),
+    "coalesce({} / {})": lambda x, y: rounded(x / y, max(15, places(x))),  # The call ends the formula.
     "round({} / {}, 2)": lambda x, y: rounded(x / y, 2, rounding=ROUND_HALF_UP),
     "({} // {})": lambda x, y: x // y,
     "({} % {})": lambda x, y: x % y,
@@ -90,7 +93,7 @@ def case(seed):
     while True:
         sql, compute = expression(rng, 2)
         given = records(rng, 25)
-        skips_a_divisor = "coalesce" in sql and any(sign in sql for sign in "/%")
+        skips_a_divisor = re.search(r"coalesce\(.*,", sql) and any(sign in sql for sign in "/%")
         if not skips_a_divisor and expected(compute, [{**ONES, "id": 0}]):
             return sql, given, expected(compute, given)
 
@@ -127,6 +130,25 @@ def test_a_delivery_computes_what_decimal_does(tmp_path):
         assert {id: Decimal(v) for id, v in deliveries.rows(tmp_path, "entities/facts", "id", field)} == values, sql
 
 
+def formula(rng, depth):
+    if not depth:
+        return rng.choice(["a", "a", "b", "c", "-c", "12", "6", "0.07"])
+    return f"({formula(rng, depth - 1)} {rng.choice('+-**///')} {formula(rng, rng.randrange(depth))})"
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_formula_is_rounded_once(seed):
+    rng = random.Random(seed)
+    sql, given, wanted = f"a / 12 * {formula(rng, 2)}", records(rng, 25), {}
+    python = re.sub(r"[\d.]+", r"Fraction('\g<0>')", sql)
+    for record in given:
+        with suppress(ZeroDivisionError):
+            values = {name: Fraction(value) for name, value in record.items()}
+            wanted[record["id"]] = round(eval(python, {"Fraction": Fraction}, values), 15)
+    result = through(source(given), lambda flow, sinks: flow.map("m", {"v": sql}, dead_letter=sinks["failed"]))
+    assert {record["id"]: Fraction(record["v"]) for record in result["out"]} == wanted, sql
+
+
 def test_averages_are_exact():
     given = records(random.Random(2), 97)
     aggregates = {name: f"avg({name})" for name in SCALES}
@@ -155,6 +177,11 @@ PAIRS = [{"a": Decimal("2.01"), "b": 2, "f": 1e-20, "s": "x"}, {"a": Decimal("5.
         ("SELECT 1000000000 * (1 - a / 100) * (1 + b / 100) * (b / 4) FROM t", Decimal(499749000)),
         ("SELECT -(b * 1500000000) / (b / 8) FROM t", -12000000000),
         ("SELECT coalesce(z * 2, z / 2, a / b) FROM (SELECT *, NULL AS z FROM t)", Decimal("1.005")),
+        ("SELECT round(100.03 / 12 * 6, 2) FROM t", Decimal("50.02")),
+        ("SELECT floor(sum(b) / 15 * 3) FROM t", 1),
+        ("SELECT a / 3 * 3, b / 3 + b / 6 FROM t GROUP BY a / 3 * 3, b / 3 + b / 6 ORDER BY 1", 1),
+        ("SELECT (b * 10000000000000000000) / 10000000000000000000 * 10000000000000000000 FROM t", 2 * 10**19),
+        ("SELECT a / b * 1e0 FROM t", 1.005),
         ("SELECT f / b FROM t", 5e-21),
         ("SELECT avg(f) FROM t", 1.0),
         ("SELECT hour(INTERVAL 1 DAY / b) FROM t", 12),
@@ -178,9 +205,22 @@ def test_a_column_without_an_alias_keeps_its_name():
     assert list(result["out"][0]) == ["avg(a)"]
 
 
-@pytest.mark.parametrize("sql", ["a / {}", "b // {}", "a // {}", "a % {}", "f / {}", "f % {}", "fdiv(f, {})"])
+@pytest.mark.parametrize(
+    "sql", ["a / {}", "a / (a / {})", "b // {}", "a // {}", "a % {}", "f / {}", "f % {}", "fdiv(f, {})"]
+)
 def test_dividing_by_zero_fails_the_record(sql):
     columns = {"v": sql.format("(b - 2)")}
     result = through(PAIRS, lambda flow, sinks: flow.map("m", columns, dead_letter=sinks["failed"]))
     assert result.column("out", "b") == [3]
     assert "division by zero" in result.errors("failed", "message")[0].lower()
+
+
+def test_the_length_of_json_counts_its_items():
+    class Order(Contract):
+        items: list[dict]
+        notes: dict
+
+    given = [{"items": [{"sku": "a"}, {"sku": "b"}], "notes": {"gift": "yes"}}]
+    lengths = {"items": "len(items)", "notes": "length(notes)", "word": "len(notes.gift)"}
+    result = through(given, lambda flow, _: flow.validate("v", Order).map("m", lengths))
+    assert result["out"] == [{"items": 2, "notes": 1, "word": 3}]

@@ -1,8 +1,10 @@
 """SQL may not order a file's numbers or dates while they are text."""
 
+import json
+
 import pytest
 
-from etl_defs import Contract, FileSource
+from etl_defs import Contract, FileSource, FunctionSource
 from tests.engine.support import through
 
 CSV = """amount,name,day,booked,zip,price,count
@@ -98,3 +100,63 @@ def test_a_contract_can_say_that_it_is_text(file):
 
 def test_a_sum_of_text_advises_a_contract(file):
     assert "validate it against a contract" in query(file, "SELECT sum(amount) FROM t").report.error.message
+
+
+ORDERS = [
+    {"amount": "9.50", "items": [1, 2], "codes": ["9", "10"], "total": {"net": "9.5", "payer": "Zoe"}},
+    {"amount": "100", "items": [30], "codes": ["7"], "total": {"net": "100", "payer": "Ann"}},
+]
+
+
+class Order(Contract):
+    total: dict
+
+
+@pytest.fixture
+def lines(tmp_path):
+    (tmp_path / "in.jsonl").write_text("\n".join(map(json.dumps, ORDERS)))
+    return FileSource(tmp_path / "in.jsonl")
+
+
+@pytest.mark.parametrize("sql", ["len(items)", "items[1]", "'3' IN items", "max(total ->> 'net')", "len(total)"])
+def test_lists_and_objects_in_a_file_are_not_taken_for_text(lines, sql):
+    assert is_refused(query(lines, f"SELECT {sql} FROM t"))
+
+
+def test_a_cast_to_json_is_enough(lines):
+    sql = "SELECT len(items::JSON) AS n, len(total ->> 'payer') AS m FROM t ORDER BY total ->> 'payer'"
+    assert query(lines, sql)["out"] == [{"n": 1, "m": 3}, {"n": 2, "m": 3}]
+
+
+@pytest.mark.parametrize("sql", ["max(amount)", "max(total.net)", "list_max(codes)", "min(codes[-1])"])
+def test_text_from_python_is_unconverted_too(sql):
+    assert is_refused(query(FunctionSource(lambda: ORDERS), f"SELECT {sql} FROM t"))
+
+
+def test_the_other_fields_of_a_struct_are_free():
+    sql = "SELECT max(total.payer) AS payer, max(len(codes)) AS n FROM t"
+    assert query(FunctionSource(lambda: ORDERS), sql)["out"] == [{"payer": "Zoe", "n": 2}]
+
+
+@pytest.mark.parametrize(
+    ("sql", "refused"),
+    [
+        ("SELECT max(total ->> 'net') FROM t", True),
+        ("SELECT max(t.total.net) FROM t", True),
+        ("SELECT unnest(total ->> '$.*') FROM t", False),
+        ("SELECT total -> 'net' AS net FROM t ORDER BY net", True),
+        ("SELECT max(x ->> 'net') FROM (SELECT total AS x FROM t)", True),
+        ("FROM t WHERE json_extract_string(total, '$.net') > '50'", True),
+        ("SELECT max((total ->> 'net')::DECIMAL(9, 2)), max(total ->> 'payer'), max(len(total.net)) FROM t", False),
+    ],
+)
+def test_text_out_of_json_is_unconverted(sql, refused):
+    result = through(ORDERS, lambda flow, _: flow.graph.query("q", sql, {"t": flow.validate("v", Order)}))
+    assert is_refused(result) if refused else result["out"]
+
+
+def test_text_out_of_json_stays_unconverted():
+    def nodes(flow, _):
+        return flow.validate("v", Order).map("m", {"net": "total ->> 'net'"}).filter("f", "net > '50'")
+
+    assert is_refused(through(ORDERS, nodes))

@@ -4,9 +4,15 @@ from etl_defs.contracts.readers.base import Reader
 from etl_defs.sql.expressions import case
 
 
+def unmistakable(blob: str) -> str:
+    """The bytes as text in which the first is always escaped, so that printable ones do not pass for text."""
+    escaped = rf"'\x' || hex({blob}[:1]) || {blob}[2:]::VARCHAR"
+    return case({f"octet_length({blob}) > 0": escaped}, f"{blob}::VARCHAR")
+
+
 def _read(text: str) -> str:
     unescaped = f"TRY_CAST({text} AS BLOB)"
-    return case({f"{unescaped}::VARCHAR = {text}": unescaped}, f"encode({text})")
+    return case({f"{text} IN ({unescaped}::VARCHAR, {unmistakable(unescaped)})": unescaped}, f"encode({text})")
 
 
 READER = Reader("binary value", _read)

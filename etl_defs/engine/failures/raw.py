@@ -1,5 +1,6 @@
 """A record as the text of a JSON object, and back, without loss."""
 
+from etl_defs.contracts.readers.blobs import unmistakable
 from etl_defs.database import Database
 from etl_defs.engine.handle import Handle
 from etl_defs.sql import (
@@ -14,7 +15,7 @@ from etl_defs.sql import (
     names,
     quote,
 )
-from etl_defs.sql.types import TEXT, SqlType
+from etl_defs.sql.types import BLOB, TEXT, SqlType
 
 RAW = f"{HIDDEN}raw"
 PLACE = f"{HIDDEN}place"
@@ -66,6 +67,10 @@ def keys_in(db: Database, envelopes: Handle) -> list[str]:
 
 
 def _encoded(column: str, type_: SqlType) -> str:
+    if type_ == BLOB:
+        return unmistakable(column)
+    if type_.is_list and type_.item == BLOB:
+        return f"list_transform({column}, lambda __bytes: {unmistakable('__bytes')})"
     exact, spelt_out = type_.swapped(_AS_TEXT, TEXT), type_.swapped((*_AS_TEXT, "DOUBLE", "FLOAT"), TEXT)
     if exact == spelt_out:
         return f"{column}::{exact}"

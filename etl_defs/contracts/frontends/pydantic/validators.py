@@ -47,7 +47,10 @@ def with_validators(
         schema = replace(schema, columns=tuple(_preserving(each, python[each.name]) for each in schema.columns))
     run = _ModelRunner(model, schema, python, results)
     wrapped = len(before + after) < len(around) or model.__pydantic_custom_init__
-    if wrapped or any(needs.whole or needs.closed for needs in python.values()):
+    # SQL would hand the user's functions a time in UTC, where pydantic keeps the offset that it came with.
+    runs_after = hooks or any(needs.after or needs.dumped for needs in python.values())
+    sees_offsets = runs_after and schema.python and any(column.offset == "aware" for column in schema.columns)
+    if wrapped or sees_offsets or any(needs.whole or needs.closed for needs in python.values()):
         fields_alone = not (around or hooks or model.__pydantic_custom_init__)
         untouched = {each.name: each for each in schema.columns if fields_alone and python[each.name] == PythonNeeds()}
         return replace(
@@ -59,7 +62,7 @@ def with_validators(
     early = [*before, *(node for needs in python.values() for node, _ in needs.before)]
     if early:
         schema = replace(schema, before_validator=run.batched(partial(run.before, before)))
-    if hooks or any(needs.after or needs.dumped for needs in python.values()):
+    if runs_after:
         rest = SchemaValidator(without(model.__pydantic_core_schema__, early), _use_prebuilt=False)
         schema = replace(schema, after_validator=run.batched(partial(run.after, rest)), results=tuple(results))
     return schema
