@@ -5,4 +5,7 @@ The public names are listed in `__init__.pyi`, and each is imported when it is f
 
 import lazy_loader
 
-__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+from etl_defs.imports import importing
+
+_load, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+__getattr__ = importing()(_load)

@@ -1,6 +1,5 @@
 """The entry point, which finds the commands and tells errors without a traceback."""
 
-import atexit
 import gc
 import pkgutil
 from importlib import import_module
@@ -39,5 +38,4 @@ def main() -> None:
     """
     # Most of a short run is imports, whose objects never die. Looking through them less often saves a fifth of it.
     gc.set_threshold(100_000)
-    atexit.register(gc.freeze)
     load_dotenv(find_dotenv(usecwd=True))

@@ -4,12 +4,12 @@ import signal
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
 
 import click
 
-from etl_defs.cli.preload import preload
 from etl_defs.engine.signals import CANCELLING, signals_held
 from etl_defs.errors import CancelledError, ConfigError, EtlError
 from etl_defs.stdout import stdout_to_stderr
@@ -86,7 +86,7 @@ def _ending_of(launch: Callable[[], "GraphRunReport"]) -> "GraphRunReport | Base
         for number in CANCELLING:
             signal.signal(number, cancel)
         with signals_held():  # The report needs these libraries, and half an import cannot be finished later.
-            preload("etl_defs.orchestration.launch")
+            import_module("etl_defs.orchestration.launch")
         ending = launch()
     except BaseException as error:
         ending = error

@@ -98,8 +98,3 @@ def tight_decimals(tables: Iterable[Columns]) -> dict[str, SqlType]:
         for name, widest in scales.items()
         if any(type_.whole_digits + widest > MAX_DIGITS for type_ in types[name])
     }
-
-
-def retyped(type_: str, pattern: str, replacement: str) -> str:
-    """Swaps the types that match `pattern`, also inside lists and structs, and leaves field names alone."""
-    return re.sub(rf'"(?:[^"]|"")*"|\b({pattern})(?=[,)\[]|$)', lambda m: replacement if m[1] else m[0], type_)

@@ -96,3 +96,25 @@ def test_help_does_not_import_dagster():
     printed = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
     assert "replay" in printed
     assert {"dagster", "duckdb", "django"}.isdisjoint(printed.split())
+
+
+LEAVES_A_FILE_OPEN = """
+from etl_defs import MemorySink, MemorySource, pipeline
+
+seen = open("seen.txt", "w")
+
+def note(record):
+    seen.write(str(record["n"]))
+    return record
+
+@pipeline("notes")
+def notes(g):
+    g.source("in", MemorySource([{"n": 7}])).apply("note", note).sink("out", MemorySink())
+"""
+
+
+@pytest.mark.slow
+def test_a_file_that_the_pipeline_leaves_open_is_flushed(project):
+    project.add("notes", LEAVES_A_FILE_OPEN)
+    assert project.run("etl", "run", "notes").returncode == 0
+    assert (project.root / "seen.txt").read_text() == "7"

@@ -10,6 +10,7 @@ import dagster as dg
 
 from etl_defs.engine.staging.folder import private_root
 from etl_defs.errors import ConfigError
+from etl_defs.imports import importing
 from etl_defs.scratch import scratch_folder
 
 _NO_TELEMETRY = {"telemetry": {"enabled": False}, "nux": {"enabled": False}}
@@ -56,7 +57,8 @@ def _in_memory() -> Iterator[dg.DagsterInstance]:
     try:
         taken = pool.pop()
     except IndexError:
-        taken = _Idle(dg.DagsterInstance.ephemeral(settings=_NO_TELEMETRY))
+        with importing():  # SQLAlchemy and Alembic.
+            taken = _Idle(dg.DagsterInstance.ephemeral(settings=_NO_TELEMETRY))
     yield taken.instance
     taken.runs += 1
     if taken.runs < _RUNS_PER_INSTANCE:
