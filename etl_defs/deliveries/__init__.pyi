@@ -3,6 +3,7 @@ from .check import check_delivery as check_delivery
 from .compiler.binding import context_names as context_names
 from .compiler.pipeline import contract_pipeline as contract_pipeline
 from .contract.infer import infer_contract as infer_contract
+from .contract.loader import contract_bytes as contract_bytes
 from .contract.loader import load_contract as load_contract
 from .contract.model import DeliveryContract as DeliveryContract
 from .contract.model import contract_json_schema as contract_json_schema

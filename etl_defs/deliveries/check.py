@@ -1,5 +1,6 @@
 """Checks one delivery, as one run of its contract's pipeline."""
 
+import hashlib
 import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -7,13 +8,13 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from etl_defs.deliveries.compiler.pipeline import catalogue_paths, pipeline_of
-from etl_defs.deliveries.contract.loader import load_contract
+from etl_defs.deliveries.contract.loader import contract_bytes, load_contract
 from etl_defs.deliveries.contract.model import DeliveryContract
 from etl_defs.deliveries.delivery import DeliveredFile, Delivery
 from etl_defs.deliveries.nodes.base import Setup
 from etl_defs.deliveries.nodes.result import PARSED, TRANSFORMED
 from etl_defs.deliveries.package.descriptor import InputFile, Inputs, sha256_of
-from etl_defs.deliveries.package.read import read_package
+from etl_defs.deliveries.package.read import Package, read_package
 from etl_defs.deliveries.package.write import ensure_replaceable, write_package
 from etl_defs.deliveries.period import Period
 from etl_defs.deliveries.results.model import CheckResult, Stage, Violation, Waiver
@@ -33,7 +34,7 @@ def check_delivery(
     provider: str | None = None,
     context: Mapping[str, str] | None = None,
     layout: str | None = None,
-    previous: Path | None = None,
+    previous: Path | Package | None = None,
     first_period: bool = False,
     waivers: Sequence[Waiver] = (),
     out: Path | None = None,
@@ -75,7 +76,8 @@ def check_delivery(
         return unfinished(contract_path, error, out)
     results: list[CheckResult] = []
     paths = catalogue_paths(contract, contract_path) | dict(catalogues or {})
-    setup = Setup(contract, paths, [file.name for file in files], keep_delivered, results.append, waivers)
+    package = previous if isinstance(previous, Package) else None
+    setup = Setup(contract, paths, [file.name for file in files], keep_delivered, results.append, waivers, package)
     params: dict[str, Any] = {
         "files": [file.argument for file in files],
         "period": period and period.label,
@@ -86,7 +88,7 @@ def check_delivery(
     if contract.layouts:
         params["layout"] = layout
     if contract.reads_previous:
-        params |= {"previous": previous, "first_period": first_period}
+        params |= {"previous": package.path if package else previous, "first_period": first_period}
     clock = _StageClock(on_stage)
     report = launch(pipeline_of(setup, contract_path), params, reporters=[clock])
     if report.error and report.error.type == CancelledError.__name__:
@@ -123,7 +125,7 @@ def check_and_package(
 def _inputs(contract: DeliveryContract, path: Path, files: Sequence[DeliveredFile]) -> Inputs:
     by_role = Delivery.of(contract, files).files
     return Inputs(
-        contract=sha256_of(path),
+        contract=hashlib.sha256(contract_bytes(path)).hexdigest(),
         catalogues={name: sha256_of(file) for name, file in catalogue_paths(contract, path).items()},
         files=[
             InputFile(role=role, name=file.shown, sha256=sha256_of(file.path))

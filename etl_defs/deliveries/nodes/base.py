@@ -15,6 +15,7 @@ from etl_defs.deliveries.compiler.sandbox import Sandbox
 from etl_defs.deliveries.compiler.statements import Values
 from etl_defs.deliveries.contract.model import Catalogue, DeliveryContract, Entity, Source
 from etl_defs.deliveries.delivery import DeliveredFile, Delivery
+from etl_defs.deliveries.package.read import Package
 from etl_defs.deliveries.period import Period
 from etl_defs.deliveries.results.model import CheckResult, ErrorClass, FileResult, Severity, Violation, Waiver
 from etl_defs.deliveries.results.violations import COLUMNS
@@ -45,6 +46,8 @@ class Setup:
     keep_delivered: bool = False
     on_result: Callable[[CheckResult], None] | None = None
     waivers: Sequence[Waiver] = ()
+    previous: Package | None = None
+    """The package at the parameter `previous`, where the caller knows more of it than it says itself."""
 
 
 class Findings(BaseModel):

@@ -45,7 +45,7 @@ class LoadPrevious(ContractStep):
             context.findings.failure = Violation(class_="system", rule=MISSING_PREVIOUS, message=message)
             context.outcome.blocks = True
             return None
-        package = read_package(Path(params["previous"]))
+        package = self.setup.previous or read_package(Path(params["previous"]))
         self._ensure_precedes(package, params["provider"], period)
         rows = package.rows(context.db, self.catalogue.approved.entity)
         return self._staged(context, package, rows) if rows else self._absent(context)
