@@ -5,10 +5,8 @@ import os
 import re
 import shutil
 import stat
-from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from datetime import UTC, datetime
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -21,16 +19,20 @@ from etl_defs.connectors.base import Extract, Load, Rows, Sink, Source
 from etl_defs.connectors.context import Context
 from etl_defs.connectors.settings import Setting, path_text, resolve
 from etl_defs.contracts import Column, name_key
-from etl_defs.contracts.constraints import constant
-from etl_defs.database import Database
 from etl_defs.errors import ConfigError, ExtractError, LoadError
-from etl_defs.files import Dialect, FileTable, Stream, output_format, read_file
+from etl_defs.files import (
+    ColumnsChanged,
+    Dialect,
+    OpenFile,
+    Reader,
+    Stream,
+    batches_of,
+    output_format,
+    read_files,
+    stream_of,
+)
 from etl_defs.scratch import scratch_folder
-from etl_defs.spool import united
-from etl_defs.sql import FAULTS, FAULTS_TYPE, FILE, LINE, aliased, literal, names, quote, visible
 
-_FILES_PER_QUERY = 100
-"""More are staged in groups, since each file that a query reads takes memory."""
 _PARTITION = re.compile(r"(\w[\w %.-]*)=(.*)", re.DOTALL)
 _NULL_PARTITIONS = ("", "__HIVE_DEFAULT_PARTITION__")
 
@@ -66,39 +68,39 @@ class FileSource(Source):
         _location(self.path, params)
 
     def read(self, ctx: Context, wanted: Sequence[Column]) -> Extract:
-        pattern = _location(self.path, ctx.params)
-
-        def table_in(path: Path, location: str) -> FileTable:
-            name = location if s3.is_s3(location) else None
-            partition = _partition(location, pattern, wanted)
-            return read_file(
-                ctx.db, path, wanted, dialect=self._dialect, encoding=self.encoding, name=name, partition=partition
-            )
-
-        if not s3.is_s3(pattern):
-            tables = {path: table_in(Path(path).absolute(), path) for path in _matching(pattern)}
-            fingerprints = {str(Path(path).absolute()): table.fingerprint for path, table in tables.items()}
-            return replace(_united(ctx.db, tables, wanted), fingerprints=fingerprints)
-        tables = {}
-        for url in s3.matching(pattern):
-            s3.download(url, copy := ctx.db.new_file(".download"))
-            table = table_in(copy, url)
-            # The copy is on this machine only, while staged records follow the run.
-            tables[url] = replace(table, query=ctx.db.stage(table.query).query)
-            copy.unlink()
-        return _united(ctx.db, tables, wanted)
+        fingerprints: dict[str, list[int]] = {}
+        # A download is on this machine only, while staged records follow the run.
+        in_place = not s3.is_s3(_location(self.path, ctx.params))
+        query, count = read_files(ctx.db, self._files(ctx, wanted, fingerprints), wanted, in_place=in_place)
+        return Extract(query, count, fingerprints=fingerprints)
 
     def stream(self, ctx: Context, wanted: Sequence[Column]) -> Stream | None:
-        extract = self.read(ctx, wanted)
-        columns = ctx.db.columns(extract.query)
-        if any(type_ != "VARCHAR" for type_ in visible(columns).values()):
+        if _location(self.path, ctx.params).lower().endswith(".parquet"):  # It spares S3 a second download.
             return None
-        faults = FAULTS if FAULTS in columns else f"NULL::{FAULTS_TYPE} AS {FAULTS}"
-        cursor = ctx.db.connection.cursor()
-        cursor.execute("SET VARIABLE etl_scratch = ?", [ctx.db.value("SELECT getvariable('etl_scratch')")])
-        query = f"SELECT {names(visible(columns))}, {LINE}, {faults}, {FILE} FROM ({extract.query})"
-        reader = cursor.sql(query).to_arrow_reader(50_000)
-        return Stream(reader.schema, (batch for batch in reader), extract.fingerprints)
+        fingerprints: dict[str, list[int]] = {}
+        try:
+            return stream_of(batches_of(self._files(ctx, wanted, fingerprints)), wanted, fingerprints)
+        except ColumnsChanged:
+            return None
+
+    def _files(
+        self, ctx: Context, wanted: Sequence[Column], fingerprints: dict[str, list[int]]
+    ) -> Iterator[tuple[str, OpenFile]]:
+        """Opens each file when it is asked for, and notes the fingerprints of the local ones."""
+        pattern = _location(self.path, ctx.params)
+        reader = Reader(wanted, self._dialect, self.encoding)
+        if s3.is_s3(pattern):
+            for url in s3.matching(pattern):
+                copy = ctx.db.new_file(".download")
+                s3.download(url, copy)
+                yield url, reader.open(copy, url, _partition(url, pattern, wanted))
+                copy.unlink()
+            return
+        for location in _matching(pattern):
+            path = Path(location).absolute()
+            file = reader.open(path, partition=_partition(location, pattern, wanted))
+            fingerprints[str(path)] = file.fingerprint
+            yield location, file
 
 
 def _partition(path: str, pattern: str, wanted: Sequence[Column]) -> dict[str, str | None]:
@@ -220,41 +222,6 @@ def _location(setting: str, params: Mapping[str, Any]) -> str:
     elif scheme := re.match(r"\w{2,}://", path):
         raise ConfigError(f"A file is local or at an s3:// URL. There is no connector for {scheme[0]}.")
     return path
-
-
-def _united(db: Database, tables: Mapping[str, FileTable], wanted: Sequence[Column]) -> Extract:
-    for column in wanted:  # Where only some files lack a column, its contract would see nulls rather than a gap.
-        if column.default is not None and any(column.name in table.labels for table in tables.values()):
-            tables = {path: _with_default(db, table, column) for path, table in tables.items()}
-    spellings: dict[str, str] = {}
-    queries = [
-        f"SELECT *{_respelling(table, spellings)}, {literal(path)} AS {quote(FILE)} FROM ({table.query})"
-        for path, table in tables.items()
-    ]
-    while len(queries) > _FILES_PER_QUERY:
-        groups = (queries[start : start + _FILES_PER_QUERY] for start in range(0, len(queries), _FILES_PER_QUERY))
-        queries = [db.stage(united(db, group)).query for group in groups]
-    return Extract(
-        query=united(db, queries) if len(queries) > 1 else queries[0],
-        count=sum(table.count for table in tables.values()),
-        first_line=next(iter(tables.values())).first_line if len(tables) == 1 else None,
-    )
-
-
-def _with_default(db: Database, table: FileTable, column: Column) -> FileTable:
-    if column.name in table.labels or column.name in db.columns(table.query):
-        return table
-    default = aliased({column.name: constant(column.default, column.sql_type)})
-    return replace(table, query=f"SELECT *, {default} FROM ({table.query})")
-
-
-def _respelling(table: FileTable, spellings: dict[str, str]) -> str:
-    """A clause that spells undeclared columns as the first file does. Two that match each other keep their names."""
-    keys = {name: name_key(name) for name in table.surplus}
-    uses = Counter(keys.values())
-    agreed = {name: spellings.setdefault(key, name) for name, key in keys.items() if uses[key] == 1}
-    changed = {new: quote(old) for old, new in agreed.items() if new != old}
-    return f" RENAME ({aliased(changed)})" if changed else ""
 
 
 def local_files(pattern: str) -> list[str]:

@@ -5,12 +5,13 @@ from etl_defs.files.dialect import Dialect
 from etl_defs.files.encoding import codec_name
 from etl_defs.files.errors import FAULT_RULES, FileRefused, check_upload_size, listed
 from etl_defs.files.formats import output_format
-from etl_defs.files.formats.json_lines import nested_as_json
+from etl_defs.files.formats.json_lines.writer import nested_as_json
 from etl_defs.files.formats.xlsx.archive import open_workbook
 from etl_defs.files.formats.xlsx.format import rows_by_sheet
+from etl_defs.files.many import batches_of, read_files
 from etl_defs.files.paths import ensure_unchanged, fingerprint_of, path_in_sql
-from etl_defs.files.reader import FileTable, PreambleCell, probe, read_file, survey
-from etl_defs.files.stream import ColumnsChanged, Stream
+from etl_defs.files.reader import FileTable, OpenFile, PreambleCell, Reader, probe, read_file, survey
+from etl_defs.files.stream import ColumnsChanged, Stream, stream_of
 
 __all__ = [
     "FAULT_RULES",
@@ -18,9 +19,12 @@ __all__ = [
     "Dialect",
     "FileRefused",
     "FileTable",
+    "OpenFile",
     "PreambleCell",
+    "Reader",
     "Stream",
     "Survey",
+    "batches_of",
     "check_upload_size",
     "codec_name",
     "ensure_unchanged",
@@ -32,6 +36,8 @@ __all__ = [
     "path_in_sql",
     "probe",
     "read_file",
+    "read_files",
     "rows_by_sheet",
+    "stream_of",
     "survey",
 ]

@@ -2,16 +2,17 @@
 
 import codecs
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
+from io import TextIOWrapper
 from itertools import zip_longest
-from pathlib import Path
 from typing import TextIO
 
 from etl_defs.errors import ConfigError
 from etl_defs.files import limits
 from etl_defs.files.errors import FileRefused
+from etl_defs.files.input import InputFile
 
 UTF_8 = "utf-8"
 _HOW_TO_SAVE = 'Save it as UTF-8 (in Excel: "CSV UTF-8")'
@@ -28,18 +29,35 @@ def codec_name(encoding: str | None) -> str:
 
 
 @contextmanager
-def open_text(path: Path, encoding: str) -> Iterator[TextIO]:
-    """The text after any byte-order mark, with its line ends as they are."""
+def decoding(file: InputFile) -> Iterator[None]:
+    """Refuses the file if it turns out not to be in its encoding."""
     try:
-        with path.open(encoding=encoding, newline="") as stream:
-            if stream.read(1) != _BYTE_ORDER_MARK:
-                stream.seek(0)
-            yield stream
+        yield
     except UnicodeError:
-        example = ", such as windows-1252" if encoding == UTF_8 else ""
-        problem = f"The file is not in the encoding {encoding.upper()}. {_HOW_TO_SAVE}."
+        example = ", such as windows-1252" if file.encoding == UTF_8 else ""
+        problem = f"The file is not in the encoding {file.encoding.upper()}. {_HOW_TO_SAVE}."
         advice = f"Or declare its encoding{example}."
-        raise FileRefused("encoding", problem, _undecodable_line(path, encoding), advice=advice) from None
+        raise FileRefused("encoding", problem, _undecodable_line(file), advice=advice) from None
+
+
+@contextmanager
+def open_text(file: InputFile) -> Iterator[TextIO]:
+    """The text after any byte-order mark, with its line ends as they are."""
+    with decoding(file), TextIOWrapper(file.open(), file.encoding, newline="") as probe:
+        has_mark = probe.read(1) == _BYTE_ORDER_MARK
+    with decoding(file), TextIOWrapper(file.open(), file.encoding, newline="") as stream:
+        stream.read(int(has_mark))
+        yield stream
+
+
+def utf8_chunks(file: InputFile, size: Callable[[], int]) -> Iterator[bytes]:
+    """The text after any byte-order mark. A file that is declared to be UTF-8 passes through unchecked."""
+    with file.open() as stream:
+        chunks: Iterator[bytes] = iter(lambda: stream.read(size()), b"")
+        if file.encoding != UTF_8:
+            chunks = map(str.encode, codecs.iterdecode(chunks, file.encoding))
+        yield next(chunks, b"").removeprefix(codecs.BOM_UTF8)
+        yield from chunks
 
 
 def lines_of(stream: TextIO) -> Iterator[str]:
@@ -47,10 +65,13 @@ def lines_of(stream: TextIO) -> Iterator[str]:
     return iter(partial(stream.readline, limits.LINE_LENGTH + 1), "")
 
 
-def _undecodable_line(path: Path, encoding: str) -> int | None:
+def _undecodable_line(file: InputFile) -> int | None:
     try:
-        with path.open(encoding=encoding, errors="ignore") as a, path.open(encoding=encoding, errors="replace") as b:
-            pairs = enumerate(zip_longest(lines_of(a), lines_of(b)), 1)
+        with (
+            TextIOWrapper(file.open(), file.encoding, errors="ignore") as ignoring,
+            TextIOWrapper(file.open(), file.encoding, errors="replace") as replacing,
+        ):
+            pairs = enumerate(zip_longest(lines_of(ignoring), lines_of(replacing)), 1)
             return next((line for line, (ignored, replaced) in pairs if ignored != replaced), None)
     except UnicodeError:  # UTF-16 without a byte-order mark has no lines.
         return None

@@ -1,24 +1,32 @@
-"""One reader for every format: a file in, a table of named columns and line numbers out."""
+"""One reader for every format: a file in, rows with named columns and line numbers out."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from types import MappingProxyType
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from etl_defs import sql
 from etl_defs.contracts.model import Column, name_key
 from etl_defs.database import Database
 from etl_defs.errors import ExtractError
-from etl_defs.files.base import Format, InputFile, RawTable, Survey, position_name
+from etl_defs.files.arrays import emptied
+from etl_defs.files.base import BlockFormat, QueryFormat, Survey, position_name
+from etl_defs.files.blocks import Block
 from etl_defs.files.dialect import Dialect
 from etl_defs.files.encoding import codec_name
 from etl_defs.files.errors import FileRefused, empty, listed
 from etl_defs.files.formats import format_of
 from etl_defs.files.header import Header
+from etl_defs.files.input import InputFile
 from etl_defs.files.layout import Layout
 from etl_defs.files.paths import ensure_unchanged, fingerprint_of
+from etl_defs.files.staging import Part, stage, unite
 from etl_defs.files.totals import mark_totals
 
 
@@ -38,7 +46,6 @@ class FileTable:
     fingerprint: list[int]
     header_line: int | None = None
     first_line: int | None = None
-    """Set if row n, counted from 0, is on line `first_line + n`. The query is faster without `sql.LINE`."""
     surplus: tuple[str, ...] = ()
     preamble: Mapping[str, PreambleCell] = field(default_factory=dict)
     sheet: str | None = None
@@ -46,36 +53,172 @@ class FileTable:
     """How the file spells each of its columns."""
 
 
+@dataclass(frozen=True)
+class Reader:
+    """Reads the files of one table, in any format.
+
+    Attributes:
+        columns: The declared columns. One that may be absent, and is, is not in the result.
+        dialect: What is pinned about a file's layout.
+        encoding: That of a text file. By default it is UTF-8.
+        preamble: The row and column, from 1, of cells above the header that become columns.
+        closed: Whether to refuse undeclared columns.
+        ordered: Whether to refuse declared columns that are out of order.
+        prefer_sheet: The sheet to take, if it holds the header.
+        other_sheets: Sheets that belong to other tables.
+    """
+
+    columns: Sequence[Column] = ()
+    dialect: Dialect | None = None
+    encoding: str | None = None
+    preamble: Mapping[str, tuple[int, int]] = field(default_factory=dict)
+    closed: bool = False
+    ordered: bool = False
+    prefer_sheet: str | None = None
+    other_sheets: Sequence[str] = ()
+    spellings: dict[str, str] = field(default_factory=dict, init=False)
+    """An undeclared column is spelt as in the first file that has it."""
+
+    def open(
+        self, path: Path, name: str | None = None, partition: Mapping[str, str | None] = MappingProxyType({})
+    ) -> "OpenFile":
+        """`name` is what the file is called, where its path does not say. `partition` has its folders' columns."""
+        return OpenFile(self, InputFile(path, name or path.name, codec_name(self.encoding)), partition)
+
+
+class OpenFile:
+    """A file whose format is known. Its header and what follows from that are known once it has been read."""
+
+    def __init__(self, reader: Reader, file: InputFile, partition: Mapping[str, str | None]) -> None:
+        self._reader, self._file = reader, file
+        self.fingerprint = _fingerprint(file)
+        with _blaming(self._file, self.fingerprint):
+            self.format = format_of(file)
+        dialect = reader.dialect or Dialect()
+        names = Layout(reader.columns).names(list(partition)) if partition else []
+        self._in_folders = dict(zip(names, partition.values(), strict=True))
+        in_file = [
+            replace(column, may_be_absent=True) if column.name in self._in_folders else column
+            for column in reader.columns
+            if dialect.header or column.name not in self._in_folders
+        ]
+        self._layout = Layout(in_file, dialect, reader.preamble, reader.prefer_sheet, reader.other_sheets)
+        self.header = Header([])
+        self.preamble: dict[str, PreambleCell] = {}
+        self.surplus: tuple[str, ...] = ()
+
+    @property
+    def is_typed(self) -> bool:
+        """Whether it is read in place, by `query`, and not by `batches`."""
+        return isinstance(self.format, QueryFormat)
+
+    @property
+    def labels(self) -> dict[str, str]:
+        """How the file spells each of its columns."""
+        return dict(zip(self._layout.names(self.header.labels), map(str.strip, self.header.labels), strict=True))
+
+    def read(self, db: Database) -> FileTable:
+        parts = [self.query(db)] if self.is_typed else list(stage(db, self.batches(), self._reader.columns))
+        query, count = unite(db, parts, self._reader.columns)
+        return FileTable(
+            query=query,
+            count=count,
+            fingerprint=self.fingerprint,
+            header_line=self.header.line,
+            surplus=self.surplus,
+            preamble=self.preamble,
+            sheet=self.header.sheet,
+            labels=self.labels,
+        )
+
+    def query(self, db: Database) -> Part:
+        assert isinstance(self.format, QueryFormat)
+        with _blaming(self._file, self.fingerprint):
+            self.header, query, count = self.format.query(db, self._file, self._layout)
+            self._layout.check_spelling(self.header.labels, self.header.line)
+            positions, constants = self._select(self.header.labels, margins=set())
+        selected = {name: position_name(position) for name, position in positions.items()}
+        if null := self._layout.dialect.null_sequence:
+            types = db.columns(query)
+            selected |= {n: f"nullif({s}, {sql.literal(null)})" for n, s in selected.items() if types[s] == "VARCHAR"}
+        selected |= {name: sql.literal(value) for name, value in constants.items()}
+        return Part(f"SELECT {sql.aliased(selected)}, {sql.LINE} FROM ({query})", count)
+
+    def batches(self) -> Iterator[pa.RecordBatch]:
+        """At least one. Each has columns of text, `sql.LINE` and `sql.FAULTS`. A later one may have more columns."""
+        with _blaming(self._file, self.fingerprint):
+            null = self._layout.dialect.null_sequence
+            width, margins, is_selected = 0, set[int](), False
+            for block in self._blocks():
+                labels = self.header.labels[: len(block.columns)]
+                unlabelled = {*margins, *(at for at in range(width, len(labels)) if not labels[at].strip())}
+                unused = {at for at in unlabelled if _is_unused(block.columns[at])}
+                if not is_selected or (len(labels), unused) != (width, margins):
+                    width, margins, is_selected = len(labels), unused, True
+                    positions, constants = self._select(labels, margins)
+                columns = {name: block.columns[position] for name, position in positions.items()}
+                if null:
+                    columns = {name: emptied(cells, null) for name, cells in columns.items()}
+                for name, value in constants.items():
+                    columns[name] = pa.repeat(pa.scalar(value, pa.string()), len(block))
+                yield pa.record_batch({**columns, sql.LINE: block.lines, sql.FAULTS: block.fault_array()})
+
+    def _blocks(self) -> Iterator[Block]:
+        format_, layout = self.format, self._layout
+        assert isinstance(format_, BlockFormat)
+        self.header, blocks, is_keyed = format_.read(self._file, layout)
+        if not is_keyed:
+            layout.check_spelling(self.header.labels, self.header.line)
+        if format_.has_totals and not layout.dialect.totals_are_data:
+            columns = list(map(layout.column, self.header.labels))
+            blocks = mark_totals(blocks, columns, again=lambda: format_.read(self._file, layout).blocks)
+        has_rows = False
+        for block in filter(None, blocks):
+            has_rows = True
+            yield block
+        if is_keyed:
+            layout.check_spelling(self.header.labels, self.header.line)
+        if not has_rows:
+            yield Block.of([], len(self.header.labels))
+
+    def _select(self, labels: Sequence[str], margins: set[int]) -> tuple[dict[str, int], dict[str, str | None]]:
+        """The position of each column, and the value of each that is the same in all rows.
+
+        A column with neither a label nor a value is only a margin.
+        """
+        reader, line = self._reader, self.header.line
+        positions = {name: at for at, name in enumerate(self._layout.names(labels, line)) if at not in margins}
+        self.preamble = {name: _preamble_cell(self.header, name, *place) for name, place in reader.preamble.items()}
+        own = set(map(name_key, positions)) if self._in_folders else ()
+        constants = {name: value for name, value in self._in_folders.items() if name_key(name) not in own}
+        declared = dict.fromkeys(column.name for column in reader.columns)
+        self.surplus = surplus = tuple(name for name in (*positions, *constants) if name not in declared)
+        if reader.closed and surplus:
+            subject = f"Columns {listed(surplus)} are" if surplus[1:] else f"Column {listed(surplus)} is"
+            raise FileRefused("surplus_column", f"{subject} not in the agreed format.", line, surplus[0])
+        if reader.ordered:
+            _check_order([name for name in (*positions, *constants) if name in declared], list(declared), line)
+        # A key that no record has had yet is a column all the same: if none ever has it, the file is refused.
+        constants |= dict.fromkeys(self._layout.missing(labels))
+        constants |= {name: cell.value for name, cell in self.preamble.items()}
+        agreed = _respelling(surplus, reader.spellings)
+        return (
+            {agreed.get(name, name): position for name, position in positions.items()},
+            {agreed.get(name, name): value for name, value in constants.items()},
+        )
+
+
 def read_file(
-    db: Database,
-    path: Path,
-    columns: Sequence[Column] = (),
-    *,
-    dialect: Dialect | None = None,
-    encoding: str | None = None,
-    preamble: Mapping[str, tuple[int, int]] = MappingProxyType({}),
-    name: str | None = None,
-    closed: bool = False,
-    ordered: bool = False,
-    prefer_sheet: str | None = None,
-    other_sheets: Sequence[str] = (),
-    partition: Mapping[str, str | None] = MappingProxyType({}),
+    db: Database, path: Path, columns: Sequence[Column] = (), *, name: str | None = None, **options: Any
 ) -> FileTable:
     """Reads a file of any format.
 
     Args:
         db: Stages the rows, unless they can be read in place.
         path: The file.
-        columns: The declared columns. One that may be absent, and is, is not in the result.
-        dialect: What is pinned about the file's layout.
-        encoding: That of a text file. By default it is UTF-8.
-        preamble: The row and column, from 1, of cells above the header that become columns.
+        columns: The declared columns.
         name: What the file is called, where its path does not say.
-        closed: Whether to refuse undeclared columns.
-        ordered: Whether to refuse declared columns that are out of order.
-        prefer_sheet: The sheet to take, if it holds the header.
-        other_sheets: Sheets that belong to other tables.
-        partition: The columns in the names of the file's folders. The file's own columns go first.
+        options: Those of a `Reader`.
 
     Raises:
         FileRefused: The file cannot be read as a whole.
@@ -85,91 +228,57 @@ def read_file(
         >>> table = read_file(db, Path("rents.csv"), [Column("rent", "DECIMAL")])
         >>> db.rows(f"SELECT rent FROM ({table.query})")
     """
-    dialect = dialect or Dialect()
-    in_folders = dict(zip(Layout(columns).names(list(partition)), partition.values(), strict=True))
-    in_file = [
-        replace(column, may_be_absent=True) if column.name in in_folders else column
-        for column in columns
-        if dialect.header or column.name not in in_folders
-    ]
-    layout = Layout(in_file, dialect, preamble, prefer_sheet, other_sheets)
-    with _opened(path, name, encoding) as (file, format_, fingerprint):
-        raw = format_.read(db, file, layout)
-        header = raw.header
-        layout.check_spelling(header.labels, header.line)
-        if format_.has_totals:
-            raw = mark_totals(db, raw, layout)
-        cells = {field: _preamble_cell(header, field, *place) for field, place in preamble.items()}
-        selected = _select(db, raw, layout)
-        own = set(map(name_key, selected))
-        selected |= {field: sql.literal(value) for field, value in in_folders.items() if name_key(field) not in own}
-        declared = dict.fromkeys(column.name for column in columns)
-        surplus = tuple(column for column in selected if column not in declared)
-        if closed and surplus:
-            subject = f"Columns {listed(surplus)} are" if surplus[1:] else f"Column {listed(surplus)} is"
-            raise FileRefused("surplus_column", f"{subject} not in the agreed format.", header.line, surplus[0])
-        if ordered:
-            _check_order([column for column in selected if column in declared], list(declared), header.line)
-    selected |= {field: sql.literal(cell.value) for field, cell in cells.items()}
-    selected |= {column: column for column in ([sql.LINE, sql.FAULTS] if raw.has_faults else [sql.LINE])}
-    return FileTable(
-        query=f"SELECT {sql.aliased(selected)} FROM ({raw.query})",
-        count=raw.rows,
-        fingerprint=fingerprint,
-        header_line=header.line,
-        first_line=raw.first_line,
-        surplus=surplus,
-        preamble=cells,
-        sheet=header.sheet,
-        labels=dict(zip(layout.names(header.labels), map(str.strip, header.labels), strict=True)),
-    )
+    return Reader(columns, **options).open(path, name).read(db)
 
 
 def survey(db: Database, path: Path, encoding: str | None = None) -> Survey:
     """Guesses where the table is in a file that has no contract yet. It serves drafts of contracts, never a run."""
-    with _opened(path, None, encoding) as (file, format_, _):
-        return format_.survey(db, file)
+    file = InputFile(path, path.name, codec_name(encoding))
+    with _blaming(file, _fingerprint(file)):
+        return format_of(file).survey(db, file)
 
 
 def probe(path: Path, name: str, encoding: str | None = None) -> None:
     """Quickly raises `FileRefused` for a file that is empty, damaged, in another encoding, or without tables."""
-    with _opened(path, name, encoding) as (file, format_, _):
-        if not format_.has_content(file):
+    file = InputFile(path, name, codec_name(encoding))
+    with _blaming(file, _fingerprint(file)):
+        if not format_of(file).has_content(file):
             raise empty()
 
 
-@contextmanager
-def _opened(path: Path, name: str | None, encoding: str | None) -> Iterator[tuple[InputFile, Format, list[int]]]:
-    """Puts the file's name into refusals, and blames a change of the file for whatever went wrong meanwhile."""
-    file = InputFile(path, name or path.name, codec_name(encoding))
+def _fingerprint(file: InputFile) -> list[int]:
     try:
-        if path.exists() and not path.is_file():
+        if file.path.exists() and not file.path.is_file():
             raise ExtractError(f"{file.name} is not a regular file.")
-        fingerprint = fingerprint_of(path)
-        path.open("rb").close()
+        fingerprint = fingerprint_of(file.path)
+        file.path.open("rb").close()
     except OSError as error:
         raise ExtractError(f"{file.name} cannot be opened: {error.strerror}.") from error
+    return fingerprint
+
+
+@contextmanager
+def _blaming(file: InputFile, fingerprint: list[int]) -> Iterator[None]:
+    """Puts the file's name into refusals, and blames a change of the file for whatever went wrong meanwhile."""
     try:
-        yield file, format_of(file), fingerprint
-    except FileRefused as refusal:
-        raise refusal.in_file(file.name) from None
-    finally:
-        ensure_unchanged(path, fingerprint, file.name)
+        yield
+    except Exception as error:
+        ensure_unchanged(file.path, fingerprint, file.name)
+        if isinstance(error, FileRefused):
+            raise error.in_file(file.name) from None
+        raise
+    ensure_unchanged(file.path, fingerprint, file.name)
 
 
-def _select(db: Database, table: RawTable, layout: Layout) -> dict[str, str]:
-    """The expression for each of the file's columns. One with neither a label nor a value is only a margin."""
-    labels = table.header.labels
-    sources = list(map(position_name, range(len(labels))))
-    selected = dict(zip(layout.names(labels, table.header.line), sources, strict=True))
-    if unlabelled := [source for source, label in zip(sources, labels, strict=True) if not label.strip()]:
-        counts = ", ".join(f"count(nullif(trim({source}::VARCHAR), ''))" for source in unlabelled)
-        used = dict(zip(unlabelled, db.row(f"SELECT {counts} FROM ({table.query})"), strict=True))
-        selected = {name: source for name, source in selected.items() if used.get(source, True)}
-    if null := layout.dialect.null_sequence:
-        types = db.columns(table.query)
-        return {n: f"nullif({s}, {sql.literal(null)})" if types[s] == "VARCHAR" else s for n, s in selected.items()}
-    return selected
+def _is_unused(cells: pa.Array) -> bool:
+    return cells.null_count == len(cells) or not pc.max(pc.binary_length(pc.ascii_trim(cells, " "))).as_py()
+
+
+def _respelling(surplus: Sequence[str], spellings: dict[str, str]) -> dict[str, str]:
+    """Two undeclared columns that match each other keep their names."""
+    keys = {name: name_key(name) for name in surplus}
+    uses = Counter(keys.values())
+    return {name: spellings.setdefault(key, name) for name, key in keys.items() if uses[key] == 1}
 
 
 def _check_order(present: Sequence[str], declared: Sequence[str], line: int | None) -> None:

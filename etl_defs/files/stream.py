@@ -1,9 +1,15 @@
 """Rows as a stream of Arrow batches, which a consumer can process without staging them."""
 
-from collections.abc import Generator
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 
 import pyarrow as pa
+
+from etl_defs.contracts.model import Column
+from etl_defs.files import blocks
+from etl_defs.files.defaults import default_text
+from etl_defs.sql import HIDDEN
 
 
 class ColumnsChanged(Exception):
@@ -20,3 +26,66 @@ class Stream:
     """It raises `ExtractError` for a fault that only shows late in a file, and `ColumnsChanged`."""
     fingerprints: dict[str, list[int]] = field(default_factory=dict)
     """Those of the files that have been opened so far."""
+
+
+def stream_of(
+    batches: Iterable[pa.RecordBatch], columns: Sequence[Column], fingerprints: dict[str, list[int]]
+) -> Stream:
+    """Reads the first batch, for its schema."""
+    rest = aligned(batches, columns)
+    first = next(rest)
+
+    def unchanged() -> Generator[pa.RecordBatch, None, None]:
+        try:
+            for batch in chain([first], rest):
+                if batch.num_columns != first.num_columns:
+                    raise ColumnsChanged
+                if batch.num_rows:
+                    yield batch
+        finally:
+            rest.close()
+
+    return Stream(first.schema, unchanged(), fingerprints)
+
+
+def aligned(batches: Iterable[pa.RecordBatch], columns: Sequence[Column]) -> Generator[pa.RecordBatch, None, None]:
+    """Each batch gets all the columns that have occurred so far, in that order. Small ones are joined."""
+    gathered: list[pa.RecordBatch] = []
+    size = 0
+    for batch in _widened(batches, columns):
+        if gathered and batch.num_columns != gathered[0].num_columns:
+            yield _joined(gathered)
+            gathered, size = [], 0
+        gathered.append(batch)
+        size += batch.get_total_buffer_size()
+        if size >= blocks.BLOCK_BYTES // 2:
+            yield _joined(gathered)
+            gathered, size = [], 0
+    if gathered:
+        yield _joined(gathered)
+
+
+def _joined(batches: Sequence[pa.RecordBatch]) -> pa.RecordBatch:
+    return pa.concat_batches(batches) if batches[1:] else batches[0]
+
+
+def _widened(batches: Iterable[pa.RecordBatch], columns: Sequence[Column]) -> Iterator[pa.RecordBatch]:
+    """Where only some files lack a column, its contract would see nulls rather than a gap: so they get its default."""
+    defaults = {column.name: column for column in columns if column.default is not None}
+    spellings: dict[str, str] = {}
+    names: list[str] = []
+    for batch in batches:
+        own = batch.schema.names
+        if own != names:
+            for name in own:
+                spellings.setdefault(name.lower(), name)
+            names = sorted(spellings.values(), key=lambda name: name.startswith(HIDDEN))
+        if own == names:
+            yield batch
+            continue
+        given = {name.lower(): cells for name, cells in zip(own, batch.columns, strict=True)}
+        for name in names:
+            if name.lower() not in given:
+                text = default_text(defaults[name]) if name in defaults else None
+                given[name.lower()] = pa.repeat(pa.scalar(text, pa.string()), batch.num_rows)
+        yield pa.record_batch([given[name.lower()] for name in names], names)

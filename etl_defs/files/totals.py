@@ -2,22 +2,20 @@
 
 import re
 from collections import deque
-from collections.abc import Iterator, Sequence
-from itertools import compress
-from typing import NamedTuple, TypeAlias
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from itertools import compress, islice
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
-from etl_defs import sql
 from etl_defs.contracts.model import Column
-from etl_defs.database import Database
-from etl_defs.files.base import TAIL_LINES, RawTable, position_name
-from etl_defs.files.errors import FOOTNOTE, TOTAL_ROW
-from etl_defs.files.layout import Layout
-from etl_defs.files.staging import BATCH_CELLS
-from etl_defs.spool import Spool
+from etl_defs.files.arrays import Positions
+from etl_defs.files.blocks import Block, in_parallel
+from etl_defs.files.errors import FOOTNOTE, TOTAL_ROW, Fault
+from etl_defs.files.running_sums import Vector, vectors_of
+from etl_defs.files.words import rows_with_word
 
 # These patterns are for both Python's `re` and RE2.
 _ALSO_NAMES = "sum|summa|suma|som|soma|somme"
@@ -48,16 +46,9 @@ _NESTING = 100
 """How many earlier totals a total may span, unless it spans the whole table."""
 _EVIDENCE = 3
 """So many records must fill a column before an empty cell in it sets a row apart."""
-_Vector: TypeAlias = NDArray[np.float64]
-
-LABEL_HINT = rf"(?i)(?:\A|[^a-z])(?:{_WORD})(?:[^a-z]|\z)"
-"""Text without blank rows has nothing for `mark_totals`, unless it matches this or ends in an `ending_hint`."""
-
-
-def ending_hint(delimiter: str) -> str:
-    """An RE2 pattern for a row that is worded like a note, or a last row without a label."""
-    mark = rf"\x{{{ord(delimiter):x}}}"
-    return rf'(?i)(?:\A|\n)(?:[ "{mark}]*(?:{_NOTE})|[ "]*{mark}[^a-z\n]*\n?\z)'
+_NO_LINES = np.empty(0, np.int64)
+_TAIL_LINES = 100
+"""How far from the end of a table footnotes are looked for."""
 
 
 class _Row(NamedTuple):
@@ -70,40 +61,72 @@ class _Row(NamedTuple):
         return [position for position, cell in enumerate(self.cells) if cell]
 
 
-def mark_totals(db: Database, table: RawTable, layout: Layout) -> RawTable:
-    """Gives a fault to each row that is a total or a footnote."""
-    if table.last_line is None or layout.dialect.totals_are_data:
-        return table
-    columns = [layout.column(label) for label in table.header.labels]
-    above_tail = table.last_line - TAIL_LINES
-    query = f"SELECT {_row_fields(table, 'true')} FROM ({table.query}) WHERE {sql.LINE} > {above_tail}"
-    tail = [row for row in map(_Row._make, db.rows(query)) if not row.is_malformed]
-    last_record = max((row.line for row in tail if not _is_lone_text(row, columns)), default=above_tail)
+def mark_totals(
+    blocks: Iterator[Block], columns: Sequence[Column | None], again: Callable[[], Iterator[Block]]
+) -> Iterator[Block]:
+    """Gives a fault to each row that is a total or a footnote. `again` reads the same blocks once more."""
+    finder = _TotalFinder(columns, again)
+    held: deque[tuple[Block, Positions]] = deque()
+    for block, suspects in in_parallel(lambda block: (block, finder.suspects(block)), blocks):
+        if held and not held[-1][0] and not block:
+            held.pop()  # Of a run of blank lines, only the last matters.
+        held.append((block, suspects))
+        while block and held[0][0].last_line <= block.lines[-1] - _TAIL_LINES:
+            first, suspects = held.popleft()
+            yield _with_faults(first, dict.fromkeys(finder.totals(first, suspects), TOTAL_ROW))
+    if not any(block for block, _ in held):
+        return
+    end = Block.merged([block for block, _ in held])
+    footnotes, unlabelled = _judge_tail(end, columns)
+    totals = finder.totals(end, np.unique(np.concatenate([unlabelled, *(lines for _, lines in held)])))
+    yield _with_faults(end, dict.fromkeys(footnotes, FOOTNOTE) | dict.fromkeys(totals, TOTAL_ROW))
+
+
+def _judge_tail(end: Block, columns: Sequence[Column | None]) -> tuple[set[int], Positions]:
+    """The lines of the footnotes, and that of the last row above them if it may be a total without a label."""
+    last_line = int(end.lines[-1])
+    last_record = last_line - _TAIL_LINES
+    tail: list[_Row] = []
+    for line in end.lines[end.lines > last_record][::-1].tolist():
+        [row] = _rows(end, np.array([line]))
+        if not row.is_malformed:
+            tail.insert(0, row)
+            if not _is_lone_text(row, columns):
+                last_record = line
+                break
     lone = [row for row in tail if row.line > last_record]
-    blanks = [line for line in table.blank_lines if line > last_record]
+    blanks = [line for line in end.blank_lines if line > last_record]
     notes = [row.line for row in lone if re.match(f"(?i){_NOTE}", row.cells[row.filled[0]])]
     if len(columns) == 1:  # Each record is a lone text, and there is nothing to sum.
-        footnotes = {line for line in notes if line - 1 in blanks}
-        return _with_faults(db, table, [], list(footnotes)) if footnotes else table
-    footnotes = {row.line for row in lone if row.line >= min(blanks + notes, default=table.last_line + 1)}
-
-    suspect = f"regexp_matches(concat_ws(chr(9), {', '.join(_names(table))}), {sql.literal(LABEL_HINT)})"
-    for last in [row for row in tail if row.line not in footnotes][-1:]:
-        if not last.cells[0] and not any(map(_TEXT.search, last.cells)):  # It may be a total without a label.
-            suspect += f" OR {sql.LINE} = {last.line}"
-    totals = [row.line for row in _TotalFinder(columns).totals(db, table, suspect) if not row.is_malformed]
-    return _with_faults(db, table, totals, list(footnotes - set(totals))) if totals or footnotes else table
+        return {line for line in notes if line - 1 in blanks}, _NO_LINES
+    footnotes = {row.line for row in lone if row.line >= min(blanks + notes, default=last_line + 1)}
+    last = [row for row in tail if row.line not in footnotes][-1:]
+    unlabelled = [row.line for row in last if not row.cells[0] and not any(map(_TEXT.search, row.cells))]
+    return footnotes, np.array(unlabelled, np.int64)
 
 
-def _row_fields(table: RawTable, wanted: str) -> str:
-    """The fields of a `_Row`. Its cells are there only where `wanted` holds."""
-    cells = f"list_transform([{', '.join(_names(table))}], lambda cell: coalesce(trim(cell), ''))"
-    is_malformed = f'{sql.FAULTS}[1].rule NOTNULL AND {sql.FAULTS}[1]."column" ISNULL' if table.has_faults else "false"
-    return f"{sql.LINE}, CASE WHEN {wanted} THEN {cells} END AS cells, {is_malformed} AS is_malformed"
+def _cells(block: Block, lines: Positions) -> Iterator[tuple[str | None, ...]]:
+    indices = np.searchsorted(block.lines, lines)
+    if len(indices) == 1:  # The usual case, and several times as quick.
+        return iter([tuple(cells[indices[0]].as_py() for cells in block.columns)])
+    places = pa.array(indices)
+    return zip(*(cells.take(places).to_pylist() for cells in block.columns), strict=True)
 
 
-def _names(table: RawTable) -> list[str]:
-    return [position_name(position) for position in range(len(table.header.labels))]
+def _rows(block: Block, lines: Positions) -> list[_Row]:
+    rows = []
+    for line, cells in zip(lines.tolist(), _cells(block, lines) if len(lines) else (), strict=True):
+        is_malformed = line in block.faults and block.faults[line][0].column is None
+        rows.append(_Row(line, [(cell or "").strip(" ") for cell in cells], is_malformed))
+    return rows
+
+
+def _with_faults(block: Block, faults: dict[int, Fault]) -> Block:
+    if not faults:
+        return block
+    texts = ("\t".join(cell or "" for cell in cells) for cells in _cells(block, np.array(list(faults))))
+    marked = {line: [fault._replace(value=text)] for (line, fault), text in zip(faults.items(), texts, strict=True)}
+    return replace(block, faults={**block.faults, **marked})
 
 
 def _is_lone_text(row: _Row, columns: Sequence[Column | None]) -> bool:
@@ -123,64 +146,82 @@ def _is_agreed(column: Column | None, label: str) -> bool:
 
 
 class _TotalFinder:
-    """Keeps running sums over a table, and judges the few rows that could be totals.
+    """Judges the few rows that could be totals.
 
-    Each row is a vector: for each column 1 if it is filled, then its numbers with a decimal point, then those with a
-    decimal comma, and last a 1 that counts the row. A number that a cell does not hold is NaN.
+    Summing costs more than reading, so it begins only when a row needs the sums above it. The earlier blocks are
+    then read again.
     """
 
-    def __init__(self, columns: Sequence[Column | None]) -> None:
+    def __init__(self, columns: Sequence[Column | None], again: Callable[[], Iterator[Block]]) -> None:
         self._columns = columns
+        self._again = again
         numeric = {at: column for at, column in enumerate(columns) if column and column.sql_type.is_number}
         self._marks: dict[int, str | None] = {position: column.decimal_char for position, column in numeric.items()}
         # Without a contract any column may hold numbers, with either decimal mark.
         self._marks = self._marks or dict.fromkeys(range(len(columns)))
+        self._unsummed: int | None = 0
+        """How many blocks have gone by. None once summing has begun."""
+        self._of_all = self._of_totals = np.zeros(len(columns) + 2 * len(self._marks) + 1)
+        self._starts: deque[Vector] = deque(maxlen=_NESTING)
 
-    def totals(self, db: Database, table: RawTable, suspect: str) -> Iterator[_Row]:
-        last = db.value(f"SELECT max({sql.LINE}) FROM ({table.query}) WHERE {suspect}")
-        if last is None:
-            return
-        query = f"""
-            SELECT {_row_fields(table, suspect)}, {self._vector(table)}
-            FROM ({table.query}) WHERE {sql.LINE} <= {last}"""
-        of_all = of_totals = np.zeros(len(self._columns) + 2 * len(self._marks) + 1)
-        starts: deque[_Vector] = deque(maxlen=_NESTING)
-        for batch in db.batches(query, max(1, BATCH_CELLS // len(self._columns))):
-            vectors = batch[3].flatten().to_numpy(zero_copy_only=False).reshape(len(batch), -1)
-            running = of_all + np.nan_to_num(vectors).cumsum(axis=0)
-            of_all = running[-1]
-            suspects = np.flatnonzero(batch[1].is_valid())
-            fields = batch.select([0, 1, 2]).take(suspects).to_pydict().values()
-            for index, row in zip(suspects, map(_Row, *fields), strict=True):
-                above = running[index] - np.nan_to_num(vectors[index]) - of_totals
-                if self._is_total(row, vectors[index], above, starts):
-                    of_totals = running[index] - above
-                    starts.append(above)
-                    yield row
+    def suspects(self, block: Block) -> Positions:
+        """The lines with a word for a total. Any thread may look for them."""
+        return block.lines[rows_with_word(block.columns, _WORD)] if block and self._columns[1:] else _NO_LINES
 
-    def _vector(self, table: RawTable) -> str:
-        names = _names(table)
-        filled = [f"({name} NOTNULL)::DOUBLE" for name in names]
-        numbers = [
-            _lenient_number(names[position], mark) if agreed in (mark, None) else "NULL"
-            for mark in ".,"
-            for position, agreed in self._marks.items()
-        ]
-        return f"[{', '.join([*filled, *numbers])}, 1]"
+    def totals(self, block: Block, suspects: Positions) -> list[int]:
+        """The lines of the totals. Every block must come here, in order."""
+        if not block:
+            return []
+        rows = self._candidates(block, suspects)
+        if self._unsummed is None:
+            totals = self._summed(block, rows)
+        elif all(self._is_labelled_total(row, has_gap=False) for row in rows):
+            self._unsummed += 1
+            totals = rows
+        else:
+            for earlier in islice(filter(None, self._again()), self._unsummed) if self._unsummed else ():
+                self._summed(earlier, self._candidates(earlier, self.suspects(earlier)))
+            self._unsummed = None
+            totals = self._summed(block, rows)
+        return [row.line for row in totals if not row.is_malformed]
 
-    def _is_total(self, row: _Row, vector: _Vector, above: _Vector, starts: Sequence[_Vector]) -> bool:
+    def _candidates(self, block: Block, suspects: Positions) -> list[_Row]:
+        """Those with a label, or with no text at all."""
+        return [row for row in _rows(block, suspects) if self._labels(row) or not _texts(row)]
+
+    def _summed(self, block: Block, rows: Sequence[_Row]) -> list[_Row]:
+        """Adds a block to the sums, and tells which of its `rows` are totals."""
+        vectors = vectors_of(block.columns, self._marks)
+        values = np.nan_to_num(vectors)
+        totals, summed = [], 0
+        for row, index in zip(rows, np.searchsorted(block.lines, [row.line for row in rows]), strict=True):
+            self._of_all = self._of_all + values[summed:index].sum(axis=0)
+            summed = index
+            above = self._of_all - self._of_totals
+            if self._is_total(row, vectors[index], above, self._starts):
+                self._of_totals = self._of_totals + values[index]
+                self._starts.append(above)
+                totals.append(row)
+        self._of_all = self._of_all + values[summed:].sum(axis=0)
+        return totals
+
+    def _labels(self, row: _Row) -> list[int]:
+        return [position for position in _texts(row) if _is_label(self._columns[position], row.cells[position])]
+
+    def _is_labelled_total(self, row: _Row, *, has_gap: bool) -> bool:
+        labels = self._labels(row)
+        return bool(labels) and labels[0] == _texts(row)[0] and _says_total(row, labels[0], has_gap)
+
+    def _is_total(self, row: _Row, vector: Vector, above: Vector, starts: Sequence[Vector]) -> bool:
         """`above` is the sum of the records above the row, and `starts` is what it was at each earlier total."""
-        texts = [position for position in row.filled if _TEXT.search(row.cells[position])]
-        labels = [position for position in texts if _is_label(self._columns[position], row.cells[position])]
-        if texts and not labels:
-            return False
+        labels = self._labels(row)
         width = len(self._columns)
         numbers = vector[width:-1].reshape(2, -1)
         is_number = ~np.isnan(np.fmax(*numbers))
         # A total leaves empty what describes a record. Notes, which may well be empty, come after the amounts.
         described = range(next(compress(self._marks, is_number), 0))
         has_gap = above[-1] >= _EVIDENCE and any(not row.cells[at] and above[at] == above[-1] for at in described)
-        if labels and labels[0] == texts[0] and _says_total(row, labels[0], has_gap):
+        if self._is_labelled_total(row, has_gap=has_gap):
             return True
         if not is_number.any() or not (labels or has_gap):
             return False
@@ -191,6 +232,10 @@ class _TotalFinder:
         return bool(np.any(np.all(adds_up[:, is_number], axis=1)))
 
 
+def _texts(row: _Row) -> list[int]:
+    return [position for position in row.filled if _TEXT.search(row.cells[position])]
+
+
 def _says_total(row: _Row, position: int, has_gap: bool) -> bool:
     """Whether the row's first text makes it a total even if it does not add up."""
     label = row.cells[position]
@@ -199,29 +244,3 @@ def _says_total(row: _Row, position: int, has_gap: bool) -> bool:
     others = set(row.cells) - {label, ""}
     has_figure = any(map(_DIGIT.search, others))
     return (has_figure or not others) if _ONLY_TOTAL.fullmatch(label) else has_figure and has_gap
-
-
-def _lenient_number(cell: str, mark: str) -> str:
-    """It is only compared, so groups and a short unit are dropped unchecked. A date is no number."""
-    digits = f"replace(regexp_replace({cell}, '[^0-9{mark}]', '', 'g'), '{mark}', '.')"
-    return rf"""CASE
-        WHEN regexp_full_match({cell}, '-?\d{{1,30}}([{mark}]\d+)?') THEN replace({cell}, '{mark}', '.')::DOUBLE
-        WHEN regexp_matches({cell}, '\d[-/:]\d|[A-Za-z]{{4}}|[A-Za-z].*\d.*[A-Za-z]') THEN NULL
-        ELSE if(regexp_matches({cell}, '[-(\x{{2212}}]'), -1, 1) * TRY_CAST(left({digits}, 30) AS DOUBLE)
-    END"""
-
-
-def _with_faults(db: Database, table: RawTable, totals: Sequence[int], footnotes: Sequence[int]) -> RawTable:
-    spool = Spool(db)
-    for lines, fault in ((totals, TOTAL_ROW), (footnotes, FOOTNOTE)):
-        rules, messages = (pa.repeat(text, len(lines)) for text in (fault.rule, fault.message))
-        spool.add(pa.table({sql.LINE: pa.array(lines, pa.int64()), "rule": rules, "message": messages}))
-    names = ", ".join(_names(table))
-    text = f"array_to_string(list_transform([{names}], lambda cell: coalesce(cell, '')), chr(9))"
-    faults = f"[(NULL, rule, {text}, message)]::{sql.FAULTS_TYPE}"
-    marked = f"""
-        SELECT {names}, {sql.LINE},
-            CASE WHEN rule NOTNULL THEN {faults} ELSE {sql.FAULTS if table.has_faults else "NULL"} END AS {sql.FAULTS}
-        FROM ({table.query}) LEFT JOIN ({spool.finish()}) USING ({sql.LINE})
-        ORDER BY {sql.LINE}"""
-    return table._replace(query=db.stage(marked).query, has_faults=True)

@@ -9,13 +9,14 @@ from typing import Any
 from uuid import UUID
 
 import duckdb
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pydantic
 import pytest
 
 import etl_defs as etl
-from etl_defs.connectors import files
 from etl_defs.contracts import Column
-from etl_defs.files import output_format
+from etl_defs.files import output_format, staging
 from etl_defs.sql import visible
 from tests.connectors.systems import context, read, write
 
@@ -34,9 +35,11 @@ def test_files_that_spell_a_column_differently_share_it(tmp_path):
 
 
 def test_many_files_keep_their_order_and_their_lines(tmp_path, monkeypatch):
-    monkeypatch.setattr(files, "_FILES_PER_QUERY", 2)
+    monkeypatch.setattr(staging, "_PARTS_PER_QUERY", 2)
     for n in range(7):
         (tmp_path / f"{n}.csv").write_text(f"n\n{n}\n" + "too,long\n" * (n == 4))
+    for n in (1, 2, 5):
+        pq.write_table(pa.table({"n": [str(n)]}), tmp_path / f"{n}.csv")
     kept, rejects = etl.MemorySink(), etl.MemorySink()
     source = etl.FileSource(tmp_path / "*.csv")
     etl.run(etl.Pipeline("p", lambda g: g.source("in", source, dead_letter=rejects).sink("out", kept)))

@@ -29,10 +29,6 @@ class Result:
             for fault in record.get(FAULTS) or ()
         ]
 
-    @property
-    def in_place(self):
-        return "read_csv" in self.table.query
-
 
 class Reader:
     """Reads a path, or text or bytes as a file, and checks what holds for every table."""
@@ -54,8 +50,6 @@ class Reader:
         result = Result(table, records, [name for name in names if not name.startswith(HIDDEN)])
         assert table.count == len(records)
         assert (FAULTS in names) == bool(result.faults)
-        if table.first_line is not None:
-            assert result.lines == list(range(table.first_line, table.first_line + table.count))
         return result
 
     def refusal(self, *arguments, **options):

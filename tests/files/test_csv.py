@@ -5,39 +5,38 @@ import pytest
 from etl_defs.contracts import Column
 from etl_defs.errors import ConfigError, ExtractError
 from etl_defs.files import ensure_unchanged
-from etl_defs.files.formats.csv import fast_path
+from etl_defs.files.formats.csv.row_check import RowCheck
 from etl_defs.sql import FAULTS, LINE
 
 ROWS = [("1", "x"), ("2", "y")]
 
 
 @pytest.mark.parametrize(
-    ("text", "lines", "in_place"),
+    ("text", "lines"),
     [
-        ("a,b\n1,x\n2,y\n", [2, 3], True),
-        ("a,b\n1,x\n2,y", [2, 3], True),
-        ("\ufeffa;b\r\n1;x\r\n2;y\r\n\r\n\r\n", [2, 3], True),
-        ('\ufeff"a"\t"b"\n"1"\t"x"\n2\t"y"\n', [2, 3], True),
-        ("Report,\n\nAs of,today,noon\n B | A \nx|1\ny|2\n", [5, 6], True),
-        ("sep=:\r\na:b\r\n1:x\r\n2:y\r\n", [3, 4], True),
-        ('"sep=;"\na;b\n1;x\n2;y\n', [3, 4], False),
-        ("a,b,,\n1,x,,\n2,y,,\n", [2, 3], True),
-        (",a,b\n,1,x\n,2,y\n", [2, 3], True),
-        ("a,b\n1,x,\n2,y, \n", [2, 3], False),
-        ("a,b,\n1,x,\n2,y\n", [2, 3], False),
-        ('a,b\n\0"1",x\0\0\n\0\0\n2\0,"y"\0\n' + "\0" * 512, [2, 4], False),
-        ("a,b\r1,x\r2,y\r", [2, 3], False),
-        ("a,b\r\n1,x\n\r2,y\r\n", [2, 4], False),
-        ('a,b\n,\n1,x\n \n"",""\n,,,\n2,y\n , \n', [3, 7], False),
-        ('"Two\nlines"\na,b\n1,x\n2,y\n', [4, 5], False),
-        ('a, "b"\n1, "x"\n"2" ,y\n', [2, 3], False),
+        ("a,b\n1,x\n2,y\n", [2, 3]),
+        ("a,b\n1,x\n2,y", [2, 3]),
+        ("\ufeffa;b\r\n1;x\r\n2;y\r\n\r\n\r\n", [2, 3]),
+        ('\ufeff"a"\t"b"\n"1"\t"x"\n2\t"y"\n', [2, 3]),
+        ("Report,\n\nAs of,today,noon\n B | A \nx|1\ny|2\n", [5, 6]),
+        ("sep=:\r\na:b\r\n1:x\r\n2:y\r\n", [3, 4]),
+        ('"sep=;"\na;b\n1;x\n2;y\n', [3, 4]),
+        ("a,b,,\n1,x,,\n2,y,,\n", [2, 3]),
+        (",a,b\n,1,x\n,2,y\n", [2, 3]),
+        ("a,b\n1,x,\n2,y, \n", [2, 3]),
+        ("a,b,\n1,x,\n2,y\n", [2, 3]),
+        ('a,b\n\0"1",x\0\0\n\0\0\n2\0,"y"\0\n' + "\0" * 512, [2, 4]),
+        ("a,b\r1,x\r2,y\r", [2, 3]),
+        ("a,b\r\n1,x\n\r2,y\r\n", [2, 4]),
+        ('a,b\n,\n1,x\n \n"",""\n,,,\n2,y\n , \n', [3, 7]),
+        ('"Two\nlines"\na,b\n1,x\n2,y\n', [4, 5]),
+        ('a, "b"\n1, "x"\n"2" ,y\n', [2, 3]),
     ],
 )
-def test_a_table_reads_the_same_however_it_was_saved(read, text, lines, in_place):
+def test_a_table_reads_the_same_however_it_was_saved(read, text, lines):
     result = read(text, "a", "b")
     assert [(record["a"], record["b"]) for record in result.records] == ROWS
     assert (result.lines, result.faults, result.table.surplus) == (lines, [], ())
-    assert result.in_place == in_place or "sep=;" in text
 
 
 def test_values_stay_as_they_are(read):
@@ -223,21 +222,18 @@ def test_a_file_of_another_kind_says_what_to_do(read, content, options, words):
 def test_a_path_names_exactly_one_file(read, file):
     read("a\nother\n", file="a.csv")
     result = read("a\n1\n", file=file)
-    assert (result.rows, result.in_place) == ([("1",)], True)
+    assert result.rows == [("1",)]
 
 
-def test_without_the_line_the_scan_is_not_numbered(read):
-    query = read("a,b\n1,x\n").table.query
-    plan = read.db.row(f"EXPLAIN SELECT * EXCLUDE ({LINE}) FROM ({query})")[1]
-    assert "READ_CSV" in plan
-    assert "row_number" not in plan.lower()
-
-
-@pytest.mark.parametrize("last", ["9,z\r\n", "9,z,surplus\r\n"])
-def test_a_file_is_proven_in_parts(read, monkeypatch, last):
-    monkeypatch.setattr(fast_path, "BLOCK", 64)
-    result = read("a,b\r\n" + '1,"x"\r\n22,y\r\n' * 500 + last, "a", "b")
-    assert (result.table.count, result.in_place) == (1001, "surplus" not in last)
+@pytest.mark.parametrize("encoding", ["utf-8", "windows-1252", "utf-16"])
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r", "\r\r\n"])
+def test_only_irregular_rows_are_parsed_one_by_one(read, monkeypatch, encoding, end):
+    seen, record = [], RowCheck.record
+    monkeypatch.setattr(RowCheck, "record", lambda self, row: seen.append(row.cells[0]) or record(self, row))
+    regular = ['1,"Zürich, ""Old"" Town",', '2,"two\nlines",x', "3,y,z"] * 20
+    lines = ["a,b,c", *regular, '4,3" pipe,x', *regular, "5,short", *regular]
+    result = read(end.join(lines).encode(encoding), "a", "b", "c", encoding=encoding)
+    assert (result.table.count, seen) == (182, ["4", "5"])
 
 
 def test_a_file_that_changes_is_fatal(read, tmp_path):

@@ -2,26 +2,23 @@
 
 import etl_defs as etl
 from etl_defs.files import formats
-from etl_defs.files.base import Format
+from etl_defs.files.base import BlockFormat, RawTable
+from etl_defs.files.blocks import Record, blocks_of
 from etl_defs.files.header import Row, find_header
-from etl_defs.files.staging import RowWriter
 from tests.connectors import systems
 
 
-class Words(Format):
+class Words(BlockFormat):
     is_text = has_totals = True
     output_suffixes = (".words",)
 
     def recognises(self, start, suffix):
         return suffix == ".words"
 
-    def read(self, db, file, layout):
+    def read(self, file, layout):
         rows = (Row(line, text.split()) for line, text in enumerate(file.path.read_text().splitlines(), 1))
         header = find_header(rows, layout)
-        writer = RowWriter(db, len(header.labels))
-        for row in rows:
-            writer.add(row.line, row.cells, size=0)
-        return writer.finish(header)
+        return RawTable(header, blocks_of((Record(row.line, row.cells) for row in rows), len(header.labels)))
 
     def write(self, db, query, path):
         rows = db.rows(query)

@@ -1,7 +1,7 @@
 import pytest
 
 from etl_defs.contracts import Column
-from etl_defs.files import staging
+from etl_defs.files import blocks
 
 
 @pytest.fixture
@@ -31,10 +31,10 @@ def test_typed_values_take_their_columns_spelling(read_lines):
 
 
 def test_keys_may_come_late_or_in_any_order(read_lines, monkeypatch):
-    monkeypatch.setattr(staging, "BATCH_CELLS", 8)
+    monkeypatch.setattr(blocks, "BLOCK_CELLS", 8)
     result = read_lines('\ufeff{"a":1}\r\n\r\n{}\n{"a":2}\n{"Late Key":"x","A":3}\n{"late_key":"y","b":""}', "a", "b")
-    assert (result.names, result.lines) == (["a", "Late Key", "b"], [1, 3, 4, 5, 6])
-    assert [row[:2] for row in result.rows] == [("1", None), (None, None), ("2", None), ("3", "x"), (None, "y")]
+    assert (result.names, result.lines) == (["a", "b", "Late Key"], [1, 3, 4, 5, 6])
+    assert [row[::2] for row in result.rows] == [("1", None), (None, None), ("2", None), ("3", "x"), (None, "y")]
 
 
 @pytest.mark.parametrize("line", ["[1]", "7", '{"a":', '{"a":1}{"a":2}', '{"a":1},', '{"a":"\\ud800"}', "[" * 100_000])

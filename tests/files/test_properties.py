@@ -7,15 +7,19 @@ import os
 import random
 import re
 from dataclasses import dataclass, field
+from functools import partial
 
+import numpy as np
 import pytest
 
-from etl_defs.files import FileRefused, staging
-from etl_defs.files.formats.csv import fast_path
-from etl_defs.files.formats.json_lines import FlatLines
+from etl_defs.contracts import Column
+from etl_defs.files import FileRefused, blocks
+from etl_defs.files.formats.csv import bulk
+from etl_defs.files.formats.json_lines import bulk as json_bulk
+from etl_defs.files.formats.json_lines import tokens
 
 ROUNDS = int(os.environ.get("PROPERTY_ROUNDS", "40"))
-SEEDS = [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 8))]
+SEEDS = [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 4))]
 PLAIN = ["a", "NA", "007", "1.5", "é", "漢", "😀", " ", "#", "x y", "\ufeff", "\u2028", "\x0b", "\x1a", "null"]
 AWKWARD = [",", ";", "\t", "|", '"', "'", "\\", '""', "\n", "\r\n", "\r", "a\0b"]
 
@@ -110,18 +114,17 @@ def outcome(read, content, *columns, **options):
     return result.records
 
 
-@pytest.fixture
-def small_steps(monkeypatch):
-    """So that small files have seams."""
-    monkeypatch.setattr(fast_path, "BLOCK", 256)
-    monkeypatch.setattr(staging, "BATCH_CELLS", 40)
+def shrink_blocks(rng, monkeypatch):
+    """So that small files have seams, in any place."""
+    monkeypatch.setattr(blocks, "BLOCK_BYTES", rng.choice([7, 60, 256, 4096]))
+    monkeypatch.setattr(blocks, "BLOCK_CELLS", rng.choice([24, 400]))
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-def test_every_record_is_a_row_or_an_error_on_its_line(read, small_steps, seed):
+def test_every_record_is_a_row_or_an_error_on_its_line(read, monkeypatch, seed):
     rng = random.Random(seed)
-    ways = set()
     for _ in range(ROUNDS):
+        shrink_blocks(rng, monkeypatch)
         sample = random_sample(rng)
         arguments = (sample.text.encode(sample.encoding), *sample.names)
         options = {"dialect": sample.dialect, "encoding": sample.encoding}
@@ -130,12 +133,10 @@ def test_every_record_is_a_row_or_an_error_on_its_line(read, small_steps, seed):
             assert (refusal.rule, refusal.line) == ("quote", sample.refused_at), sample
             continue
         result = read(*arguments, **options)
-        ways.add(result.in_place)
         errors = {line: text for line, _, _, text in result.faults}
         assert errors == sample.errors, sample
         assert result.lines == sorted(sample.rows | sample.errors), sample
         assert {n: row for n, row in zip(result.lines, result.rows, strict=True) if n not in errors} == sample.rows
-    assert ways == {True, False}
 
 
 def mutated(rng, data, pieces):
@@ -145,38 +146,74 @@ def mutated(rng, data, pieces):
     return data
 
 
+def assert_agree(rng, monkeypatch, outcome, without_bulk, data):
+    """In bulk and by tiny blocks, against one row at a time in one block."""
+    with monkeypatch.context() as patch:
+        shrink_blocks(rng, patch)
+        fast = outcome()
+    with monkeypatch.context() as patch:
+        patch.setattr(*without_bulk)
+        slow = outcome()
+    both_refuse = isinstance(fast, str) and isinstance(slow, str)
+    if not (both_refuse and "encoding" in slow):  # Of two faults, the smaller block may hold only the earlier.
+        assert fast == slow, data
+
+
 @pytest.mark.parametrize("seed", SEEDS)
-def test_the_fast_parsers_agree_with_the_csv_module_on_any_bytes(read, small_steps, monkeypatch, seed):
+def test_csv_in_bulk_agrees_with_the_csv_module_on_any_bytes(read, monkeypatch, seed):
     rng = random.Random(seed)
     pieces = [b"", b",", b'"', b" ", b"\n", b"\r", b"\r\n", b"\0", b"\xff", b"\xed\xa0\x80", b"\xef\xbb\xbf", b'""']
-    for _ in range(ROUNDS):
-        width, end = rng.randint(1, 3), rng.choice(["\n", "\r\n"])
-        values = rng.choice([["a", "é"], ["a", "", " "], ["a", '"b"', '""', '"c,""d"""', "", '" "']])
+    pieces += [b"\\", b"\n#", b"\nx,y\n", b"\nX, \xc3\x9c ,Z\n", b"\n,,\n", b"\n\n"]
+    dialects = [{}] * 4 + [{"escapeChar": "\\"}, {"doubleQuote": False}, {"commentChar": "#"}, {"quoteChar": ""}]
+    dialects.append({"skipInitialSpace": True})
+    for _ in range(3 * ROUNDS):
+        width, end = rng.randint(1, 3), rng.choice(["\n", "\r\n", "\r", ",\n"])
+        quoted = ["a", '"b"', '""', '"c,""d"""', "", '" "']
+        tall = ["1", "2", '"1\n2"', '"1,2\r\n1,2"', '"\n\n"']
+        padded = ["a", ' "b"', ' "c, d" ', ' ""', " e", '"f "', ' " ""g"""']
+        summed = ["1", "2", "2", "", "Total", "Sum of x"]
+        values = rng.choice([["a", "é"], ["a", "", " "], quoted, tall, padded, summed])
         rows = [",".join(rng.choices(values, k=width)) for _ in range(rng.choice([1, 3, 60]))]
-        names = list("xyz"[:width])
+        names = list("xüz"[:width])
+        columns = [Column(name, rng.choice(["VARCHAR", "BIGINT"])) for name in names]
         titles = rng.choices(["", "t", '"t",', ",,,,"], k=rng.choice([0, 0, 2]))
-        text = rng.choice(["", "\ufeff"]) + end.join([*titles, ",".join(names), *rows]) + end * rng.randint(0, 3)
-        data = mutated(rng, text.encode(), pieces)
-        fast = outcome(read, data, *names)
-        with monkeypatch.context() as patch:
-            patch.setattr(fast_path.Grammar, "suits", lambda *_: False)
-            assert outcome(read, data, *names) == fast, data
+        notes = rng.choices(["", "", "Source: us", "Thanks"], k=rng.choice([0, 0, 3]))
+        text = rng.choice(["", "\ufeff"]) + end.join([*titles, ",".join(names), *rows, *notes])
+        text += end * rng.randint(0, 3)
+        data, dialect = mutated(rng, text.encode(), pieces), rng.choice(dialects)
+        reading = partial(outcome, read, data, *columns, dialect=dialect)
+        assert_agree(rng, monkeypatch, reading, (bulk, "can_prove", lambda *_: False), (data, dialect))
 
 
-@pytest.mark.parametrize("seed", SEEDS[:4])
-def test_flat_json_lines_agree_with_the_json_module(read, small_steps, monkeypatch, seed):
+def json_value(rng, depth=0):
+    texts = [*PLAIN, ",", ", ", '"', ":", "}", "{", "[", "\\", "/", "\n", ',"b":', "\\u0041"]
+    kind = rng.choice(["scalar"] * 3 + ["text"] * 3 + ["list", "object"] * (depth < 3))
+    if kind == "list":
+        return [json_value(rng, depth + 1) for _ in range(rng.randrange(3))]
+    if kind == "object":
+        return {value(rng, texts): json_value(rng, depth + 1) for _ in range(rng.randrange(3))}
+    return value(rng, texts) if kind == "text" else rng.choice([None, 7, -1.5e30, 0.25, True, False])
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_json_lines_in_bulk_agree_with_the_json_module(read, monkeypatch, seed):
     rng = random.Random(seed)
-    pieces = [b"", b",", b'"', b" ", b"\n", b"\r", b"\\", b"0", b"}", b":", b',"b":', b"\t"]
+    monkeypatch.setattr(tokens, "_WORTH_A_PATTERN", 3)
+    pieces = [b"", b",", b'"', b" ", b"\n", b"\r", b"\\", b"0", b"}", b":", b',"b":', b"\t", b"\\/", b"\\ud83d", b"[]"]
+    contracts = [
+        [],
+        [Column("a", "VARCHAR"), Column("b", "BOOLEAN", true_values=("ja",))],
+        [Column("a", "DECIMAL", decimal_char=","), Column("b", "VARCHAR[]", delimiter=";")],
+        [Column("a", "DATE"), Column("é", "BIGINT", default=5, may_be_absent=True)],
+    ]
     for _ in range(ROUNDS):
-        separators = rng.choice([(",", ":"), (", ", ": ")])
-        texts = [*PLAIN, ",", ", ", '"', ":", "}", ',"b":']
+        spelling = {"separators": rng.choice([(",", ":"), (", ", ": "), (" , ", " : ")])}
+        spelling["ensure_ascii"] = rng.random() < 0.5
+        keys = rng.choice([["a", "b", "é"], ["a", "A", "b", "é", "x y", "x_y", ""]])
         records = [
-            {key: rng.choice([None, 7, -1.5e30, True, value(rng, texts), value(rng, texts)]) for key in ("a", "b", "é")}
-            for _ in range(rng.choice([1, 30]))
+            {key: json_value(rng) for key in rng.sample(keys, rng.randint(1, 3))} for _ in range(rng.choice([1, 60]))
         ]
-        text = "".join(json.dumps(record, separators=separators, ensure_ascii=False) + "\n" for record in records)
+        text = "".join(json.dumps(record, **spelling) + rng.choice(["\n", "\r\n"]) for record in records)
         data = mutated(rng, text.encode(), pieces)
-        fast = outcome(read, data, file="data.jsonl")
-        with monkeypatch.context() as patch:
-            patch.setattr(FlatLines, "like", lambda _: None)
-            assert outcome(read, data, file="data.jsonl") == fast, data
+        reading = partial(outcome, read, data, *rng.choice(contracts), file="data.jsonl")
+        assert_agree(rng, monkeypatch, reading, (json_bulk, "proven", lambda lines: np.zeros(len(lines), bool)), data)

@@ -63,5 +63,5 @@ def test_a_contract_can_say_that_such_labels_are_data(read):
     assert read(text, Column("a", "VARCHAR", patterns=(Pattern(".+"),)), AMOUNT).faults != []
 
 
-def test_a_name_that_starts_with_total_leaves_a_file_in_place(read):
-    assert read("a,amount\nx,1\nTotal Fuels,5\n", "a", AMOUNT).in_place
+def test_a_name_that_starts_with_total_is_a_record(read):
+    assert read("a,amount\nx,1\nTotal Fuels,5\n", "a", AMOUNT).faults == []

@@ -4,13 +4,14 @@ import codecs
 from pathlib import PurePath
 
 from etl_defs.errors import ConfigError
-from etl_defs.files.base import Format, InputFile
+from etl_defs.files.base import Format
 from etl_defs.files.encoding import check_encoding
 from etl_defs.files.errors import SAVE_AS, UNPACK, FileRefused, empty
 from etl_defs.files.formats.csv.format import Csv
-from etl_defs.files.formats.json_lines import JsonLines
+from etl_defs.files.formats.json_lines.format import JsonLines
 from etl_defs.files.formats.parquet import Parquet
 from etl_defs.files.formats.xlsx.format import Xlsx
+from etl_defs.files.input import InputFile
 
 FORMATS: tuple[Format, ...] = (Xlsx(), Parquet(), JsonLines(), Csv())
 """A file has the first that recognises it. CSV takes any text, so it comes last."""
@@ -31,7 +32,7 @@ _MARKUP = (b"<?xml", b"<!doctype", b"<html", b"<table")
 
 def format_of(file: InputFile) -> Format:
     """Raises `FileRefused`, with advice, for a file that is empty or of a kind that cannot be read."""
-    with file.path.open("rb") as stream:
+    with file.open() as stream:
         start = stream.read(1024)
     if not start:
         raise empty()

@@ -12,24 +12,26 @@ import pyarrow.parquet as pq
 
 from etl_defs import sql
 from etl_defs.database import BATCH_ROWS, Database
-from etl_defs.files.base import Format, InputFile, RawTable, position_name
+from etl_defs.files.base import QueryFormat, RawQuery, position_name
 from etl_defs.files.errors import FileRefused
 from etl_defs.files.header import Header
+from etl_defs.files.input import InputFile
 from etl_defs.files.layout import Layout
 from etl_defs.files.paths import path_in_sql
 from etl_defs.spool import Spool
 from etl_defs.sql.types import MAX_DIGITS
 
+_ROW_NUMBER = "file_row_number"
 _TO_MICROSECONDS = {"s": "* 1000000", "ms": "* 1000", "us": "", "ns": "// 1000"}
 
 
-class Parquet(Format):
+class Parquet(QueryFormat):
     output_suffixes = (".parquet",)
 
     def recognises(self, start: bytes, suffix: str) -> bool:
         return suffix == ".parquet" or start.startswith(b"PAR1\x15")
 
-    def read(self, db: Database, file: InputFile, layout: Layout) -> RawTable:
+    def query(self, db: Database, file: InputFile, layout: Layout) -> RawQuery:
         with _refusing_damage(), file.path.open("rb") as stream:
             schema = pq.read_schema(stream)  # DuckDB would rename a column that occurs twice.
             layout.check_complete(schema.names)
@@ -42,8 +44,11 @@ class Parquet(Format):
             count = db.value(f"SELECT count(*), bit_xor(hash({', '.join(names)})) FROM {scan}")
             source = _with_nanoseconds(db, stream) or scan
         values = ", ".join(_value(db, source, *each, layout) for each in zip(names, schema, strict=True))
-        query = f"SELECT {values}, row_number() OVER () AS {sql.LINE} FROM {source}"
-        return RawTable(Header(schema.names), query, count, first_line=1)
+        # Counting the rows keeps a scan to one thread, so it serves only where DuckDB's own number is out of reach.
+        is_numbered = source == scan and _ROW_NUMBER not in map(str.lower, schema.names)
+        line = f"{_ROW_NUMBER} + 1" if is_numbered else "row_number() OVER ()"
+        query = f"SELECT {values}, {line} AS {sql.LINE} FROM {source}"
+        return RawQuery(Header(schema.names), query, count)
 
     def write(self, db: Database, query: str, path: Path) -> int:
         return db.write_parquet(query, path)

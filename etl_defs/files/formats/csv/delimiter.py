@@ -7,7 +7,6 @@ from contextlib import contextmanager, suppress
 from itertools import islice
 from typing import NamedTuple
 
-from etl_defs.files.base import InputFile
 from etl_defs.files.dialect import Dialect
 from etl_defs.files.encoding import lines_of, open_text
 from etl_defs.files.errors import FileRefused
@@ -24,6 +23,7 @@ from etl_defs.files.header import (
     is_blank,
     is_wording,
 )
+from etl_defs.files.input import InputFile
 from etl_defs.files.layout import Layout, NoHeader
 
 DELIMITERS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "vertical bars"}
@@ -64,7 +64,7 @@ class Reading(NamedTuple):
 class DelimitedFile:
     def __init__(self, file: InputFile) -> None:
         self._file = file
-        with open_text(file.path, file.encoding) as stream:
+        with open_text(file) as stream:
             announced = _SEP_LINE.fullmatch(stream.readline(10_000))
         self.sep_line = announced[0] if announced else ""
         """A first line that tells Excel the delimiter. It is a line, but no row."""
@@ -74,7 +74,7 @@ class DelimitedFile:
 
     @contextmanager
     def rows(self, parser: RecordParser) -> Iterator[Iterator[Row]]:
-        with open_text(self._file.path, self._file.encoding) as stream:
+        with open_text(self._file) as stream:
             stream.read(len(self.sep_line))
             yield parser.rows(enumerate(lines_of(stream), 2 if self.sep_line else 1))
 

@@ -3,6 +3,7 @@
 import heapq
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import ExitStack
 from dataclasses import replace
 from itertools import islice
 from operator import itemgetter
@@ -12,7 +13,8 @@ from etl_defs.contracts.model import Column, name_key
 from etl_defs.database import Database
 from etl_defs.errors import nearest
 from etl_defs.files import limits
-from etl_defs.files.base import Format, InputFile, RawTable, Survey
+from etl_defs.files.base import BlockFormat, RawTable, Survey
+from etl_defs.files.blocks import Block, Record, blocks_of
 from etl_defs.files.errors import TOTAL_ROW, Fault, FileRefused, empty, listed, too_long
 from etl_defs.files.formats.xlsx.archive import SheetPart, Workbook, open_workbook, too_large
 from etl_defs.files.formats.xlsx.cells import Area, SheetRow
@@ -29,8 +31,8 @@ from etl_defs.files.header import (
     is_wording,
     repeated_header,
 )
+from etl_defs.files.input import InputFile
 from etl_defs.files.layout import Layout, NoHeader
-from etl_defs.files.staging import RowWriter
 from etl_defs.files.stray_records import RecordShape, check_no_records_above
 from etl_defs.files.typed_cells import UNDECLARED, Cell, Covered, spell
 from etl_defs.sql.types import TEXT
@@ -38,15 +40,17 @@ from etl_defs.sql.types import TEXT
 _NAME_THE_SHEET = "Or name the table's sheet in the dialect's sheetName."
 
 
-class Xlsx(Format):
+class Xlsx(BlockFormat):
     has_totals = True
 
     def recognises(self, start: bytes, suffix: str) -> bool:
         return start.startswith((b"PK\x03\x04", b"PK\x05\x06"))
 
-    def read(self, db: Database, file: InputFile, layout: Layout) -> RawTable:
-        with open_workbook(file.path) as workbook:
-            return _stage(db, *_choose(workbook, layout), layout)
+    def read(self, file: InputFile, layout: Layout) -> RawTable:
+        with ExitStack() as stack:
+            sheet, header = _choose(stack.enter_context(open_workbook(file.path)), layout)
+            layout.names(header.labels, header.line)  # A bad header is refused before the rows are read.
+            return RawTable(replace(header, sheet=sheet.name), _blocks(stack.pop_all(), sheet, header, layout))
 
     def survey(self, db: Database, file: InputFile) -> Survey:
         with open_workbook(file.path) as workbook:
@@ -158,12 +162,16 @@ def _text(cell: Cell) -> str:
     return text.value or "" if isinstance(text, Fault) else text
 
 
-def _stage(db: Database, sheet: SheetReader, header: Header, layout: Layout) -> RawTable:
+def _blocks(workbook: ExitStack, sheet: SheetReader, header: Header, layout: Layout) -> Iterator[Block]:
+    with workbook:
+        yield from blocks_of(_records(sheet, header, layout), len(header.labels))
+
+
+def _records(sheet: SheetReader, header: Header, layout: Layout) -> Iterator[Record]:
     names = layout.names(header.labels, header.line)
     columns = [layout.column(label) or Column(name, TEXT) for label, name in zip(header.labels, names, strict=True)]
     # As in a CSV file, nobody minds what a column holds that the contract does not name.
     checked = {column.name for column in layout.columns or columns} | {None}
-    writer = RowWriter(db, len(columns))
     count = characters = 0
     previous = len(header.rows)
     for line, cells, is_total in sheet.rows(after=previous):
@@ -172,7 +180,7 @@ def _stage(db: Database, sheet: SheetReader, header: Header, layout: Layout) -> 
         if not faults and not any(text.strip(SPACES) for text in texts):
             continue
         if line > previous + 1:
-            writer.blank_lines.append(line - 1)
+            yield Record(line - 1, None)
         previous = line
         if repeated := repeated_header(header, Row(line, texts)):
             faults = [repeated]
@@ -183,8 +191,7 @@ def _stage(db: Database, sheet: SheetReader, header: Header, layout: Layout) -> 
             raise too_long(line)
         if count > limits.SHEET_CELLS or characters > limits.WORKBOOK_BYTES:
             raise too_large(f"has over {limits.SHEET_CELLS:,} cells or {limits.WORKBOOK_BYTES // 1024**3} GB of text")
-        writer.add(line, texts, size, [fault for fault in faults if fault.column in checked])
-    return writer.finish(replace(header, sheet=sheet.name))
+        yield Record(line, texts, [fault for fault in faults if fault.column in checked])
 
 
 def _sheets(workbook: Workbook, layout: Layout) -> list[SheetReader]:

@@ -1,0 +1,48 @@
+"""Finding, in bulk, the rows of delimited text that may be blank or the header again."""
+
+import re
+import unicodedata
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from etl_defs.contracts.model import name_key
+from etl_defs.files.arrays import Positions, byte_set, unpacked
+from etl_defs.files.header import Header
+
+_SCREENED_COLUMNS = 8
+
+
+class NonRecords:
+    """A row must pass `screen`, and its text must match `pattern`."""
+
+    def __init__(self, header: Header, marks: str) -> None:
+        labels = [label.strip() for label in header.labels if label.strip()] if header.line else []
+        texts = {*labels, *map(name_key, labels)}
+        spellings = {unicodedata.normalize(form, text) for text in texts for form in ("NFC", "NFD")}
+        initials = "".join(text[0].lower() + text[0].upper() for text in spellings)
+        self._initials = byte_set(f'{initials}"'.encode() + bytes([*range(ord(" ") + 1), *range(128, 256)]))
+        gap = rf'[\s\pZ\x{{feff}}"{_escaped(marks)}]*'
+        any_label = "|".join(r"[\s\pZ_]".join(map(_escaped, re.split(r"[\s_]", text))) for text in spellings)
+        is_again = rf"(?:{gap}(?i:{any_label})){{{min(2, len(labels))}}}"
+        self.pattern = rf"\A{gap}\z|\A{is_again}" if labels and header.labels[1:] else rf"\A{gap}\z"
+
+    def screen(self, columns: Sequence[pa.Array]) -> Positions:
+        """Those worth the `pattern`: each of their first cells is empty, or begins as a label or a blank does."""
+        rows = None
+        for cells in columns[:_SCREENED_COLUMNS]:
+            codes, offsets = unpacked(cells)
+            starts, ends = (offsets[:-1], offsets[1:]) if rows is None else (offsets[rows], offsets[rows + 1])
+            passes = starts == ends
+            if len(codes):
+                passes |= self._initials.take(codes.take(starts, mode="clip"))
+            rows = np.flatnonzero(passes) if rows is None else rows[passes]
+            if not len(rows):
+                break
+        assert rows is not None
+        return rows
+
+
+def _escaped(text: str) -> str:
+    return "".join(rf"\x{{{ord(character):x}}}" for character in text)

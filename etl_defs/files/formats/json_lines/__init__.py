@@ -1,0 +1,1 @@
+"""JSON Lines. A number keeps the digits that the file has."""

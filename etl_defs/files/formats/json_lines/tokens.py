@@ -1,0 +1,121 @@
+"""Finding the keys and values in a block of JSON Lines, in bulk.
+
+Libraries that parse JSON in bulk turn numbers into doubles, or need to know every type beforehand. Here a regular
+expression proves each line to be one object. In such text the quotes and braces alone tell where everything is.
+"""
+
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from etl_defs.files.arrays import Bytes, Mask, Positions, matching, texts_at, unpacked
+
+SPACE, QUOTE, BACKSLASH, _COLON, _OPEN, _CLOSE = b' "\\:{}'
+_DEPTHS = (1, 2, 4)
+"""The levels of nesting that are tried in turn. The pattern grows fourfold with each."""
+_WORTH_A_PATTERN = 64
+
+_HEX = "[0-9a-fA-F]"
+_UNIT = rf"[0-9a-ce-fA-CE-F]{_HEX}{{3}}|[dD][0-7]{_HEX}{{2}}|[dD][89abAB]{_HEX}{{2}}\\u[dD][c-fC-F]{_HEX}{{2}}"
+_TEXT = rf'"(?:[^"\\\x00-\x1f]|\\(?:["\\/bfnrt]|u(?:{_UNIT})))*"'
+_SCALAR = rf"{_TEXT}|-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?(?:[eE][+-]?[0-9]+)?|true|false|null"
+
+
+class Pairs(NamedTuple):
+    """The outermost keys and values of some objects, in the order of the text."""
+
+    codes: Bytes
+    objects: Positions
+    """For each pair, which object it is in."""
+    keys: pa.Array
+    """As they are written, without their quotes."""
+    starts: Positions
+    ends: Positions
+    """Where each value starts and ends in `codes`."""
+
+
+def proven(lines: pa.Array) -> Mask:
+    """Which lines are one object that is not empty, with at most one space between two tokens."""
+    data = lines.view(pa.binary())
+    is_proven = matching(data, _line(_DEPTHS[0]))
+    for depth in _DEPTHS[1:]:
+        rest = np.flatnonzero(~is_proven)
+        if len(rest) >= _WORTH_A_PATTERN:
+            is_proven[rest] = matching(data.take(rest), _line(depth))
+    return is_proven
+
+
+@cache
+def _line(depth: int) -> str:
+    value = f"(?:{_SCALAR})"
+    for _ in range(depth):
+        value = rf"(?:{_SCALAR}|\[ ?(?:{_listed(value)})?\]|\{{ ?(?:{_listed(_pair(value))})?\}})"
+    return rf"\A\{{ ?{_listed(_pair(value))}\}}[ \t\r\n]*\z"
+
+
+def _pair(value: str) -> str:
+    return f"{_TEXT} ?: ?{value}"
+
+
+def _listed(item: str) -> str:
+    return f"(?:{item} ?, ?)*{item} ?"
+
+
+def pairs_in(lines: pa.Array) -> Pairs:
+    """Of lines that are `proven`."""
+    codes, offsets = unpacked(pc.ascii_rtrim(lines, " \t\r\n"))
+    quotes = np.flatnonzero(is_quote(codes))
+    following = _past_space(codes, quotes[1::2] + 1)
+    keys = np.flatnonzero(codes.take(following) == _COLON)
+
+    braces = np.flatnonzero((codes == _OPEN) | (codes == _CLOSE))
+    if len(braces) > 2 * len(lines):
+        quotes_before = np.searchsorted(quotes, braces)
+        is_outside = quotes_before & 1 == 0
+        depths = np.cumsum(np.where(codes[braces[is_outside]] == _OPEN, 1, -1))
+        text_depths = np.repeat(depths[:-1], np.diff(quotes_before[is_outside]) // 2)
+        keys = keys[text_depths.take(keys) == 1]
+
+    openings, closings = quotes.take(2 * keys), quotes.take(2 * keys + 1)
+    firsts = np.searchsorted(openings, offsets)
+    ends = np.append(openings[1:], 0) - 1
+    ends[firsts[1:] - 1] = offsets[1:] - 1
+    ends -= codes.take(ends) == SPACE  # It is now at the comma or brace after the value.
+    ends -= codes.take(ends - 1) == SPACE
+    return Pairs(
+        codes,
+        np.repeat(np.arange(len(lines)), np.diff(firsts)),
+        spans(codes, openings + 1, closings).take(np.arange(0, 2 * len(keys), 2, dtype=np.int32)),
+        _past_space(codes, following.take(keys) + 1),
+        ends,
+    )
+
+
+def spans(codes: Bytes, starts: Positions, ends: Positions, valid: Mask | None = None) -> pa.Array:
+    """Span n is at index 2n, and what lies between it and the next is at 2n + 1. Nothing is copied."""
+    offsets = np.empty(2 * len(starts) + 1, np.int32)
+    offsets[0:-1:2], offsets[1::2], offsets[-1] = starts, ends, len(codes)
+    if valid is None:
+        return texts_at(codes, offsets)
+    interleaved = np.zeros(2 * len(starts), bool)
+    interleaved[::2] = valid
+    return texts_at(codes, offsets, interleaved)
+
+
+def is_quote(codes: Bytes) -> Mask:
+    """Which bytes open or close a text."""
+    quotes: Mask = codes == QUOTE
+    backslashes = np.flatnonzero(codes == BACKSLASH)
+    if len(backslashes):
+        counted = np.arange(len(backslashes))
+        run_starts = np.maximum.accumulate(np.where(np.diff(backslashes, prepend=-2) > 1, counted, 0))
+        quotes[backslashes[(counted - run_starts) & 1 == 0] + 1] = False
+    return quotes
+
+
+def _past_space(codes: Bytes, places: Positions) -> Positions:
+    past: Positions = places + (codes.take(places) == SPACE)
+    return past

@@ -1,0 +1,41 @@
+"""Several files as one table, in which each row names its file in `sql.FILE`."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby
+
+import numpy as np
+import pyarrow as pa
+
+from etl_defs.contracts.model import Column
+from etl_defs.database import Database
+from etl_defs.files.reader import OpenFile
+from etl_defs.files.staging import Part, stage, unite
+from etl_defs.files.stream import ColumnsChanged
+from etl_defs.sql import FILE, literal
+
+
+def batches_of(files: Iterable[tuple[str, OpenFile]]) -> Iterator[pa.RecordBatch]:
+    """`files` are by their names. Raises `ColumnsChanged` at one with types of its own."""
+    for name, file in files:
+        if file.is_typed:
+            raise ColumnsChanged
+        names = pa.array([name], pa.string())
+        for batch in file.batches():
+            codes = np.zeros(batch.num_rows, np.int32)
+            yield batch.append_column(FILE, pa.DictionaryArray.from_arrays(codes, names))
+
+
+def read_files(
+    db: Database, files: Iterable[tuple[str, OpenFile]], columns: Sequence[Column], *, in_place: bool = True
+) -> Part:
+    """Files of text are staged together. Without `in_place`, a file may go as soon as the next is asked for."""
+    parts: list[Part] = []
+    for is_typed, group in groupby(files, key=lambda each: each[1].is_typed):
+        if not is_typed:
+            parts += stage(db, batches_of(group), columns)
+            continue
+        for name, file in group:
+            query, count = file.query(db)
+            query = f"SELECT *, {literal(name)} AS {FILE} FROM ({query})"
+            parts.append(Part(query if in_place else db.stage(query).query, count))
+    return unite(db, parts, columns)
