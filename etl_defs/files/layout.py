@@ -1,17 +1,14 @@
 """What a contract declares about a file, and how the labels of the file match its columns."""
 
-import re
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from difflib import get_close_matches
 
 from etl_defs.contracts.model import Column, name_key
 from etl_defs.files.dialect import Dialect
 from etl_defs.files.errors import FileRefused, check_column_count, listed
+from etl_defs.files.misspellings import misspelling
 from etl_defs.sql import HIDDEN
-
-_MISSPELT = 0.82
-"""The similarity from which a label is taken for a slip. That of net_amount to vat_amount is 0.78."""
 
 
 class NoHeader(FileRefused):
@@ -81,11 +78,11 @@ class Layout:
         """A column that may be absent would be left empty where the file only misspells it."""
         found = self.found(labels)
         absent = [column for column in self.columns if column.name not in found]
-        unknown = {_letters(label): label.strip() for label in labels if absent and not self.column(label)}
+        unknown = [label.strip() for label in labels if absent and not self.column(label)]
         for column in absent:
             for name in (column.name, *column.aliases):
-                for near in _misspellings(_letters(name), unknown):
-                    problem = f'Column "{column.name}" is missing. Is "{unknown[near]}" meant to be "{column.name}"?'
+                if near := misspelling(name, unknown):
+                    problem = f'Column "{column.name}" is missing. Is "{near}" meant to be "{column.name}"?'
                     advice = "If it is another column, add it to the contract."
                     raise FileRefused("missing_column", problem, line, column.name, advice=advice)
 
@@ -103,14 +100,3 @@ class Layout:
         refusal = NoHeader("missing_column", problem, line, missing[0])
         refusal.found = found
         return refusal
-
-
-def _misspellings(name: str, labels: Collection[str]) -> list[str]:
-    """Those with other digits, such as address2 for address1, are other columns."""
-    swapped = (name[:at] + name[at + 1] + name[at] + name[at + 2 :] for at in range(len(name) - 1))
-    near = [*get_close_matches(name, labels, cutoff=_MISSPELT), *(label for label in swapped if label in labels)]
-    return [label for label in near if re.findall(r"\d", label) == re.findall(r"\d", name)]
-
-
-def _letters(name: str) -> str:
-    return re.sub(r"[\W_]", "", name_key(name)) or name

@@ -49,13 +49,22 @@ class Covered(NamedTuple):
 
 Cell: TypeAlias = str | bool | datetime | time | timedelta | Unreadable | Covered
 
-UNDECLARED = Column("", TEXT)
-"""Stands for a column that no contract names."""
+
+class Undeclared(Column):
+    """A column that no contract names. It is read as text."""
+
+
+UNDECLARED = Undeclared("", TEXT)
 
 NOISY_DIGITS = 12
 """A number with fewer significant digits is as someone typed it."""
 _NOISE = re.compile(r"-?(?:[1-9]\d*\.|0\.0*(?=[1-9]))\d*?(?=0{7}|9{7})")
 _SERIAL_DIGITS = 7
+_IDENTIFIER = re.compile(
+    r"(?:.*[\W_])?(?i:id|no|nr|key|code|ref|zip|postcode|year|jahr)\W*|.*[a-z](?:Id|ID|No)|#"
+    r"|(?i:.*(?:number|nummer|[a-z]nr)\W*|order|invoice|account|customer|quarter|month|week|monat)"
+)
+"""The name of a column whose numbers nobody adds up."""
 
 
 def spell(cell: Cell, column: Column) -> str | Fault:
@@ -85,11 +94,19 @@ def _pattern(column: Column) -> str | None:
 
 def _covered(value: Cell, column: Column) -> str | Fault:
     text = spell(value, column)
-    type_ = column.sql_type
-    if isinstance(text, Fault) or not (type_.is_decimal or type_.is_float):
+    if isinstance(text, Fault) or not _is_amount(value, column):
         return text
-    problem = "the cell is merged with another, so its amount would count twice. Give each row its own amount"
+    problem = "the cell is merged with another, so its amount would count twice. Give each row its own value"
     return cell_fault(column.name, "merged_cell", text, problem)
+
+
+def _is_amount(value: Cell, column: Column) -> bool:
+    """Any number may be one, unless it is whole and its column is known to identify something."""
+    if isinstance(column, Undeclared):
+        return isinstance(value, Number) and not _IDENTIFIER.fullmatch(column.name)
+    if column.sql_type.is_integer:
+        return not (column.enum or column.format == "%Y" or _IDENTIFIER.fullmatch(column.name))
+    return column.sql_type.is_number
 
 
 def significant_digits(digits: str) -> int:

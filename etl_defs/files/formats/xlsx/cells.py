@@ -37,7 +37,11 @@ _BUILT_IN = {
 _DECORATION = re.compile(r'"[^"]*"|[\\_*].|\[(?![hms]+\])[^\]]*\]|(?<=[s\]])[.,]0+|am/pm')
 _ESCAPED = re.compile(r"_x((?![Dd][89A-Fa-f])[0-9A-Fa-f]{4})_")
 _RANGE = re.compile(r"\$?([A-Z]+)\$?(\d+)(?::\$?([A-Z]+)\$?(\d+))?")
-_SUM = re.compile(r"(?:SUM\(|SUBTOTAL\((?:9|109), ?)(\$?[A-Z]+\$?\d+:\$?[A-Z]+\$?\d+)\)")
+_REFERENCE = re.compile(r"(?<![\w$])\$?[A-Z]{1,2}\$?\d+(?::\$?[A-Z]{1,2}\$?\d+)?(?![\w(])")
+_SUMMING = re.compile(r"\b(?:SUM(?:IFS?|PRODUCT)?|SUBTOTAL|AGGREGATE|AVERAGE)\(")
+_ADDITION = re.compile(r"(?:ROUND\(|\+)?\$?[A-Z]+\$?\d+(?: ?\+ ?\$?[A-Z]+\$?\d+)+(?:, ?\d\))?")
+_NO_TOTAL = re.compile(r"[\w)] ?-|!")
+"""A remainder, such as 100-SUM(C2:C8), is a record. So is a sum over another sheet."""
 _DURATION = re.compile(r"(-?)P(?:0Y)?(?:0M)?(?:(\d+)D)?(?:T(?:(\d+)H)?(?:(\d+)M)?(?:([\d.]+)S)?)?")
 _NO_RESULT = "the formula has no stored result. Open the workbook in Excel, and save it again"
 
@@ -132,7 +136,7 @@ class CellReader:
             code = None if formula is None else formula.text or ""
             if formula is not None and formula.get("t") in ("array", "dataTable"):
                 on_array(Area.of(formula.attrib["ref"]))
-            if code and _sums_own_column(code, line, position):
+            if code and sums_own_column(code, line, position):
                 is_total = True
             cell: Cell
             if kind == "inlineStr" and (inline := element.find(f"{namespace}is")) is not None:
@@ -218,11 +222,16 @@ class CellReader:
             return None
 
 
-def _sums_own_column(formula: str, line: int, position: int) -> bool:
-    if not (match := _SUM.fullmatch(formula)):
+def sums_own_column(formula: str, line: int, position: int) -> bool:
+    """Whether a cell adds up other rows of its column, however rounded or scaled, and uses nothing of its own row."""
+    is_addition = bool(_ADDITION.fullmatch(formula))
+    if not (is_addition or _SUMMING.search(formula)) or _NO_TOTAL.search(formula):
         return False
-    area = Area.of(match[1])
-    return position in area.positions and line not in area.lines
+    areas = [Area.of(reference) for reference in _REFERENCE.findall(formula)]
+    if any(line in area.lines for area in areas):
+        return False
+    in_column = [position in area.positions for area in areas]
+    return all(in_column) if is_addition else any(in_column)
 
 
 def _iso_moment(stored: str, style: str | int) -> Cell:
