@@ -3,7 +3,7 @@
 import codecs
 import re
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from io import TextIOWrapper
 from itertools import zip_longest
@@ -55,9 +55,26 @@ def utf8_chunks(file: InputFile, size: Callable[[], int]) -> Iterator[bytes]:
     with file.open() as stream:
         chunks: Iterator[bytes] = iter(lambda: stream.read(size()), b"")
         if file.encoding != UTF_8:
-            chunks = map(str.encode, codecs.iterdecode(chunks, file.encoding))
+            chunks = map(str.encode, codecs.iterdecode(_other_than_utf8(chunks, file.encoding), file.encoding))
         yield next(chunks, b"").removeprefix(codecs.BOM_UTF8)
         yield from chunks
+
+
+def _other_than_utf8(chunks: Iterator[bytes], encoding: str) -> Iterator[bytes]:
+    """A code page decodes any bytes, and garbles those of UTF-8. Its own accents are hardly ever valid in that."""
+    for chunk in chunks:
+        if not chunk.isascii() and not encoding.startswith(("utf-16", "utf-32")):
+            with suppress(UnicodeError):
+                if not codecs.utf_8_decode(chunk)[0].isascii():
+                    raise _saved_as_utf8(encoding)
+            yield chunk
+            break
+        yield chunk
+    yield from chunks
+
+
+def _saved_as_utf8(encoding: str) -> FileRefused:
+    return FileRefused("encoding", f"The file is saved as UTF-8; the agreed encoding is {encoding.upper()}.")
 
 
 def lines_of(stream: TextIO) -> Iterator[str]:
@@ -80,7 +97,7 @@ def _undecodable_line(file: InputFile) -> int | None:
 def check_encoding(start: bytes, encoding: str) -> None:
     """Some wrong encodings decode without an error, into nonsense."""
     if start.startswith(codecs.BOM_UTF8) and encoding != UTF_8:
-        raise FileRefused("encoding", f"The file is saved as UTF-8; the agreed encoding is {encoding.upper()}.")
+        raise _saved_as_utf8(encoding)
     unpadded = re.sub(rb"\0{4,}", b"", start)
     wide = start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) or unpadded.count(0) > len(unpadded) / 3
     if wide and not encoding.startswith(("utf-16", "utf-32")):

@@ -11,37 +11,19 @@ import numpy as np
 import pyarrow as pa
 
 from etl_defs.contracts.model import Column
+from etl_defs.files import total_labels
 from etl_defs.files.arrays import Positions
 from etl_defs.files.blocks import Block, in_parallel
 from etl_defs.files.errors import FOOTNOTE, TOTAL_ROW, Fault
 from etl_defs.files.running_sums import Vector, vectors_of
-from etl_defs.files.words import rows_with_word
+from etl_defs.files.words import rows_with_mark, rows_with_word
 
-# These patterns are for both Python's `re` and RE2.
-_ALSO_NAMES = "sum|summa|suma|som|soma|somme"
-"""Words for a total that also name people and places."""
-_WORD = (
-    r"(?:(?:grand|sub|sous|running|page)[ -]?)?(?:totals?|total[eit]|totaa?len|totaal|totaux)"
-    r"|(?:zwischen|gesamt|end|teil|seiten)?summen?|(?:zwischen|gesamt|teil)?ergebnis"
-    rf"|gesamt(?:betrag)?|insgesamt|übertrag|(?:carried|brought) forward|{_ALSO_NAMES}"
-    r"|razem|celkem|összesen|toplam|ukupno|i alt|yhteensä|итого|Σ|合計|合计|小計|小计"
-)
-_QUALIFIER = (
-    r"total|amount|importe|montant|due|net|gross|netto|brutto|all|overall|general|generale|général|geral|gesamt|ht|ttc"
-    r"|eur|usd|gbp|chf|(?:19|20)\d\d|\(\d[^)]*\)"
-)
-_ONLY_TOTAL = re.compile(
-    rf"(?i)\W*(?:(?:{_QUALIFIER})\W+)?(?:{_WORD})(?:\W*(?:{_QUALIFIER}))*(?: (?:for|of|für) .*|\W*)"
-)
-_ONLY_NAME = re.compile(rf"(?i)\s*(?:{_ALSO_NAMES})\s*")
-_WITH_TOTAL = re.compile(rf"(?is)\W*(?:{_WORD})\b.*|.*\b(?:{_WORD})\W*")
 _NOTE = (
     r"\*|©|(?:notes?|sources?|quelle|hinweis|stand) ?:|(?:page|seite) \d|end of |\d+ (?:rows|records)"
     r"|(?:exported|generated|printed|created|erstellt) (?:on|at|by|from|today|am|von|\d)"
 )
-_TEXT = re.compile(r"[^\W\d_]{2}|Σ")
+_TEXT = re.compile(rf"[^\W\d_]{{2}}|Σ|\A{total_labels.STARS}\Z")
 _DIGIT = re.compile(r"\d")
-_LONGEST_LABEL = 200
 _NESTING = 100
 """How many earlier totals a total may span, unless it spans the whole table."""
 _EVIDENCE = 3
@@ -135,7 +117,7 @@ def _is_lone_text(row: _Row, columns: Sequence[Column | None]) -> bool:
 
 
 def _is_label(column: Column | None, text: str) -> bool:
-    return len(text) <= _LONGEST_LABEL and bool(_WITH_TOTAL.fullmatch(text)) and not _is_agreed(column, text)
+    return total_labels.mentions_total(text) and not _is_agreed(column, text)
 
 
 def _is_agreed(column: Column | None, label: str) -> bool:
@@ -162,11 +144,15 @@ class _TotalFinder:
         self._unsummed: int | None = 0
         """How many blocks have gone by. None once summing has begun."""
         self._of_all = self._of_totals = np.zeros(len(columns) + 2 * len(self._marks) + 1)
+        self._has_negatives = False
         self._starts: deque[Vector] = deque(maxlen=_NESTING)
 
     def suspects(self, block: Block) -> Positions:
         """The lines with a word for a total. Any thread may look for them."""
-        return block.lines[rows_with_word(block.columns, _WORD)] if block and self._columns[1:] else _NO_LINES
+        if not block or not self._columns[1:]:
+            return _NO_LINES
+        worded = rows_with_word(block.columns, total_labels.WORDS)
+        return block.lines[np.union1d(worded, rows_with_mark(block.columns, "*"))]
 
     def totals(self, block: Block, suspects: Positions) -> list[int]:
         """The lines of the totals. Every block must come here, in order."""
@@ -175,7 +161,7 @@ class _TotalFinder:
         rows = self._candidates(block, suspects)
         if self._unsummed is None:
             totals = self._summed(block, rows)
-        elif all(self._is_labelled_total(row, has_gap=False) for row in rows):
+        elif all(map(self._is_plainly_total, rows)):
             self._unsummed += 1
             totals = rows
         else:
@@ -193,6 +179,7 @@ class _TotalFinder:
         """Adds a block to the sums, and tells which of its `rows` are totals."""
         vectors = vectors_of(block.columns, self._marks)
         values = np.nan_to_num(vectors)
+        self._has_negatives |= bool((values < 0).any())
         totals, summed = [], 0
         for row, index in zip(rows, np.searchsorted(block.lines, [row.line for row in rows]), strict=True):
             self._of_all = self._of_all + values[summed:index].sum(axis=0)
@@ -208,39 +195,63 @@ class _TotalFinder:
     def _labels(self, row: _Row) -> list[int]:
         return [position for position in _texts(row) if _is_label(self._columns[position], row.cells[position])]
 
-    def _is_labelled_total(self, row: _Row, *, has_gap: bool) -> bool:
+    def _leading_label(self, row: _Row) -> int | None:
+        """Where the row's first text is, if that mentions a total."""
         labels = self._labels(row)
-        return bool(labels) and labels[0] == _texts(row)[0] and _says_total(row, labels[0], has_gap)
+        return labels[0] if labels and labels[0] == _texts(row)[0] else None
+
+    def _is_plainly_total(self, row: _Row) -> bool:
+        """Whether its label makes it a total, whatever the rows above it hold."""
+        position = self._leading_label(row)
+        if position is None or not total_labels.is_only_total(label := row.cells[position]):
+            return False
+        others = set(row.cells) - {label, ""}
+        return not others or (any(map(_DIGIT.search, others)) and not total_labels.is_also_a_name(label))
 
     def _is_total(self, row: _Row, vector: Vector, above: Vector, starts: Sequence[Vector]) -> bool:
         """`above` is the sum of the records above the row, and `starts` is what it was at each earlier total."""
-        labels = self._labels(row)
+        if self._is_plainly_total(row):
+            return True
         width = len(self._columns)
         numbers = vector[width:-1].reshape(2, -1)
         is_number = ~np.isnan(np.fmax(*numbers))
-        # A total leaves empty what describes a record. Notes, which may well be empty, come after the amounts.
-        described = range(next(compress(self._marks, is_number), 0))
-        has_gap = above[-1] >= _EVIDENCE and any(not row.cells[at] and above[at] == above[-1] for at in described)
-        if self._is_labelled_total(row, has_gap=has_gap):
-            return True
-        if not is_number.any() or not (labels or has_gap):
+        if not is_number.any():
             return False
+        # A total leaves empty what describes a record. Notes, which may well be empty, come after the amounts.
+        described = range(next(compress(self._marks, is_number)))
+        lacks_cell = any(not row.cells[at] and above[at] == above[-1] for at in described)
+        has_gap = lacks_cell and above[-1] >= _EVIDENCE
+        labels = [row.cells[position] for position in self._labels(row)]
+        if not labels and not has_gap:
+            return False
+        is_marked = lacks_cell or not all(map(total_labels.is_stars, labels))  # A star may also be a wildcard.
+        fewest_records = _EVIDENCE if not labels else 1 if is_marked else 2
         groups = above - np.array([np.zeros_like(above), *starts])
-        sums = groups[groups[:, -1] >= (1 if labels else _EVIDENCE), width:-1].reshape(-1, *numbers.shape)
+        sums = groups[groups[:, -1] >= fewest_records, width:-1].reshape(-1, *numbers.shape)
         matches = np.isclose(sums, numbers, rtol=1e-11, atol=0.005)
         adds_up = np.logical_or(matches[:, 0], matches[:, 1])  # With either decimal mark.
-        return bool(np.any(np.all(adds_up[:, is_number], axis=1)))
+        if np.any(np.all(adds_up[:, is_number], axis=1)):
+            return True
+
+        # It may still be a wrong total, which is the sign of a lost row.
+        position = self._leading_label(row)
+        if position is None:
+            return False
+        is_amount = is_number & (np.array(list(self._marks)) > position)
+        is_small = self._is_small(numbers[:, is_amount], sums[:, :, is_amount])
+        if not total_labels.is_only_total(row.cells[position]):
+            return has_gap and not is_small
+        names_a_record = position > row.filled[0] or any(_DIGIT.search(row.cells[at]) for at in described)
+        return lacks_cell or not total_labels.is_name(row.cells[position], in_record=names_a_record, is_small=is_small)
+
+    def _is_small(self, numbers: Vector, sums: Vector) -> bool:
+        """Whether the amounts are too far below every sum to be even a wrong total."""
+        if self._has_negatives or not sums.size:
+            return False
+        # The wrong decimal mark only makes a number larger.
+        sums = np.fmin.reduce(np.where(np.isnan(numbers), np.nan, sums), axis=1)
+        return bool(np.all(2 * np.fmin(*numbers) <= sums))
 
 
 def _texts(row: _Row) -> list[int]:
     return [position for position in row.filled if _TEXT.search(row.cells[position])]
-
-
-def _says_total(row: _Row, position: int, has_gap: bool) -> bool:
-    """Whether the row's first text makes it a total even if it does not add up."""
-    label = row.cells[position]
-    if _ONLY_NAME.fullmatch(label) and position != row.filled[0]:
-        return False
-    others = set(row.cells) - {label, ""}
-    has_figure = any(map(_DIGIT.search, others))
-    return (has_figure or not others) if _ONLY_TOTAL.fullmatch(label) else has_figure and has_gap

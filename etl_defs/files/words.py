@@ -36,3 +36,11 @@ def rows_with_word(columns: Sequence[pa.Array], words: str) -> Positions:
     places, parts = zip(*searched, strict=True)
     found = matching(pa.concat_arrays(parts), rf"(?i)(?:\A|[^a-z])(?:{words})(?:[^a-z]|\z)")
     return np.unique(np.concatenate(places)[found])
+
+
+def rows_with_mark(columns: Sequence[pa.Array], mark: str) -> Positions:
+    """The rows in which a cell holds this ASCII character."""
+    rows = [np.empty(0, np.int64)]
+    for codes, offsets in map(unpacked, columns):
+        rows.append(np.searchsorted(offsets, np.flatnonzero(codes == ord(mark)), "right") - 1)
+    return np.unique(np.concatenate(rows))

@@ -250,3 +250,10 @@ def test_a_path_that_is_no_file_is_named(read, tmp_path):
         read(tmp_path / "gone.csv")
     with pytest.raises(ExtractError, match="not a regular file"):
         read(tmp_path)
+
+
+@pytest.mark.parametrize("rows_above", [0, 700_000])
+def test_utf8_is_not_garbled_under_a_declared_code_page(read, rows_above):
+    text = "a,b\n" + "x,y\n" * rows_above + "Zürich,€\n"
+    assert "saved as UTF-8" in read.refusal(text, "a", encoding="windows-1252").problem
+    assert read("a,b\nZürich,€\n".encode("cp1252"), "a", encoding="windows-1252").rows == [("Zürich", "€")]

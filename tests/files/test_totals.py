@@ -31,6 +31,17 @@ TOTAL, NOTE = "total_row", "footnote"
         ("80,Somme,7\nSummer sale,x,38.5\nnorth,Total,3", [None, None, None]),
         ("\nsouth,,\nsouth,a,2\nwest,,", [None, None, None]),
         (",,7", [None]),
+        ("Closing balance,,131.5\nBalance c/f,x,7\nEndsaldo per 31.03.2026,x,7", [TOTAL] * 3),
+        ("Übertrag von Seite 1,x,7\nUebertrag,x,7\nÜbertrag auf Sparkonto,x,8", [TOTAL, TOTAL, None]),
+        ("*,,31.5\nsouth,a,2\n* south,,2\n**,,33.5", [TOTAL, None, TOTAL, TOTAL]),
+        ("*,,40", [TOTAL]),
+        ("*,a,0.19", [None]),
+        ("Total Fuels,,7.00", [None]),
+        ("south,a,-30\nTotal south,,0.5", [None, TOTAL]),
+        ("2026-03-04,TOTAL,45\nTOTAL,fuel,7\n2026-03-05,Total,7", [None] * 3),
+        ("2026-03-31,TOTAL,31.5", [TOTAL]),
+        ("2026-03-31,Total,45", [TOTAL]),
+        ("TOTAL,x,45", [TOTAL]),
     ],
 )
 @pytest.mark.parametrize("form", ["lf", "cr", "xlsx"])

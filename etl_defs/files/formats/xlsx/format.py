@@ -28,13 +28,12 @@ from etl_defs.files.header import (
     first_rows,
     guess_header,
     is_blank,
-    is_wording,
     repeated_header,
 )
 from etl_defs.files.input import InputFile
 from etl_defs.files.layout import Layout, NoHeader
-from etl_defs.files.stray_records import RecordShape, check_no_records_above
-from etl_defs.files.typed_cells import UNDECLARED, Cell, Covered, spell
+from etl_defs.files.stray_records import check_no_records_above, continues_table
+from etl_defs.files.typed_cells import UNDECLARED, Cell, Covered, Undeclared, spell
 from etl_defs.sql.types import TEXT
 
 _NAME_THE_SHEET = "Or name the table's sheet in the dialect's sheetName."
@@ -169,7 +168,7 @@ def _blocks(workbook: ExitStack, sheet: SheetReader, header: Header, layout: Lay
 
 def _records(sheet: SheetReader, header: Header, layout: Layout) -> Iterator[Record]:
     names = layout.names(header.labels, header.line)
-    columns = [layout.column(label) or Column(name, TEXT) for label, name in zip(header.labels, names, strict=True)]
+    columns = [layout.column(label) or Undeclared(name, TEXT) for label, name in zip(header.labels, names, strict=True)]
     # As in a CSV file, nobody minds what a column holds that the contract does not name.
     checked = {column.name for column in layout.columns or columns} | {None}
     count = characters = 0
@@ -235,15 +234,7 @@ def _choose(workbook: Workbook, layout: Layout) -> tuple[SheetReader, Header]:
 
 
 def _check_no_continuation(sheet: SheetReader, header: Header, layout: Layout, sample: list[Row]) -> None:
-    """Refuses a further sheet with rows that fit the table, unless a header of their own makes them another table."""
-    shape = RecordShape(header, layout, sample)
-    rows = sheet.sample()
-    fitting = [index for index, row in enumerate(rows) if shape.fits(row.cells)]
-    if not fitting or len(fitting) < (len(rows) - fitting[0]) / 2:
-        return
-    first = {cell for cell in rows[fitting[0]].cells if cell.strip()}
-    above = {cell for cell in rows[fitting[0] - 1].cells if cell.strip()} if fitting[0] else set()
-    if len(above) >= len(first) and is_wording(above) and not layout.found(above):
+    if not continues_table(sheet.sample(), header, layout, sample):
         return
     problem = (
         f'The rows on the sheet "{sheet.name}" look like more records of the table. Move them beneath the others or, '
