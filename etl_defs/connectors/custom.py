@@ -14,6 +14,9 @@ from pydantic import BaseModel
 from etl_defs.connectors.base import Extract, Load, Mode, Rows, Sink, Source
 from etl_defs.connectors.bisection import bisect_failures
 from etl_defs.connectors.context import Context
+from etl_defs.connectors.cursor import Cursor
+from etl_defs.connectors.databases.watermark import Watermark
+from etl_defs.connectors.frames import from_frame, library_of
 from etl_defs.connectors.records import records_for_a_sink
 from etl_defs.connectors.refusals import Refusals
 from etl_defs.connectors.retries import (
@@ -42,11 +45,13 @@ def function_name(function: Callable[..., object]) -> str:
 
 
 class FunctionSource(Source):
-    """Reads what a Python function yields: dicts, pydantic models or Arrow batches.
+    """Reads what a Python function yields: dicts, pydantic models, Arrow batches, or pandas or Polars frames.
 
     Args:
         function: Yields the records, from the first each time that it is called. If it has a parameter named `ctx`, it
             gets the `Context`.
+        watermark: Makes the source incremental. The function finds where to start, which is the watermark less the
+            lookback, in `ctx.params`.
         timeout: The longest wait for the next record, in seconds. With one, the function runs in a thread of its own.
         retries: How often to call it afresh after a lost connection, a timeout or a busy HTTP server.
 
@@ -61,19 +66,41 @@ class FunctionSource(Source):
     """
 
     def __init__(
-        self, function: Callable[..., Iterable[Item]], *, timeout: float | None = None, retries: int = 3
+        self,
+        function: Callable[..., Iterable[Item]],
+        *,
+        watermark: Watermark | None = None,
+        timeout: float | None = None,
+        retries: int = 3,
     ) -> None:
         if not callable(function):
             raise ConfigError("A FunctionSource takes the function itself, not its result: leave out the brackets.")
         check_retry_options(timeout, retries)
         self.function = function
+        self.watermark = watermark
         self.timeout = timeout
         self.retries = retries
 
+    @property
+    def repeats_unasked(self) -> bool:
+        watermark = self.watermark
+        return watermark is not None and not watermark.strictly_increasing and not watermark.accept_repeats
+
     def settings(self) -> dict[str, Any]:
-        return {"system": "python", "function": function_name(self.function)}
+        watermark = self.watermark and self.watermark.settings()
+        return {"system": "python", "function": function_name(self.function), "watermark": watermark}
 
     def read(self, ctx: Context, wanted: Sequence[Column]) -> Extract:
+        if not self.watermark:
+            return self._read_all(ctx, wanted)
+        cursor = Cursor(self.watermark, ctx)
+        return cursor.advanced(self._read_all(cursor.context(), wanted))
+
+    def _opener(self, ctx: Context) -> Callable[[], Iterable[Item]]:
+        """What starts one attempt. An `EtlError` from this method is shown in full, unlike one from its result."""
+        return ctx.given_to(self.function)
+
+    def _read_all(self, ctx: Context, wanted: Sequence[Column]) -> Extract:
         restarts = _Restarts()
 
         def attempt() -> Spool:
@@ -92,8 +119,9 @@ class FunctionSource(Source):
         return Extract(spool.finish(), spool.count, schemaless=True)
 
     def _items(self, ctx: Context, restarts: "_Restarts") -> Iterator[Item]:
+        open_items = self._opener(ctx)
         try:
-            is_whole = yield from restarts.watch(iter(ctx.given_to(self.function)()))
+            is_whole = yield from restarts.watch(iter(as_items(open_items())))
         except EtlError as error:
             raise redacted(error, ExtractError, "The source's function failed") from error
         if not is_whole:
@@ -101,6 +129,13 @@ class FunctionSource(Source):
                 "The source's function lost its connection or timed out, and cannot start over: called again, it did "
                 "not yield its first record. Have it begin anew each time, or retry inside it and say retries=0."
             )
+
+
+def as_items(result: Any) -> Iterable[Item]:
+    """A whole table or frame is one item. Iterating over it would give its columns."""
+    is_whole = isinstance(result, pa.RecordBatch | pa.Table) or library_of(result)
+    items: Iterable[Item] = [result] if is_whole else result
+    return items
 
 
 class _Restarts:
@@ -115,12 +150,12 @@ class _Restarts:
         if items in self._iterators:
             return False
         self._iterators.append(items)
-        for item in items:
+        for item in map(from_frame, items):
             values = _first_field(item)
             self._first = self._first or next(iter(values), None)
             yield item
             if self._first in values:
-                yield from items
+                yield from map(from_frame, items)
                 return True
         return self._first is None
 

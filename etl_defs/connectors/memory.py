@@ -8,9 +8,10 @@ import pyarrow as pa
 
 from etl_defs.connectors.base import Load, Mode, Rows, Sink
 from etl_defs.connectors.context import Context
-from etl_defs.connectors.custom import FunctionSource, Item, function_name
+from etl_defs.connectors.custom import FunctionSource, Item, as_items, function_name
 from etl_defs.connectors.records import records_for_a_sink
 from etl_defs.connectors.refusals import Refusals
+from etl_defs.database import BATCH_ROWS
 from etl_defs.errors import EtlError
 from etl_defs.sql import Record
 
@@ -19,14 +20,14 @@ class MemorySource(FunctionSource):
     """Reads records that are given in code, as in a test.
 
     Args:
-        records: Dicts, pydantic models, Arrow batches or an Arrow table.
+        records: Dicts, pydantic models or Arrow batches, or else one Arrow table or pandas or Polars frame.
 
     Example:
         run(pipeline, connectors={"orders": MemorySource([{"id": 1, "amount": "9.50"}])})
     """
 
     def __init__(self, records: Iterable[Item] | pa.Table) -> None:
-        items = [records] if isinstance(records, pa.Table) else list(records)
+        items = list(as_items(records))
         super().__init__(lambda: items)
 
     def settings(self) -> dict[str, Any]:
@@ -34,7 +35,7 @@ class MemorySource(FunctionSource):
 
 
 class MemorySink(Sink):
-    """Keeps the records that it commits, as dicts in its list `records`.
+    """Keeps the records that it commits, as dicts in its list `records`, and as the Arrow table `table`.
 
     Args:
         write: Sees each record first, and refuses it by raising an `EtlError`.
@@ -50,6 +51,12 @@ class MemorySink(Sink):
         self.records: list[Record] = []
         self.mode = mode
         self._write = write
+        self._tables: list[pa.Table] = []
+
+    @property
+    def table(self) -> Any:
+        """The records as a `pyarrow.Table`, in the types that they had in the pipeline."""
+        return pa.concat_tables(self._tables, promote_options="permissive") if self._tables else pa.table({})
 
     @property
     def isolates(self) -> bool:
@@ -62,18 +69,24 @@ class MemorySink(Sink):
     def write(self, ctx: Context, rows: Rows) -> Iterator[Load]:
         write = ctx.given_to(self._write or (lambda record: None))
         kept, refused = [], Refusals(ctx.db)
+        table = ctx.db.connection.sql(rows.query).to_arrow_table()
         records = (
-            record for batch in ctx.db.batches(rows.query) for record in records_for_a_sink(batch, self.isolates)
+            record for batch in table.to_batches(BATCH_ROWS) for record in records_for_a_sink(batch, self.isolates)
         )
+        kept_rows = []
         for row, record in enumerate(records):
             try:
                 if isinstance(record, EtlError):
                     raise record
                 write(record)
                 kept.append(record)
+                kept_rows.append(row)
             except EtlError as error:
                 refused.add(row, error)
                 if not rows.tolerant:
                     break
         yield Load(len(kept), refused)
+        table = table.select(list(rows.columns))
+        table = table.take(pa.array(kept_rows, pa.int64())) if refused else table
         self.records = kept if self.mode == "replace" else self.records + kept
+        self._tables = [table] if self.mode == "replace" else [*self._tables, table]

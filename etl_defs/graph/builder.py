@@ -20,10 +20,12 @@ from etl_defs.graph.rules import finished
 from etl_defs.nodes.apply import Apply
 from etl_defs.nodes.apply_batch import ApplyBatch
 from etl_defs.nodes.born_in import BornIn
+from etl_defs.nodes.explode import Explode
 from etl_defs.nodes.filter import Filter
 from etl_defs.nodes.group_by import GroupBy
 from etl_defs.nodes.guard import Guard
 from etl_defs.nodes.join import Join
+from etl_defs.nodes.latest import Latest
 from etl_defs.nodes.log import Log
 from etl_defs.nodes.lookup import Lookup
 from etl_defs.nodes.map import Map
@@ -35,7 +37,7 @@ from etl_defs.nodes.union import Union
 from etl_defs.nodes.validate import Validate
 from etl_defs.plan.failures import Budget, DeadLetter, DeadLetterSink, GuardMode, GuardPolicy
 from etl_defs.plan.matching import check_fit, contract_if_any, contract_of
-from etl_defs.plan.model import Instance, Node, Outlet, Plan, Variable
+from etl_defs.plan.model import Instance, Node, Outlet, Plan, Variable, default_name
 from etl_defs.plan.params import PARAM_TYPES, checked_value, set_variable
 from etl_defs.plan.step import Step
 from etl_defs.sql import Columns, literal, quote
@@ -247,7 +249,7 @@ class Graph:
             followed = step.followed(inputs)
             node = Node(
                 id=self.id_of(id),
-                name=options.get("name") or (step.connector and step.connector.table) or self.id_of(id),
+                name=options.get("name") or (step.connector and default_name(step.connector)) or self.id_of(id),
                 purpose=options.get("purpose") or step.purpose,
                 step=step,
                 inputs=tuple(flow.outlet for flow in inputs),
@@ -386,6 +388,40 @@ class Flow(Generic[T]):
             >>> orders.filter("recent", "created_at >= $since")
         """
         return self._then(id, lambda: Filter(_expression(condition, self.graph.variables)), options)
+
+    def latest(
+        self, id: str, *, key: str | Sequence[str], by: str | Sequence[str], **labels: Unpack[Labels]
+    ) -> "Flow[T]":
+        """Keeps each key's newest record, and counts the others as filtered.
+
+        A record with a null in its key is always kept. Of records that tie, the last is.
+
+        Args:
+            id: The node's id, which is unique in its graph.
+            key: The column or columns that identify a thing.
+            by: The column or columns whose values are greatest in the newest record. A null is the oldest.
+            **labels: `purpose`, `name` and `write_report`. See `Labels`.
+
+        Example:
+            >>> changes.latest("newest", key="order_id", by="updated_at")
+        """
+        return self.graph.add(id, lambda: Latest(tuple(_pairs(key)), tuple(_pairs(by))), [self], **labels)
+
+    def explode(self, id: str, column: str, *, position: str | None = None, **options: Unpack[Options]) -> "Flow[Any]":
+        """Makes a record of each item of a list. Each keeps the other columns, the line and the lineage.
+
+        A record whose list is empty or null counts as filtered. One whose text is no JSON array fails.
+
+        Args:
+            id: The node's id, which is unique in its graph.
+            column: A list, or a JSON array. In the new records it holds the item.
+            position: The name of a new column, for the item's place in its list, from 1.
+            **options: `dead_letter`, `purpose`, `name` and `write_report`. See `Options`.
+
+        Example:
+            >>> orders.explode("lines", "items", position="line").map("flat", {"sku": "items.sku"}, drop="items")
+        """
+        return self._then(id, lambda: Explode(column, position), options)
 
     def apply(
         self, id: str, function: Callable[..., Any], returns: ContractLike | None = None, **options: Unpack[Options]

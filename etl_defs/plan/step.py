@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Literal, Self, TypeAlias, TypeVar
+from typing import Any, ClassVar, Literal, NamedTuple, Self, TypeAlias, TypeVar
 
 from etl_defs.connectors.base import Connector
 from etl_defs.contracts import Column, Schema
@@ -14,6 +14,13 @@ from etl_defs.sql import Columns
 T = TypeVar("T")
 ColumnSources: TypeAlias = dict[str, set[tuple[int, str]]]
 """For each column of a node's output, those that it is made of: the input's position, and the column's name."""
+
+
+class Newest(NamedTuple):
+    """Of the records that share the `key`, the one with the greatest values in `by`."""
+
+    key: tuple[str, ...]
+    by: tuple[str, ...]
 
 
 def passed_through(inputs: Sequence[Columns]) -> ColumnSources:
@@ -138,6 +145,11 @@ class Step:
     def feeding(self, wanted: Sequence[Column], *, only_contracts: bool) -> Self:
         """The step, now that it is known which columns the contracts below it want, and whether all paths meet one."""
         return self
+
+    @property
+    def keeps_newest(self) -> Newest | None:
+        """Set if that is all it needs its state for. An upsert with a version can then stand in for it in a replay."""
+        return None
 
     def for_replay(self, *, through_followed: bool) -> Self:
         """The step for a replay, whose records come in through an input that it follows, or else through another."""

@@ -19,22 +19,31 @@ def reach_of(plan: Plan, entries: Collection[str], *, append: bool) -> Reach:
     reached: set[str] = set()
     blocked: dict[str, str] = {}
     written_before: set[str] = set()
+    superseded: dict[str, list[tuple[Node, bool]]] = {}
+    """The `latest` nodes that records have come through, each with whether any may have been dropped since."""
     for id, node in plan.nodes.items():
         inputs = [outlet.node for outlet in node.inputs if not outlet.catch]
         followed = node.step.followed(inputs)
-        if node.step.stateful:
+        if node.step.stateful and not node.step.keeps_newest:
             below_state[id] = f'it is below "{id}", which needs all records at once'
         elif followed and all(above in below_state for above in followed):
             below_state[id] = below_state[followed[0]]
         fed_by = [above for above in inputs if above in reached]
         if id in entries or fed_by:
             reached.add(id)
+            passed = [latest for above in fed_by for latest in superseded[above]]
+            superseded[id] = [(latest, dropped or node.step.filters) for latest, dropped in passed]
+            superseded[id] += [(node, False)] if node.step.keeps_newest else []
             rematches = node.step.repeats_followed and inputs[0] not in fed_by
             if rematches or written_before.intersection(fed_by):
                 written_before.add(id)
             if id in written_before and node.sink_mode in ("append", "per-run"):
                 blocked[id] = "it appends, and already has the records on the left of the join"
-            elif reason := below_state.get(id) or _obstacle(node, fed_by, blocked, id in entries, append):
+            elif reason := (
+                below_state.get(id)
+                or _unversioned(node, superseded[id])
+                or _obstacle(node, fed_by, blocked, id in entries, append)
+            ):
                 blocked[id] = reason
 
     live: set[str] = set()
@@ -44,6 +53,22 @@ def reach_of(plan: Plan, entries: Collection[str], *, append: bool) -> Reach:
         if id in reached and id not in blocked and leads_on:
             live.add(id)
     return Reach(frozenset(live), {id: why for id, why in blocked.items() if plan.nodes[id].sink_mode})
+
+
+def _unversioned(node: Node, above: list[tuple[Node, bool]]) -> str | None:
+    """A replayed record may be older than one that `latest` has passed on. Only the table can tell, by its version."""
+    settings = node.step.connector.settings() if node.sink_mode and node.step.connector else None
+    for latest, may_have_dropped in above if settings else ():
+        assert settings and latest.step.keeps_newest
+        key, by = latest.step.keeps_newest
+        if may_have_dropped:
+            return f'a node below "{latest.id}" may have filtered out a newer record'
+        if set(settings.get("key") or ()) != set(key) or (settings.get("version"),) != by:
+            return (
+                f'it is below "{latest.id}", so it must upsert on the key {", ".join(key)} '
+                f"with the version {', '.join(by)}"
+            )
+    return None
 
 
 def _obstacle(node: Node, fed_by: list[str], blocked: dict[str, str], is_entry: bool, append: bool) -> str | None:

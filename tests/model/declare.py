@@ -80,6 +80,12 @@ class Declared:
                 return flow.map(id, {name: value.sql for name, value in given["columns"].items()}, **options)
             case "filter":
                 return flow.filter(id, given["condition"].sql, **options)
+            case "latest":
+                return flow.latest(id, key="k", by="n")
+            case "listed":
+                return flow.map(id, {"n": "CASE WHEN n > 0 THEN range(n, n + n % 3) END"})
+            case "explode":
+                return flow.explode(id, "n", **options)
             case "apply":
                 return flow.apply(id, vocabulary.reshape, contract, **options)
             case "batch":

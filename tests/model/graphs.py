@@ -99,7 +99,7 @@ class _Maker:
             kinds = [self.validate, self.guard, self.guard, self.union, self.instance, self.catch]
             if flow.typed:
                 kinds += [self.map, self.filter, self.apply, self.lookup, self.join, self.join, self.group, self.group]
-                kinds += [self.sink, self.catch]
+                kinds += [self.sink, self.catch, self.explode, *([self.latest] if flow.ordered else [])]
                 if not self.record_ids and not self.snapshots.intersection(flow.guards):
                     kinds += [self.batch, self.query]
             else:
@@ -133,6 +133,12 @@ class _Maker:
 
     def filter(self, prefix, flow, flows):
         return [self.add(prefix, "filter", [flow], condition=self.random.choice(CONDITIONS), **self.dead_letter(flow))]
+
+    def latest(self, prefix, flow, flows):
+        return [self.add(prefix, "latest", [flow])]
+
+    def explode(self, prefix, flow, flows):
+        return [self.add(prefix, "explode", [self.add(prefix, "listed", [flow])], **self.dead_letter(flow))]
 
     def apply(self, prefix, flow, flows):
         contract = self.random.choice([None, self.contract(flow)])

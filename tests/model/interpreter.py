@@ -271,6 +271,25 @@ class Interpreter:
             joined += [record.having(**{column_of(node): match}) for match in matches]
         return joined
 
+    def latest(self, node, records):
+        oldest_first = sorted(
+            enumerate(records), key=lambda each: (each[1].values["n"] is not None, each[1].values["n"])
+        )
+        newest = {record.values["k"]: position for position, record in oldest_first}
+        kept = [r for position, r in enumerate(records) if r.values["k"] is None or position in newest.values()]
+        self.counts[node.id]["filtered"] = len(records) - len(kept)
+        return kept
+
+    def listed(self, node, records):
+        def items(n):
+            return list(range(n, n + n % 3)) if n and n > 0 else None
+
+        return [record.having(n=items(record.values["n"])) for record in records]
+
+    def explode(self, node, records):
+        with_items = self._each(node, records, lambda record: record if record.values["n"] else None)
+        return [record.having(n=item) for record in with_items for item in record.values["n"]]
+
     def union(self, node, first, second):
         return first + second
 

@@ -19,7 +19,7 @@ from etl_defs.errors import ConfigError, ExtractError
 from etl_defs.sql import quote
 from etl_defs.sql.types import DATE, OPEN_DECIMAL, TEXT, TIMESTAMP, TIMESTAMPTZ
 
-_DEFAULT_LOOKBACK = timedelta(hours=1)
+DEFAULT_LOOKBACK = timedelta(hours=1)
 """Also covers the hour that a local clock repeats in autumn."""
 _DAY = timedelta(days=1)
 _WRITER_WAIT_SECONDS = 3
@@ -28,7 +28,7 @@ _POLL_SECONDS = 0.15  # InnoDB refreshes its list of transactions only after a t
 
 @dataclass(frozen=True)
 class Watermark:
-    """Makes a `DatabaseSource` read only the rows that are new since its last run.
+    """Makes a `DatabaseSource`, `FunctionSource` or `DltSource` read only the rows that are new since its last run.
 
     The source reports where the next run should start, as the metric `<node>:watermark`. So that no row is missed, it
     reads again the rows that tie with the watermark, lie within the lookback, or have a null in the column.
@@ -163,7 +163,7 @@ class TimeIncrement(Increment):
         self.start = None
         if self.since is None:
             return
-        lookback: Any = _DEFAULT_LOOKBACK if watermark.lookback is None else watermark.lookback
+        lookback: Any = DEFAULT_LOOKBACK if watermark.lookback is None else watermark.lookback
         with suppress(OverflowError):  # Before the year 1, which is all rows.
             # A parameter holds whole microseconds, so a finer column is read a whole microsecond at a time.
             step = _DAY if self.is_daily else timedelta(microseconds=1)
