@@ -21,6 +21,30 @@ def texts_at(data: bytes | Bytes, offsets: Positions, valid: Mask | None = None)
     return pa.Array.from_buffers(pa.string(), len(offsets) - 1, buffers)
 
 
+def spans(codes: Bytes, starts: Positions, ends: Positions, valid: Mask | None = None) -> pa.Array:
+    """Span n is at index 2n, and what lies between it and the next is at 2n + 1. Nothing is copied."""
+    offsets = np.empty(2 * len(starts) + 1, np.int32)
+    offsets[0:-1:2], offsets[1::2], offsets[-1] = starts, ends, len(codes)
+    if valid is None:
+        return texts_at(codes, offsets)
+    interleaved = np.zeros(2 * len(starts), bool)
+    interleaved[::2] = valid
+    return texts_at(codes, offsets, interleaved)
+
+
+def spanned(codes: Bytes, starts: Positions, ends: Positions) -> pa.Array:
+    """A copy of the texts between these places, which must rise."""
+    return spans(codes, starts, ends).take(np.arange(0, 2 * len(starts), 2, dtype=np.int32))
+
+
+def is_utf8(data: bytes) -> bool:
+    try:
+        texts_at(data, np.array([0, len(data)])).validate(full=True)
+    except pa.ArrowInvalid:
+        return False
+    return True
+
+
 def unpacked(texts: pa.Array) -> tuple[Bytes, Positions]:
     """The bytes of all texts, and the offsets between them."""
     _, offsets, data = texts.buffers()

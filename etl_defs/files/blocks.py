@@ -120,7 +120,9 @@ def _widened(columns: Sequence[pa.Array], width: int, rows: int) -> list[pa.Arra
     return [*columns, *[pa.nulls(rows, pa.string())] * (width - len(columns))]
 
 
-def blocks_of(records: Iterable[Record], width: int) -> Iterator[Block]:
+def blocks_of(
+    records: Iterable[Record], width: int, ends_block: Callable[[Record], bool] = lambda _: False
+) -> Iterator[Block]:
     """Gathers records in bounded memory. A longer record widens the table."""
     gathered: list[Record] = []
     characters = 0
@@ -129,7 +131,7 @@ def blocks_of(records: Iterable[Record], width: int) -> Iterator[Block]:
         cells = record.cells or ()
         width = max(width, len(cells))
         characters += sum(map(len, filter(None, cells)))
-        if len(gathered) >= block_rows(width) or characters >= block_bytes(width):
+        if len(gathered) >= block_rows(width) or characters >= block_bytes(width) or ends_block(record):
             yield Block.of(gathered, width)
             gathered, characters = [], 0
     if gathered:

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from etl_defs.files import limits
-from etl_defs.files.arrays import Bytes, Positions, texts_at
+from etl_defs.files.arrays import Bytes, Positions, is_utf8, texts_at
 from etl_defs.files.blocks import block_bytes, block_rows
 from etl_defs.files.encoding import decoding, utf8_chunks
 from etl_defs.files.errors import too_long
@@ -89,10 +89,8 @@ def _whole_lines(chunks: Iterator[bytes]) -> Iterator[Lines]:
 
 
 def _checked(lines: Lines) -> Lines:
-    try:
-        texts_at(lines.data, lines.offsets[[0, -1]]).validate(full=True)
-    except pa.ArrowInvalid:
-        raise UnicodeError from None
+    if not is_utf8(lines.data):
+        raise UnicodeError
     for index in np.flatnonzero(np.diff(lines.offsets) > limits.LINE_LENGTH).tolist():
         if len(lines.text(index)) > limits.LINE_LENGTH:
             raise too_long(lines.first + index)

@@ -11,16 +11,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from etl_defs.files.arrays import Mask, Positions, byte_set, matching, texts_at
+from etl_defs.files.arrays import Mask, Positions, byte_set, texts_at
 from etl_defs.files.base import position_name
 from etl_defs.files.blocks import Block, blocks_of, interleaved
 from etl_defs.files.formats.csv.delimiter import Reading
-from etl_defs.files.formats.csv.non_records import NonRecords
 from etl_defs.files.formats.csv.quotes import Quotes, can_prove
 from etl_defs.files.formats.csv.row_check import RowCheck
 from etl_defs.files.header import Row
 from etl_defs.files.layout import Layout
 from etl_defs.files.lines import Lines
+from etl_defs.files.non_records import NonRecords
 
 _LINE_ENDS = byte_set(b"\r\n")
 
@@ -50,7 +50,7 @@ class BlockParser:
         self._in_bulk = can_prove(self._dialect, self._delimiter) and self._width <= 2 * self._columns + 8
         self._row_number = 1 + len(reading.header.rows)
         """For the dialect's `commentRows`, with which no row is parsed in bulk."""
-        self._non_records = NonRecords(reading.header, self._delimiter + self._dialect.quote_char)
+        self._non_records = NonRecords(reading.header)
 
     def split(self, blocks: Iterator[Lines]) -> Iterator[Split]:
         """This part must go through the file in order, since only a record's end tells where the next begins."""
@@ -159,10 +159,7 @@ class BlockParser:
 
     def _doubts(self, columns: Sequence[pa.Array], records: Positions, texts: pa.Array, bounds: Positions) -> Positions:
         """The parsed rows that `RowCheck` must see. `records` has the place of each among the `texts`."""
-        screened = self._non_records.screen(columns)
-        doubts = [
-            screened[matching(texts.take(records[screened]), self._non_records.pattern)] if len(screened) else screened
-        ]
+        doubts = [self._non_records.among(columns, self._non_records.screen(columns))]
         doubts += [np.flatnonzero(cells.is_valid()) for cells in columns[self._columns :]]
         if len(bounds) <= bounds[-1]:  # Two stray quotes would make one record of lines that each have all delimiters.
             heights = np.diff(bounds)[records]

@@ -11,10 +11,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from etl_defs.contracts.model import Column
-from etl_defs.files.arrays import Bytes, Mask, byte_set, texts_at, unpacked
+from etl_defs.files.arrays import Bytes, Mask, byte_set, spans, texts_at, unpacked
 from etl_defs.files.blocks import block_rows
 from etl_defs.files.formats.json_lines.objects import NULL, Keys, has_default, spell_json
-from etl_defs.files.formats.json_lines.tokens import BACKSLASH, QUOTE, SPACE, is_quote, pairs_in, proven, spans
+from etl_defs.files.formats.json_lines.tokens import BACKSLASH, QUOTE, SPACE, is_quote, pairs_in, proven
 from etl_defs.files.lines import Lines
 from etl_defs.files.typed_cells import Number
 

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from etl_defs.files.arrays import Bytes, Mask, Positions, matching, texts_at, unpacked
+from etl_defs.files.arrays import Bytes, Mask, Positions, matching, spanned, unpacked
 
 SPACE, QUOTE, BACKSLASH, _COLON, _OPEN, _CLOSE = b' "\\:{}'
 _DEPTHS = (1, 2, 4)
@@ -88,21 +88,10 @@ def pairs_in(lines: pa.Array) -> Pairs:
     return Pairs(
         codes,
         np.repeat(np.arange(len(lines)), np.diff(firsts)),
-        spans(codes, openings + 1, closings).take(np.arange(0, 2 * len(keys), 2, dtype=np.int32)),
+        spanned(codes, openings + 1, closings),
         _past_space(codes, following.take(keys) + 1),
         ends,
     )
-
-
-def spans(codes: Bytes, starts: Positions, ends: Positions, valid: Mask | None = None) -> pa.Array:
-    """Span n is at index 2n, and what lies between it and the next is at 2n + 1. Nothing is copied."""
-    offsets = np.empty(2 * len(starts) + 1, np.int32)
-    offsets[0:-1:2], offsets[1::2], offsets[-1] = starts, ends, len(codes)
-    if valid is None:
-        return texts_at(codes, offsets)
-    interleaved = np.zeros(2 * len(starts), bool)
-    interleaved[::2] = valid
-    return texts_at(codes, offsets, interleaved)
 
 
 def is_quote(codes: Bytes) -> Mask:

@@ -16,15 +16,19 @@ from typing import NamedTuple
 from xml.etree.ElementTree import Element, ParseError, TreeBuilder, XMLParser, fromstring
 from zipfile import BadZipFile, ZipFile
 
-from etl_defs.files import limits
+import pyarrow as pa
+
+from etl_defs.files import blocks, limits
 from etl_defs.files.errors import SAVE_AS, UNPACK, FileRefused
-from etl_defs.files.formats.xlsx.cells import LAST_ROW, Area, CellReader, SheetRow, number_style, text_of
+from etl_defs.files.formats.xlsx.cells import LAST_ROW, Area, CellReader, SheetRow, number_style
+from etl_defs.files.formats.xlsx.shared_texts import shared_texts
 
 _DAMAGE = (BadZipFile, ParseError, zlib.error, EOFError, LookupError, ValueError, RuntimeError, OverflowError)
 _CHUNK = 1 << 16
 _TREE_BYTES = 32 * 1024**2
 """The most XML that is held as a tree: one row, or a part that lists sheets or styles."""
 _MERGED = re.compile(rb"""<(?:\w+:)?mergeCell\s[^<>]*?ref\s*=\s*["'](\$?[A-Z]+\$?\d+:\$?[A-Z]+\$?\d+)""")
+_ARRAY = re.compile(rb"""<(?:\w+:)?f(?=\s[^<>]*(?:array|dataTable))[^<>]*?\sref\s*=\s*["']([^"'<]*)""")
 _LONG_NUMBER = re.compile(rb"v>-?[1-9]\d{14}0*[1-9]\d*<|v>-?[1-9]\.\d{14}[1-9][eE]\+?15<")
 
 
@@ -39,6 +43,7 @@ class Workbook:
     def __init__(self, archive: ZipFile) -> None:
         self._archive = archive
         self._merged_cells = 0
+        self._array_lines: dict[str, list[range]] = {}
         self._parts = {info.filename.replace("\\", "/").lower(): info for info in archive.infolist()}
         if any(info.header_offset < 0 for info in archive.infolist()):
             raise ValueError("A part lies before the start of the file.")
@@ -56,7 +61,7 @@ class Workbook:
         if len(set(worksheets)) < len(worksheets):
             raise ValueError("Two sheets share their cells.")
         parts = dict(related.values())
-        self._reader = CellReader(
+        self.reader = CellReader(
             self._shared_texts(parts.get("sharedStrings")),
             self._styles(parts.get("styles")),
             from_1904=_is_set(root, "workbookPr", "date1904"),
@@ -64,8 +69,8 @@ class Workbook:
             keeps_long_numbers=cache(lambda: any(map(self._has_long_number, worksheets))),
         )
 
-    def rows(self, part: str) -> Iterator[SheetRow]:
-        """The rows that the sheet stores."""
+    def rows(self, part: str, xml: Iterator[bytes] | None = None) -> Iterator[SheetRow]:
+        """The rows that the sheet stores, or those of them that are left in `xml`."""
         totals = self._totals_lines(part)
         in_arrays: defaultdict[int, set[int]] = defaultdict(set)
         line = array_cells = 0
@@ -78,24 +83,31 @@ class Workbook:
             for covered in area.lines:
                 in_arrays[covered].update(area.positions)
 
-        for element in self._children(part, "*/{*}sheetData"):
+        for element in _children(xml or self.chunks(part), "*/{*}sheetData"):
             previous, line = line, int(element.get("r") or line + 1)
             if not previous < line <= LAST_ROW:
                 raise ValueError("The rows are out of order.")
-            row = self._reader.row(element, line, in_arrays[line], on_array)
+            row = self.reader.row(element, line, in_arrays[line], on_array)
             del in_arrays[line]
             yield row._replace(is_total=True) if line in totals else row
 
     def merges(self, part: str) -> list[Area]:
         """They come after the rows, so they take a pass of their own. It parses no XML, and is quick."""
         merges = []
+        self._array_lines[part] = []
         for data in self._whole_tags(part):
             for reference in _MERGED.findall(data) if b"mergeCell" in data else ():
                 merges.append(Area.of(reference.decode()))
                 self._merged_cells += merges[-1].size
                 if self._merged_cells > limits.MERGED_CELLS:
                     raise too_large(f"has more than {limits.MERGED_CELLS:,} merged cells")
+            for reference in _ARRAY.findall(data) if b"array" in data or b"dataTable" in data else ():
+                self._array_lines[part].append(Area.of(reference.decode()).lines)
         return [merge for merge in merges if merge.lines and merge.positions]
+
+    def special_lines(self, part: str) -> list[range]:
+        """Those whose own XML does not tell all about them. `merges` must have been asked first."""
+        return [*self._array_lines[part], *(range(line, line + 1) for line in self._totals_lines(part))]
 
     def _totals_lines(self, part: str) -> set[int]:
         """The totals rows of the sheet's Excel tables."""
@@ -113,7 +125,7 @@ class Workbook:
     def _whole_tags(self, part: str) -> Iterator[bytes]:
         """Chunks that end before a tag."""
         rest = b""
-        for chunk in self._chunks(part):
+        for chunk in self.chunks(part, blocks.BLOCK_BYTES):
             data, opening, rest = (rest[:1024] + chunk).rpartition(b"<")
             rest = opening + rest
             yield data
@@ -139,12 +151,12 @@ class Workbook:
             for link in (self._tree(links) if links in self._parts else ())
         }
 
-    def _shared_texts(self, part: str | None) -> list[str]:
+    def _shared_texts(self, part: str | None) -> pa.Array:
         if part not in self._parts:
-            return []
+            return pa.array([], pa.string())
         if self._parts[part].file_size > limits.WORKBOOK_TEXT_BYTES:
             raise too_large(f"has more than {limits.WORKBOOK_TEXT_BYTES // 1024**2} MB of distinct texts")
-        return [text_of(item) for item in self._children(part, "*")]
+        return shared_texts(self.chunks(part, blocks.BLOCK_BYTES), lambda xml: _children(xml, "*"))
 
     def _styles(self, part: str | None) -> dict[str, str | int]:
         if not part:
@@ -159,29 +171,30 @@ class Workbook:
             raise too_large("has too many styles or names")
         return fromstring(self._archive.read(self._parts[part]))
 
-    def _chunks(self, part: str) -> Iterator[bytes]:
+    def chunks(self, part: str, size: int = _CHUNK) -> Iterator[bytes]:
         with self._archive.open(self._parts[part]) as stream:
-            while chunk := stream.read(_CHUNK):
+            while chunk := stream.read(size):
                 yield chunk
 
-    def _children(self, part: str, path: str) -> Iterator[Element]:
-        """The children of one element, taken from the growing tree. That is twice as fast as `iterparse`."""
-        builder = TreeBuilder()
-        document = builder.start("document", {})
-        parser = XMLParser(target=builder, encoding="utf-8")
-        parent, held = None, 0
-        for chunk in self._chunks(part):
-            parser.feed(chunk)
-            held += len(chunk)
-            parent = document.find(path) if parent is None else parent
-            if parent is not None and len(parent) > 1:
-                yield from parent[:-1]
-                del parent[:-1]
-                held = 0
-            if held > _TREE_BYTES:
-                raise too_large(f"has a row, or formatting, of more than {_TREE_BYTES // 1024**2} MB")
-        parser.close()
-        yield from document.iterfind(f"{path}/*")
+
+def _children(xml: Iterator[bytes], path: str) -> Iterator[Element]:
+    """The children of one element, taken from the growing tree. That is twice as fast as `iterparse`."""
+    builder = TreeBuilder()
+    document = builder.start("document", {})
+    parser = XMLParser(target=builder, encoding="utf-8")
+    parent, held = None, 0
+    for chunk in xml:
+        parser.feed(chunk)
+        held += len(chunk)
+        parent = document.find(path) if parent is None else parent
+        if parent is not None and len(parent) > 1:
+            yield from parent[:-1]
+            del parent[:-1]
+            held = 0
+        if held > _TREE_BYTES:
+            raise too_large(f"has a row, or formatting, of more than {_TREE_BYTES // 1024**2} MB")
+    parser.close()
+    yield from document.iterfind(f"{path}/*")
 
 
 def too_large(what: str) -> FileRefused:

@@ -2,14 +2,18 @@
 
 import math
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from decimal import Decimal
-from functools import cache
+from functools import cache, cached_property
 from typing import NamedTuple
 from xml.etree.ElementTree import Element
 
+import numpy as np
+import pyarrow as pa
+
+from etl_defs.files.arrays import Positions, unpacked
 from etl_defs.files.typed_cells import (
     NOISY_DIGITS,
     Cell,
@@ -39,6 +43,8 @@ _ESCAPED = re.compile(r"_x((?![Dd][89A-Fa-f])[0-9A-Fa-f]{4})_")
 _RANGE = re.compile(r"\$?([A-Z]+)\$?(\d+)(?::\$?([A-Z]+)\$?(\d+))?")
 _REFERENCE = re.compile(r"(?<![\w$])\$?[A-Z]{1,2}\$?\d+(?::\$?[A-Z]{1,2}\$?\d+)?(?![\w(])")
 _SUMMING = re.compile(r"\b(?:SUM(?:IFS?|PRODUCT)?|SUBTOTAL|AGGREGATE|AVERAGE)\(")
+MAY_SUM = r"SUM|SUBTOTAL|AGGREGATE|AVERAGE|\+"
+"""A formula without a match of this is none for `sums_own_column`."""
 _ADDITION = re.compile(r"(?:ROUND\(|\+)?\$?[A-Z]+\$?\d+(?: ?\+ ?\$?[A-Z]+\$?\d+)+(?:, ?\d\))?")
 _NO_TOTAL = re.compile(r"[\w)] ?-|!")
 """A remainder, such as 100-SUM(C2:C8), is a record. So is a sum over another sheet."""
@@ -102,7 +108,7 @@ class SheetRow(NamedTuple):
 
 def text_of(item: Element) -> str:
     """Plain or formatted text, without the phonetic guides."""
-    if len(item) == 1 and item[0].tag.endswith("}t"):
+    if len(item) == 1 and item[0].tag.rpartition("}")[2] == "t":
         return _unescaped(item[0].text or "")
     return "".join(_unescaped(run.text or "") for path in ("{*}t", "{*}r/{*}t") for run in item.iterfind(path))
 
@@ -113,7 +119,7 @@ def _unescaped(text: str) -> str:
 
 @dataclass(frozen=True)
 class CellReader:
-    texts: Sequence[str]
+    texts: pa.Array
     styles: Mapping[str, str | int]
     from_1904: bool
     uncalculated: bool
@@ -145,10 +151,8 @@ class CellReader:
                 cell = Unreadable("formula", f"={code or ''}", _NO_RESULT)
             elif not stored:
                 cell = ""
-            elif kind is None or kind == "n":
-                cell = self._number(stored, self.styles.get(element.get("s", "0"), 0))
             else:
-                cell = self._other(kind, stored, self.styles.get(element.get("s", "0"), 0))
+                cell = self.value(kind or "n", stored, element.get("s", "0"))
             if type(cell) is str and cell.endswith(CUT):
                 cell = Unreadable("cut", cell, "the text was too long for a cell, and its end is missing")
             if position in cells:
@@ -160,13 +164,21 @@ class CellReader:
             cells |= dict.fromkeys(in_arrays, Unreadable("formula", "=", _NO_RESULT))
         return SheetRow(line, cells, is_total)
 
+    def value(self, kind: str, stored: str, style: str) -> Cell:
+        look = self.styles.get(style, 0)
+        return self._number(stored, look) if kind == "n" else self._other(kind, stored, look)
+
+    @cached_property
+    def text_sizes(self) -> Positions:
+        return np.append(np.diff(unpacked(self.texts)[1]), 0)
+
     def _lacks_result(self, kind: str | None, stored: str | None) -> bool:
         return stored is None or (not stored and kind != "str") or (self.uncalculated and stored == "0" and kind != "b")
 
     def _other(self, kind: str, stored: str, style: str | int) -> Cell:
         match kind:
             case "s" if int(stored) >= 0:
-                return self.texts[int(stored)]
+                return str(self.texts[int(stored)].as_py())
             case "str" | "inlineStr":
                 return _unescaped(stored)
             case "b":

@@ -1,7 +1,7 @@
 """Excel workbooks: choosing the sheet that holds the table, and reading its rows."""
 
 import heapq
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import replace
@@ -9,14 +9,19 @@ from itertools import islice
 from operator import itemgetter
 from pathlib import Path
 
+import numpy as np
+
 from etl_defs.contracts.model import Column, name_key
 from etl_defs.database import Database
 from etl_defs.errors import nearest
-from etl_defs.files import limits
+from etl_defs.files import blocks, limits
+from etl_defs.files.arrays import unpacked
 from etl_defs.files.base import BlockFormat, RawTable, Survey
-from etl_defs.files.blocks import Block, Record, blocks_of
+from etl_defs.files.blocks import Block, Record, blocks_of, in_parallel
 from etl_defs.files.errors import TOTAL_ROW, Fault, FileRefused, empty, listed, too_long
+from etl_defs.files.formats.xlsx import markup
 from etl_defs.files.formats.xlsx.archive import SheetPart, Workbook, open_workbook, too_large
+from etl_defs.files.formats.xlsx.bulk import Parsed, SheetParser
 from etl_defs.files.formats.xlsx.cells import Area, SheetRow
 from etl_defs.files.header import (
     SAMPLE_ROWS,
@@ -79,7 +84,7 @@ class SheetReader:
         self._workbook, self._part, self._layout = workbook, part, layout
         self._merges = workbook.merges(part)
 
-    def rows(self, after: int = 0) -> Iterator[SheetRow]:
+    def rows(self, after: int = 0, xml: Iterator[bytes] | None = None) -> Iterator[SheetRow]:
         """The rows below a line, with merged cells filled in. One that begins higher up, in the header, is not."""
         covering: dict[int, list[Area]] = defaultdict(list)
         for merge in self._merges:
@@ -87,9 +92,10 @@ class SheetReader:
                 covering[line].append(merge)
         values: dict[Area, Cell | None] = {}
         previous: dict[int, Cell] = {}
+        stored = self._workbook.rows(self._part, xml) if xml else self._workbook.rows(self._part)
         # A sheet does not store its empty rows, even where a merged cell covers them.
         covered = (SheetRow(line, {}) for line in sorted(covering))
-        for line, cells, is_total in heapq.merge(self._workbook.rows(self._part), covered, key=itemgetter(0)):
+        for line, cells, is_total in heapq.merge(stored, covered, key=itemgetter(0)):
             if line <= after:
                 continue
             after = line
@@ -107,6 +113,14 @@ class SheetReader:
             tall = inherited and len(cells) > 1 and _uncovered(cells) == _uncovered(previous)
             yield SheetRow(line, {} if tall or self._is_comment(line, cells) else cells, is_total)
             previous = cells
+
+    def pieces(self, header: Header, columns: list[Column]) -> Iterator[Parsed]:
+        """The sheet's plain rows in bulk, beside the XML of the others."""
+        workbook, part = self._workbook, self._part
+        dialect, special = self._layout.dialect, workbook.special_lines(part)
+        parser = SheetParser(workbook.reader, header, columns, dialect, self._merges, special)
+        chunks = workbook.chunks(part, blocks.block_bytes(len(columns)))
+        return in_parallel(parser.parse, markup.pieces(chunks, "sheetData", "row"))
 
     def head(self) -> Iterator[Row]:
         """The rows as text, for finding the header and the preamble."""
@@ -162,34 +176,60 @@ def _text(cell: Cell) -> str:
 
 
 def _blocks(workbook: ExitStack, sheet: SheetReader, header: Header, layout: Layout) -> Iterator[Block]:
-    with workbook:
-        yield from blocks_of(_records(sheet, header, layout), len(header.labels))
-
-
-def _records(sheet: SheetReader, header: Header, layout: Layout) -> Iterator[Record]:
+    """Holds the table to its limits. A sheet does not store its blank rows: they are the gaps between the others."""
     names = layout.names(header.labels, header.line)
     columns = [layout.column(label) or Undeclared(name, TEXT) for label, name in zip(header.labels, names, strict=True)]
+    cells = size = 0
+    previous = len(header.rows)
+    with workbook:
+        for block in filter(None, _bulk_and_others(sheet, header, columns, layout)):
+            cells += len(block) * len(columns)
+            size += sum(len(unpacked(texts)[0]) for texts in block.columns)
+            if cells > limits.SHEET_CELLS or size > limits.WORKBOOK_BYTES:
+                gigabytes = limits.WORKBOOK_BYTES // 1024**3
+                raise too_large(f"has over {limits.SHEET_CELLS:,} cells or {gigabytes} GB of text")
+            after_gaps = block.lines[np.diff(block.lines, prepend=previous) > 1]
+            previous = int(block.lines[-1])
+            yield replace(block, blank_lines=(after_gaps - 1).tolist())
+
+
+def _bulk_and_others(sheet: SheetReader, header: Header, columns: list[Column], layout: Layout) -> Iterator[Block]:
+    parsed: deque[Block] = deque()
+
+    def xml() -> Iterator[bytes]:
+        for piece in sheet.pieces(header, columns):
+            if piece.block:
+                parsed.append(piece.block)
+            yield piece.xml
+
+    def is_below_bulk(record: Record) -> bool:
+        return bool(parsed) and record.line > parsed[0].last_line
+
+    # The last row of each piece is among the records, so no block of bulk waits long, and none is left at the end.
+    records = _records(sheet.rows(len(header.rows), xml()), header, columns, layout)
+    for block in blocks_of(records, len(columns), ends_block=is_below_bulk):
+        while parsed and parsed[0].last_line < block.last_line:
+            block = Block.merged([parsed.popleft(), block])
+        if parsed:
+            due, parsed[0] = parsed[0].cut(block.last_line)
+            block = Block.merged([due, block])
+        yield block
+
+
+def _records(rows: Iterator[SheetRow], header: Header, columns: list[Column], layout: Layout) -> Iterator[Record]:
     # As in a CSV file, nobody minds what a column holds that the contract does not name.
     checked = {column.name for column in layout.columns or columns} | {None}
-    count = characters = 0
-    previous = len(header.rows)
-    for line, cells, is_total in sheet.rows(after=previous):
-        texts, faults = _as_texts(cells, columns)
-        size = sum(map(len, texts))
-        if not faults and not any(text.strip(SPACES) for text in texts):
+    for line, cells, is_total in rows:
+        texts, faults = _as_texts(cells, columns) if cells else ([], [])
+        if not faults and is_blank(texts):
+            yield Record(line, None)
             continue
-        if line > previous + 1:
-            yield Record(line - 1, None)
-        previous = line
         if repeated := repeated_header(header, Row(line, texts)):
             faults = [repeated]
         elif is_total and not layout.dialect.totals_are_data:
             faults = [TOTAL_ROW._replace(value="\t".join(texts))]
-        count, characters = count + len(columns), characters + size
-        if size > limits.LINE_LENGTH:
+        if sum(map(len, texts)) > limits.LINE_LENGTH:
             raise too_long(line)
-        if count > limits.SHEET_CELLS or characters > limits.WORKBOOK_BYTES:
-            raise too_large(f"has over {limits.SHEET_CELLS:,} cells or {limits.WORKBOOK_BYTES // 1024**3} GB of text")
         yield Record(line, texts, [fault for fault in faults if fault.column in checked])
 
 

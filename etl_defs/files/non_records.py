@@ -1,4 +1,4 @@
-"""Finding, in bulk, the rows of delimited text that may be blank or the header again."""
+"""Finding, in bulk, the rows that may be blank or the header again."""
 
 import re
 import unicodedata
@@ -6,30 +6,31 @@ from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from etl_defs.contracts.model import name_key
-from etl_defs.files.arrays import Positions, byte_set, unpacked
+from etl_defs.files.arrays import Positions, byte_set, matching, unpacked
 from etl_defs.files.header import Header
 
 _SCREENED_COLUMNS = 8
 
 
 class NonRecords:
-    """A row must pass `screen`, and its text must match `pattern`."""
+    """Such a row passes `screen`, and then `among`."""
 
-    def __init__(self, header: Header, marks: str) -> None:
+    def __init__(self, header: Header) -> None:
         labels = [label.strip() for label in header.labels if label.strip()] if header.line else []
         texts = {*labels, *map(name_key, labels)}
         spellings = {unicodedata.normalize(form, text) for text in texts for form in ("NFC", "NFD")}
         initials = "".join(text[0].lower() + text[0].upper() for text in spellings)
         self._initials = byte_set(f'{initials}"'.encode() + bytes([*range(ord(" ") + 1), *range(128, 256)]))
-        gap = rf'[\s\pZ\x{{feff}}"{_escaped(marks)}]*'
+        gap = r'[\s\pZ\x{feff}"]*'
         any_label = "|".join(r"[\s\pZ_]".join(map(_escaped, re.split(r"[\s_]", text))) for text in spellings)
         is_again = rf"(?:{gap}(?i:{any_label})){{{min(2, len(labels))}}}"
-        self.pattern = rf"\A{gap}\z|\A{is_again}" if labels and header.labels[1:] else rf"\A{gap}\z"
+        self._pattern = rf"\A{gap}\z|\A{is_again}" if labels and header.labels[1:] else rf"\A{gap}\z"
 
     def screen(self, columns: Sequence[pa.Array]) -> Positions:
-        """Those worth the `pattern`: each of their first cells is empty, or begins as a label or a blank does."""
+        """Those worth a closer look: each of their first cells is empty, or begins as a label or a blank does."""
         rows = None
         for cells in columns[:_SCREENED_COLUMNS]:
             codes, offsets = unpacked(cells)
@@ -42,6 +43,12 @@ class NonRecords:
                 break
         assert rows is not None
         return rows
+
+    def among(self, columns: Sequence[pa.Array], rows: Positions) -> Positions:
+        if not len(rows):
+            return rows
+        cells = (column.take(rows) for column in columns)
+        return rows[matching(pc.binary_join_element_wise(*cells, " ", null_handling="replace"), self._pattern)]
 
 
 def _escaped(text: str) -> str:
