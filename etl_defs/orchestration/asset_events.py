@@ -1,5 +1,6 @@
 """What a run tells Dagster of its assets: materializations, observations and check results. None has a value."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from pathlib import PurePosixPath
 from typing import Any, TypeAlias
@@ -17,6 +18,8 @@ from etl_defs.sql import Columns
 
 AssetEvent: TypeAlias = dg.AssetMaterialization | dg.AssetObservation | dg.AssetCheckEvaluation
 
+_REASONS_NAMED = 3
+
 
 def asset_events(
     assets: AssetMap, report: GraphRunReport, outcomes: Mapping[str, Outcome], params: Mapping[str, Any]
@@ -33,7 +36,8 @@ def asset_events(
     day = assets.pipeline.partitions and params.get(assets.pipeline.partitions.param)
     for id, sink in assets.sinks.items():
         outcome = outcomes.get(sink.node.id)
-        if not outcome or not _has_committed(sink, outcome, report):
+        # A materialization would start what is downstream of a blocked delivery, in a retry or by automation.
+        if not outcome or outcome.blocks or not _has_committed(sink, outcome, report):
             continue
         written = ENVELOPE_COLUMNS if sink.is_dead_letter else columns.get(id)
         metadata = describe(sink, written, params, report.run_id)
@@ -94,9 +98,9 @@ def _evaluation(
     elif not outcome.finished_at:
         return None
     elif outcome.blocks:
-        description = f"{failed:,} failed, which blocks the delivery."
+        description = f"It blocks the delivery. {_failures(outcome)}"
     else:
-        description = f"{failed:,} failed." if failed else "None failed."
+        description = _failures(outcome) if failed else "Everything has passed."
     is_error = bool(error or outcome.blocks)
     by_reason = {f"reason {reason}": count for reason, count in outcome.failed_reasons.items()}
     return dg.AssetCheckEvaluation(
@@ -107,3 +111,10 @@ def _evaluation(
         severity=dg.AssetCheckSeverity.ERROR if is_error else dg.AssetCheckSeverity.WARN,
         description=description,
     )
+
+
+def _failures(outcome: Outcome) -> str:
+    reasons = Counter(outcome.failed_reasons)
+    commonest = ", ".join(f"{reason} ({count:,})" for reason, count in reasons.most_common(_REASONS_NAMED))
+    more = ", ..." if len(reasons) > _REASONS_NAMED else ""
+    return f"{reasons.total():,} failed: {commonest}{more}" if reasons else ""

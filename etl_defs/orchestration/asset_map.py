@@ -1,7 +1,7 @@
 """Which asset each source and sink of a pipeline is, and which asset check each contract is."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 import dagster as dg
@@ -48,6 +48,17 @@ class AssetMap:
         """Those that are not somebody else's assets."""
         return [source for source in self.sources.values() if source.key.path == [self.plan.name, source.id]]
 
+    def with_keys(self, new: Mapping[dg.AssetKey, dg.AssetKey]) -> "AssetMap":
+        """`new` has a key for each that is to change."""
+
+        def renamed(endpoints: Mapping[str, Endpoint]) -> dict[str, Endpoint]:
+            return {id: replace(each, key=new.get(each.key, each.key)) for id, each in endpoints.items()}
+
+        checks = {
+            id: dg.AssetCheckKey(new.get(key.asset_key, key.asset_key), key.name) for id, key in self.checks.items()
+        }
+        return replace(self, sources=renamed(self.sources), sinks=renamed(self.sinks), checks=checks)
+
 
 def map_assets(
     pipeline: Pipeline, plan: Plan, keys: Mapping[str, Key] | None = None, deps: Mapping[str, Key] | None = None
@@ -56,7 +67,7 @@ def map_assets(
     keys, deps = keys or {}, deps or {}
 
     def endpoint(id: str, node: Node, connector: Connector | None, purpose: str, given: Mapping[str, Key]) -> Endpoint:
-        key = _asset_key(given[id]) if id in given else dg.AssetKey([plan.name, id])
+        key = _asset_key(id, given[id]) if id in given else dg.AssetKey([plan.name, id])
         return Endpoint(id, key, node, connector, purpose)
 
     sources: dict[str, Endpoint] = {}
@@ -66,7 +77,7 @@ def map_assets(
         if node.step.kind == "source" or isinstance(node.step.connector, Source):
             sources[id] = endpoint(id, node, node.step.connector, node.purpose, deps)
         if node.step.kind == "sink":
-            sinks[id] = endpoint(id, node, node.step.connector, node.purpose, keys)
+            sinks[id] = endpoint(id, node, node.step.connector, _sink_purpose(pipeline, node), keys)
         if rejects := node.dead_letter:
             sinks[rejects.id] = endpoint(rejects.id, node, rejects.sink, rejects.purpose, keys)
         own = frozenset({id} & sources.keys())
@@ -82,8 +93,15 @@ def map_assets(
     return AssetMap(pipeline, plan, sources, sinks, upstream, _checks(plan, sinks))
 
 
+def _sink_purpose(pipeline: Pipeline, node: Node) -> str:
+    """What every sink does would tell the reader of an asset catalogue nothing."""
+    if node.purpose != node.step.purpose:
+        return node.purpose
+    return "Keeps the errors that a guard has caught" if node.catching else pipeline.about.purpose or node.purpose
+
+
 def _checks(plan: Plan, sinks: Mapping[str, Endpoint]) -> dict[str, dg.AssetCheckKey]:
-    """A check belongs to the first sink below its contract. Without one, it falls to its rejects or any sink."""
+    """A check belongs to the first sink below its contract. Without one, it falls to its rejects or the main sink."""
     if not sinks:
         return {}
     first_below: dict[str, Endpoint] = {}
@@ -95,17 +113,25 @@ def _checks(plan: Plan, sinks: Mapping[str, Endpoint]) -> dict[str, dg.AssetChec
                 first_below[node.id] = sink
                 pending += (plan.nodes[outlet.node] for outlet in node.inputs if not outlet.catch)
 
+    main_sink = min(sinks.values(), key=lambda sink: sink.is_dead_letter or bool(sink.node.catching))
     checks, names = {}, UniqueNames()
     for id, node in plan.nodes.items():
         if node.step.is_check:
-            fallback = sinks[node.dead_letter.id] if node.dead_letter else next(iter(sinks.values()))
+            fallback = sinks[node.dead_letter.id] if node.dead_letter else main_sink
             checks[id] = dg.AssetCheckKey(first_below.get(id, fallback).key, names.new(id))
     return checks
 
 
-def _asset_key(key: Key) -> dg.AssetKey:
+def _asset_key(id: str, key: Key) -> dg.AssetKey:
+    if isinstance(key, dg.AssetsDefinition) and len(key.keys) != 1:
+        choices = ", ".join(sorted(each.to_user_string() for each in key.keys))
+        raise ConfigError(f'"{id}" is one asset, but was given several. Give one of their keys: {choices}.')
     if isinstance(key, str):
         return dg.AssetKey(key.split("/"))
     if isinstance(key, dg.AssetSpec | dg.AssetsDefinition):
         return key.key
-    return key if isinstance(key, dg.AssetKey) else dg.AssetKey(key)
+    if isinstance(key, dg.AssetKey):
+        return key
+    if not isinstance(key, Sequence) or not all(isinstance(part, str) for part in key):
+        raise ConfigError(f'"{id}" is one asset. Give that asset, or its key, such as "shop/orders".')
+    return dg.AssetKey(key)

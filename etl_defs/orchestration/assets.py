@@ -33,6 +33,7 @@ def assets(
     keys: Mapping[str, Key] | None = None,
     deps: Mapping[str, Key] | None = None,
     params: Mapping[str, object] | None = None,
+    group_name: str = "default",
 ) -> dg.AssetsDefinition:
     """Makes a graph-backed multi-asset of a pipeline, to stand among your own assets.
 
@@ -44,6 +45,7 @@ def assets(
         keys: Asset keys by sink id. The default is `[pipeline name, sink id]`.
         deps: The upstream asset, or its key, by source id. The default is `[pipeline name, source id]`.
         params: Values for the pipeline's parameters. A run's config can override them.
+        group_name: The assets' group, as for `dagster.asset`.
 
     Raises:
         ConfigError: If the pipeline does not build or has no sink, or an id or a parameter is unknown.
@@ -55,10 +57,13 @@ def assets(
     asset_map = map_assets(pipeline, pipeline.plan(), keys, deps)
     if not asset_map.sinks:
         raise ConfigError(f'"{pipeline.name}" has no sink, and so no asset.')
-    return build_assets(asset_map, params or {})
+    return build_assets(asset_map, params or {}, group_name)
 
 
-def build_assets(asset_map: AssetMap, params: Mapping[str, object]) -> dg.AssetsDefinition:
+def build_assets(
+    asset_map: AssetMap, params: Mapping[str, object], group_name: str | None = None
+) -> dg.AssetsDefinition:
+    """Without `group_name`, the pipeline has a group of its own."""
     pipeline, plan = asset_map.pipeline, asset_map.plan
     schema = _config_schema(pipeline, plan, params)
     ops = AssetOps(layout_of(plan), asset_map, schema)
@@ -71,7 +76,7 @@ def build_assets(asset_map: AssetMap, params: Mapping[str, object]) -> dg.Assets
     with room_to_recurse(len(plan.nodes)):
         return dg.AssetsDefinition(
             node_def=graph,
-            specs=[_sink_spec(asset_map, sink) for sink in asset_map.sinks.values()],
+            specs=[_sink_spec(asset_map, sink, group_name) for sink in asset_map.sinks.values()],
             keys_by_input_name={name: key for key, name in ops.inputs.items()},
             keys_by_output_name={name: key for key, name in ops.sink_outputs.items()},
             check_specs_by_output_name=check_specs,
@@ -85,20 +90,22 @@ def source_specs(asset_map: AssetMap) -> list[dg.AssetSpec]:
     return [_spec(asset_map, source, source.node.columns) for source in asset_map.own_sources]
 
 
-def _sink_spec(asset_map: AssetMap, sink: Endpoint) -> dg.AssetSpec:
+def _sink_spec(asset_map: AssetMap, sink: Endpoint, group_name: str | None) -> dg.AssetSpec:
     upstream = {asset_map.sources[id].key for id in asset_map.upstream[sink.node.id]}
-    spec = _spec(asset_map, sink, ENVELOPE_COLUMNS if sink.is_dead_letter else sink.node.columns)
+    spec = _spec(asset_map, sink, ENVELOPE_COLUMNS if sink.is_dead_letter else sink.node.columns, group_name)
     return spec.replace_attributes(deps=sorted(upstream), partitions_def=partitions_of(asset_map.pipeline))
 
 
-def _spec(asset_map: AssetMap, endpoint: Endpoint, columns: Columns | None) -> dg.AssetSpec:
+def _spec(
+    asset_map: AssetMap, endpoint: Endpoint, columns: Columns | None, group_name: str | None = None
+) -> dg.AssetSpec:
     about, metadata = asset_map.pipeline.about, describe(endpoint, columns)
     settings = endpoint.connector.describe() if endpoint.connector else {}
     kind = PurePosixPath(str(settings.get("path", ""))).suffix[1:].lower() or settings.get("system", "")
     return dg.AssetSpec(
         endpoint.key,
         description=endpoint.purpose,
-        group_name=dagster_name(asset_map.plan.name),
+        group_name=group_name or dagster_name(asset_map.plan.name),
         owners=[_owner(about.owner)] if about.owner else [],
         kinds={kind} if re.fullmatch(r"[a-z0-9]{1,20}", kind) else None,
         metadata=metadata | ({"runbook": about.runbook} if about.runbook else {}),

@@ -12,7 +12,6 @@ import dagster as dg
 from etl_defs.connectors.secrets import scrub
 from etl_defs.errors import CancelledError, ConfigError, EtlError
 from etl_defs.orchestration import tags
-from etl_defs.report.failure import build_failed_report
 from etl_defs.report.model import GraphRunReport
 from etl_defs.report.text import closing_line, health_of, node_table
 
@@ -98,14 +97,17 @@ def cause_of_death(instance: dg.DagsterInstance, record: dg.RunRecord) -> EtlErr
     causes = ["The run ended without a report."]
     for event in [event for event in endings if not report_in(event)][-2:]:  # The last but one tells of a crash.
         error = getattr(event.event_specific_data, "error", None)
-        causes += [event.message or "", error.message if error else ""]
+        causes += [event.message or "", error.message.partition("\n")[0] if error else ""]
     kind = CancelledError if record.start_time or run.status == _Status.CANCELED else ConfigError
     return kind(scrub(" ".join(" ".join(causes).split())))
 
 
-def report_of_dead_run(instance: dg.DagsterInstance, record: dg.RunRecord, pipeline: str) -> GraphRunReport:
-    error = cause_of_death(instance, record)
-    return build_failed_report(pipeline, error, run_id=record.dagster_run.run_id, started_at=start_of(record))
+def crashed_steps(instance: dg.DagsterInstance, run_id: str) -> dict[str, str]:
+    """How the process of each died, by the step's key."""
+    notices = events_of(instance, run_id, _Event.ENGINE_EVENT)
+    return {
+        event.step_key: event.message or "" for event in notices if event.step_key and event.engine_event_data.error
+    }
 
 
 def start_of(record: dg.RunRecord) -> datetime:

@@ -4,6 +4,7 @@ import sqlite3
 from contextlib import closing
 from datetime import date
 from pathlib import Path
+from types import ModuleType
 
 import dagster as dg
 import pytest
@@ -116,8 +117,45 @@ def test_an_asset_has_its_place_counts_columns_and_check(instance):
     check = checks(result)["valid"]
     assert (check.asset_key, check.passed, check.severity.name) == (ORDERS, False, "WARN")
     assert [value.value for key, value in check.metadata.items() if key.startswith("reason amount:")] == [1]
+    assert check.description == "1 failed: amount:exclusiveMinimum (1)"
     spec = shop.ASSETS[1].get_asset_spec(ORDERS)
     assert (spec.owners, [dep.asset_key for dep in spec.deps]) == (["team:Data_platform"], [shop.raw_orders.key])
+
+
+@pytest.mark.parametrize("selection", [None, ["raw/raw_orders", "raw/clean/rejects"]])
+def test_assets_take_the_prefix_and_group_that_a_loader_gives_them(instance, selection):
+    module = ModuleType("module")
+    module.raw, module.clean = shop.raw_orders, shop.ASSETS[1]
+    loaded = dg.load_assets_from_modules([module], key_prefix="raw", group_name="landing")
+    result = materialize(instance, loaded, selection=selection)
+
+    assert result.success
+    assert materialized(result).keys() == {"raw/raw_orders", "raw/shop/orders", "raw/clean/rejects"}
+    assert checks(result)["valid"].asset_key == ORDERS.with_prefix("raw")
+    assert {spec.group_name for assets in loaded for spec in assets.specs} == {"landing"}
+
+
+def test_an_asset_says_what_it_is_and_a_contract_above_no_sink_checks_the_main_one():
+    @etl.pipeline("p")
+    def described(g):
+        """Keeps the orders."""
+        rows = g.source("rows", etl.MemorySource([]))
+        valid = rows.validate("valid", shop.Order, dead_letter=etl.DeadLetterSink("rejects", etl.MemorySink()))
+        guarded, caught = valid.guard("guard")
+        caught.sink("errors", etl.MemorySink())
+        guarded.sink("kept", etl.MemorySink())
+        guarded.sink("copy", etl.MemorySink(), purpose="For the auditors")
+        rows.validate("aside", shop.Order).discard()
+
+    assets = etl.assets(described, group_name="sales")
+    assert {spec.key.path[1]: spec.description for spec in assets.specs} == {
+        "rejects": "Keeps the rejected records",
+        "errors": "Keeps the errors that a guard has caught",
+        "kept": "Keeps the orders.",
+        "copy": "For the auditors",
+    }
+    assert {key.name: key.asset_key.path[1] for key in assets.check_keys} == {"valid": "kept", "aside": "kept"}
+    assert set(assets.group_names_by_key.values()) == {"sales"}
 
 
 def test_column_lineage_follows_joins_lookups_and_queries(instance):
@@ -182,13 +220,16 @@ def test_a_sink_that_commits_while_another_fails_is_counted(shared_instance):
 @pytest.mark.slow
 def test_sensors_report_a_step_that_was_killed_in_a_users_job(shared_instance):
     told, plans = [], {"clean": shop.clean.plan()}
-    sensors = [housekeeping_sensor(plans), alert_sensor(etl.alert(told.append), plans)]
+    alerting = alert_sensor(etl.alert(told.append), plans)
+    sensors = [alerting, housekeeping_sensor(plans), alerting]
     cursors = [tick(shared_instance, sensor) for sensor in sensors]
     result = dg.execute_job(dg.reconstructable(shop.everything), shared_instance, params("clean", fault="kill"))
     for sensor, cursor in zip(sensors, cursors, strict=True):
         tick(shared_instance, sensor, cursor)
 
-    [report] = told
+    before_housekeeping, report = told
+    assert before_housekeeping.error == report.error
+    assert (report.error.node_id, "SIGKILL" in report.error.message) == ("sabotage", True)
     assert (report.status, report.extracted, saved_reports()) == ("failed", 3, ["clean"])
     assert logged_reports(shared_instance, result.run_id) == {"clean": report}
     assert shared_instance.get_run_by_id(result.run_id).tags["etl/status"] == "failed"
@@ -286,6 +327,7 @@ def test_a_blocked_delivery_fails_its_rules_check_and_stops_what_is_downstream(i
     failed = {name: check.severity.name for name, check in checks(result).items() if not check.passed}
     assert failed == {"rule_in_period": "ERROR", "result": "ERROR"}
     assert red_steps(instance, result) == {"monthly_ledger_pipeline.finish"}
+    assert not materialized(result)
     assert instance.get_run_by_id(result.run_id).tags["etl/health"] == "blocked"
     assert [report.metrics["result:health"] for report in told] == ["blocked"]
     messages = [entry.user_message for entry in instance.all_logs(result.run_id)]
@@ -298,6 +340,8 @@ def test_a_blocked_delivery_fails_its_rules_check_and_stops_what_is_downstream(i
         ({"keys": {"order": "a"}}, 'no sink of "clean". Did you mean "orders"'),
         ({"deps": {"valid": "a"}}, "no source"),
         ({"keys": {"orders": "a", "rejects": "a"}}, "cannot both be the asset a"),
+        ({"deps": {"export": shop.ASSETS[1]}}, "one of their keys: clean/rejects, shop/orders"),
+        ({"deps": {"export": [shop.raw_orders, shop.dashboard]}}, '"export" is one asset'),
         ({"params": {"faults": ""}}, 'Did you mean "fault"'),
     ],
 )

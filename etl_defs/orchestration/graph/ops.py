@@ -106,7 +106,8 @@ class Ops(ABC):
         config_schema: Mapping[str, dg.Field] | None = None,
     ) -> dg.OpDefinition:
         def start(context: Context, _: Mapping[str, Any]) -> Iterator[Any]:
-            run: PipelineRun = getattr(context.resources, self.resource_key).get(self.layout, self.asset_map)
+            runs = getattr(context.resources, self.resource_key)
+            run: PipelineRun = runs.get(self.layout, self._assets_in(context))
             run.steps_started += 1
             return _cancellable(run, context, compute)
 
@@ -123,6 +124,9 @@ class Ops(ABC):
             required_resource_keys={self.resource_key, *resources},
             tags={**(tags or {}), **priorities},
         )
+
+    def _assets_in(self, context: Context) -> AssetMap:
+        return self.asset_map
 
     def _open(self, context: Context, run: PipelineRun, params: Callable[[], Mapping[str, Any]]) -> Iterator[Any]:
         try:
@@ -265,10 +269,17 @@ class AssetOps(Ops):
         given = with_partition(self.asset_map.pipeline, context.op_config, context.run)
         return next_watermarks(context.instance, self.layout.plan, given) | given
 
+    def _assets_in(self, context: Context) -> AssetMap:
+        """Dagster may have changed the keys since the ops were made, as `key_prefix` does."""
+        inputs, outputs = context.assets_def.node_keys_by_input_name, context.assets_def.node_keys_by_output_name
+        new = {key: inputs.get(name, key) for key, name in self.inputs.items()}
+        new |= {key: outputs.get(name, key) for key, name in self.sink_outputs.items()}
+        return self.asset_map.with_keys(new)
+
     def _as_output(self, context: Context, event: AssetEvent) -> Any:
         """The whole pipeline runs whichever of its assets are selected, but only those may have an output."""
         if isinstance(event, dg.AssetMaterialization) and event.asset_key in context.selected_asset_keys:
-            return dg.Output(None, self.sink_outputs[event.asset_key], event.metadata)
+            return dg.Output(None, context.output_for_asset_key(event.asset_key), event.metadata)
         if isinstance(event, dg.AssetCheckEvaluation) and event.asset_check_key in context.selected_asset_check_keys:
             return dg.AssetCheckResult(
                 passed=event.passed,

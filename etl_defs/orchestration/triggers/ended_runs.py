@@ -10,14 +10,19 @@ from pydantic import BaseModel
 from etl_defs.connectors.custom import function_name
 from etl_defs.connectors.secrets import scrub
 from etl_defs.engine.diagnosis import abort_of
+from etl_defs.engine.outcome import Abort
+from etl_defs.errors import EtlError
 from etl_defs.graph.triggers import Alert
 from etl_defs.orchestration import history, tags
 from etl_defs.orchestration.graph.layout import layout_of
+from etl_defs.orchestration.graph.ops import AssetOps
 from etl_defs.orchestration.names import dagster_name
 from etl_defs.orchestration.runtime.pipeline_run import PipelineRun
 from etl_defs.orchestration.runtime.report_output import ReportOutput
 from etl_defs.orchestration.runtime.run_log import RunLog
 from etl_defs.plan.model import Plan
+from etl_defs.report.failure import build_failed_report
+from etl_defs.report.model import GraphRunReport
 from etl_defs.report.text import health_of
 
 MOST_ATTEMPTS = 200
@@ -45,7 +50,7 @@ def alert_sensor(alert: Alert, plans: Mapping[str, Plan]) -> dg.SensorDefinition
     def call(instance: dg.DagsterInstance, record: dg.RunRecord, plan: Plan) -> None:
         report = history.logged_reports(instance, record.dagster_run.run_id).get(plan.name)
         if not report and not record.dagster_run.is_success:
-            report = history.report_of_dead_run(instance, record, plan.name)
+            report = _report_without_counts(instance, record, plan)
         if report and (report.status != "success" or health_of(report) == "blocked"):
             alert.call(report)
 
@@ -79,7 +84,24 @@ def _report_dead_run(instance: dg.DagsterInstance, record: dg.RunRecord, plan: P
     log = RunLog(instance, dagster_run.run_id, dagster_run.job_name, in_asset_job=in_asset_job)
     run = PipelineRun(layout_of(plan), None, log, ReportOutput(stdout=False))
     run.started_at = history.start_of(record)
-    run.end_from_outside(abort_of(history.cause_of_death(instance, record), None))
+    run.end_from_outside(_abort_of_dead_run(instance, record, plan))
+
+
+def _report_without_counts(instance: dg.DagsterInstance, record: dg.RunRecord, plan: Plan) -> GraphRunReport:
+    error, started_at = _abort_of_dead_run(instance, record, plan).error, history.start_of(record)
+    run_id = record.dagster_run.run_id
+    report = build_failed_report(plan.name, EtlError(error.message), run_id=run_id, started_at=started_at)
+    return report.model_copy(update={"error": error})
+
+
+def _abort_of_dead_run(instance: dg.DagsterInstance, record: dg.RunRecord, plan: Plan) -> Abort:
+    """In the node whose process has died, if there is one."""
+    node_ids, graph = layout_of(plan).node_ids_by_step_key(), dagster_name(plan.name) + AssetOps.graph_suffix
+    for step_key, cause in history.crashed_steps(instance, record.dagster_run.run_id).items():
+        parent, _, own_key = step_key.partition(".")
+        if parent == graph and own_key in node_ids:
+            return abort_of(EtlError(cause), plan.nodes[node_ids[own_key]])
+    return abort_of(history.cause_of_death(instance, record), None)
 
 
 def _adopt_runs(context: dg.SensorEvaluationContext, plans: Mapping[str, Plan]) -> None:
