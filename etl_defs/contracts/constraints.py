@@ -11,6 +11,7 @@ from etl_defs.contracts.messages import label, value_message
 from etl_defs.contracts.model import Check, Column, Pattern
 from etl_defs.contracts.readers import value_of
 from etl_defs.sql import literal
+from etl_defs.sql.backtracking import matches_slowly
 from etl_defs.sql.expressions import case, matches, rewrite
 from etl_defs.sql.types import (
     BLOB,
@@ -58,6 +59,8 @@ def _format_rules(column: Column, typed: str) -> Iterator[tuple[str, str, str]]:
     text = typed if type_ == TEXT else f"CAST({typed} AS VARCHAR)"
     for pattern in column.patterns:
         found = matches(text, pattern.regex) if pattern.whole else f"regexp_matches({text}, {literal(pattern.regex)})"
+        if pattern.backtracks:
+            found = matches_slowly(text, pattern.regex)
         if pattern.also:
             found = case({found: f"coalesce({pattern.also(text)}, false)", f"{text} IS NOT NULL": "false"})
         yield "pattern", f"NOT {found}", _mismatch(pattern)

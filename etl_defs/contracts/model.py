@@ -42,6 +42,8 @@ class Pattern:
     """What a matching value is, such as "an email address", for messages."""
     hint: str | None = None
     """The author's own words for the format, which a message gives in place of the expression."""
+    backtracks: bool = False
+    """Whether it is in Python's syntax instead, and takes the slow path, since RE2 cannot say the same."""
     also: Callable[[str], str] | None = None
     """Builds a further predicate on the text, for what a regular expression cannot say."""
 
@@ -77,6 +79,9 @@ class Column:
     bare_number: bool = True
     units: tuple[str, ...] = ()
     """What may stand beside a number that is not bare, apart from currencies and per cent signs."""
+    positive_marks: tuple[str, ...] = ()
+    negative_marks: tuple[str, ...] = ()
+    """What stands before or after a number in place of its sign, such as DR and CR."""
     offset: Literal["aware", "naive"] | None = field(default=None, metadata=UNRECORDED)
     """Whether a date and time must come with an offset from UTC, or without one."""
     preserve: bool = field(default=False, metadata=UNRECORDED)

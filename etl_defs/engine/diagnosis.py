@@ -9,9 +9,19 @@ import duckdb
 from etl_defs.connectors.retries import error_chain
 from etl_defs.connectors.secrets import scrub
 from etl_defs.engine.outcome import Abort
-from etl_defs.errors import CancelledError, EtlError, ExtractError, LoadError, TransformError, kind_of, redacted
+from etl_defs.errors import (
+    CancelledError,
+    ConfigError,
+    EtlError,
+    ExtractError,
+    LoadError,
+    TransformError,
+    kind_of,
+    redacted,
+)
 from etl_defs.plan.model import Node
 from etl_defs.report.model import RunError
+from etl_defs.sql.backtracking import timeout_in
 
 SHOW_VALUES = "The full text may quote a record: run with --show-values, or set ETL_ERROR_DIR, to see it."
 
@@ -52,6 +62,8 @@ def _retold(error: BaseException, default: type[EtlError], node: Node | None) ->
         return kind_of(error, default)(f"{error.message.rstrip('.')}. {SHOW_VALUES}") if error.detail else error
     if isinstance(error, duckdb.OutOfMemoryException | MemoryError):
         return default("The run is out of memory, or of disk to spill to. See ETL_MEMORY_LIMIT and ETL_STAGING.")
+    if too_slow := timeout_in(error):
+        return ConfigError(too_slow)
     # A pipeline's own code could have made a query or a path of a value.
     own_code = node is not None and _passed_through_own_code(error)
     if isinstance(error, _FREE_OF_RECORDS) and not own_code:

@@ -72,7 +72,8 @@ def as_text(column: Column, source: str, source_type: SqlType) -> tuple[Column, 
     if source_type == BLOB:
         return column, f"coalesce(TRY(decode({source})), {text})"
     if source_type.is_number:
-        return replace(column, decimal_char=".", group_char=None, bare_number=True), text
+        unmarked = replace(column, positive_marks=(), negative_marks=())
+        return replace(unmarked, decimal_char=".", group_char=None, bare_number=True), text
     if source_type == BOOLEAN:
         return replace(column, true_values=("true",), false_values=("false",)), text
     return replace(column, format=None) if source_type.is_temporal else column, text

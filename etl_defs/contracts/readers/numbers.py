@@ -4,6 +4,7 @@ from dataclasses import replace
 from functools import partial
 
 from etl_defs.contracts.model import Column
+from etl_defs.contracts.readers import signs
 from etl_defs.contracts.readers.base import SPACE, Fault, Reader
 from etl_defs.contracts.readers.units import BUILT_IN, without_units
 from etl_defs.sql import literal
@@ -29,7 +30,7 @@ def reader(column: Column) -> Reader:
     if column.format == "%Y":
         return Reader("year", lambda text: case({matches(text, r"\d{4}"): f"TRY_CAST({text} AS {type_})"}))
     noun = "whole number" if type_.is_integer else "number"
-    shape = f"[+{_MINUS}-]?{_unsigned(column)}" if column.bare_number else Reader.shape
+    shape = f"[+{_MINUS}-]?{_unsigned(column)}" if column.bare_number and not column.negative_marks else Reader.shape
     return Reader(noun, partial(_read, column), partial(_fast_paths, column), partial(_faults, column), shape)
 
 
@@ -53,19 +54,39 @@ def _without_exponent(number: str) -> str:
 
 def _fast_paths(column: Column, text: str) -> dict[str, str]:
     type_ = column.sql_type
+    if column.negative_marks:
+        return _marked_fast_paths(column, text)
     if type_.is_integer:
         return {matches(text, r"-?\d+"): f"TRY_CAST({text} AS {type_})"}
+    value = f"TRY_CAST({_repunctuated(column, text)} AS {type_})"
+    usual = {matches(text, f"-?{_usual_figure(column)}"): value}
+    if type_.is_float or type_.precision > _QUICK_DIGITS or _repunctuated(column, text) != text:
+        return usual
+    # Quicker than a regular expression: a cast has changed nothing if DuckDB spells its result like that again.
+    return {f"starts_with({value}::VARCHAR, {text})": value, **usual}
+
+
+def _marked_fast_paths(column: Column, text: str) -> dict[str, str]:
+    def value(digits: str) -> str:
+        return f"TRY_CAST({_repunctuated(column, digits)} AS {column.sql_type})"
+
+    unmarked = {} if signs.needs_mark(column) else _fast_paths(_unmarked(column), text)
+    return unmarked | signs.fast_paths(column, text, _usual_figure(column), value)
+
+
+def _usual_figure(column: Column) -> str:
+    """A regular expression for the unsigned numbers that a cast reads exactly."""
+    type_ = column.sql_type
     precision, scale = (60, 30) if type_.is_float else (type_.precision, type_.scale)
     whole = rf"\d{{1,{precision - scale}}}" if precision > scale else "0"
     if column.group_char:
         whole = f"(?:{whole}|{_grouped(escape(column.group_char))})"
     fraction = rf"(?:{escape(column.decimal_char)}\d{{1,{scale}}})?" if scale else ""
-    value = f"TRY_CAST({_repunctuated(column, text)} AS {type_})"
-    usual = {matches(text, f"-?{whole}{fraction}"): value}
-    if precision > _QUICK_DIGITS or _repunctuated(column, text) != text:
-        return usual
-    # Quicker than a regular expression: a cast has changed nothing if DuckDB spells its result like that again.
-    return {f"starts_with({value}::VARCHAR, {text})": value, **usual}
+    return whole + fraction
+
+
+def _unmarked(column: Column) -> Column:
+    return replace(column, positive_marks=(), negative_marks=())
 
 
 def _read(column: Column, text: str) -> str:
@@ -102,6 +123,9 @@ def _faults(column: Column, text: str) -> list[Fault]:
             Fault(let("__number", number, _has_lost_digits(type_, "__number")), "lost_digits", lost),
         ]
     faults.append(Fault(f"{number} IS NOT NULL", "too_large", _too_large(type_)))
+    if column.negative_marks:
+        faults += signs.faults(column, text, partial(_standard, _unmarked(column)))
+        text = signs.without_mark(column, text)
     faults += _punctuation_faults(column, text if column.bare_number else without_units(column, text))
     figure = r"[\d.,]*\d"
     sign = "is not a valid number; write a minus sign in front"
@@ -176,6 +200,8 @@ def _grouped(separator: str) -> str:
 
 def _standard(column: Column, text: str) -> str:
     """The number as DuckDB spells numbers, or null if the text is none."""
+    if column.negative_marks:
+        return signs.signed(column, text, partial(_standard, _unmarked(column)))
     text = f"replace({text}, '{_MINUS}', '-')"
     if column.bare_number:
         return _bare(column, text)

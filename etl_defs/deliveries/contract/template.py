@@ -59,6 +59,9 @@ def _sheet_column(column: Column) -> SheetColumn:
         scale = column.type.scale
         # "#" shows a place too many, which "0.00" would hide by rounding.
         kind, format_ = f"A number with at most {scale} decimal places", f"0.{'0' * scale}####" if scale else None
+    if column.negative_marks:
+        marks = ", ".join(filter(None, (*column.positive_marks, *column.negative_marks)))
+        kind, format_ = f"{kind}, with its sign as one of: {marks}", None
     choices = column.true_values[:1] + column.false_values[:1] if column.type == BOOLEAN else column.enum or ()
     note = "\n".join(filter(None, [column.description, kind, *column.rules()]))
     return SheetColumn(column.name, format_, note, [choice for choice in choices if isinstance(choice, str)])

@@ -6,12 +6,12 @@ from datetime import UTC, date, datetime, time
 from decimal import Decimal
 from typing import Annotated, Any, ClassVar, Self
 
-from pydantic import Field, StrictBool, StrictInt, field_validator, model_validator
+from pydantic import BeforeValidator, Field, StrictBool, StrictInt, field_validator, model_validator
 
 from etl_defs.contracts.frontends.table_schema.descriptor import Descriptor, refuse
 from etl_defs.contracts.frontends.table_schema.formats import FORMATS
 from etl_defs.contracts.model import Column, Pattern
-from etl_defs.contracts.patterns import UnsupportedPatternError, translate
+from etl_defs.contracts.patterns import UnsupportedPatternError, compile_pattern
 from etl_defs.contracts.readers import times
 from etl_defs.errors import nearest
 from etl_defs.sql.types import (
@@ -51,7 +51,7 @@ _RANGES = ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum")
 _ONLY_FOR = {
     "decimalChar": ("number",),
     "etl:scale": ("number",),
-    **dict.fromkeys(("groupChar", "bareNumber", "etl:units"), ("number", "integer")),
+    **dict.fromkeys(("groupChar", "bareNumber", "etl:units", "etl:signs"), ("number", "integer")),
     **dict.fromkeys(("trueValues", "falseValues"), ("boolean",)),
     **dict.fromkeys(("categories", "categoriesOrdered"), ("string", "integer")),
     **dict.fromkeys(("delimiter", "itemType"), ("list",)),
@@ -80,6 +80,30 @@ class Constraints(Descriptor):
     exclusive_minimum: Any = None
     exclusive_maximum: Any = None
     json_schema: Any = Field(default=None, description="Not supported.")
+
+
+Marks = Annotated[
+    list[str],
+    BeforeValidator(lambda marks: [marks] if isinstance(marks, str) else marks, json_schema_input_type=list[str] | str),
+]
+
+
+class Signs(Descriptor):
+    """The marks that stand for a number's sign. With a positive one, every number but zero needs a mark."""
+
+    _plain_custom: ClassVar[bool] = False
+
+    positive: Marks = Field([])
+    negative: Marks = Field(min_length=1)
+
+    @model_validator(mode="after")
+    def _distinct(self) -> Self:
+        for mark in (*filter(None, self.positive), *self.negative):
+            if not re.fullmatch(r"[^\W\d_]+\.?", mark):
+                refuse((), f'The mark "{mark}" must be letters, such as CR. For 5- and (5), say "bareNumber: false".')
+        if both := set(map(str.casefold, self.positive)) & set(map(str.casefold, self.negative)):
+            refuse((), f'"{min(both)}" is among both "positive" and "negative".')
+        return self
 
 
 class TableField(Descriptor):
@@ -111,6 +135,7 @@ class TableField(Descriptor):
     scale: Annotated[Count, Field(le=MAX_DIGITS)] | None = Field(None, alias="etl:scale")
     aliases: list[str] = Field([], alias="etl:aliases")
     units: list[str] = Field([], alias="etl:units")
+    signs: Signs | None = Field(None, alias="etl:signs")
     trim: StrictBool = Field(True, alias="etl:trim")
 
     @field_validator("type", "item_type")
@@ -163,6 +188,8 @@ class TableField(Descriptor):
             group_char=self.group_char or None,
             bare_number=self.bare_number,
             units=tuple(self.units),
+            positive_marks=tuple(self.signs.positive) if self.signs else (),
+            negative_marks=tuple(self.signs.negative) if self.signs else (),
             preserve=SQL_TYPES[self.type] == JSON,
             format=self._spelling(),
             true_values=tuple(self.true_values),
@@ -202,7 +229,8 @@ class TableField(Descriptor):
         patterns = [formats.get(self.format)]
         if (written := self.constraints.pattern) is not None:
             try:
-                patterns.append(Pattern(translate(written), written=written, hint=self._hint()))
+                regex, backtracks = compile_pattern(written)
+                patterns.append(Pattern(regex, written=written, hint=self._hint(), backtracks=backtracks))
             except UnsupportedPatternError as error:
                 refuse(("constraints", "pattern"), f"The pattern {error}.")
         return tuple(filter(None, patterns))
