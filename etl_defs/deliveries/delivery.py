@@ -53,6 +53,8 @@ class Delivery:
     """Each role's files, with names that differ."""
     strays: list[Violation] = field(default_factory=list)
     """A format error for each file without a role. Leaving one out could pass for not delivering it."""
+    ignored: list[str] = field(default_factory=list)
+    """The names of such files, where the contract ignores them."""
     blank: set[str] = field(default_factory=set)
     """The roles that a workbook has only by an empty sheet."""
 
@@ -66,7 +68,9 @@ class Delivery:
             decided = file.role or (roles and taken >= delivery.files.keys())
             sheets = Sheets() if decided else Sheets.of(contract, file.path)
             held = match_roles(contract, roles, sheets, taken)
-            if not held:
+            if not held and not roles and contract.other_files == "ignore":
+                delivery.ignored.append(file.shown)
+            elif not held:
                 delivery.strays.append(Violation(class_="format", file=file.shown, message=_why_stray(contract, roles)))
             if not roles:
                 delivery.blank |= {role for role in held if not sheets.filled[role]}

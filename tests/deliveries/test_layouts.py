@@ -58,6 +58,8 @@ def test_errors_are_in_the_providers_terms_and_constraints_keep_their_meaning(tm
     result = deliver_german(tmp_path, "01.03.2026;;S;2.000,51")
     assert messages(result) == ['Column "Betrag in €": value "2000.51" is greater than 2000.5']
     assert places(result) == [("Buchungen März.csv", 2, "amount", "2.000,51")]
+    listed, summary = openpyxl.load_workbook(tmp_path / "out/violations.xlsx")
+    assert listed["E2"].value == summary["D2"].value == "Betrag in €"
     result = deliver_german(tmp_path, "2026-03-01;;S;1", "01.03.2026;S", "01.03.2026;;S;1")
     assert [(each.line, each.rule) for each in result.violations] == [(2, "type"), (3, "too_few_fields")]
     result = check(tmp_path, CONTRACT, {"buchungen.csv": "Datum;S/H;amount\n01.03.2026;S;1"}, layout="german")

@@ -226,6 +226,8 @@ class DeliveryContract(Part):
     sources: list[Source] = Field(min_length=1)
     at_least_one: list[Annotated[list[str], Field(min_length=2)]] = when_given([])
     """Groups of optional roles. A delivery needs a file for at least one role of each group."""
+    other_files: Literal["refuse", "ignore"] = when_given("refuse")
+    """What becomes of a file whose name fits no role."""
     layouts: list[NamedLayout] = []
     catalogues: list[AnyCatalogue] = []
     entities: list[Entity] = []

@@ -36,7 +36,7 @@ class Conclude(ContractStep):
     final = True
 
     def behaviour(self) -> dict[str, Any]:
-        keys = {"approval", "separate_duties", "created_by", "due", "export", "at_least_one"}
+        keys = {"approval", "separate_duties", "created_by", "due", "export", "at_least_one", "other_files"}
         return self.setup.contract.model_dump(mode="json", include=keys)
 
     def perform(self, context: DeliveryContext) -> Handle:
@@ -45,7 +45,7 @@ class Conclude(ContractStep):
         first = f"FROM ({summary.violations}) LIMIT {LISTED_VIOLATIONS}"
         if out := ctx.params["out"]:
             tables = {name: rows for name, rows in summary.tables() if rows}
-            write_out(db, Path(out), tables, with_cells(db, summary.violations, cells))
+            write_out(db, Path(out), tables, with_cells(db, summary.violations, cells), list(summary.files()))
             first = f"{scan(db, Path(out, VIOLATIONS_FILE))} LIMIT {LISTED_VIOLATIONS}"
         else:
             first = with_cells(db, db.stage(first).query, cells)
@@ -111,7 +111,7 @@ class _Summary:
             stage=self._stage,
             health="blocked" if blocked else "warning" if self._violated else "ok",
             error_class=next((each for each in ranked if each in classes), None),
-            files=list(self._files()),
+            files=list(self.files()),
             transformers=list(map(self._transformer, self._contract.transformers)),
             rules=list(map(self._rule, self._contract.all_rules)),
             violation_count=len(self._own) + sum(found.violations for found in self._violated.values()),
@@ -158,7 +158,7 @@ class _Summary:
                 return only
         return self._produced(node_of(table))
 
-    def _files(self) -> Iterator[FileResult]:
+    def files(self) -> Iterator[FileResult]:
         delivery = self._context.delivery
         for source in self._contract.sources:
             pending = [FileResult(role=source.role, name=file.shown) for file in delivery.files[source.role]]
@@ -166,6 +166,7 @@ class _Summary:
             found = self._found[node_of(source)]
             yield from [absent] if found.absent else found.files or pending or [absent]
         yield from (FileResult(role=None, name=stray.file, status="ERROR") for stray in delivery.strays)
+        yield from (FileResult(role=None, name=name, status="IGNORED") for name in delivery.ignored)
 
     def _transformer(self, transformer: Transformer) -> TransformerResult:
         id, result = f"transformer.{transformer.name}", TransformerResult(name=transformer.name)

@@ -39,7 +39,7 @@ class FileResult(Model):
     """Null for a role without a file."""
     sheet: str | None = None
     """The one that was read, if the file is a workbook."""
-    status: Literal["PARSED", "ERROR", "MISSING", "NOT_DELIVERED", "PENDING"] = "PENDING"
+    status: Literal["PARSED", "ERROR", "MISSING", "NOT_DELIVERED", "IGNORED", "PENDING"] = "PENDING"
     rows: int | None = None
     labels: dict[str, str] = Field(default_factory=dict, exclude_if=lambda labels: not labels)
     """The file's own header for each field that it calls by another name."""

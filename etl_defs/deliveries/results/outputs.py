@@ -2,7 +2,7 @@
 
 import shutil
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -12,7 +12,7 @@ from etl_defs.database import Database
 from etl_defs.deliveries.contract.model import Source
 from etl_defs.deliveries.package.exports import drafting
 from etl_defs.deliveries.parsing.constraints import subject
-from etl_defs.deliveries.results.model import Violation
+from etl_defs.deliveries.results.model import FileResult, Violation
 from etl_defs.deliveries.results.violations import COLUMNS, IN_CELL, as_query
 from etl_defs.deliveries.results.workbook import write_violations_workbook
 from etl_defs.engine.staging.folder import scratch_database
@@ -68,7 +68,9 @@ def in_providers_terms(db: Database, violations: str, source: Source, labels: st
     return f"SELECT * REPLACE ({message} AS message) FROM ({violations})"
 
 
-def write_out(db: Database, out: Path, tables: Mapping[str, str], violations: str) -> None:
+def write_out(
+    db: Database, out: Path, tables: Mapping[str, str], violations: str, files: Sequence[FileResult] = ()
+) -> None:
     """Replaces all that an earlier check wrote, and nothing else. `tables` has each file's path in `out`, and rows."""
     earlier = {path for folder in _FOLDERS for path in (out / folder).glob("*.parquet") if _is_ours(path)}
     for name in tables:
@@ -82,7 +84,7 @@ def write_out(db: Database, out: Path, tables: Mapping[str, str], violations: st
                 shutil.copyfile(written[query], drafts / name)
             else:
                 db.write_parquet(query, written.setdefault(query, drafts / name))
-        write_violations_workbook(db, drafts / VIOLATIONS, drafts / WORKBOOK)
+        write_violations_workbook(db, drafts / VIOLATIONS, drafts / WORKBOOK, files)
         for path in earlier:
             path.unlink()
         for name in [*tables, VIOLATIONS, WORKBOOK]:

@@ -4,18 +4,21 @@ from bisect import bisect_right
 from collections.abc import Sequence
 from pathlib import Path
 
+import pyarrow as pa
+
 from etl_defs.database import Database
 from etl_defs.deliveries.package.exports import scan, sheet_of
-from etl_defs.deliveries.results.model import GROUP_KEYS, LONGEST_TEXT
+from etl_defs.deliveries.results.model import GROUP_KEYS, LONGEST_TEXT, FileResult
 from etl_defs.files.formats.xlsx.writer import write_workbook
+from etl_defs.spool import Spool
 from etl_defs.sql import names
 
 WORKBOOK_ROWS = 20_000
 
 
-def write_violations_workbook(db: Database, violations: Path, target: Path) -> None:
+def write_violations_workbook(db: Database, violations: Path, target: Path, files: Sequence[FileResult]) -> None:
     """Lists each violation or, where there are too many, the first of each group. A second sheet counts the groups."""
-    rows = f"SELECT *, file_row_number AS position {scan(db, violations)}"
+    rows = _with_own_headings(db, f"SELECT *, file_row_number AS position {scan(db, violations)}", files)
     by_group = f"FROM ({rows}) GROUP BY {names(GROUP_KEYS)}"
     sizes = [size for (size,) in db.rows(f"SELECT count(*) {by_group}")]
     share = _share_of_each(sizes)
@@ -40,6 +43,22 @@ def write_violations_workbook(db: Database, violations: Path, target: Path) -> N
         )
         listed = f"({listed}) UNION ALL BY NAME SELECT '{notice}' AS message"
     write_workbook(target, [sheet_of(db, "Violations", listed), sheet_of(db, "Summary", summary)])
+
+
+def _with_own_headings(db: Database, violations: str, files: Sequence[FileResult]) -> str:
+    """Names each column as its file does."""
+    headings = [
+        {"role": file.role, "file": file.name, "column": name, "heading": heading}
+        for file in files
+        for name, heading in file.labels.items()
+    ]
+    if not headings:
+        return violations
+    spool = Spool(db)
+    spool.add(pa.Table.from_pylist(headings))
+    return f"""
+        SELECT * EXCLUDE (heading) REPLACE (coalesce(heading, "column") AS "column")
+        FROM ({violations}) LEFT JOIN ({spool.finish()}) USING (role, file, "column")"""
 
 
 def _share_of_each(sizes: Sequence[int]) -> int:
