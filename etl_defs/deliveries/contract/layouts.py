@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, TypeVar
 from pydantic import BeforeValidator, Field
 
 from etl_defs.contracts import Column, TableField
-from etl_defs.deliveries.contract.parts import Encoding, Name, Part
+from etl_defs.deliveries.contract.parts import ControlTotals, Encoding, Name, Part
 from etl_defs.files import Dialect
 
 AnyField = TypeVar("AnyField", bound=TableField)
@@ -37,6 +37,7 @@ class SourceLayout(Part):
     match: str | None = None
     dialect: Dialect | None = None
     encoding: Encoding | None = None
+    totals: ControlTotals | None = None
     fields_match: Literal["exact", "equal", "subset", "superset", "partial"] = "equal"
     missing_values: list[str] = [""]
     types: dict[str, dict[str, Any]] = {}

@@ -11,7 +11,7 @@ from pydantic import Discriminator, Field, StrictInt, Tag, model_validator
 
 from etl_defs.contracts import Schema, TableField, TableSchema
 from etl_defs.deliveries.contract.layouts import AS_AGREED, NamedLayout, SourceLayout
-from etl_defs.deliveries.contract.parts import Encoding, Expression, Name, Part, Position, when_given
+from etl_defs.deliveries.contract.parts import ControlTotals, Encoding, Expression, Name, Part, Position, when_given
 from etl_defs.deliveries.period import Every
 from etl_defs.deliveries.results.model import Severity
 from etl_defs.errors import ConfigError, nearest
@@ -78,6 +78,7 @@ class Source(ReadTable):
     multiple: bool = False
     """Whether several files may be delivered, to be read as one table."""
     preamble: list[PreambleField] = []
+    totals: ControlTotals | None = None
     rules: list[RowRule] = []
 
     _layout: SourceLayout | None = None

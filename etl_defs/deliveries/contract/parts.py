@@ -45,6 +45,23 @@ class Part(BaseModel):
         return given
 
 
+class ControlTotals(Part):
+    """A file's total row or trailer. It is verified, then dropped."""
+
+    label: str = Field(pattern=r"\w")
+    """The text of its first filled cell, in any letter case."""
+    sums: list[str] | dict[str, Position] = []
+    """The fields that it sums, each in its own column. Or for each of them, the number of the cell with its sum."""
+    count: str | Position | None = None
+    """Where it gives the number of records: the field in whose column that stands, or the number of the cell."""
+    required: bool = True
+
+    @property
+    def places(self) -> dict[str, str | int]:
+        """For each summed field, the field in whose column its sum stands, or the number of the cell."""
+        return dict(self.sums) if isinstance(self.sums, dict) else {name: name for name in self.sums}
+
+
 def when_given(default: Any) -> Any:
     """A key that is dumped only if it is set, so that the recorded plans of contracts without it stay as they are."""
     return Field(default, exclude_if=lambda value: value == default)

@@ -17,6 +17,7 @@ from etl_defs.deliveries.contract.model import (
     FileCatalogue,
     Source,
 )
+from etl_defs.deliveries.contract.parts import ControlTotals
 from etl_defs.errors import nearest
 from etl_defs.sql import HIDDEN
 from etl_defs.sql.types import BIGINT, TEXT
@@ -58,6 +59,8 @@ def check_references(contract: DeliveryContract) -> None:
     for n, roles in enumerate(contract.at_least_one):
         for role in roles:
             _known(("atLeastOne", n), "optional role", role, optional)
+    for n, source in enumerate(contract.sources):
+        _check_totals(source, source.totals, ("sources", n, "totals"))
     _check_layouts(contract)
     _check_transformers(contract)
     for place, name in entities:
@@ -90,6 +93,18 @@ def _check_foreign_keys(contract: DeliveryContract, table: Source | Catalogue | 
                 refuse((*place, n, "fields"), f'"{column}" needs the type of "{reference}" in "{other.name}".')
 
 
+def _check_totals(source: Source, totals: ControlTotals | None, place: Place) -> None:
+    if totals is None:
+        return
+    fields = source.table_schema.fields
+    if not totals.sums and totals.count is None:
+        refuse(place, 'A total row is dropped only once it is verified. Give it "sums" or a "count".')
+    for name in totals.sums:
+        _known((*place, "sums"), "number field", name, [f.name for f in fields if f.type in ("number", "integer")])
+    if isinstance(totals.count, str):
+        _known((*place, "count"), "field", totals.count, [field.name for field in fields])
+
+
 def _check_layouts(contract: DeliveryContract) -> None:
     sources = {source.role: source for source in contract.sources}
     for n, named in enumerate(contract.layouts):
@@ -97,6 +112,7 @@ def _check_layouts(contract: DeliveryContract) -> None:
             place = ("layouts", n, "sources", role)
             _known(place, "role", role, sources)
             _check_layout(sources[role], layout, place)
+            _check_totals(sources[role], layout.totals, (*place, "totals"))
 
 
 def _check_layout(source: Source, layout: SourceLayout, place: Place) -> None:

@@ -26,8 +26,8 @@ from etl_defs.files import listed
 from etl_defs.plan.step import Step
 from etl_defs.sql import Columns
 
-VIOLATIONS, CELLS, LABELS = "violations", "cells", "labels"
-"""The outputs that a node may have beside its rows. The last two have a file's cells and header as delivered."""
+VIOLATIONS, CELLS = "violations", "cells"
+"""The outputs that a node may have beside its rows. The second has its files' cells as they were delivered."""
 
 
 def node_of(table: Source | Catalogue | Entity) -> str:

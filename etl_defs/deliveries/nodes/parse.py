@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 from etl_defs.deliveries.contract.model import Source
-from etl_defs.deliveries.nodes.base import CELLS, LABELS, ContractStep, DeliveryContext
+from etl_defs.deliveries.nodes.base import CELLS, ContractStep, DeliveryContext
 from etl_defs.deliveries.parsing.files import Parsing
 from etl_defs.deliveries.results.model import Violation
 from etl_defs.deliveries.results.violations import as_query, one_after_another
@@ -57,9 +57,9 @@ class ParseFiles(ContractStep):
         if parsing.violations:
             count = sum(map(context.db.count, parsing.violations))
             context.violations(one_after_another(parsing.violations), count, fingerprints=parsing.fingerprints)
-        for name, parts, count in ((CELLS, parsing.cells, rows.count), (LABELS, parsing.labels, len(parsing.labels))):
-            if parts:
-                context.emit(name, Handle(one_after_another(parts), count, {}, fingerprints=parsing.fingerprints))
+        if parsing.cells:
+            cells = one_after_another(parsing.cells)
+            context.emit(CELLS, Handle(cells, rows.count, {}, fingerprints=parsing.fingerprints))
         outcome.extracted = sum(file.rows or 0 for file in parsing.files)
         outcome.rejected, outcome.rejected_reasons = parsing.reasons.total(), dict(parsing.reasons)
         rows = replace(rows, fingerprints=parsing.fingerprints)

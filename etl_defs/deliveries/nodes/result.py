@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from etl_defs.deliveries.contract.model import Entity, Rule, Source, Transformer
-from etl_defs.deliveries.nodes.base import CELLS, LABELS, VIOLATIONS, ContractStep, DeliveryContext, Findings, node_of
+from etl_defs.deliveries.nodes.base import CELLS, VIOLATIONS, ContractStep, DeliveryContext, Findings, node_of
 from etl_defs.deliveries.package.exports import scan
 from etl_defs.deliveries.results.log import log_violations
 from etl_defs.deliveries.results.model import (
@@ -80,10 +80,8 @@ class _Summary:
                 query = f"FROM ({query}) WHERE severity <> 'waived'"
             parts.append(query)
         query = one_after_another([*parts, *waived])
-        for source in self._contract.sources:
-            labels = self._outputs.get(node_of(source), {}).get(LABELS)
-            if labels and ids:
-                query = in_providers_terms(self._context.db, query, source, labels.query)
+        for source in self._contract.sources if ids else ():
+            query = in_providers_terms(query, source, self._found[node_of(source)].files)
         return query
 
     def cells(self, source: Source) -> str | None:

@@ -1,160 +1,180 @@
-"""Reads the files of one role or catalogue, and finds all their format errors."""
+"""Converts the files of one role or catalogue to a typed table, and finds all their format errors."""
 
-import filecmp
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import pyarrow as pa
 
 from etl_defs.contracts import Column, Schema
 from etl_defs.database import Database
-from etl_defs.deliveries.contract.layouts import AS_AGREED
 from etl_defs.deliveries.contract.model import FileCatalogue, Source
+from etl_defs.deliveries.contract.parts import ControlTotals
 from etl_defs.deliveries.contract.references import PROVENANCE
 from etl_defs.deliveries.delivery import DeliveredFile
+from etl_defs.deliveries.parsing.control_totals import count_mismatch, missing_row, sum_mismatch
 from etl_defs.deliveries.parsing.conversion import Converted, convert_rows, types_only, united
-from etl_defs.deliveries.parsing.layouts import with_agreed_values, with_field_names
+from etl_defs.deliveries.parsing.layouts import with_agreed_values
+from etl_defs.deliveries.parsing.reading import Cells, ReadFile, Reading
 from etl_defs.deliveries.results.model import FileResult, Violation
 from etl_defs.deliveries.results.summary import counted
 from etl_defs.deliveries.results.violations import AT_ROW, as_query, texts
 from etl_defs.engine.handle import Handle
-from etl_defs.errors import ExtractError
-from etl_defs.files import FileRefused, FileTable, read_file
-from etl_defs.sql import LINE, aliased, literal, nothing, quote
+from etl_defs.files import FileRefused
+from etl_defs.spool import Spool
+from etl_defs.sql import FILE, LINE, aliased, nothing, quote
+from etl_defs.sql.expressions import case, literals
 
 _FORMAT = {**texts(class_="format"), **AT_ROW}
 
 
-@dataclass
 class Parsing:
-    db: Database
-    table: Source | FileCatalogue
-    sheets: Sequence[str] = ()
-    """The sheets of all roles."""
-    files: list[FileResult] = field(default_factory=list)
-    violations: list[str] = field(default_factory=list)
-    cells: list[str] = field(default_factory=list)
-    """Each file's rows as text, with `_file` and `_line`."""
-    reasons: Counter[str] = field(default_factory=Counter)
-    """The rows that failed, by their first fault."""
-    fingerprints: dict[str, list[int]] = field(default_factory=dict)
-    labels: list[str] = field(default_factory=list)
-    """The columns that a file calls by another name: see `in_providers_terms`."""
-    _parts: list[Handle] = field(default_factory=list)
+    def __init__(self, db: Database, table: Source | FileCatalogue, sheets: Sequence[str] = ()) -> None:
+        """`sheets` are those of all roles."""
+        self.files: list[FileResult] = []
+        self.violations: list[str] = []
+        self.cells: list[str] = []
+        """The rows as text, with `_file` and `_line`."""
+        self.reasons: Counter[str] = Counter()
+        """The rows that failed, by their first fault."""
+        self._db, self._table = db, table
+        self._source = table if isinstance(table, Source) else None
+        self._reading = Reading(db, table, sheets)
+        self._refusals: list[Violation] = []
+        self._faulty: set[str] = set()
+        """The files with a cell that does not fit."""
+
+    @property
+    def fingerprints(self) -> dict[str, list[int]]:
+        return self._reading.fingerprints
 
     def read(self, files: Sequence[DeliveredFile]) -> Handle:
         """The well-formed rows of all the files, as one table."""
-        for position, file in enumerate(files):
-            before = len(self.violations)
-            result = FileResult(role=self.table.name, name=file.shown)
-            if read := self._read(file, files[:position]):
-                result.sheet, result.rows = read.sheet, read.count
-                result.labels = {name: label for name, label in read.labels.items() if label and label != name}
-            result.status = "ERROR" if self.violations[before:] else "PARSED"
-            self.files.append(result)
-        self._require_rows(files)
-        empty = Handle.of(self.db, nothing(self.table.compiled.types | PROVENANCE), 0)
-        return united(self.db, self._parts) if self._parts else empty
+        tables = list(self._reading.read(files))
+        sound = [file for file in self._reading.files if not file.refusal]
+        for file in self._reading.files:
+            self._refuse(file, file.refusal)
+        bad_preambles = self._check_preambles(sound)
+        parts = [self._convert(cells, bad_preambles) for cells in tables]
+        if parts:
+            rows = united(self._db, parts)
+        else:
+            rows = Handle.of(self._db, nothing(self._table.compiled.types | PROVENANCE), 0)
+        if self._source and self._source.totals:
+            self._check_totals(self._source, self._source.totals, sound, rows)
+        if self._source and sound == self._reading.files != []:  # A refused file has told its own fault.
+            self._require_rows(self._source, sound)
+        if self._refusals:
+            self.violations.insert(0, as_query(self._db, self._refusals))
+        failed = self._faulty | {violation.file for violation in self._refusals}
+        for file in self._reading.files:
+            file.result.status = "ERROR" if file.name in failed else "PARSED"
+            self.files.append(file.result)
+        return rows
 
-    def _read(self, file: DeliveredFile, earlier: Sequence[DeliveredFile]) -> FileTable | None:
-        table = self.table
-        layout, preamble = (table.layout, table.preamble) if isinstance(table, Source) else (AS_AGREED, [])
-        try:
-            self._refuse_repeats(file, earlier)
-            read = read_file(
-                self.db,
-                file.path,
-                layout.as_in_file(table.compiled.columns),
-                dialect=table.dialect,
-                encoding=table.encoding,
-                preamble={layout.heading(each.name): (each.row, each.column_number) for each in preamble},
-                name=file.shown,
-                closed=table.compiled.closed,
-                ordered=table.compiled.ordered,
-                prefer_sheet=table.sheet if isinstance(table, Source) else None,
-                other_sheets=self.sheets,
-            )
-        except FileRefused as refusal:
-            self._refuse(file, refusal)
-            return None
-        except ExtractError as error:
-            if error.reason == "changed":
-                raise
-            self._refuse(file, FileRefused("unreadable", error.message))
-            return None
-        if isinstance(table, Source):
-            read = with_field_names(self.db, read, table)
-        self.fingerprints[str(file.path.absolute())] = read.fingerprint
-        present = self.db.columns(read.query)
-        shown = {name: f"{quote(name) if name in present else 'NULL'}::VARCHAR" for name in table.compiled.types}
-        self.cells.append(
-            f"SELECT {aliased({'_file': literal(file.shown), '_line': LINE, **shown})} FROM ({read.query})"
-        )
-        if renamed := [(name, label) for name, label in read.labels.items() if label and label != name]:
-            rows = ", ".join(f"({literal(file.shown)}, {literal(name)}, {literal(label)})" for name, label in renamed)
-            self.labels.append(f"FROM (VALUES {rows}) AS labels(file, name, label)")
-        self._convert(file, read)
-        return read
-
-    def _convert(self, file: DeliveredFile, read: FileTable) -> None:
-        columns, query = [], read.query
-        for column in self.table.compiled.columns:
-            if column.name in read.preamble:
-                # Its fault is told once, at its own line, and the rows go on without it.
-                cell = read.preamble[column.name]
-                alone = f"SELECT {literal(cell.value)} AS {quote(column.name)}"
-                if self._checked(file, alone, [column], cell.line).failed:
-                    query = f"SELECT * EXCLUDE ({quote(column.name)}) FROM ({query})"
-                column = types_only(column)
-            columns.append(column)
-        converted = self._checked(file, query, columns, read.first_line)
-        self._parts.append(converted.rows)
+    def _convert(self, cells: Cells, bad_preambles: Mapping[str, set[str]]) -> Handle:
+        """A preamble's fault is told once, at its own line, and the rows go on without it."""
+        schema, present = self._table.compiled, self._db.columns(cells.query)
+        shown = {name: f"{quote(name) if name in present else 'NULL'}::VARCHAR" for name in schema.types}
+        self.cells.append(f"SELECT {aliased({'_file': cells.file, '_line': LINE, **shown})} FROM ({cells.query})")
+        emptied = {
+            name: case({f"{FILE} NOT IN {literals(files)}": quote(name)})
+            for name, files in bad_preambles.items()
+            if files
+        }
+        if emptied:
+            cells = cells._replace(query=f"SELECT * REPLACE ({aliased(emptied)}) FROM ({cells.query})")
+        columns = [types_only(column) if column.name in bad_preambles else column for column in schema.columns]
+        converted = self._checked(cells, columns)
         if converted.failed:
-            self.reasons.update(converted.reasons(self.db))
+            self.reasons.update(converted.reasons(self._db))
+        return converted.rows
 
-    def _checked(self, file: DeliveredFile, query: str, columns: Sequence[Column], first_line: int | None) -> Converted:
-        if isinstance(self.table, Source):
-            query = with_agreed_values(self.db, query, self.table)
-        # Numbering rows while reading would keep the scan to one thread.
-        line = LINE if first_line is None else f"{first_line} + file_row_number"
+    def _checked(self, cells: Cells, columns: Sequence[Column]) -> Converted:
         converted = convert_rows(
-            self.db,
-            query,
-            Schema(self.table.name, tuple(columns)),
-            stored=[LINE] if first_line is None else [],
-            added={**texts(_source=self.table.name, _file=file.shown), "_line": line},
+            self._db,
+            with_agreed_values(self._db, cells.query, self._source) if self._source else cells.query,
+            Schema(self._table.name, tuple(columns)),
+            stored=[LINE, FILE] if cells.file == FILE else [LINE],
+            added={**texts(_source=self._table.name), "_file": cells.file, "_line": LINE},
         )
         if converted.failed:
             self.violations.append(converted.violations(_FORMAT))
-        return replace(converted, rows=converted.rows.without(LINE))
+            self._faulty |= self._files_in(self.violations[-1])
+        return replace(converted, rows=converted.rows.without(LINE, FILE))
 
-    def _require_rows(self, files: Sequence[DeliveredFile]) -> None:
-        """An untouched template breaks no other rule. A file that was refused has told its own fault."""
-        counts = [result.rows for result in self.files]
-        if not files or None in counts or not isinstance(self.table, Source):
-            return
-        found, needed = sum(filter(None, counts)), self.table.rows_needed
+    def _files_in(self, violations: str) -> set[str]:
+        return {file for (file,) in self._db.rows(f"SELECT DISTINCT file FROM ({violations})")}
+
+    def _check_single_cells(self, columns: Sequence[Column], rows: Sequence[Mapping[str, object]]) -> Converted:
+        """For what stands outside the records. Each row has `sql.FILE`, `sql.LINE` and the columns' text."""
+        schema = pa.schema({FILE: pa.string(), LINE: pa.int64(), **{column.name: pa.string() for column in columns}})
+        spool = Spool(self._db)
+        spool.add(pa.Table.from_pylist(rows, schema))
+        return self._checked(Cells(spool.finish(), FILE), columns)
+
+    def _check_preambles(self, files: Sequence[ReadFile]) -> dict[str, set[str]]:
+        """For each field of the preamble, the files in which it does not fit."""
+        bad = {}
+        for column in self._table.compiled.columns:
+            cells = {file.name: file.preamble[column.name] for file in files if column.name in file.preamble}
+            if cells:
+                rows = [{FILE: name, LINE: cell.line, column.name: cell.value} for name, cell in cells.items()]
+                checked = self._check_single_cells([column], rows)
+                bad[column.name] = self._files_in(self.violations[-1]) if checked.failed else set()
+        return bad
+
+    def _check_totals(self, source: Source, totals: ControlTotals, files: Sequence[ReadFile], rows: Handle) -> None:
+        def in_file(place: str | int) -> str | int:
+            return source.layout.heading(place) if isinstance(place, str) else place
+
+        stated = []
+        for file in files:
+            row = file.total_row
+            if row is None:
+                self._refuse(file, missing_row(totals) if totals.required else None)
+                continue
+            if totals.count is not None:
+                self._refuse(file, count_mismatch(row.cell(in_file(totals.count)), file.result.rows or 0, row.line))
+            sums = {name: row.cell(in_file(place)) for name, place in totals.places.items()}
+            stated.append({FILE: file.name, LINE: row.line, **sums})
+        summed = [column for column in source.compiled.columns if column.name in totals.places]
+        if stated and summed:
+            columns = [replace(types_only(column), required=True) for column in summed]
+            self._compare_sums(files, self._check_single_cells(columns, stated).rows, rows, list(totals.places))
+
+    def _compare_sums(self, files: Sequence[ReadFile], stated: Handle, rows: Handle, names: Sequence[str]) -> None:
+        """A file with a faulty row has no sums yet."""
+        by_name = {file.name: file for file in files if file.name not in self._faulty}
+        for name in names:
+            sums = f"SELECT _file, sum({quote(name)}) AS actual FROM ({rows.query}) GROUP BY _file"
+            both = (
+                f"(SELECT _file, _line, {quote(name)} AS stated FROM ({stated.query})) LEFT JOIN ({sums}) USING (_file)"
+            )
+            for file, line, total, actual in self._db.rows(
+                f"SELECT _file, _line, stated, actual FROM {both} ORDER BY 1"
+            ):
+                if file in by_name:
+                    self._refuse(by_name[file], sum_mismatch(name, total, actual or 0, line))
+
+    def _require_rows(self, source: Source, files: Sequence[ReadFile]) -> None:
+        """An untouched template breaks no other rule."""
+        found, needed = sum(file.result.rows or 0 for file in files), source.rows_needed
         if found < needed:
             has = f"only {counted(found, 'row')}" if found else "no rows below its header"
-            problem = f'"{self.table.role}" has {has}. It needs at least {counted(needed, "row")}.'
+            problem = f'"{source.role}" has {has}. It needs at least {counted(needed, "row")}.'
             self._refuse(files[0], FileRefused("minRows", problem))
-            self.files[0].status = "ERROR"
 
-    def _refuse_repeats(self, file: DeliveredFile, earlier: Sequence[DeliveredFile]) -> None:
-        if earlier and not (isinstance(self.table, Source) and self.table.multiple):
-            raise FileRefused("multiple", f'"{self.table.name}" takes one file, and already has {earlier[0].shown}.')
-        for other in earlier:
-            if file.path.is_file() and other.path.is_file() and filecmp.cmp(file.path, other.path, shallow=False):
-                raise FileRefused("duplicate_file", f"The file has the same content as {other.shown}.")
-
-    def _refuse(self, file: DeliveredFile, refusal: FileRefused) -> None:
-        violation = Violation(
-            class_="format",
-            rule=refusal.rule,
-            role=self.table.name,
-            file=file.shown,
-            line=refusal.line,
-            column=refusal.column,
-            message=refusal.problem.removesuffix("."),
-            detail=refusal.detail or refusal.advice,
-        )
-        self.violations.append(as_query(self.db, [violation]))
+    def _refuse(self, file: ReadFile, refusal: FileRefused | None) -> None:
+        if refusal:
+            violation = Violation(
+                class_="format",
+                rule=refusal.rule,
+                role=self._table.name,
+                file=file.name,
+                line=refusal.line,
+                column=refusal.column,
+                message=refusal.problem.removesuffix("."),
+                detail=refusal.detail or refusal.advice,
+            )
+            self._refusals.append(violation)

@@ -1,33 +1,26 @@
 """Turns a file in a provider's own layout into the table that the contract's source describes."""
 
-from dataclasses import replace
+from collections.abc import Mapping
 
 from etl_defs.contracts import Column
 from etl_defs.contracts.readers.base import cell
 from etl_defs.database import Database
 from etl_defs.deliveries.contract.model import Source
-from etl_defs.files import FileTable
 from etl_defs.sql import FAULTS, HIDDEN, aliased, literal, quote
 from etl_defs.sql.expressions import case
 from etl_defs.sql.types import TEXT
 
 
-def with_field_names(db: Database, read: FileTable, source: Source) -> FileTable:
-    """Gives the file's columns the names of their fields."""
-    fields = {source.layout.heading(name): name for name in source.compiled.types}
+def with_field_names(db: Database, query: str, fields: Mapping[str, str]) -> str:
+    """Gives a file's columns the names of their fields. `fields` has them by their headings."""
     if all(heading == name for heading, name in fields.items()):
-        return read
-    present = db.columns(read.query)
+        return query
+    present = db.columns(query)
     selected = {fields.get(name, name): quote(name) for name in present if name in fields or name.startswith(HIDDEN)}
     if FAULTS in selected:
         column = case({f'__fault."column" = {literal(heading)}': literal(name) for heading, name in fields.items()})
         selected[FAULTS] = f'list_transform({FAULTS}, lambda __fault: struct_update(__fault, "column" := {column}))'
-    return replace(
-        read,
-        query=f"SELECT {aliased(selected)} FROM ({read.query})",
-        labels={fields[heading]: label for heading, label in read.labels.items() if heading in fields},
-        preamble={fields[heading]: found for heading, found in read.preamble.items()},
-    )
+    return f"SELECT {aliased(selected)} FROM ({query})"
 
 
 def with_agreed_values(db: Database, query: str, source: Source) -> str:

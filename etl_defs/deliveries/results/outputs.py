@@ -47,11 +47,11 @@ def with_cells(db: Database, violations: str, cells: Mapping[str, str]) -> str:
     return f"SELECT {select} FROM ({numbered}) AS v{joins} ORDER BY v.{_POSITION}"
 
 
-def in_providers_terms(db: Database, violations: str, source: Source, labels: str) -> str:
-    """Lets messages name a role's columns as each file does. `labels` has the file, the declared name and its own."""
-    by_file: defaultdict[str, dict[str, str]] = defaultdict(dict)
-    for file, name, label in db.rows(labels):
-        by_file[file][name] = label
+def in_providers_terms(violations: str, source: Source, read: Sequence[FileResult]) -> str:
+    """Lets messages name a role's columns as each file does."""
+    by_file = {file.name: file.labels for file in read if file.name and file.labels}
+    if not by_file:
+        return violations
     schema = source.compiled
     keys = [*((name,) for name in schema.types), *schema.unique_keys, *(key.columns for key in schema.foreign_keys)]
     files: defaultdict[tuple[str, str], list[str]] = defaultdict(list)
