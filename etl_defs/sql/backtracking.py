@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 import duckdb
 import pyarrow as pa
+from duckdb.func import PythonUDFType
 
 from etl_defs.sql import HIDDEN, literal
 
@@ -29,7 +30,7 @@ def compiled(pattern: str) -> "regex.Pattern[str]":
     try:
         return regex.compile(pattern)
     except regex.error as error:
-        raise ValueError(error.msg) from None
+        raise ValueError(str(error)) from None
 
 
 def matches_slowly(text: str, pattern: str) -> str:
@@ -38,7 +39,7 @@ def matches_slowly(text: str, pattern: str) -> str:
 
 
 def register(connection: duckdb.DuckDBPyConnection) -> None:
-    connection.create_function(_FUNCTION, _match_all, ["VARCHAR", "VARCHAR"], "BOOLEAN", type="arrow")
+    connection.create_function(_FUNCTION, _match_all, ["VARCHAR", "VARCHAR"], "BOOLEAN", type=PythonUDFType.ARROW)
 
 
 def timeout_in(error: BaseException) -> str | None:
