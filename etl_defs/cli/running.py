@@ -46,6 +46,15 @@ def parse_params(pairs: Sequence[str]) -> dict[str, str]:
     return params
 
 
+def for_the_command_line(message: str) -> str:
+    """The library's advice names no option, since its caller may have no command line."""
+    from etl_defs.engine.diagnosis import SHOW_VALUES
+    from etl_defs.plan.params import GIVE_PARAMS
+
+    show_values = "The full text may quote a record: run with --show-values, or set ETL_ERROR_DIR, to see it."
+    return message.replace(SHOW_VALUES, show_values).replace(GIVE_PARAMS, "Give each as -p NAME=VALUE.")
+
+
 def exit_with_report(name: str, launch: Callable[[], "GraphRunReport"], progress: Path | None = None) -> NoReturn:
     """Prints exactly one report, whatever `launch` prints or raises, and also after a signal."""
     with stdout_to_stderr():
@@ -61,6 +70,8 @@ def exit_with_report(name: str, launch: Callable[[], "GraphRunReport"], progress
             print(frames_of(ending), file=sys.stderr)
             ending = ConfigError(told_in_full(ending))
         report = build_failed_report(name, ending) if isinstance(ending, BaseException) else ending
+        if report.error:
+            report.error.message = for_the_command_line(report.error.message)
         if progress and not report.nodes:  # No graph started, so nothing has replaced an earlier run's progress.
             with suppress(OSError):
                 ProgressFile(progress).on_run_end(report)

@@ -113,13 +113,18 @@ def _informed(plan: Plan, node: Node) -> Node:
     if node.inputs:
         return node
     wanted: dict[str, Column] = {}
-    ends = list(_first_readers(plan, node))
-    for end, remapped in ends:
+    for end, remapped in _first_readers(plan, node):
         if end.step.validates and end.step.contract and not remapped:
             for column in end.step.contract.columns:
                 wanted.setdefault(name_key(column.name), column)
-    only_contracts = bool(ends) and all(end.step.validates for end, _ in ends)
+    only_contracts = faults_reach_contracts(plan, node)
     return replace(node, step=node.step.feeding(list(wanted.values()), only_contracts=only_contracts))
+
+
+def faults_reach_contracts(plan: Plan, source: Node) -> bool:
+    """Whether every path below a source leads a malformed row to a contract."""
+    ends = [end for end, _ in _first_readers(plan, source)]
+    return bool(ends) and all(end.step.validates for end in ends)
 
 
 def _first_readers(plan: Plan, source: Node) -> Iterator[tuple[Node, bool]]:

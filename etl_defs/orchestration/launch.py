@@ -27,6 +27,8 @@ from etl_defs.orchestration.runtime.instance import instance_for_a_run
 from etl_defs.orchestration.runtime.pipeline_run import PipelineRun
 from etl_defs.orchestration.runtime.report_output import ReportOutput
 from etl_defs.orchestration.runtime.run_log import RunLog
+from etl_defs.orchestration.watermarks import resumed_watermarks, watermarks_after
+from etl_defs.plan.model import Plan
 from etl_defs.plan.params import resolve_params
 from etl_defs.report.failure import build_failed_report, error_of
 from etl_defs.report.model import GraphRunReport
@@ -40,6 +42,8 @@ def run(
     *,
     connectors: Mapping[str, Connector] | None = None,
     reporters: Sequence[ProgressReporter] = (),
+    after: GraphRunReport | None = None,
+    resume: bool = False,
 ) -> GraphRunReport:
     """Runs a pipeline in this process, and returns its report.
 
@@ -51,6 +55,8 @@ def run(
         connectors: Replacements for its connectors, by node id. They make the run a preview, which moves no
             watermark and materializes no asset.
         reporters: They are told of each node as it starts and ends.
+        after: The report of an earlier run with the same parameters. This run goes on from its watermarks.
+        resume: Goes on from the watermarks of the last such run in Dagster's history, as a schedule does.
 
     Raises:
         EtlError: The run's fatal error, with its concrete type. `report_of(error)` gives the report.
@@ -60,7 +66,8 @@ def run(
         >>> etl.run(orders, {"day": "2026-03-02"}, connectors={"warehouse": kept}).status
         'success'
     """
-    return _raise_if_failed(launch(pipeline, params or {}, connectors=connectors, reporters=reporters))
+    report = launch(pipeline, params or {}, connectors=connectors, reporters=reporters, after=after, resume=resume)
+    return _raise_if_failed(report)
 
 
 def run_sub_pipeline(
@@ -90,6 +97,8 @@ def launch(
     params: Mapping[str, object],
     *,
     connectors: Mapping[str, Connector] | None = None,
+    after: GraphRunReport | None = None,
+    resume: bool = False,
     preview: bool = False,
     reporters: Sequence[ProgressReporter] = (),
     verbose: bool = False,
@@ -105,7 +114,7 @@ def launch(
     reporters, report_config = [*reporters, ending], {"stdout": False, **(report_config or {})}
     try:
         plan = pipeline.plan(connectors)
-        values = resolve_params(plan.params, params)
+        values = resolve_params(plan.params, {**_watermarks(plan, params, after, resume), **params})
         run_tags = {tags.CONNECTORS: "replaced"} if preview else _tags_of_the_job(pipeline, values)
         config = {
             "resources": {**params_config(values), "report": {"config": report_config}},
@@ -131,6 +140,17 @@ def launch(
         if not ending.report:
             raise
         return ending.report  # Nothing that happens once the run has ended changes what it did.
+
+
+def _watermarks(
+    plan: Plan, params: Mapping[str, object], after: GraphRunReport | None, resume: bool
+) -> Mapping[str, object]:
+    if after and resume:
+        raise ConfigError("A run goes on either after a report or from Dagster's history, not both.")
+    if resume:
+        with instance_for_a_run(shared=False, verbose=False) as instance:
+            return resumed_watermarks(instance, plan, params)
+    return watermarks_after(after, plan, params) if after else {}
 
 
 class _Ending(ProgressReporter):

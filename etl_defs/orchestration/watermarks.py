@@ -1,11 +1,13 @@
 """Where a run starts reading: where the last comparable run has got to."""
 
+import os
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 import dagster as dg
 
 from etl_defs.engine.reporting import shown_params
+from etl_defs.errors import ConfigError
 from etl_defs.orchestration import tags
 from etl_defs.orchestration.history import logged_reports
 from etl_defs.orchestration.names import dagster_name
@@ -30,15 +32,56 @@ def next_watermarks(instance: dg.DagsterInstance, plan: Plan, given: Mapping[str
     sources = watermark_params(plan)
     if not sources:
         return {}
-    params = shown_params(resolve_params(plan.params, given))
+    params = _other_params(plan, given)
     # Dagster counts exactly the `ok` runs of our jobs as successes. An asset job may fail in another asset.
     job_runs = dg.RunsFilter(job_name=dagster_name(plan.name), statuses=[dg.DagsterRunStatus.SUCCESS])
     asset_runs = dg.RunsFilter(tags={tags.status_of(plan.name): ["success", "partial"]})
     found = [_last_comparable(instance, runs, plan.name, params, sources) for runs in (job_runs, asset_runs)]
     last = max(filter(None, found), key=lambda report: report.started_at, default=None)
-    if not last:
-        return {}
-    values = {name: _reached(plan, last, name, ids) for name, ids in sources.items()}
+    return _watermarks_in(last, plan) if last else {}
+
+
+def resumed_watermarks(instance: dg.DagsterInstance, plan: Plan, given: Mapping[str, object]) -> dict[str, object]:
+    """As `next_watermarks`, for a caller who has asked to go on, and so must hear if there is nothing to go by."""
+    _require_a_watermark(plan)
+    if not os.environ.get("DAGSTER_HOME"):
+        raise ConfigError("Resuming needs Dagster's history of runs, so DAGSTER_HOME must be set.")
+    return next_watermarks(instance, plan, given)
+
+
+def watermarks_after(report: GraphRunReport, plan: Plan, given: Mapping[str, object]) -> dict[str, object]:
+    """The watermark parameters that go on from a report. After a failed run, they are those that it started with."""
+    _require_a_watermark(plan)
+    if report.pipeline != plan.name:
+        raise ConfigError(f'The report to go on from is of "{report.pipeline}", not of "{plan.name}".')
+    if not report.ok and not report.nodes:
+        raise ConfigError(
+            "The run to go on from failed before it started, so it has no watermarks. Use the one before."
+        )
+    watermarks = watermark_params(plan)
+    for name, value in _other_params(plan, given).items():
+        if report.params.get(name, value) != value:
+            raise ConfigError(
+                f'The run to go on from had another "{name}", so its watermark could skip records of this one. '
+                f"Use a report with the same parameters, or give {', '.join(watermarks)} yourself."
+            )
+    return _watermarks_in(report, plan)
+
+
+def _other_params(plan: Plan, given: Mapping[str, object]) -> dict[str, object]:
+    """All but the watermarks, as a report shows them."""
+    watermarks = watermark_params(plan)
+    declared = {name: param for name, param in plan.params.items() if name not in watermarks}
+    return shown_params(resolve_params(declared, {name: given[name] for name in given if name not in watermarks}))
+
+
+def _require_a_watermark(plan: Plan) -> None:
+    if not watermark_params(plan):
+        raise ConfigError(f'No source of "{plan.name}" has a watermark, so every run reads everything.')
+
+
+def _watermarks_in(report: GraphRunReport, plan: Plan) -> dict[str, object]:
+    values = {name: _reached(plan, report, name, ids) for name, ids in watermark_params(plan).items()}
     return {name: value for name, value in values.items() if value is not None}
 
 
@@ -87,6 +130,6 @@ def _had_params(
 def _reached(plan: Plan, report: GraphRunReport, param: str, sources: list[str]) -> object:
     """Of sources that share a parameter, the one that is furthest behind must miss nothing."""
     reached = [report.metrics.get(f"{id}:watermark") for id in sources]
-    if None in reached:
+    if None in reached or not report.ok:
         return report.params.get(param)
     return min(checked_value(plan.params[param], value) for value in reached)

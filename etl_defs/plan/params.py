@@ -16,6 +16,8 @@ from etl_defs.database import Database
 from etl_defs.errors import ConfigError, nearest
 from etl_defs.sql import quote
 
+GIVE_PARAMS = "Give each a value."
+
 
 class ParamType(NamedTuple):
     words: str
@@ -60,7 +62,7 @@ def resolve_params(declared: Mapping[str, Param[Any]], given: Mapping[str, objec
     for name in given.keys() - declared.keys():
         raise ConfigError(f'There is no parameter "{name}". {nearest(name, declared)}')
     if missing := [name for name, param in declared.items() if param.required and name not in given]:
-        raise ConfigError(f"Required parameters are missing: {', '.join(missing)}. Give each as -p NAME=VALUE.")
+        raise ConfigError(f"Required parameters are missing: {', '.join(missing)}. {GIVE_PARAMS}")
     return {name: checked_value(param, given.get(name, param.default)) for name, param in declared.items()}
 
 

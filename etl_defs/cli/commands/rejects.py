@@ -22,10 +22,7 @@ def command(envelopes: tuple[Path, ...], workbook: Path | None) -> None:
     Example:
       etl rejects rejected-*.parquet --workbook fix.xlsx
     """
-    from rich.console import Console
-    from rich.table import Column, Table
-    from rich.text import Text
-
+    from etl_defs.cli.tables import print_failures
     from etl_defs.engine.staging.folder import scratch_database
     from etl_defs.replay.rejects import read_envelopes
     from etl_defs.replay.workbook import write_for_correcting
@@ -37,20 +34,7 @@ def command(envelopes: tuple[Path, ...], workbook: Path | None) -> None:
     with scratch_database() as db:
         rejects = read_envelopes(db, envelopes)
         groups = rejects.groups(db)
-        table = Table(
-            Column("node", overflow="fold"),
-            Column("reason", overflow="fold"),
-            Column("count", justify="right"),
-            "example",
-            box=None,
-            pad_edge=False,
-        )
-        for group in groups:
-            example = "".join(char if char.isprintable() else " " for char in group.example or "")
-            table.add_row(*map(Text, (group.node, group.reason, f"{group.envelopes:,}", example[:200])))
-        console = Console(width=None if Console().is_terminal else 400)
-        if groups:
-            console.print(table)
+        print_failures(groups)
         click.echo(f"{sum(group.envelopes for group in groups):,} in all")
         if workbook and rejects.nodes(db):
             write_for_correcting(db, rejects, workbook)

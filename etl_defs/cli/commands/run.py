@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 import click
 
 from etl_defs.cli.running import ReportingCommand, exit_with_report, parse_params
+from etl_defs.errors import ConfigError
 
 if TYPE_CHECKING:
     from etl_defs.report.model import GraphRunReport
@@ -14,6 +15,10 @@ if TYPE_CHECKING:
 @click.command("run", cls=ReportingCommand)
 @click.argument("name")
 @click.option("-p", "--param", "params", multiple=True, metavar="KEY=VALUE", help="A parameter. `etl list` shows them.")
+@click.option(
+    "--after", type=click.Path(path_type=Path), metavar="REPORT", help="Go on from the watermarks in this report."
+)
+@click.option("--resume", is_flag=True, help="Go on from the last comparable run in Dagster's history.")
 @click.option(
     "--executor",
     type=click.Choice(["in-process", "multiprocess", "celery"]),
@@ -29,7 +34,14 @@ if TYPE_CHECKING:
 @click.option("--show-values", is_flag=True, help="Print a fatal error in full, although it may quote a record.")
 @click.option("-v", "--verbose", is_flag=True, help="Show Dagster's events too.")
 def command(
-    name: str, params: tuple[str, ...], executor: str, progress: Path | None, show_values: bool, verbose: bool
+    name: str,
+    params: tuple[str, ...],
+    after: Path | None,
+    resume: bool,
+    executor: str,
+    progress: Path | None,
+    show_values: bool,
+    verbose: bool,
 ) -> None:
     """Run a pipeline and print its report.
 
@@ -54,6 +66,8 @@ def command(
         return launch(
             pipeline,
             parse_params(params),
+            after=after and _report_in(after),
+            resume=resume,
             reporters=[ConsoleProgress()],
             verbose=verbose,
             report_config={"show_values": show_values, "progress": progress and str(progress)},
@@ -62,3 +76,18 @@ def command(
         )
 
     exit_with_report(name, launch, progress)
+
+
+def _report_in(path: Path) -> "GraphRunReport":
+    from etl_defs.report.model import GraphRunReport
+
+    try:
+        content = path.read_bytes()
+    except OSError as error:
+        raise ConfigError(f"Cannot read the report {path}: {error.strerror}. A first run needs no --after.") from None
+    if not content:
+        raise ConfigError(f"The report {path} is empty. The shell empties a file that the output is redirected to.")
+    try:
+        return GraphRunReport.model_validate_json(content)
+    except ValueError:
+        raise ConfigError(f"{path} is not the report of a run.") from None
