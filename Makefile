@@ -14,7 +14,7 @@ test: .venv/dev  ## Run the quick tests, which need nothing but Python
 test-all: test  ## Then those with servers, browsers, kills and the docs' examples; a missing program skips its tests
 	$(PYTEST) -m slow $(ARGS)
 
-DAGSTER_RELEASES := 1.13.0 1.13.35
+DAGSTER_RELEASES := 1.13.0 1.13.33
 DAGSTER_TESTS := $(addprefix tests/orchestration/test_,assets.py job.py project.py)
 
 test-dagster: $(DAGSTER_RELEASES:%=.venv/dagster-%/installed)  ## Test jobs and assets on the lowest and highest Dagster
