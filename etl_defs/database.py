@@ -1,11 +1,13 @@
 """A DuckDB connection with the library's settings, and the folder where it stages Parquet files."""
 
+import json
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 from uuid import uuid4
 
 import duckdb
@@ -14,6 +16,8 @@ import pyarrow as pa
 from etl_defs.errors import ConfigError
 from etl_defs.sql import Columns, aliased, literal, quote
 from etl_defs.sql.types import MAX_DIGITS, NULL_TYPE, TEXT, SqlType
+
+T = TypeVar("T")
 
 DATA_ERRORS = (duckdb.ConversionException, duckdb.InvalidInputException, duckdb.OutOfRangeException)
 """What DuckDB raises when a value is to blame."""
@@ -25,6 +29,9 @@ _CELLS_PER_ROW_GROUP = 2_000_000
 _BYTES_PER_ROW_GROUP = 32_000_000
 _QUICKEST = "COMPRESSION uncompressed, DICTIONARY_SIZE_LIMIT 0, PARQUET_VERSION v2"
 _CHANGED_BY_PARQUET = ("INTERVAL", "TIME WITH TIME ZONE")
+_ERRORS = {
+    name.removesuffix("Exception").lower(): getattr(duckdb, name) for name in dir(duckdb) if name.endswith("Exception")
+}
 _SETTINGS = """
     SET TimeZone = 'UTC';
     SET enable_progress_bar = false;
@@ -85,11 +92,15 @@ class Database:
         self.connection.close()
 
     def rows(self, query: str, values: Sequence[object] | None = None) -> list[tuple[Any, ...]]:
-        """Runs a statement. The memory limit starts low, so that DuckDB spills, and rises for work that cannot."""
+        """Runs a statement."""
         self._end_stream()
+        return self.with_enough_memory(lambda: self.connection.execute(query, values).fetchall())
+
+    def with_enough_memory(self, work: Callable[[], T]) -> T:
+        """The memory limit starts low, so that DuckDB spills, and rises for work that cannot."""
         while True:
             try:
-                return self.connection.execute(query, values).fetchall()
+                return work()
             except duckdb.OutOfMemoryException:
                 if self._megabytes is None or self._megabytes * 2 > _physical_megabytes() * 0.8:
                     raise
@@ -108,15 +119,35 @@ class Database:
         relation = self.connection.sql(query)
         return {name: SqlType(type_) for name, type_ in zip(relation.columns, relation.types, strict=True)}
 
-    def batches(self, query: str, size: int = BATCH_ROWS) -> Iterator[pa.RecordBatch]:
+    def batches(self, query: str, size: int = BATCH_ROWS, *, at_least_one: bool = False) -> Iterator[pa.RecordBatch]:
         """Streams a query. Any other query on this connection ends the stream."""
         self._end_stream()
-        self._stream = self.connection.sql(query).to_arrow_reader(size)
-        yield from self._stream
+        self._stream = stream = self.connection.sql(query).to_arrow_reader(size)
+        try:
+            if at_least_one:
+                yield next(stream, None) or pa.RecordBatch.from_pylist([], stream.schema)
+            yield from stream
+        except OSError as error:  # Arrow passes on only the text of DuckDB's error.
+            kind = _ERRORS.get(str(error).partition(" Error: ")[0].replace(" ", "").lower(), duckdb.Error)
+            raise kind(str(error)) from None
+
+    @contextmanager
+    def profiling(self) -> Iterator[dict[str, Any]]:
+        """Gives DuckDB's profile of the last query in the block, once the block has ended."""
+        profile: dict[str, Any] = {}
+        self.rows("SET enable_profiling = 'no_output'")
+        try:
+            yield profile
+            profile.update(json.loads(self.connection.get_profiling_information("json")))
+        finally:
+            self.rows("RESET enable_profiling")
 
     def new_file(self, suffix: str = ".parquet") -> Path:
+        return self.path_of(f"{uuid4().hex}{suffix}")
+
+    def path_of(self, staged_name: str) -> Path:
         assert self._scratch, "this database has no scratch folder"
-        return self._scratch / f"{uuid4().hex}{suffix}"
+        return self._scratch / staged_name
 
     def stage(self, query: str, rows_per_group: int = _ROWS_PER_GROUP) -> Staged:
         """One thread reads a row group, so a few rows that face costly SQL are better off in small ones."""

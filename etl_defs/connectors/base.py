@@ -8,6 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, Literal, Self, TypeAlias
 
 from etl_defs.connectors.context import Context
@@ -100,6 +101,8 @@ class Rows:
     """False where one refusal fails the run, so that the sink may stop at the first."""
     inferred: frozenset[str] = frozenset()
     """The decimal columns whose size this run's values decided, so that the next run's may differ."""
+    parquet: Path | None = None
+    """For a sink that `takes_parquet`: a file with exactly these rows, if a pass has written one."""
 
 
 @dataclass(frozen=True)
@@ -116,6 +119,11 @@ class Sink(Connector):
     @property
     def isolates(self) -> bool:
         """Whether it can refuse single records and keep the others."""
+        return False
+
+    @property
+    def takes_parquet(self) -> bool:
+        """Whether it could deliver a finished Parquet file, compressed with Snappy, in place of writing its own."""
         return False
 
     @abstractmethod

@@ -30,7 +30,7 @@ def infer_types(schema: Schema, db: Database, query: str) -> Schema:
         >>> infer_types(Schema("rates", (Column("rate", OPEN_DECIMAL),)), db, "SELECT '0.125' AS rate").types
         {'rate': 'DECIMAL(38,3)'}
     """
-    if not (open_columns := [column for column in schema.columns if _is_open(column)]):
+    if not (open_columns := [column for column in schema.columns if is_open(column)]):
         return schema
     types = db.columns(query)
     evidence = {column.name: _evidence(column, types.get(column.name)) for column in open_columns}
@@ -40,7 +40,7 @@ def infer_types(schema: Schema, db: Database, query: str) -> Schema:
     return replace(schema, columns=tuple(columns))
 
 
-def _is_open(column: Column) -> bool:
+def is_open(column: Column) -> bool:
     return column.type == OPEN_DECIMAL or (column.format == "any" and column.orders is None and column.type != TIME)
 
 

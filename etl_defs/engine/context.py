@@ -26,6 +26,8 @@ class StepContext:
     failures: list[str] = field(default_factory=list)
     """See `engine.failures`. They are routed once, when the node has executed."""
     routed: bool = False
+    runs_alone: bool = False
+    """Set once a pass has failed that it shared with the nodes below it."""
     until_saved: ExitStack = field(default_factory=ExitStack)
     """What is entered here is left once the outcome is saved."""
 

@@ -15,6 +15,7 @@ from etl_defs.engine.evaluation.unconverted import unconverted_in
 from etl_defs.engine.failures.raw import PLACE, RAW
 from etl_defs.engine.handle import Handle, check_files
 from etl_defs.engine.outcome import Abort, Outcome
+from etl_defs.engine.passes.sharing import share_or_execute
 from etl_defs.engine.routing.envelopes import caught_by
 from etl_defs.engine.routing.route import Fatal, Stopped, route, tell_guard
 from etl_defs.engine.run import Run
@@ -83,7 +84,8 @@ def _complete(context: StepContext, inputs: Sequence[Handle | None]) -> None:
     route(context)
     outcome.written = output.count
     if step.per_record:
-        context.check_counts(outcome.extracted, output.count)
+        followed = filter(None, step.followed(inputs))
+        context.check_counts(sum(each.count for each in followed) if inputs else outcome.extracted, output.count)
     shared = context.run.staging.share(context.db, _bounded(context, output.without(RAW, PLACE, ROW)))
     check_files([output])
     given = list(filter(None, inputs))
@@ -95,13 +97,12 @@ def _complete(context: StepContext, inputs: Sequence[Handle | None]) -> None:
 def _output(context: StepContext, inputs: Sequence[Handle | None]) -> Handle | None:
     step = context.node.step
     try:
-        output: Handle | None = step.execute(context, *inputs)
+        return share_or_execute(context, lambda: step.execute(context, *inputs))
     except ConfigError:
         # Python that gave no records gave no columns either, so SQL cannot find those that it names.
         if inputs and step.needs_records and all(handle and handle.is_blank for handle in step.followed(inputs)):
             return Handle.of(context.db, nothing(context.node.columns or {}), 0, schemaless=True)
         raise
-    return output
 
 
 def _failures_explain(context: StepContext, inputs: Sequence[Handle]) -> bool:

@@ -3,13 +3,21 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from etl_defs.connectors.base import Extract
-from etl_defs.database import Database
+from etl_defs.database import Database, Staged
 from etl_defs.files import ensure_unchanged
 from etl_defs.sql import ROW, Columns, aliased, names, quote, visible
 from etl_defs.sql.types import SqlType
+
+
+class Draft(NamedTuple):
+    """A staged file that a Parquet sink can deliver as it is."""
+
+    name: str
+    query: str
+    """That of the handle whose records and columns the file has."""
 
 
 @dataclass(frozen=True)
@@ -17,6 +25,7 @@ class Handle:
     """A query that gives the same records whenever it runs, over staged files or watched ones."""
 
     query: str
+    """Empty within a pass, where the records go straight on to the next node."""
     count: int
     columns: dict[str, SqlType]
     hidden: tuple[str, ...] = ()
@@ -31,8 +40,7 @@ class Handle:
     """Whether its records may come in another order each time, as from a join."""
     depth: int = 0
     """How many nodes' SQL it would run again."""
-    first_line: int | None = None
-    """Set while row n, from 0, is still on line `first_line + n` of one file."""
+    draft: Draft | None = None
     fingerprints: dict[str, Any] = field(default_factory=dict)
     proven: dict[str, list[str]] = field(default_factory=dict)
     """For each column, the checks that all its values have passed."""
@@ -47,8 +55,9 @@ class Handle:
 
     @classmethod
     def extracted(cls, db: Database, extract: Extract) -> Self:
-        """Each field of an extract is a fact of the same name here."""
-        return cls.of(db, **vars(extract))
+        return cls.of(
+            db, extract.query, extract.count, fingerprints=extract.fingerprints, schemaless=extract.schemaless
+        )
 
     @classmethod
     def staged(cls, db: Database, query: str, **facts: Any) -> Self:
@@ -63,9 +72,25 @@ class Handle:
         facts.setdefault("shuffled", any(handle.shuffled for handle in over))
         return cls.of(db, query, count, depth=depth, fingerprints=watched, **facts)
 
+    def in_flight(self, **changes: Any) -> Self:
+        """What is known of these records, or with `changes` of those made of them, before a pass has seen any."""
+        unknown = {"query": "", "count": 0, "as_read": False, "depth": 0, "draft": None, "fingerprints": {}}
+        return replace(self, **unknown | changes)
+
+    @property
+    def is_in_flight(self) -> bool:
+        return not self.query
+
+    @property
+    def draft_file(self) -> str | None:
+        """The name of the staged file with exactly its records, without their hidden columns, if there is one."""
+        return self.draft.name if self.draft and self.draft.query == self.query else None
+
     @property
     def records(self) -> str:
         """The query without its hidden columns."""
+        if self.draft_file:
+            return Staged(self.draft_file, self.count).query
         return f"SELECT {names(self.columns) or 'NULL AS empty'} FROM ({self.query})"
 
     @property

@@ -12,6 +12,8 @@ from etl_defs.report.model import CaughtError, RunError
 class Outcome(BaseModel):
     started_at: datetime
     finished_at: datetime | None = None
+    shared_seconds: float = 0
+    """Its part of an earlier node's pass or, if it has led one, minus the parts of the others."""
     extracted: int = 0
     written: int = 0
     filtered: int = 0

@@ -1,7 +1,7 @@
 """Builds the report from the plan and the outcomes of its nodes."""
 
 from collections.abc import Iterator, Mapping
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any
 
 from etl_defs.connectors.secrets import scrub
@@ -46,7 +46,9 @@ def node_report(node: Node, outcome: Outcome | None) -> NodeReport:
         report = report.model_copy(update=counts)
         if outcome.extracted:
             report.started_at = outcome.started_at
-            report.duration_ms = milliseconds(outcome.started_at, outcome.finished_at or outcome.started_at)
+            if outcome.finished_at:
+                own_start = outcome.started_at - timedelta(seconds=outcome.shared_seconds)
+                report.duration_ms = milliseconds(own_start, outcome.finished_at)
     return report
 
 

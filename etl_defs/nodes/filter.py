@@ -1,22 +1,22 @@
 """`Flow.filter`: keeps the records that meet a condition in SQL."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 from etl_defs.database import Database
-from etl_defs.engine.context import StepContext
-from etl_defs.engine.evaluation.sql import prepared, selected, split_evaluated, type_of, value_column
+from etl_defs.engine.evaluation.sql import prepared, type_of
 from etl_defs.engine.handle import Handle
+from etl_defs.engine.passes.stage import Stage
 from etl_defs.errors import ConfigError
-from etl_defs.plan.step import Step
+from etl_defs.nodes.sql_step import SqlStep
 from etl_defs.sql import FAULTS, Columns
 from etl_defs.sql.authored import Sql
 from etl_defs.sql.types import BOOLEAN, NULL_TYPE
 
 
 @dataclass(frozen=True)
-class Filter(Step):
+class Filter(SqlStep):
     operation = "filter"
     purpose = "Keeps the records that meet a condition"
     filters = True
@@ -34,10 +34,14 @@ class Filter(Step):
     def behaviour(self) -> dict[str, Any]:
         return {"sql": self.predicate.text}
 
-    def execute(self, context: StepContext, records: Handle) -> Handle:
-        self.shape(context.db, [records.columns])
-        evaluated = context.keep(
-            split_evaluated(context.db, records, {"filter": prepared(context.db, self.predicate, records)})
-        )
-        keep = value_column(0) + (f" OR {FAULTS} IS NOT NULL" if FAULTS in records.hidden else "")
-        return selected(context.keep_where(evaluated, keep), records, {})
+    def expressions_for(self, db: Database, records: Handle) -> dict[str, Sql]:
+        self.shape(db, [records.columns])
+        return {"filter": prepared(db, self.predicate, records)}
+
+    def using(self, db: Database, stage: Stage, values: Sequence[str]) -> Stage:
+        is_sound = f" AND {FAULTS} IS NULL" if FAULTS in stage.records.hidden else ""
+        return replace(stage, filters=f"{values[0]} IS NOT TRUE{is_sound}")
+
+    @property
+    def written(self) -> Iterable[Sql]:
+        return [self.predicate]

@@ -65,8 +65,10 @@ class GroupBy(Step):
         self.shape(context.db, [records.columns])
         for sql in (*self.by.values(), *self.aggregates.values()):
             refuse_ordered_text(context.db, sql, [records])
+        lineage = merged(records)
+        query = self.query(context.db, records.columns, records.query if lineage else records.records, lineage)
         try:
-            groups = Handle.staged(context.db, self.query(context.db, records.columns, records.query, merged(records)))
+            groups = Handle.staged(context.db, query)
         except VALUE_ERRORS as error:
             if failures := self._first_to_blame(context, records):
                 advice = "A group_by cannot leave a record out: filter or validate above it."

@@ -6,13 +6,14 @@ from typing import Any, Self
 from etl_defs.engine.context import StepContext
 from etl_defs.engine.failures.lineage import via
 from etl_defs.engine.handle import Handle
+from etl_defs.engine.passes.sharing import RowStep
+from etl_defs.engine.passes.stage import Stage
 from etl_defs.plan.failures import GuardPolicy
-from etl_defs.plan.step import Step
 from etl_defs.sql import quote
 
 
 @dataclass(frozen=True)
-class Guard(Step):
+class Guard(RowStep):
     operation = "guard"
     purpose = "Catches the records that fail below it"
     kind = "try-catch"
@@ -35,10 +36,12 @@ class Guard(Step):
         budget = replace(self.policy.budget, max_share=None)
         return replace(self, policy=replace(self.policy, budget=budget, guard_snapshots=False))
 
-    def execute(self, context: StepContext, records: Handle) -> Handle:
+    def stages(self, context: StepContext, records: Handle) -> list[Stage] | None:
+        return None if self.policy.guard_snapshots else []
+
+    def execute(self, context: StepContext, records: Handle, *consulted: Handle) -> Handle:
         if not self.policy.guard_snapshots:
-            return records
+            return super().execute(context, records)
         numbered = f"SELECT *, [row_number() OVER ()] AS {quote(via(context.node.id))} FROM ({records.query})"
-        return Handle.staged(
-            context.db, numbered, schemaless=records.schemaless, as_read=records.as_read, proven=records.proven
-        )
+        facts = {"schemaless": records.schemaless, "as_read": records.as_read, "proven": records.proven}
+        return Handle.staged(context.db, numbered, **facts)

@@ -7,24 +7,25 @@ from typing import Any, Literal, Self
 from etl_defs.database import Database
 from etl_defs.engine.context import StepContext
 from etl_defs.engine.handle import Handle
+from etl_defs.engine.passes.sharing import RowStep
+from etl_defs.engine.passes.stage import Stage
 from etl_defs.engine.routing.route import halt
 from etl_defs.engine.validation.checks import REQUIRED
-from etl_defs.engine.validation.keys import repeated_values, split_duplicates
+from etl_defs.engine.validation.keys import duplicate_failures, repeated_values
 from etl_defs.errors import ConfigError, TransformError
 from etl_defs.nodes.options import extended
 from etl_defs.plan.matching import require
-from etl_defs.plan.step import ColumnSources, Step, T, passed_through
-from etl_defs.sql import Columns, aliased, names, nothing, quote
+from etl_defs.plan.step import ColumnSources, T, passed_through
+from etl_defs.sql import HIDDEN, Columns, aliased, nothing, quote
 from etl_defs.sql.types import NULL_TYPE
 
 
 @dataclass(frozen=True)
-class Join(Step):
+class Join(RowStep):
     operation = "join"
     isolates = False
     input_names = ("left", "right")
     kind = "join"
-    per_record = False  # It accounts for its left input itself.
 
     on: Mapping[str, str]
     """Each left key with its right key."""
@@ -35,6 +36,10 @@ class Join(Step):
     @property
     def purpose(self) -> str:
         return f"Adds what matches on {', '.join(self.on)}"
+
+    @property
+    def per_record(self) -> bool:  # type: ignore[override]
+        return not self.many
 
     @property
     def filters(self) -> bool:
@@ -76,49 +81,38 @@ class Join(Step):
     def repeats_followed(self) -> bool:
         return self.how == "left" or self.many
 
-    def execute(self, context: StepContext, left: Handle, right: Handle) -> Handle:
+    def stages(self, context: StepContext, left: Handle, right: Handle) -> list[Stage] | None:
         db, key = context.db, list(self.on.values())
+        if self.many and left.is_in_flight:
+            return None  # The nodes above it would count a record once for each match.
         if right.is_blank:
             columns = dict.fromkeys([*self.taken({}).values(), *key], NULL_TYPE) | right.columns
             right = replace(right, query=nothing(columns), columns=columns)
         require(key, right.columns, " on the right")
         if not self.many and (repeated := repeated_values(db, right.query, [tuple(key)])):
-            repeats = split_duplicates(db, right, repeated, TransformError).failures
+            if left.is_in_flight:
+                return None
             advice = "Make the right input's key unique, or declare the join with many=True."
-            halt(context, repeats, advice, consuming=True)
-        self.shape(db, [left.columns, right.columns])
+            halt(context, duplicate_failures(db, right, repeated, TransformError), advice, consuming=True)
+        columns = dict(self.shape(db, [left.columns, right.columns]))
 
-        condition = " AND ".join(f"l.{quote(ours)} = r.{quote(theirs)}" for ours, theirs in self.on.items())
-        matches, unmatched = db.row(
-            f"SELECT count(r.{quote(key[0])}), count(*) - count(r.{quote(key[0])}) "
-            f"FROM ({left.query}) l LEFT JOIN ({right.query}) r ON {condition}"
-        )
-        context.outcome.unmatched = unmatched
-        context.outcome.filtered = unmatched if self.how == "inner" else 0
-
-        count = matches if self.how == "inner" else matches + unmatched
-        if not self.many:
-            context.check_counts(left.count, count)
-
-        taken, build_side = self.taken(right.columns), self._build_side(left, right)
-        outputs = {
-            **{name: f"l.{quote(name)}" for name in left.columns},
-            **{name: f"r.{quote(old)}" for name, old in taken.items()},
-            **{name: f"l.{quote(name)}" for name in left.hidden},
-        }
-        query = f"SELECT {aliased(outputs)} FROM ({left.query}) l {self.how} JOIN ({build_side}) r ON {condition}"
+        taken = self.taken(right.columns)
+        slots = {name: f"{HIDDEN}right_{n}" for n, name in enumerate(dict.fromkeys([*key, *taken.values()]))}
+        build_side = f"SELECT {aliased({slot: quote(name) for name, slot in slots.items()})} FROM ({right.records})"
+        condition = " AND ".join(f"{quote(ours)} = {slots[theirs]}" for ours, theirs in self.on.items())
         proven = {
             name: [f for f in right.proven.get(old, []) if not f.startswith(REQUIRED)] for name, old in taken.items()
         }
         schemaless = left.schemaless or right.schemaless
-        return Handle.view(
-            db, query, count, left, right, proven=left.proven | proven, schemaless=schemaless, shuffled=True
-        )
-
-    def _build_side(self, left: Handle, right: Handle) -> str:
-        """Seeing that the keys are unique, DuckDB skips the join in each query that needs no column of it."""
-        if self.many or right.count * 10 >= left.count:
-            return right.query
-        key = dict.fromkeys(self.on.values())
-        others = {name: f"any_value({quote(name)})" for name in self.taken(right.columns).values() if name not in key}
-        return f"SELECT {names(key)}, {aliased(others)} FROM ({right.query}) GROUP BY {names(key)}"
+        unmatched = f"{slots[key[0]]} IS NULL"
+        return [
+            Stage(
+                left,
+                left.in_flight(columns=columns, proven=left.proven | proven, schemaless=schemaless),
+                joined=f"LEFT JOIN ({build_side}) ON {condition}",
+                computed={name: slots[old] for name, old in taken.items()},
+                filters=unmatched if self.how == "inner" else None,
+                unmatched=unmatched,
+                consults=(right,),
+            )
+        ]

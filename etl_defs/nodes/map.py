@@ -1,23 +1,24 @@
 """`Flow.map`: computes columns in SQL."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from etl_defs.database import Database
-from etl_defs.engine.context import StepContext
-from etl_defs.engine.evaluation.sql import prepared, selected, split_evaluated, type_of, value_column
+from etl_defs.engine.evaluation.sql import prepared, type_of
 from etl_defs.engine.handle import Handle
+from etl_defs.engine.passes.stage import Stage
 from etl_defs.errors import ConfigError
 from etl_defs.nodes.options import check_new_columns
+from etl_defs.nodes.sql_step import SqlStep
 from etl_defs.plan.matching import require
-from etl_defs.plan.step import ColumnSources, Step, passed_through
+from etl_defs.plan.step import ColumnSources, passed_through
 from etl_defs.sql import Columns, distinct_names
 from etl_defs.sql.authored import Sql
 
 
 @dataclass(frozen=True)
-class Map(Step):
+class Map(SqlStep):
     operation = "map"
     passes_faults = True
     skips_faults = True
@@ -46,11 +47,18 @@ class Map(Step):
     def behaviour(self) -> dict[str, Any]:
         return {"sql": {name: sql.text for name, sql in self.expressions.items()}, "drop": list(self.drop)}
 
-    def execute(self, context: StepContext, records: Handle) -> Handle:
-        types = dict(self.shape(context.db, [records.columns]))
-        exact = {name: prepared(context.db, sql, records) for name, sql in self.expressions.items()}
-        typed = {name: replace(sql, code=f"({sql.code}::{types[name]})") for name, sql in exact.items()}
-        evaluated = context.keep(split_evaluated(context.db, records, typed))
-        computed = {name: value_column(position) for position, name in enumerate(typed)}
+    def expressions_for(self, db: Database, records: Handle) -> dict[str, Sql]:
+        types = self.shape(db, [records.columns])
+        exact = {name: prepared(db, sql, records) for name, sql in self.expressions.items()}
+        return {name: replace(sql, code=f"({sql.code}::{types[name]})") for name, sql in exact.items()}
+
+    def using(self, db: Database, stage: Stage, values: Sequence[str]) -> Stage:
+        records = stage.output
+        types = dict(self.shape(db, [records.columns]))
+        computed = dict(zip(self.expressions, values, strict=True))
         proven = {name: facts for name, facts in records.proven.items() if name in types and name not in computed}
-        return selected(evaluated, replace(records, columns=types, proven=proven), computed)
+        return replace(stage, computed=computed, output=replace(records, columns=types, proven=proven))
+
+    @property
+    def written(self) -> Iterable[Sql]:
+        return self.expressions.values()

@@ -42,7 +42,8 @@ class Write(Step):
         if context.node.id == context.run.order.lead_sink:
             _refuse_emptied_sinks(context)
         rows, fixed = rows_for(context.db, records, self.sink, tolerant=tolerates_failures(context))
-        rows = replace(rows, inferred=_inferred_decimals(records, context.node.columns))
+        parquet = context.db.path_of(records.draft_file) if records.draft_file else None
+        rows = replace(rows, inferred=_inferred_decimals(records, context.node.columns), parquet=parquet)
         with self.sink.write(context.user_context, rows) as load:
             if load.refused:
                 context.failures.append(_refused_among(context.db, fixed, load.refused))

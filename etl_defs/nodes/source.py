@@ -1,6 +1,7 @@
 """`Graph.source`: reads records through a connector."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
@@ -11,8 +12,12 @@ from etl_defs.contracts import Column
 from etl_defs.database import Database
 from etl_defs.engine.context import StepContext
 from etl_defs.engine.failures.lineage import RECORD_ID
-from etl_defs.engine.failures.queries import split_faults
 from etl_defs.engine.handle import Handle, check_files
+from etl_defs.engine.passes.feed import feeding
+from etl_defs.engine.passes.sharing import lead
+from etl_defs.engine.passes.stage import Stage
+from etl_defs.engine.validation.faults import fault_stages
+from etl_defs.files import ColumnsChanged
 from etl_defs.plan.step import Step
 from etl_defs.sql import ROW, Columns, literal
 
@@ -46,20 +51,28 @@ class Read(Step):
     def execute(self, context: StepContext) -> Handle:
         # A function's records are shaped for the columns that it is given, so nothing else may read them.
         wanted = context.run.plan.next_columns(context.node) if isinstance(self.source, FunctionSource) else self.wanted
-        records = Handle.extracted(context.db, self.source.read(context.user_context, wanted))
+        if stream := self.source.stream(context.user_context, wanted):
+            with suppress(ColumnsChanged), feeding(context.db, stream) as feed:
+                output = lead(context, feed, self._stages(context, feed.records))
+                context.outcome.extracted = feed.count
+                return output
+        records = replace(Handle.extracted(context.db, self.source.read(context.user_context, wanted)), as_read=True)
         context.outcome.extracted = records.count
-        kept = records.without(ROW)
+        records = records.without(ROW)
+        output = lead(context, records, self._stages(context, records))
+        check_files([records])
+        return output
+
+    def _stages(self, context: StepContext, records: Handle) -> list[Stage]:
+        stages = []
         if context.run.plan.record_ids:
             id = f"{literal(context.node.id + ':')} || row_number() OVER ()"
-            kept = Handle.staged(
-                context.db, f"SELECT *, {id} AS {RECORD_ID} FROM ({kept.query})", schemaless=records.schemaless
-            )
+            identified = records.in_flight(hidden=(*records.hidden, RECORD_ID), as_read=True)
+            stages.append(Stage(records, identified, values={RECORD_ID: id}, is_cheap=False))
+            records = identified
         elif _will_be_replaced(context, records):
-            kept = Handle.staged(context.db, kept.query)
-        if not self.defers_faults:
-            kept = context.keep(split_faults(context.db, kept))
-        check_files([records])
-        return replace(kept, as_read=True)
+            stages.append(Stage(records, records.in_flight(as_read=True), is_cheap=False))
+        return stages if self.defers_faults else stages + fault_stages(context.db, records)
 
 
 def _will_be_replaced(context: StepContext, records: Handle) -> bool:

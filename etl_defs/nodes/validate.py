@@ -4,11 +4,13 @@ from dataclasses import dataclass
 
 from etl_defs.engine.context import StepContext
 from etl_defs.engine.handle import Handle
-from etl_defs.plan.step import Step
+from etl_defs.engine.passes.sharing import RowStep
+from etl_defs.engine.passes.stage import Stage
+from etl_defs.engine.validation import contract_stages, in_fixed_order
 
 
 @dataclass(frozen=True)
-class Validate(Step):
+class Validate(RowStep):
     operation = "validate"
     validates = True
 
@@ -17,5 +19,12 @@ class Validate(Step):
         assert self.contract
         return f"Holds each record to the contract {self.contract.name}"
 
-    def execute(self, context: StepContext, records: Handle) -> Handle:
-        return context.validated(records)
+    def stages(self, context: StepContext, records: Handle) -> list[Stage] | None:
+        assert self.contract
+        return None if self.contract.runs_python else contract_stages(context.db, records, self.contract)
+
+    def execute(self, context: StepContext, records: Handle, *consulted: Handle) -> Handle:
+        assert self.contract
+        if self.contract.runs_python:
+            return context.validated(records)
+        return super().execute(context, in_fixed_order(context.db, records, self.contract))

@@ -1,7 +1,7 @@
 """Evaluates an author's SQL expressions on each record, and isolates the records on which one fails."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
@@ -12,13 +12,15 @@ import pyarrow as pa
 from etl_defs.connectors.bisection import bisect_failures
 from etl_defs.database import DATA_ERRORS, Database, Staged, storable
 from etl_defs.engine.evaluation.unconverted import refuse_ordered_text
-from etl_defs.engine.failures.queries import Split, error_sql, failures_of
+from etl_defs.engine.failures.queries import error_sql, failures_of
 from etl_defs.engine.failures.raw import as_json
 from etl_defs.engine.handle import Handle
+from etl_defs.engine.passes.stage import Stage
 from etl_defs.errors import TransformError
 from etl_defs.spool import Spool
-from etl_defs.sql import FAULTS, HIDDEN, ROW, Columns, aliased, literal, names, nothing, quote
+from etl_defs.sql import FAULTS, FAULTS_TYPE, HIDDEN, ROW, Columns, aliased, any_of, literal, names, nothing
 from etl_defs.sql.authored import Sql, explained
+from etl_defs.sql.expressions import case
 from etl_defs.sql.types import SqlType
 
 VALUE_ERRORS = (*DATA_ERRORS, duckdb.NotImplementedException)
@@ -37,52 +39,70 @@ def value_column(position: int) -> str:
     return f"{HIDDEN}value_{position}"
 
 
-def split_evaluated(db: Database, records: Handle, expressions: Mapping[str, Sql]) -> Split:
-    """Adds a `value_column` for each expression. The keys of `expressions` name them in errors."""
+def evaluation_stage(db: Database, records: Handle, expressions: Mapping[str, Sql]) -> tuple[Stage, list[str]]:
+    """A stage that fails each record on which an expression fails, and what stands for each expression's value in it.
+
+    The keys of `expressions` name them in errors. The stage can still raise: see `with_marks`.
+    """
+    columns = list(map(value_column, range(len(expressions))))
+    plain = records.without(_FAILED, *columns)
+    stage = Stage(
+        records,
+        plain.in_flight(),
+        explain=lambda failing: _explained(db, plain, failing, expressions),
+        is_cheap=all(sql.is_cheap for sql in expressions.values()),
+        may_raise=True,
+    )
+    if _FAILED in records.hidden:
+        return replace(stage, fails=f"{_FAILED} IS NOT NULL", is_cheap=False), columns
     codes = [_on_sound_rows(records, sql.code) for sql in expressions.values()]
-    with suppress(*VALUE_ERRORS):
-        if all(sql.is_cheap for sql in expressions.values()):
-            return Split(_as_view(db, records, codes), [])
-        return Split(Handle.staged(db, _with_values(records.query, codes)), [])
-    marked = _marked(db, records, codes, first_only=False)
-    passing = f"SELECT * EXCLUDE ({_FAILED}) FROM ({marked.query}) WHERE {_FAILED} IS NULL"
-    return Split(Handle.of(db, passing, db.count(passing)), _explained(db, records, marked, expressions))
+    if not (tried := _tried(db, records, expressions)):
+        return replace(stage, values=dict(zip(columns, codes, strict=True))), columns
+    stage = replace(stage, values=tried, fails=any_of(f"{column} IS NULL" for column in columns))
+    return replace(stage, evidence={_FAILED: _first_null(columns)}), [f"{column}.v" for column in columns]
+
+
+def with_marks(db: Database, records: Handle, expressions: Mapping[str, Sql]) -> Handle:
+    """For when an `evaluation_stage` has raised: the records with all that it needs to know of them."""
+    marked = _marked_by_bisection(
+        db, records, [_on_sound_rows(records, sql.code) for sql in expressions.values()], None
+    )
+    found = Handle.of(db, marked.query, marked.count)
+    return records.in_flight(query=found.query, count=found.count, hidden=found.hidden)
 
 
 def first_failure(db: Database, records: Handle, expressions: Mapping[str, Sql]) -> list[str]:
     """The first record on which one of the expressions fails, if there is one."""
     if not expressions:
         return []
-    marked = _marked(db, records, [sql.code for sql in expressions.values()], first_only=True)
-    return _explained(db, records, marked, expressions)
+    marked = None
+    if tried := _tried(db, records, expressions):
+        values = f"SELECT *, {aliased(tried)} FROM ({records.query})"
+        query = f"SELECT * EXCLUDE ({names(tried)}), {_first_null(tried)} AS {_FAILED} FROM ({values})"
+        with suppress(*VALUE_ERRORS):
+            marked = db.stage(f"FROM ({query}) WHERE {_FAILED} IS NOT NULL LIMIT 1")
+    marked = marked or _marked_by_bisection(db, records, [sql.code for sql in expressions.values()], 1)
+    return _explained(db, records, f"FROM ({marked.query}) WHERE {_FAILED} IS NOT NULL", expressions)
 
 
-def _as_view(db: Database, records: Handle, codes: list[str]) -> Handle:
-    """The expressions still run once here, so that their errors land on this node."""
-    values = names(map(value_column, range(len(codes)))) or 0
-    count, _ = db.row(f"SELECT count(*), bit_xor(hash({values})) FROM ({_with_values(records.query, codes)})")
-    # A later query may run a view's expressions before an earlier filter, on records that they were not meant for.
-    return Handle.view(db, _with_values(records.query, [f"TRY({code})" for code in codes]), count, records)
-
-
-def _marked(db: Database, records: Handle, codes: list[str], *, first_only: bool) -> Staged:
-    """The records in their order, each with its values and `_FAILED`."""
-    try:
-        marked = _marked_by_try(db, records, codes)
-        return db.stage(f"FROM ({marked}) WHERE {_FAILED} IS NOT NULL LIMIT 1" if first_only else marked)
-    except (duckdb.BinderException, duckdb.NotImplementedException):
-        return _marked_by_bisection(db, records, codes, 1 if first_only else None)
-
-
-def _marked_by_try(db: Database, records: Handle, codes: list[str]) -> str:
-    # TRY takes `error` for volatile, so it gets a stand-in. In a struct, a null result differs from an error.
+def _tried(db: Database, records: Handle, expressions: Mapping[str, Sql]) -> dict[str, str] | None:
+    """Each value in a struct, which is null where it fails. None if TRY refuses one, as it does volatile functions."""
+    # TRY takes `error` for volatile too, so that gets a stand-in.
     db.rows("CREATE TEMP MACRO IF NOT EXISTS etl_fail(why) AS CASE WHEN concat('!', why)::INTEGER = 0 THEN NULL END")
-    codes = [_ERROR_CALL.sub(lambda match: "etl_fail(" if match[1] else match[0], code) for code in codes]
-    tried = _with_values(records.query, [f"TRY({{'v': {code}}})" for code in codes])
-    columns = list(map(value_column, range(len(codes))))
-    failed = " ".join(f"WHEN {column} IS NULL THEN {position}" for position, column in enumerate(columns))
-    unwrapped = aliased({column: f"{column}.v" for column in columns})
-    return f"SELECT * REPLACE ({unwrapped}), CASE {failed} END AS {_FAILED} FROM ({tried})"
+    tried, used = {}, {FAULTS: FAULTS_TYPE}
+    for position, sql in enumerate(expressions.values()):
+        code = _ERROR_CALL.sub(lambda match: "etl_fail(" if match[1] else match[0], sql.code)
+        tried[value_column(position)] = f"TRY({{'v': {_on_sound_rows(records, code)}}})"
+        used |= sql.used(records.columns)
+    try:
+        db.columns(f"SELECT {aliased(tried) or 0} FROM ({nothing(used)})")
+    except duckdb.BinderException:
+        return None
+    return tried
+
+
+def _first_null(columns: Iterable[str]) -> str:
+    return case({f"{column} IS NULL": str(position) for position, column in enumerate(columns)})
 
 
 def _marked_by_bisection(db: Database, records: Handle, codes: list[str], most: int | None) -> Staged:
@@ -105,7 +125,7 @@ def _marked_by_bisection(db: Database, records: Handle, codes: list[str], most: 
     return marked
 
 
-def _explained(db: Database, records: Handle, marked: Staged, expressions: Mapping[str, Sql]) -> list[str]:
+def _explained(db: Database, records: Handle, rows: str, expressions: Mapping[str, Sql]) -> list[str]:
     """The failures. Each message has the expression, the values that it was given, and DuckDB's reason."""
     arguments, errors = [], []
     for position, (label, sql) in enumerate(expressions.items()):
@@ -116,7 +136,7 @@ def _explained(db: Database, records: Handle, marked: Staged, expressions: Mappi
         errors.append(f"WHEN {position} THEN {error_sql(TransformError, literal(f'{label}:sql'), message, summary)}")
     failing = db.stage(
         f"SELECT *, CASE {_FAILED} {' '.join(arguments)} END AS {_ARGUMENTS}, row_number() OVER () AS {ROW} "
-        f"FROM ({marked.query}) WHERE {_FAILED} IS NOT NULL"
+        f"FROM ({rows})"
     )
     if not failing.count:
         return []
@@ -169,12 +189,3 @@ def prepared(db: Database, sql: Sql, records: Handle) -> Sql:
     """The expression as it runs on these records."""
     refuse_ordered_text(db, sql, [records])
     return sql.exact(db.columns, records.columns)
-
-
-def selected(evaluated: Handle, like: Handle, computed: Mapping[str, str]) -> Handle:
-    """The evaluated records, with the columns of `like` and all that is known of them."""
-    outputs = {name: computed.get(name, quote(name)) for name in (*like.columns, *like.hidden)}
-    query = f"SELECT {aliased(outputs)} FROM ({evaluated.query})"
-    return replace(
-        evaluated, query=query, columns=like.columns, hidden=like.hidden, schemaless=like.schemaless, proven=like.proven
-    )

@@ -1,71 +1,95 @@
 """Holds a pipeline's records to a whole contract: its validators in Python, its `checks` in SQL, and its `keys`."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from dataclasses import replace
 from itertools import starmap
 
 import pyarrow as pa
 
 from etl_defs.contracts import Column, Schema
+from etl_defs.contracts.inference import is_open
 from etl_defs.database import BATCH_ROWS, Database
 from etl_defs.engine.evaluation.python import through_python
-from etl_defs.engine.failures.queries import ERROR, Split, error_array, error_sql, failures_of, split_faults
-from etl_defs.engine.failures.raw import RAW, with_raw
+from etl_defs.engine.failures.queries import ERROR, Split, error_array, error_sql, failures_of
+from etl_defs.engine.failures.raw import with_raw
 from etl_defs.engine.handle import Handle
-from etl_defs.engine.validation.checks import check_records
-from etl_defs.engine.validation.keys import repeated_values, split_duplicates
+from etl_defs.engine.passes.scan import split
+from etl_defs.engine.passes.stage import Stage
+from etl_defs.engine.validation.checks import compile_checks
+from etl_defs.engine.validation.faults import fault_stages
+from etl_defs.engine.validation.unique import with_unique_keys
 from etl_defs.errors import ValidationError
 from etl_defs.plan.matching import sources_of
 from etl_defs.spool import Spool
-from etl_defs.sql import literal, names
+from etl_defs.sql import literal
 
 
 def split_valid(db: Database, records: Handle, contract: Schema) -> Split:
     """The records that meet the contract, in its types, and the others. Of several with one key, the first passes."""
-    # SQL on the way here has skipped each row with a fault, so then a fault in any cell counts.
-    read = sources_of(contract, records.columns, schemaless=records.schemaless).values() if records.as_read else None
-    records, faults = split_faults(db, records, read)
-    passed, failures = _split_rows(db, records, contract)
-    if repeated := repeated_values(db, passed.query, contract.unique_keys):
-        if RAW not in passed.hidden:
-            # Only now is it worth the cost of remembering what each record was.
-            passed, failures = _split_rows(db, with_raw(db, records), contract)
-        passed, duplicates = split_duplicates(db, passed, repeated, ValidationError)
-        failures += duplicates
-    return Split(_without(passed, contract.dropped), faults + failures)
-
-
-def _split_rows(db: Database, records: Handle, contract: Schema) -> Split:
+    if not contract.runs_python:
+        return _split_checked(db, records, contract)
     summary = f"A validator of {contract.name} refused the record"
-    failures: list[str] = []
+    records, failures = split(db, records, _fault_stages(db, records, contract))
     if contract.before_validator:
-        records, failures = through_python(db, records, contract.before_validator, ValidationError, summary)
+        records, refused = through_python(db, records, contract.before_validator, ValidationError, summary)
+        failures += refused
     results = contract.results
     if contract.after_validator or contract.table_validator:
-        records, broken = _split_checked(db, with_raw(db, records), _without_defaults(contract, records))
+        given = replace(_without_defaults(contract, records), unique_keys=(), dropped=())
+        records, broken = _split_checked(db, with_raw(db, records), given)
         results = results or tuple(starmap(Column.verbatim, records.columns.items()))
         if contract.after_validator:
             records, refused = through_python(db, records, contract.after_validator, ValidationError, summary)
         else:
             records, refused = _through_table_validator(db, records, contract, summary)
         failures += broken + refused
-    records, broken = _split_checked(db, records, Schema(contract.name, results) if results else contract)
+    if results:
+        contract = Schema(contract.name, results, contract.unique_keys, dropped=contract.dropped)
+    records, broken = _split_checked(db, records, contract)
     return Split(records, failures + broken)
 
 
-def _split_checked(db: Database, records: Handle, contract: Schema) -> Split:
+def contract_stages(db: Database, records: Handle, contract: Schema) -> list[Stage] | None:
+    """All of a contract but its validators in Python. None for records in flight, if it must see them all first."""
+    stages = _fault_stages(db, records, contract)
     if not contract.columns:
-        return Split(records, [])
-    passed, failed, broken = check_records(db, records, contract)
-    if not failed:
-        return Split(passed, [])
-    error = error_sql(
-        ValidationError,
-        reason=broken.choose([literal(check.reason) for check in broken.checks]),
-        message=broken.choose([check.message for check in broken.checks]),
-        summary=broken.choose([literal(check.summary) for check in broken.checks]),
-    )
-    return Split(passed, [db.stage(failures_of(records, error, broken.first_in_each_row()), BATCH_ROWS).query])
+        return stages
+    if records.is_in_flight and (contract.unique_keys or any(map(is_open, contract.columns))):
+        return None
+    is_sound = f"({stages[0].fails}) IS NOT TRUE" if stages else "true"
+    sound = stages[0].output if stages else records
+    checked = compile_checks(db, sound, contract, f"FROM ({records.query}) WHERE {is_sound}")
+    checked = with_unique_keys(db, checked, contract.unique_keys, records.query, is_sound)
+
+    def explain(failing: str) -> list[str]:
+        broken = checked.broken_among(db, failing)
+        error = error_sql(
+            ValidationError,
+            reason=broken.choose([literal(check.reason) for check in broken.checks]),
+            message=broken.choose([check.message for check in broken.checks]),
+            summary=broken.choose([literal(check.summary) for check in broken.checks]),
+        )
+        return [db.stage(failures_of(sound, error, broken.first_in_each_row()), BATCH_ROWS).query]
+
+    return [*stages, replace(checked.stage(contract.dropped), explain=explain)]
+
+
+def in_fixed_order(db: Database, records: Handle, contract: Schema) -> Handle:
+    """The records that repeat a key are known by their position."""
+    if contract.unique_keys and records.shuffled:
+        return Handle.staged(db, records.query, schemaless=records.schemaless, proven=records.proven)
+    return records
+
+
+def _split_checked(db: Database, records: Handle, contract: Schema) -> Split:
+    records = in_fixed_order(db, records, contract)
+    return split(db, records, contract_stages(db, records, contract) or [])
+
+
+def _fault_stages(db: Database, records: Handle, contract: Schema) -> list[Stage]:
+    # SQL on the way here has skipped each row with a fault, so then a fault in any cell counts.
+    read = sources_of(contract, records.columns, schemaless=records.schemaless).values() if records.as_read else None
+    return fault_stages(db, records, read)
 
 
 def _without_defaults(contract: Schema, records: Handle) -> Schema:
@@ -99,10 +123,3 @@ def _through_table_validator(db: Database, records: Handle, contract: Schema, su
         whole = pa.table([*result.columns, *hidden.columns], [*result.column_names, *hidden.column_names])
         passed.add(whole.filter([position not in errors for position in range(table.num_rows)]))
     return Split(Handle.of(db, passed.finish(), passed.count), [failed.finish()] if failed.count else [])
-
-
-def _without(records: Handle, dropped: Collection[str]) -> Handle:
-    if not dropped:
-        return records
-    columns = {name: type_ for name, type_ in records.columns.items() if name not in dropped}
-    return replace(records, query=f"SELECT * EXCLUDE ({names(dropped)}) FROM ({records.query})", columns=columns)

@@ -4,14 +4,15 @@ Pipelines then ask for each row's first broken rule, and deliveries for the firs
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from etl_defs.contracts import Check, Column, Schema, convert, infer_types
-from etl_defs.database import Database
+from etl_defs.database import BATCH_ROWS, Database
 from etl_defs.engine.handle import Handle
-from etl_defs.engine.validation.partition import partition_in_place, partition_rows
+from etl_defs.engine.passes.stage import Stage
+from etl_defs.engine.validation.partition import partition_rows
 from etl_defs.plan.matching import sources_of
 from etl_defs.sql import HIDDEN, aliased, any_of, literal, quote
 from etl_defs.sql.expressions import case
@@ -58,6 +59,78 @@ class Broken(NamedTuple):
         return case({f"{_BROKEN} = {number}": value for number, value in enumerate(values) if value}, otherwise)
 
 
+@dataclass(frozen=True)
+class Checks:
+    """A schema in SQL, for certain records."""
+
+    records: Handle
+    columns: tuple[Column, ...]
+    outputs: Mapping[str, str]
+    """Where each of them is: in a column of the records, or in one of the `conversions`."""
+    conversions: Mapping[str, str]
+    checks: Sequence[Check]
+    proven: dict[str, list[str]]
+    marks: Mapping[str, str] = field(default_factory=dict)
+    """Integers that checks read, and that only the pass can compute, since they depend on a record's position."""
+
+    def stage(self, dropped: Collection[str] = ()) -> Stage:
+        types = {column.name: column.sql_type for column in self.columns if column.name not in dropped}
+        return Stage(
+            self.records,
+            self.records.in_flight(columns=types, schemaless=False, proven=self.proven),
+            values={**self.conversions, **self.marks},
+            computed={name: value for name, value in self.outputs.items() if value != quote(name)},
+            fails=any_broken(self.checks) if self.checks else None,
+            evidence={name: name for name in self.marks},
+            is_cheap=not (self.conversions or self.marks),
+        )
+
+    def converted(self, rows: str) -> str:
+        """Some of the records as the checks see them."""
+        return f"SELECT *, {aliased(self.conversions)} FROM ({rows})"
+
+    def broken_among(self, db: Database, failing: str) -> Broken:
+        rows = db.stage(self.converted(failing), BATCH_ROWS).query if self.conversions else failing
+        return Broken.among(db, rows, self.checks)
+
+
+def compile_checks(
+    db: Database,
+    records: Handle,
+    schema: Schema,
+    rows: str,
+    *,
+    first: Sequence[Check] = (),
+    ranges: bool = True,
+    labels: Mapping[str, str] | None = None,
+) -> Checks:
+    """
+    Args:
+        db: Where the records are.
+        records: The columns that the schema does not name are left behind.
+        schema: Its validators in Python and its keys play no part here.
+        rows: A query for the records. It runs only if the schema leaves a type to the data.
+        first: Further checks, which come before the schema's.
+        ranges: Whether to check ranges too.
+        labels: What messages call a column, where that is not its name.
+    """
+    found = sources_of(schema, records.columns, schemaless=records.schemaless)
+    sources = {column.name: quote(found[column.name]) if column.name in found else "NULL" for column in schema.columns}
+    schema = infer_types(schema, db, f"SELECT {aliased(sources)} FROM ({rows})")
+
+    outputs, conversions, checks = {}, {}, [*first, *_surplus_checks(records, schema, found)]
+    for position, column in enumerate(schema.columns):
+        labelled = replace(column, name=(labels or {}).get(column.name, column.name))
+        typed = f"{HIDDEN}typed_{position}"
+        value, own = _compile(labelled, records, found.get(column.name), typed)
+        outputs[column.name] = typed if value else sources[column.name]
+        if value:
+            conversions[typed] = value
+        checks += [replace(check, column=column.name) for check in own if ranges or not check.is_range]
+    proven = {column.name: _facts(column) for column in schema.columns if ranges and column.default is None}
+    return Checks(records, schema.columns, outputs, conversions, checks, proven)
+
+
 class Checked(NamedTuple):
     passed: Handle
     failed: int
@@ -74,38 +147,13 @@ def check_records(
     labels: Mapping[str, str] | None = None,
     added: Mapping[str, str] | None = None,
 ) -> Checked:
-    """Converts and checks in one pass. Records that need no converting are only counted, and stay a view.
-
-    Args:
-        db: Where the records are.
-        records: The columns that the schema does not name are left behind.
-        schema: Its validators in Python and its keys play no part here.
-        first: Further checks, which come before the schema's.
-        ranges: Whether to check ranges too.
-        labels: What messages call a column, where that is not its name.
-        added: Columns for every row, from its hidden ones and its `file_row_number`. With any, the rows are staged.
-    """
-    found = sources_of(schema, records.columns, schemaless=records.schemaless)
-    sources = {column.name: quote(found[column.name]) if column.name in found else "NULL" for column in schema.columns}
-    schema = infer_types(schema, db, f"SELECT {aliased(sources)} FROM ({records.query})")
-
-    outputs, conversions, checks = {}, {}, [*first, *_surplus_checks(records, schema, found)]
-    for position, column in enumerate(schema.columns):
-        labelled = replace(column, name=(labels or {}).get(column.name, column.name))
-        typed = f"{HIDDEN}typed_{position}"
-        value, own = _compile(labelled, records, found.get(column.name), typed)
-        outputs[column.name] = typed if value else sources[column.name]
-        if value:
-            conversions[typed] = value
-        checks += [replace(check, column=column.name) for check in own if ranges or not check.is_range]
-
-    if conversions or added:
-        passed, failed, failing = partition_rows(db, records, conversions, any_broken(checks), outputs, added or {})
-    else:
-        passed, failed, failing = partition_in_place(db, records, any_broken(checks) if checks else None, outputs)
-    proven = {column.name: _facts(column) for column in schema.columns if ranges and column.default is None}
-    broken = Broken.among(db, failing, checks if failed else [])
-    return Checked(replace(passed, schemaless=False, proven=proven), failed, broken)
+    """Converts, checks and stages in one pass. See `compile_checks`. Every row gets the `added` columns."""
+    checks = compile_checks(db, records, schema, records.query, first=first, ranges=ranges, labels=labels)
+    passed, failed, failing = partition_rows(
+        db, records, checks.conversions, any_broken(checks.checks), checks.outputs, added or {}
+    )
+    broken = Broken.among(db, failing, checks.checks if failed else [])
+    return Checked(replace(passed, schemaless=False, proven=checks.proven), failed, broken)
 
 
 def any_broken(checks: Sequence[Check]) -> str:

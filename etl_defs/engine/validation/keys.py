@@ -4,18 +4,20 @@ from collections.abc import Mapping, Sequence
 
 import pyarrow as pa
 
+from etl_defs.contracts import Check
 from etl_defs.database import Database, Staged
-from etl_defs.engine.failures.queries import Split, error_sql, failures_of
+from etl_defs.engine.failures.queries import error_sql, failures_of
 from etl_defs.engine.failures.raw import as_json
 from etl_defs.engine.handle import Handle
 from etl_defs.errors import EtlError
 from etl_defs.spool import Spool
-from etl_defs.sql import HIDDEN, any_of, literal, names, quote
+from etl_defs.sql import HIDDEN, aliased, any_of, literal, names, quote
+from etl_defs.sql.types import SqlType
 
 Key = tuple[str, ...]
 
 FIRST = f"{HIDDEN}first"
-_POSITION = f"{HIDDEN}position"
+POSITION = f"{HIDDEN}position"
 
 
 def complete(key: Sequence[str]) -> str:
@@ -44,42 +46,48 @@ def duplicates(query: str, key: Key, repeated: Staged, order: str, place: str) -
     """
 
 
-def split_duplicates(db: Database, records: Handle, repeated: Mapping[Key, Staged], kind: type[EtlError]) -> Split:
-    """A record fails if an earlier one that passed has the same value in any of the keys."""
-    numbered = db.stage(f"SELECT *, row_number() OVER () AS {_POSITION} FROM ({records.query})").query
-    if len(repeated) > 1:
-        failed = _duplicates_by_any_key(db, numbered, repeated)
-    else:
-        [(key, values)] = repeated.items()
-        later = duplicates(f"SELECT {names(key)}, {_POSITION} FROM ({numbered})", key, values, _POSITION, "NULL")
-        failed = db.stage(f"SELECT {_POSITION}, 0 AS key FROM ({later})").query
+def repeating_positions(db: Database, numbered: str, repeated: Mapping[Key, Staged]) -> str:
+    """A record fails if an earlier one that passed has the same value in any of the keys.
 
-    failures = []
-    for number, key in enumerate(repeated):
-        summary = f"An earlier record has the same {' and '.join(map(quote, key))}"
-        message = f"{literal(summary + ': ')} || {as_json({name: records.columns[name] for name in key})}"
-        error = error_sql(kind, literal(f"{'+'.join(key)}:unique"), message, literal(summary))
-        own = f"SELECT {_POSITION} FROM ({failed}) WHERE key = {number}"
-        failing = db.stage(f"FROM ({numbered}) SEMI JOIN ({own}) USING ({_POSITION}) ORDER BY {_POSITION}")
-        failures.append(failures_of(records, error, f"({failing.query})"))
-    firsts = f"({numbered}) ANTI JOIN ({failed}) USING ({_POSITION}) ORDER BY {_POSITION}"
-    return Split(Handle.staged(db, f"SELECT * EXCLUDE ({_POSITION}) FROM {firsts}", proven=records.proven), failures)
+    `numbered` has the keys and `POSITION`. The result has that of each such record, and the number of its `key`.
+    """
+    if len(repeated) > 1:
+        return _duplicates_by_any_key(db, numbered, repeated)
+    [(key, values)] = repeated.items()
+    later = duplicates(f"SELECT {names(key)}, {POSITION} FROM ({numbered})", key, values, POSITION, "NULL")
+    return db.stage(f"SELECT {POSITION}, 0 AS key FROM ({later})").query
+
+
+def unique_check(key: Mapping[str, SqlType], broken: str, values: Mapping[str, str]) -> Check:
+    """`values` says where each of the key's columns is."""
+    summary = f"An earlier record has the same {' and '.join(map(quote, key))}"
+    shown = f"(SELECT {as_json(key)} FROM (SELECT {aliased(values)}))"
+    return Check("+".join(key), "unique", broken, f"{literal(summary + ': ')} || {shown}", summary)
+
+
+def duplicate_failures(
+    db: Database, records: Handle, repeated: Mapping[Key, Staged], kind: type[EtlError]
+) -> list[str]:
+    """The records that repeat their one key."""
+    [(key, values)] = repeated.items()
+    numbered = f"SELECT *, row_number() OVER () AS {POSITION} FROM ({records.query})"
+    failing = db.stage(f"{duplicates(numbered, key, values, POSITION, 'NULL')} ORDER BY {POSITION}")
+    check = unique_check({name: records.columns[name] for name in key}, "true", {name: quote(name) for name in key})
+    error = error_sql(kind, literal(check.reason), check.message, literal(check.summary))
+    return [failures_of(records, error, f"({failing.query})")]
 
 
 def _duplicates_by_any_key(db: Database, numbered: str, repeated: Mapping[Key, Staged]) -> str:
-    """The position of each record that fails, with the number of the `key` that it repeats.
-
-    Whether a record passes depends on which earlier ones did, so those with a repeated value are taken one by one.
-    """
+    """Whether a record passes depends on which earlier ones did, so those with a repeated value go one by one."""
     ids, joins = [], ""
     for number, (key, values) in enumerate(repeated.items()):
-        ids.append(f"key{number}.{_POSITION}")
+        ids.append(f"key{number}.{POSITION}")
         same = " AND ".join(f"own.{quote(name)} = key{number}.{quote(name)}" for name in key)
         joins += (
-            f" LEFT JOIN (SELECT *, row_number() OVER () AS {_POSITION} FROM ({values.query})) key{number} ON {same}"
+            f" LEFT JOIN (SELECT *, row_number() OVER () AS {POSITION} FROM ({values.query})) key{number} ON {same}"
         )
     involved = any_of(f"{id} IS NOT NULL" for id in ids)
-    query = f"SELECT own.{_POSITION}, [{', '.join(ids)}] FROM ({numbered}) own {joins} WHERE {involved} ORDER BY 1"
+    query = f"SELECT own.{POSITION}, [{', '.join(ids)}] FROM ({numbered}) own {joins} WHERE {involved} ORDER BY 1"
 
     taken, spool = [bytearray(values.count + 1) for values in repeated.values()], Spool(db)
     for batch in db.batches(query):
@@ -93,5 +101,5 @@ def _duplicates_by_any_key(db: Database, numbered: str, repeated: Mapping[Key, S
             else:
                 failed[position] = conflict
         if failed:
-            spool.add(pa.table({_POSITION: list(failed), "key": list(failed.values())}))
+            spool.add(pa.table({POSITION: list(failed), "key": list(failed.values())}))
     return spool.finish()

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from etl_defs.database import BATCH_ROWS, Database
 from etl_defs.engine.handle import Handle
-from etl_defs.sql import FILE, HIDDEN, LINE, Columns, aliased, literal, names, quote
+from etl_defs.sql import HIDDEN, Columns, aliased, names, quote
 from etl_defs.sql.types import TEXT
 
 _BROKEN, _TEXTS = f"{HIDDEN}broken", f"{HIDDEN}texts"
@@ -21,17 +21,6 @@ class Partitioned(NamedTuple):
     """
 
 
-def partition_in_place(db: Database, records: Handle, broken: str | None, outputs: Mapping[str, str]) -> Partitioned:
-    """For records that need no converting. Both parts are views."""
-    failing = f"FROM ({records.query}) WHERE {broken}"
-    failed = db.count(failing) if broken else 0
-    if not failed and list(outputs.items()) == [(name, quote(name)) for name in records.columns]:
-        return Partitioned(records, 0, failing)
-    query = f"SELECT {aliased(outputs)}, {names(records.hidden)} FROM ({records.query})"
-    passed = Handle.view(db, f"{query} WHERE NOT ({broken})" if failed else query, records.count - failed, records)
-    return Partitioned(passed, failed, failing)
-
-
 def partition_rows(
     db: Database,
     records: Handle,
@@ -45,11 +34,6 @@ def partition_rows(
     The `conversions` read the records' columns, which a failing row keeps. The predicate `broken` and the `outputs`
     see both. Every row keeps its hidden columns, and gets `added` ones, which may read `file_row_number`.
     """
-    if records.first_line is not None and records.count:
-        # Numbering rows while reading would keep the scan to one thread.
-        file = db.value(f"SELECT {FILE} FROM ({records.query}) LIMIT 1")
-        added = {**added, LINE: f"{records.first_line} + file_row_number", FILE: literal(file)}
-        records = records.without(LINE, FILE)
     slots = {name: f"{HIDDEN}{position}" for position, name in enumerate(outputs)}
     bundles, unbundled = _bundled(records.columns)
     kept = {name: quote(name) for name in records.hidden}

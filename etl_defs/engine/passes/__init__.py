@@ -1,0 +1,5 @@
+"""Runs consecutive row-by-row nodes in one pass over their records.
+
+Each node describes its work as a `stage`. `query` makes one query of the stages, `scan` runs it over a `feed` and hands
+the rows to a `writer`, and `sharing` gives each node its part of the result, and through `timing` of the time.
+"""

@@ -1,0 +1,49 @@
+"""What a node does to each record, as SQL that can be chained with that of the nodes around it."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+
+from etl_defs.engine.handle import Handle
+from etl_defs.sql import quote
+
+
+@dataclass(frozen=True)
+class Stage:
+    """Every record goes through every stage of a pass, with a note of the first one that has stopped it."""
+
+    records: Handle
+    """What comes in."""
+    output: Handle
+    """What is known of the records that go on. See `Handle.in_flight`."""
+    values: Mapping[str, str] = field(default_factory=dict)
+    """Working columns, computed from those that come in. All SQL below may read them."""
+    joined: str = ""
+    """A `LEFT JOIN` clause, whose columns are working columns too."""
+    computed: Mapping[str, str] = field(default_factory=dict)
+    """The columns of the output that are not passed on as they came."""
+    fails: str | None = None
+    filters: str | None = None
+    unmatched: str | None = None
+    """Three predicates. Null counts as false."""
+    evidence: Mapping[str, str] = field(default_factory=dict)
+    """Integers that a failing record keeps beside the columns with which it came."""
+    explain: Callable[[str], list[str]] = lambda failing: []
+    """Makes the failures of a query for the failing records. Messages are costly SQL, so the pass has none."""
+    consults: tuple[Handle, ...] = ()
+    """What `joined` reads."""
+    is_cheap: bool = True
+    """Whether running it again takes less time than staging its result, and gives the same."""
+    may_raise: bool = False
+    """Whether its `values` must be kept from the records that an earlier stage has stopped."""
+
+    @property
+    def outputs(self) -> dict[str, str]:
+        return {name: self.computed.get(name, quote(name)) for name in (*self.output.columns, *self.output.hidden)}
+
+    @property
+    def counts(self) -> bool:
+        return bool(self.fails or self.filters or self.unmatched)
+
+    @property
+    def changes_columns(self) -> bool:
+        return bool(self.computed) or list(self.outputs) != [*self.records.columns, *self.records.hidden]
