@@ -59,8 +59,6 @@ class Extract:
     query: str
     """It gives the same rows each time, so it reads staged files, or files that `fingerprints` watch."""
     count: int
-    first_line: int | None = None
-    """Set if row n, from 0, is on line `first_line + n` of one file."""
     fingerprints: dict[str, Any] = field(default_factory=dict)
     schemaless: bool = False
     """Whether its columns are just the keys that its records happened to have."""

@@ -14,6 +14,8 @@ from typing import Any, Literal, Self
 from urllib.parse import unquote
 from uuid import uuid4
 
+import pyarrow.parquet as pq
+
 from etl_defs.connectors import s3
 from etl_defs.connectors.base import Extract, Load, Rows, Sink, Source
 from etl_defs.connectors.context import Context
@@ -145,6 +147,10 @@ class FileSink(Sink):
     def settings(self) -> dict[str, Any]:
         return {"system": "file", "path": self.path, "mode": self.mode}
 
+    @property
+    def takes_parquet(self) -> bool:
+        return self.path.lower().endswith(".parquet")
+
     def for_failed_records(self) -> Self:
         sink = type(self)(self.path, mode=self._declared_mode or "per-run")
         sink._replaces_last = sink.mode == "replace"  # A run that fails must leave the last good run's file.
@@ -166,7 +172,11 @@ class FileSink(Sink):
         if self.mode == "per-run" or self._replaces_last:
             path = _run_file(path, f"{datetime.now(UTC):%Y%m%dT%H%M%SZ}", ctx.node_id, ctx.run_id)
         with _uploading(ctx.db.new_file(suffix), path) if s3.is_s3(path) else _replacing(Path(path)) as draft:
-            yield Load(output_format(path).write(ctx.db, rows.query, draft))
+            if rows.parquet and self.takes_parquet:
+                shutil.copyfile(rows.parquet, draft)
+                yield Load(pq.read_metadata(draft).num_rows)
+            else:
+                yield Load(output_format(path).write(ctx.db, rows.query, draft))
 
     def finish(self, params: Mapping[str, Any], node_id: str, run_id: str) -> None:
         """For failed records in the mode `replace`: moves the file of a run that has succeeded over the last one."""

@@ -1,6 +1,6 @@
 """`Flow.filter`: keeps the records that meet a condition in SQL."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -41,7 +41,3 @@ class Filter(SqlStep):
     def using(self, db: Database, stage: Stage, values: Sequence[str]) -> Stage:
         is_sound = f" AND {FAULTS} IS NULL" if FAULTS in stage.records.hidden else ""
         return replace(stage, filters=f"{values[0]} IS NOT TRUE{is_sound}")
-
-    @property
-    def written(self) -> Iterable[Sql]:
-        return [self.predicate]

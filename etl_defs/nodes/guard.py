@@ -7,7 +7,7 @@ from etl_defs.engine.context import StepContext
 from etl_defs.engine.failures.lineage import via
 from etl_defs.engine.handle import Handle
 from etl_defs.engine.passes.sharing import RowStep
-from etl_defs.engine.passes.stage import Stage
+from etl_defs.engine.passes.stage import CannotShare, Stage
 from etl_defs.plan.failures import GuardPolicy
 from etl_defs.sql import quote
 
@@ -36,8 +36,10 @@ class Guard(RowStep):
         budget = replace(self.policy.budget, max_share=None)
         return replace(self, policy=replace(self.policy, budget=budget, guard_snapshots=False))
 
-    def stages(self, context: StepContext, records: Handle) -> list[Stage] | None:
-        return None if self.policy.guard_snapshots else []
+    def stages(self, context: StepContext, records: Handle) -> list[Stage]:
+        if self.policy.guard_snapshots:
+            raise CannotShare
+        return []
 
     def execute(self, context: StepContext, records: Handle, *consulted: Handle) -> Handle:
         if not self.policy.guard_snapshots:

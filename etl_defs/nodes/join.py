@@ -8,7 +8,7 @@ from etl_defs.database import Database
 from etl_defs.engine.context import StepContext
 from etl_defs.engine.handle import Handle
 from etl_defs.engine.passes.sharing import RowStep
-from etl_defs.engine.passes.stage import Stage
+from etl_defs.engine.passes.stage import CannotShare, Stage
 from etl_defs.engine.routing.route import halt
 from etl_defs.engine.validation.checks import REQUIRED
 from etl_defs.engine.validation.keys import duplicate_failures, repeated_values
@@ -54,7 +54,8 @@ class Join(RowStep):
         require(self.on, left, " on the left")
         require([*self.on.values(), *self.taken(right).values()], right, " on the right")
         for ours, theirs in self.on.items():
-            if left[ours] != right[theirs] and NULL_TYPE not in (left[ours], right[theirs]):
+            types = {left[ours], right[theirs]} - {NULL_TYPE}
+            if len(types) > 1 and not all(type_.is_integer for type_ in types):
                 raise ConfigError(
                     f'The key "{ours}" is {left[ours]} on the left, but "{theirs}" is {right[theirs]} on the right.'
                 )
@@ -81,17 +82,17 @@ class Join(RowStep):
     def repeats_followed(self) -> bool:
         return self.how == "left" or self.many
 
-    def stages(self, context: StepContext, left: Handle, right: Handle) -> list[Stage] | None:
+    def stages(self, context: StepContext, left: Handle, right: Handle) -> list[Stage]:
         db, key = context.db, list(self.on.values())
         if self.many and left.is_in_flight:
-            return None  # The nodes above it would count a record once for each match.
+            raise CannotShare  # The nodes above it would count a record once for each match.
         if right.is_blank:
             columns = dict.fromkeys([*self.taken({}).values(), *key], NULL_TYPE) | right.columns
             right = replace(right, query=nothing(columns), columns=columns)
         require(key, right.columns, " on the right")
         if not self.many and (repeated := repeated_values(db, right.query, [tuple(key)])):
             if left.is_in_flight:
-                return None
+                raise CannotShare
             advice = "Make the right input's key unique, or declare the join with many=True."
             halt(context, duplicate_failures(db, right, repeated, TransformError), advice, consuming=True)
         columns = dict(self.shape(db, [left.columns, right.columns]))

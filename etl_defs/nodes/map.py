@@ -1,6 +1,6 @@
 """`Flow.map`: computes columns in SQL."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -58,7 +58,3 @@ class Map(SqlStep):
         computed = dict(zip(self.expressions, values, strict=True))
         proven = {name: facts for name, facts in records.proven.items() if name in types and name not in computed}
         return replace(stage, computed=computed, output=replace(records, columns=types, proven=proven))
-
-    @property
-    def written(self) -> Iterable[Sql]:
-        return self.expressions.values()

@@ -1,7 +1,7 @@
 """What `map` and `filter` share: they evaluate an author's SQL on each record."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from etl_defs.database import Database
@@ -15,11 +15,6 @@ from etl_defs.sql.authored import Sql
 
 @dataclass(frozen=True)
 class SqlStep(RowStep, ABC):
-    @property
-    @abstractmethod
-    def written(self) -> Iterable[Sql]:
-        """Its expressions, as their author wrote them."""
-
     @abstractmethod
     def expressions_for(self, db: Database, records: Handle) -> dict[str, Sql]:
         """Its expressions as they run on these records, under the names that errors give them."""
@@ -28,10 +23,7 @@ class SqlStep(RowStep, ABC):
     def using(self, db: Database, stage: Stage, values: Sequence[str]) -> Stage:
         """The stage that evaluates them, with what the step does with their `values`."""
 
-    def stages(self, context: StepContext, records: Handle) -> list[Stage] | None:
-        reads_text = any(name in records.unconverted for sql in self.written for name in sql.used(records.columns))
-        if reads_text and records.is_in_flight:
-            return None  # Whether it may use a file's text as it does depends on the values.
+    def stages(self, context: StepContext, records: Handle) -> list[Stage]:
         db = context.db
         return [self.using(db, *evaluation_stage(db, records, self.expressions_for(db, records)))]
 

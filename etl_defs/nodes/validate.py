@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from etl_defs.engine.context import StepContext
 from etl_defs.engine.handle import Handle
 from etl_defs.engine.passes.sharing import RowStep
-from etl_defs.engine.passes.stage import Stage
+from etl_defs.engine.passes.stage import CannotShare, Stage
 from etl_defs.engine.validation import contract_stages, in_fixed_order
 
 
@@ -19,9 +19,11 @@ class Validate(RowStep):
         assert self.contract
         return f"Holds each record to the contract {self.contract.name}"
 
-    def stages(self, context: StepContext, records: Handle) -> list[Stage] | None:
+    def stages(self, context: StepContext, records: Handle) -> list[Stage]:
         assert self.contract
-        return None if self.contract.runs_python else contract_stages(context.db, records, self.contract)
+        if self.contract.runs_python:
+            raise CannotShare
+        return contract_stages(context.db, records, self.contract)
 
     def execute(self, context: StepContext, records: Handle, *consulted: Handle) -> Handle:
         assert self.contract

@@ -49,6 +49,27 @@ def order_of(plan: Plan) -> Order:
     return Order(_sorted(needs), needs, waits, lead.node if lead else None, frozenset(after_a_sink))
 
 
+def preferred_order(plan: Plan) -> list[str]:
+    """The nodes as declared, except that what a node consults comes before the unbranched chain that leads to it.
+
+    The node can then share that chain's pass.
+    """
+    order = list(plan.nodes)
+    for node in plan.nodes.values():
+        if not node.consulted:
+            continue
+        first = node
+        while first.inputs and len(plan.consumers[first.inputs[0]]) == 1 and not first.inputs[0].catch:
+            first = plan.nodes[first.inputs[0].node]
+        needed = {outlet.node for outlet in node.consulted}
+        for other in reversed(list(plan.nodes.values())):
+            if other.id in needed:
+                needed.update(outlet.node for outlet in other.inputs)
+        start = order.index(first.id)
+        order[start:] = sorted(order[start:], key=lambda id: id not in needed)
+    return order
+
+
 def _sorted(needs: Mapping[Outlet, tuple[Outlet, ...]]) -> tuple[Outlet, ...]:
     try:
         return tuple(TopologicalSorter(needs).static_order())

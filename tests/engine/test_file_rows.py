@@ -1,5 +1,7 @@
 """Records from files: their lines, their malformed rows, and files that change."""
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from etl_defs import Contract, FileSource
@@ -83,11 +85,11 @@ def test_a_fatal_error_gives_the_first_line_with_its_column_and_rule(tmp_path):
 
 
 def test_a_file_that_changes_during_the_run_is_fatal_under_any_guard(tmp_path):
-    path = tmp_path / "rows.csv"
-    path.write_text("n,note\n1,a\n")
+    path = tmp_path / "rows.parquet"  # It is read in place, where a text file is read once.
+    pq.write_table(pa.table({"n": [1]}), path)
 
     def rewrite(ctx, stats):
-        path.write_text("n,note\n2,b\n3,c\n")
+        pq.write_table(pa.table({"n": [2, 3]}), path)
 
     result = through(FileSource(path), lambda f, s: catching(f.map("map", {}, write_report=rewrite), "g", s["caught"]))
 

@@ -47,7 +47,7 @@ def convert_rows(
 ) -> Converted:
     """Checks all but ranges and keys. A row's or cell's fault in `FAULTS` comes before its checks.
 
-    The `stored` columns pass through, and `added` ones are computed from those and `file_row_number` on reading.
+    The `stored` columns pass through, and `added` ones are computed from those on reading.
     `place` may say where a field came from, and `labels` what messages call it. None quotes a `private` field.
     """
     cells = {name: type_ for name, type_ in db.columns(query).items() if name in (*schema.types, FAULTS)}

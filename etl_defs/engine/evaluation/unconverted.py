@@ -6,6 +6,7 @@ import duckdb
 
 from etl_defs.database import Database
 from etl_defs.engine.handle import Handle
+from etl_defs.engine.passes.stage import CannotShare
 from etl_defs.errors import ConfigError
 from etl_defs.plan.step import Step
 from etl_defs.sql import FILE
@@ -54,6 +55,8 @@ def refuse_ordered_text(
 
 def _goes_wrong(db: Database, use: Use, inputs: Sequence[Handle]) -> bool:
     """True also where the values cannot be had without running the SQL."""
+    if any(each.is_in_flight for each in inputs):
+        raise CannotShare
     values = [
         f"(WITH records AS ({inputs[text.table].query}) {text.values})" for text in use.texts if text.table is not None
     ]

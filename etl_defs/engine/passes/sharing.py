@@ -20,7 +20,7 @@ from etl_defs.engine.handle import Handle
 from etl_defs.engine.outcome import Outcome
 from etl_defs.engine.passes.feed import Feed
 from etl_defs.engine.passes.scan import Scanned, Wanted, scan
-from etl_defs.engine.passes.stage import Stage
+from etl_defs.engine.passes.stage import CannotShare, Stage
 from etl_defs.engine.passes.timing import WRITING
 from etl_defs.errors import EtlError
 from etl_defs.plan.model import Node, Outlet, Plan
@@ -34,14 +34,12 @@ _MOST_NODES = 40
 class RowStep(Step):
     """A step that looks at one record at a time, in SQL, and so can share a pass with those around it."""
 
-    def stages(self, *arguments: Any, **options: Any) -> Sequence[Stage] | None:
-        """Takes what `execute` does. The records may be `in_flight`: if it must see them first, it returns None."""
+    def stages(self, *arguments: Any, **options: Any) -> Sequence[Stage]:
+        """Takes what `execute` does. For records in flight that it must see first, it raises `CannotShare`."""
         raise NotImplementedError
 
     def execute(self, context: StepContext, records: Handle, *consulted: Handle) -> Handle:
-        stages = self.stages(context, records, *consulted)
-        assert stages is not None
-        return lead(context, records, stages, *consulted)
+        return lead(context, records, self.stages(context, records, *consulted), *consulted)
 
 
 class Share(BaseModel):
@@ -144,10 +142,8 @@ def _follower(context: StepContext, above: _Member) -> _Member | None:
         stages = node.step.stages(own, above.output, *consulted)
     except duckdb.InterruptException:
         raise
-    except (EtlError, duckdb.Error):
-        return None  # Its own op will meet the error again.
-    if stages is None:
-        return None
+    except (CannotShare, EtlError, duckdb.Error):
+        return None  # Its own op will meet any error again.
     return replace(_member(node, stages, above.output, *consulted), seconds=time.perf_counter() - started)
 
 

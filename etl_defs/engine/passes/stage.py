@@ -7,6 +7,10 @@ from etl_defs.engine.handle import Handle
 from etl_defs.sql import quote
 
 
+class CannotShare(Exception):
+    """A node cannot be part of the pass above it, as when it must look at its records before it knows its stages."""
+
+
 @dataclass(frozen=True)
 class Stage:
     """Every record goes through every stage of a pass, with a note of the first one that has stopped it."""

@@ -14,7 +14,7 @@ from etl_defs.engine.failures.queries import ERROR, Split, error_array, error_sq
 from etl_defs.engine.failures.raw import with_raw
 from etl_defs.engine.handle import Handle
 from etl_defs.engine.passes.scan import split
-from etl_defs.engine.passes.stage import Stage
+from etl_defs.engine.passes.stage import CannotShare, Stage
 from etl_defs.engine.validation.checks import compile_checks
 from etl_defs.engine.validation.faults import fault_stages
 from etl_defs.engine.validation.unique import with_unique_keys
@@ -49,13 +49,13 @@ def split_valid(db: Database, records: Handle, contract: Schema) -> Split:
     return Split(records, failures + broken)
 
 
-def contract_stages(db: Database, records: Handle, contract: Schema) -> list[Stage] | None:
-    """All of a contract but its validators in Python. None for records in flight, if it must see them all first."""
+def contract_stages(db: Database, records: Handle, contract: Schema) -> list[Stage]:
+    """All of a contract but its validators in Python."""
     stages = _fault_stages(db, records, contract)
     if not contract.columns:
         return stages
     if records.is_in_flight and (contract.unique_keys or any(map(is_open, contract.columns))):
-        return None
+        raise CannotShare
     is_sound = f"({stages[0].fails}) IS NOT TRUE" if stages else "true"
     sound = stages[0].output if stages else records
     checked = compile_checks(db, sound, contract, f"FROM ({records.query}) WHERE {is_sound}")
@@ -83,7 +83,7 @@ def in_fixed_order(db: Database, records: Handle, contract: Schema) -> Handle:
 
 def _split_checked(db: Database, records: Handle, contract: Schema) -> Split:
     records = in_fixed_order(db, records, contract)
-    return split(db, records, contract_stages(db, records, contract) or [])
+    return split(db, records, contract_stages(db, records, contract))
 
 
 def _fault_stages(db: Database, records: Handle, contract: Schema) -> list[Stage]:

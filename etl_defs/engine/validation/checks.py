@@ -11,8 +11,8 @@ from typing import NamedTuple
 from etl_defs.contracts import Check, Column, Schema, convert, infer_types
 from etl_defs.database import BATCH_ROWS, Database
 from etl_defs.engine.handle import Handle
+from etl_defs.engine.passes.scan import Wanted, scan
 from etl_defs.engine.passes.stage import Stage
-from etl_defs.engine.validation.partition import partition_rows
 from etl_defs.plan.matching import sources_of
 from etl_defs.sql import HIDDEN, aliased, any_of, literal, quote
 from etl_defs.sql.expressions import case
@@ -104,7 +104,8 @@ def compile_checks(
     ranges: bool = True,
     labels: Mapping[str, str] | None = None,
 ) -> Checks:
-    """
+    """Builds the SQL that converts and checks each column.
+
     Args:
         db: Where the records are.
         records: The columns that the schema does not name are left behind.
@@ -149,11 +150,16 @@ def check_records(
 ) -> Checked:
     """Converts, checks and stages in one pass. See `compile_checks`. Every row gets the `added` columns."""
     checks = compile_checks(db, records, schema, records.query, first=first, ranges=ranges, labels=labels)
-    passed, failed, failing = partition_rows(
-        db, records, checks.conversions, any_broken(checks.checks), checks.outputs, added or {}
-    )
-    broken = Broken.among(db, failing, checks.checks if failed else [])
-    return Checked(replace(passed, schemaless=False, proven=checks.proven), failed, broken)
+    passed, [tally], _ = scan(db, records, [replace(checks.stage(), is_cheap=False)], Wanted())
+
+    def with_added(rows: str) -> str:
+        return f"SELECT *, {aliased(added)} FROM ({rows})" if added else rows
+
+    if added:
+        passed = Handle.of(db, with_added(passed.query), passed.count, proven=passed.proven)
+    if not tally.failing:
+        return Checked(passed, 0, Broken(checks.converted(with_added(f"FROM ({records.query}) LIMIT 0")), []))
+    return Checked(passed, tally.failed, checks.broken_among(db, with_added(tally.failing)))
 
 
 def any_broken(checks: Sequence[Check]) -> str:

@@ -6,6 +6,7 @@ from etl_defs.orchestration.graph.layout import CLOSING_OP, OPENING_OP
 from etl_defs.orchestration.graph.nesting import Nesting, Path
 from etl_defs.orchestration.graph.ops import AFTER, RECORDS, Ops, input_names
 from etl_defs.plan.model import Outlet
+from etl_defs.plan.order import preferred_order
 
 _OPENING, _CLOSING = (OPENING_OP,), (CLOSING_OP,)
 
@@ -17,9 +18,10 @@ def build_graph(ops: Ops, config: dg.ConfigMapping | None = None) -> dg.GraphDef
         nesting.fan_in([(layout.paths[task], RECORDS) for task in tasks], path, AFTER)
 
     nesting.add(_OPENING, ops.opening_op())
-    for position, node in enumerate(plan.nodes.values()):
+    positions = {id: position for position, id in enumerate(preferred_order(plan))}
+    for node in plan.nodes.values():
         path = layout.paths[Outlet(node.id)]
-        nesting.add(path, ops.node_op(node, position))
+        nesting.add(path, ops.node_op(node, positions[node.id]))
         for outlet, name in zip(node.inputs, input_names(node), strict=True):
             nesting.connect(layout.paths[outlet], RECORDS, path, name)
         if not node.inputs:
