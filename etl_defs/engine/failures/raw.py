@@ -1,5 +1,7 @@
 """A record as the text of a JSON object, and back, without loss."""
 
+from collections.abc import Mapping
+
 from etl_defs.contracts.readers.blobs import unmistakable
 from etl_defs.database import Database
 from etl_defs.engine.handle import Handle
@@ -27,9 +29,9 @@ _UNPARSED_TEXT = f"json_extract_string(raw, '/{UNPARSED}')"
 _AS_TEXT = ("DECIMAL", "HUGEINT", "UHUGEINT", "JSON")
 
 
-def as_json(columns: Columns) -> str:
+def as_json(columns: Columns, sources: Mapping[str, str] | None = None) -> str:
     """Decimals are strings, since most readers of JSON would pass a number through a double."""
-    values = {name: _encoded(quote(name), type_) for name, type_ in columns.items()}
+    values = {name: _encoded(sources[name] if sources else quote(name), type_) for name, type_ in columns.items()}
     fields = ", ".join(f"{literal(name)}: {value}" for name, value in values.items())
     return f"to_json({{{fields}}})::VARCHAR" if fields else "'{}'"
 

@@ -11,7 +11,7 @@ from etl_defs.engine.failures.raw import as_json
 from etl_defs.engine.handle import Handle
 from etl_defs.errors import EtlError
 from etl_defs.spool import Spool
-from etl_defs.sql import HIDDEN, aliased, any_of, literal, names, quote
+from etl_defs.sql import HIDDEN, any_of, literal, names, quote
 from etl_defs.sql.types import SqlType
 
 Key = tuple[str, ...]
@@ -58,11 +58,10 @@ def repeating_positions(db: Database, numbered: str, repeated: Mapping[Key, Stag
     return db.stage(f"SELECT {POSITION}, 0 AS key FROM ({later})").query
 
 
-def unique_check(key: Mapping[str, SqlType], broken: str, values: Mapping[str, str]) -> Check:
-    """`values` says where each of the key's columns is."""
+def unique_check(key: Mapping[str, SqlType], broken: str, values: Mapping[str, str] | None = None) -> Check:
+    """`values` says where each of the key's columns is, if not under its name."""
     summary = f"An earlier record has the same {' and '.join(map(quote, key))}"
-    shown = f"(SELECT {as_json(key)} FROM (SELECT {aliased(values)}))"
-    return Check("+".join(key), "unique", broken, f"{literal(summary + ': ')} || {shown}", summary)
+    return Check("+".join(key), "unique", broken, f"{literal(summary + ': ')} || {as_json(key, values)}", summary)
 
 
 def duplicate_failures(
@@ -72,7 +71,7 @@ def duplicate_failures(
     [(key, values)] = repeated.items()
     numbered = f"SELECT *, row_number() OVER () AS {POSITION} FROM ({records.query})"
     failing = db.stage(f"{duplicates(numbered, key, values, POSITION, 'NULL')} ORDER BY {POSITION}")
-    check = unique_check({name: records.columns[name] for name in key}, "true", {name: quote(name) for name in key})
+    check = unique_check({name: records.columns[name] for name in key}, "true")
     error = error_sql(kind, literal(check.reason), check.message, literal(check.summary))
     return [failures_of(records, error, f"({failing.query})")]
 
