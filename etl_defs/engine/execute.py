@@ -84,8 +84,8 @@ def _complete(context: StepContext, inputs: Sequence[Handle | None]) -> None:
     route(context)
     outcome.written = output.count
     if step.per_record:
-        followed = filter(None, step.followed(inputs))
-        context.check_counts(sum(each.count for each in followed) if inputs else outcome.extracted, output.count)
+        consulted = filter(None, inputs[len(step.followed(inputs)) :])
+        context.check_counts(outcome.extracted - sum(each.count for each in consulted), output.count)
     shared = context.run.staging.share(context.db, _bounded(context, output.without(RAW, PLACE, ROW)))
     check_files([output])
     given = list(filter(None, inputs))
