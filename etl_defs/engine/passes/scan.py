@@ -3,9 +3,9 @@
 import time
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack, closing
+from contextlib import AbstractContextManager, ExitStack, closing, nullcontext
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -32,6 +32,8 @@ class Wanted:
     draft: bool = False
     """Whether a sink would deliver its result, if that were a Parquet file without hidden columns."""
     hidden: bool = True
+    profile: bool = False
+    """Whether its time is to be divided."""
 
 
 class Tally(NamedTuple):
@@ -66,7 +68,7 @@ def scan(db: Database, source: Handle | Feed, stages: Sequence[Stage], wanted: W
     is_idle = not any(stage.counts or stage.changes_columns for stage in stages)
     needs_draft = wanted.draft and not source.draft_file and not is_idle
     if all(stage.is_cheap for stage in stages) and not needs_draft:
-        return db.with_enough_memory(lambda: _as_view(db, source, stages))
+        return db.with_enough_memory(lambda: _as_view(db, source, stages, wanted))
     return db.with_enough_memory(lambda: _staged(db, source, stages, wanted))
 
 
@@ -90,11 +92,11 @@ class _Counts:
         return Tally(self.rows - stopped, failed, filtered, self._unmatched.get(number, 0), failing)
 
 
-def _as_view(db: Database, records: Handle, stages: Sequence[Stage]) -> Scanned:
+def _as_view(db: Database, records: Handle, stages: Sequence[Stage], wanted: Wanted) -> Scanned:
     """The stages still run once here, on no more columns than they read, so that they are counted and can fail."""
     counts, work = _Counts(stages), defaultdict[int, float](float)
     if any(stage.counts for stage in stages):
-        with db.profiling() as profile:
+        with _profiling(db, wanted) as profile:
             for batch in db.batches(sql.pass_query(records.query, {}, stages, None).sql, 4 * _ROWS_PER_BATCH):
                 counts.add(batch)
         work = work_by_stage(profile)
@@ -142,7 +144,7 @@ def _staged(db: Database, source: Handle | Feed, stages: Sequence[Stage], wanted
         passed = [(writer(columns, draft=is_draft and columns is files[0]), list(columns)) for columns in files]
         failed = {number: writer(columns, rows_per_group=BATCH_ROWS) for number, columns in query.failing.items()}
         size = max(2048, min(_ROWS_PER_BATCH, _CELLS_PER_BATCH // (len(last.columns) + 1)))
-        with db.profiling() as profile:
+        with _profiling(db, wanted) as profile:
             for batch in db.batches(query.sql, size, at_least_one=True):
                 before = time.thread_time()
                 counts.add(batch)
@@ -168,6 +170,10 @@ def _staged(db: Database, source: Handle | Feed, stages: Sequence[Stage], wanted
     draft = Draft(staged[0].name, rows) if is_draft else None
     output = replace(last, query=rows, count=found.count, columns=found.columns, hidden=found.hidden, draft=draft)
     return Scanned(replace(output, depth=0, shuffled=False, fingerprints={}), tallies, work)
+
+
+def _profiling(db: Database, wanted: Wanted) -> AbstractContextManager[dict[str, Any]]:
+    return db.profiling() if wanted.profile else nullcontext({})
 
 
 def _part(batch: pa.RecordBatch, passed: Sequence[tuple[Writer, list[str]]], failed: Mapping[int, Writer]) -> None:

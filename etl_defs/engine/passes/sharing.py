@@ -93,7 +93,7 @@ def lead(context: StepContext, source: Handle | Feed, stages: Sequence[Stage], *
     while not context.runs_alone and len(members) < _MOST_NODES and (follower := _follower(context, members[-1])):
         members.append(follower)
     sink = _sink_of_draft(plan, members[-1].node)
-    wanted = Wanted(draft=sink is not None, hidden=_needs_hidden(plan, members[-1].node))
+    wanted = Wanted(draft=sink is not None, hidden=_needs_hidden(plan, members[-1].node), profile=bool(members[1:]))
 
     try:
         started = time.perf_counter()
