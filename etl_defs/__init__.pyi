@@ -29,6 +29,7 @@ from .graph.builder import Graph as Graph
 from .graph.pipeline import Pipeline as Pipeline
 from .graph.pipeline import pipeline as pipeline
 from .graph.sub_pipeline import sub_pipeline as sub_pipeline
+from .graph.triggers import CompletePeriods as CompletePeriods
 from .graph.triggers import Cron as Cron
 from .graph.triggers import Daily as Daily
 from .graph.triggers import NewFiles as NewFiles

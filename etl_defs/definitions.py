@@ -11,6 +11,7 @@ from pydantic import Field
 from etl_defs.catalogue import Catalogue
 from etl_defs.errors import ConfigError, nearest
 from etl_defs.graph.pipeline import Pipeline
+from etl_defs.graph.triggers import CompletePeriods, NewFiles
 from etl_defs.orchestration.asset_map import AssetMap, Key, map_assets
 from etl_defs.orchestration.assets import build_assets, source_specs
 from etl_defs.orchestration.job import build_job
@@ -18,7 +19,7 @@ from etl_defs.orchestration.names import dagster_name
 from etl_defs.orchestration.triggers.ended_runs import alert_sensor, housekeeping_sensor
 from etl_defs.orchestration.triggers.file_sensor import file_sensor_of
 from etl_defs.orchestration.triggers.schedules import schedule_of
-from etl_defs.portal.sensor import inbox_definitions
+from etl_defs.portal.sensor import inbox_definitions, period_sensor_of
 from etl_defs.stdout import stdout_to_stderr
 
 
@@ -102,8 +103,12 @@ def _definitions(asset_map: AssetMap, params: Mapping[str, object]) -> dg.Defini
         jobs=[job],
         assets=[build_assets(asset_map, params), *source_specs(asset_map)] if asset_map.sinks else [],
         schedules=[schedule_of(pipeline, pipeline.schedule, plan, job)] if pipeline.schedule else [],
-        sensors=[file_sensor_of(pipeline.sensor, job)] if pipeline.sensor else [],
+        sensors=[_sensor_of(pipeline.sensor, job)] if pipeline.sensor else [],
     )
+
+
+def _sensor_of(trigger: NewFiles | CompletePeriods, job: dg.JobDefinition) -> dg.SensorDefinition:
+    return file_sensor_of(trigger, job) if isinstance(trigger, NewFiles) else period_sensor_of(trigger, job)
 
 
 def _check_names(pipelines: Mapping[str, Pipeline], mentioned: Iterable[str]) -> None:

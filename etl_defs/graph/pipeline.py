@@ -5,6 +5,7 @@ import re
 import traceback
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from types import NoneType
 from typing import Any, TypedDict, Unpack
 
 from etl_defs.connectors.base import Connector
@@ -13,8 +14,10 @@ from etl_defs.database import Database
 from etl_defs.errors import ConfigError, EtlError
 from etl_defs.graph.builder import PLAIN_NAME, Draft, Graph
 from etl_defs.graph.rules import check_repeats
-from etl_defs.graph.triggers import Cron, Daily, NewFiles, Trigger, check_trigger
+from etl_defs.graph.triggers import CompletePeriods, Cron, Daily, NewFiles, Trigger, check_trigger
 from etl_defs.plan.model import Plan
+
+_TRIGGERS = {"schedule": (Cron,), "partitions": (Daily,), "sensor": (NewFiles, CompletePeriods)}
 
 
 class AboutOptions(TypedDict, total=False):
@@ -59,13 +62,13 @@ class Pipeline:
     record_ids: bool = False
     schedule: Cron | None = None
     partitions: Daily | None = None
-    sensor: NewFiles | None = None
+    sensor: NewFiles | CompletePeriods | None = None
 
     def __post_init__(self) -> None:
         check_name(self.name)
-        for option, kind in {"schedule": Cron, "partitions": Daily, "sensor": NewFiles}.items():
-            if not isinstance(getattr(self, option), kind | None):
-                raise ConfigError(f"Write {option}={kind.__name__}(...).")
+        for option, kinds in _TRIGGERS.items():
+            if not isinstance(getattr(self, option), (*kinds, NoneType)):
+                raise ConfigError(f"Write {' or '.join(f'{option}={kind.__name__}(...)' for kind in kinds)}.")
 
     @property
     def triggers(self) -> list[Trigger]:
@@ -102,7 +105,7 @@ def pipeline(
     record_ids: bool = False,
     schedule: Cron | None = None,
     partitions: Daily | None = None,
-    sensor: NewFiles | None = None,
+    sensor: NewFiles | CompletePeriods | None = None,
     **about: Unpack[AboutOptions],
 ) -> Callable[[Callable[[Graph], object]], Pipeline]:
     """Declares a pipeline: a function that adds nodes to a `Graph`.
@@ -114,7 +117,7 @@ def pipeline(
         record_ids: Lets each error say which source records it stems from.
         schedule: When Dagster runs it.
         partitions: One partition a day, for backfills.
-        sensor: The files for each of which Dagster runs it.
+        sensor: The files, or the periods of deliveries, for each of which Dagster runs it.
         **about: `owner`, `cadence`, `runbook` and `tests`, for its page.
 
     Example:

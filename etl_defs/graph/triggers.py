@@ -94,7 +94,28 @@ class NewFiles:
         return f"For each new file {self.pattern}, as the parameter {self.param}"
 
 
-Trigger: TypeAlias = Cron | Daily | NewFiles
+@dataclass(frozen=True)
+class CompletePeriods:
+    """A sensor that starts a run once every provider's delivery for a period is exported, and after each correction.
+
+    Args:
+        contract: The name of a contract in the portal's store.
+        param: The parameter in which the run gets the period, such as "2026-03".
+
+    Example:
+        >>> pipeline("load-ledger", sensor=CompletePeriods("monthly-ledger", param="period"))
+    """
+
+    contract: str
+    _: KW_ONLY
+    param: str
+
+    def __str__(self) -> str:
+        return f"For each complete or corrected period of {self.contract}, as the parameter {self.param}"
+
+
+Trigger: TypeAlias = Cron | Daily | NewFiles | CompletePeriods
+_GIVEN_TYPES: dict[type, tuple[type, ...]] = {Daily: (date,), NewFiles: (Path, str), CompletePeriods: (str,)}
 
 
 @dataclass(frozen=True)
@@ -120,8 +141,8 @@ def check_trigger(trigger: Trigger, params: Mapping[str, Param[Any]], partitions
     """Nobody is there to give a parameter, so each must come from the trigger or have a default."""
     giver = partitions if isinstance(trigger, Cron) else trigger
     if giver:
-        types, words = ((date,), "date") if isinstance(giver, Daily) else ((Path, str), "Path or str")
-        name = type(giver).__name__
+        name, types = type(giver).__name__, _GIVEN_TYPES[type(giver)]
+        words = " or ".join(each.__name__ for each in types)
         if giver.param not in params:
             raise ConfigError(f'{name} gives "{giver.param}", which is no parameter. {nearest(giver.param, params)}')
         if params[giver.param].type not in types:

@@ -18,6 +18,7 @@ LAST_ALIVE = "etl/last_alive"
 FILE_KEY = "etl/file"
 """On a file sensor's run: a digest of the file's path, size and time of change."""
 FILE_PATH = "etl/path"
+PERIOD = "etl/period"
 
 DEFAULT_REPOSITORY = "__repository__@etl_defs.definitions"
 

@@ -1,6 +1,7 @@
-"""The Dagster sensor that watches the providers' inbox folders. Only its runs open the store."""
+"""The Dagster sensors for the providers' inbox folders and for complete periods. Loading them opens no store."""
 
 import hashlib
+import json
 import os
 import time
 from collections.abc import Iterator
@@ -9,7 +10,11 @@ from pathlib import Path
 import dagster as dg
 
 from etl_defs.errors import EtlError
-from etl_defs.portal.store import open_store
+from etl_defs.files import listed
+from etl_defs.graph.triggers import CompletePeriods
+from etl_defs.orchestration import tags
+from etl_defs.orchestration.params import params_config
+from etl_defs.portal.store import open_store, visiting_store
 
 QUIET_SECONDS = 60
 """A folder is taken once nothing in it has changed for this long, so that no half-written file is."""
@@ -20,6 +25,39 @@ _UNFINISHED = (".part", ".filepart", ".partial", ".tmp", ".crdownload")
 class Folder(dg.Config):
     path: str
     """Relative to the inbox: PROVIDER/CONTRACT/PERIOD."""
+
+
+def period_sensor_of(periods: CompletePeriods, job: dg.JobDefinition) -> dg.SensorDefinition:
+    """A run's key stands for its period's exports, so a correction makes a new one. The cursor has those requested."""
+
+    def tick(context: dg.SensorEvaluationContext) -> dg.SensorResult:
+        with visiting_store():
+            from etl_defs.portal.store import exports
+
+            closings = exports.closings(periods.contract, exports.exported_periods(periods.contract))
+        complete = {
+            f"{each.period}/{hashlib.sha256(repr(sorted(each.exports)).encode()).hexdigest()[:16]}": each.period.label
+            for each in closings
+            if each.complete
+        }
+        requested = json.loads(context.cursor or "[]")
+        requests = [
+            dg.RunRequest(key, {"resources": params_config({periods.param: label})}, {tags.PERIOD: label})
+            for key, label in complete.items()
+            if key not in requested
+        ]
+        waiting = [f" {each.period} waits for {listed(map(str, each.missing))}." for each in closings if each.missing]
+        skip = None if requests else f"No period is newly complete or corrected.{''.join(waiting[-3:])}"
+        return dg.SensorResult(requests, skip, json.dumps(list(complete)))
+
+    return dg.SensorDefinition(
+        f"{job.name}_periods",
+        job=job,
+        evaluation_fn=tick,
+        minimum_interval_seconds=30,
+        description=str(periods),
+        default_status=dg.DefaultSensorStatus.RUNNING,
+    )
 
 
 def inbox_definitions() -> dg.Definitions:

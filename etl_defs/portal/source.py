@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from etl_defs.connectors.base import Extract, Source
@@ -13,6 +14,7 @@ from etl_defs.deliveries.package.read import Package
 from etl_defs.deliveries.period import Period
 from etl_defs.errors import ExtractError
 from etl_defs.files import listed
+from etl_defs.portal.store import visiting_store
 
 
 class DeliverySource(Source):
@@ -24,14 +26,14 @@ class DeliverySource(Source):
         contract: The contract's name.
         entity: The entity, or the role if the contract has no entities.
         period: Reads only the deliveries within it. By default it reads all.
-        packages: A folder of packages.
-        providers: Those that must each have a package in the folder.
+        packages: A folder of packages to read. By default it reads the portal's store.
+        providers: Those that must each have a package. The store also knows which are due.
         allow_missing: Goes on without the providers that are missing, and counts them.
         allow_unapproved: Also reads the packages that `etl delivery check --package` writes.
 
     Example:
         >>> period = g.param("period", str)
-        >>> g.source("bookings", DeliverySource("monthly-ledger", "bookings", period=period, packages="exports"))
+        >>> g.source("bookings", DeliverySource("monthly-ledger", "bookings", period=period))
     """
 
     def __init__(
@@ -40,14 +42,14 @@ class DeliverySource(Source):
         entity: str,
         *,
         period: Setting | Period | None = None,
-        packages: Setting,
+        packages: Setting | None = None,
         providers: Sequence[str] = (),
         allow_missing: bool = False,
         allow_unapproved: bool = False,
     ) -> None:
         self.contract, self.entity = contract, entity
         self.period = None if period is None else str(period)
-        self.packages = str(packages)
+        self.packages = None if packages is None else str(packages)
         self.providers = list(providers)
         self.allow_missing, self.allow_unapproved = allow_missing, allow_unapproved
 
@@ -60,7 +62,16 @@ class DeliverySource(Source):
 
     def read(self, ctx: Context, wanted: Sequence[Column]) -> Extract:
         period = Period.parse(ctx.resolve(self.period)) if self.period else None
-        packages, missing = self._current(ctx, period)
+        with TemporaryDirectory() as downloads:
+            if self.packages is None:
+                packages, due = self._in_store(period, Path(downloads))
+            else:
+                packages, due = self._in_folder(Path(ctx.resolve(self.packages)), period), []
+            delivered = {package.provider for package in packages}
+            missing = [*due, *(each for each in self.providers if each not in delivered and each not in due)]
+            return self._extract(ctx, period, packages, missing)
+
+    def _extract(self, ctx: Context, period: Period | None, packages: list[Package], missing: list[str]) -> Extract:
         subject = f'"{self.contract}" for {period}' if period else f'"{self.contract}"'
         if missing and not self.allow_missing:
             raise ExtractError(
@@ -78,11 +89,17 @@ class DeliverySource(Source):
         count = ctx.db.count(query)
         return Extract(query, count, schemaless=not count)
 
-    def _current(self, ctx: Context, period: Period | None) -> tuple[list[Package], list[str]]:
-        """The packages to read, and the providers that are due and have none."""
-        packages = current_packages(Path(ctx.resolve(self.packages)), self.contract, period)
+    def _in_store(self, period: Period | None, downloads: Path) -> tuple[list[Package], list[str]]:
+        """The current exports, and the providers that are due and have none."""
+        with visiting_store():
+            from etl_defs.portal.store import exports
+
+            closing = exports.closings(self.contract, [period])[0] if period else exports.closing_so_far(self.contract)
+            return exports.packages_of(closing.exports, downloads), [each.name for each in closing.missing]
+
+    def _in_folder(self, folder: Path, period: Period | None) -> list[Package]:
+        packages = current_packages(folder, self.contract, period)
         for package in packages:
             if not package.approved and not self.allow_unapproved:
                 raise ExtractError(f"Nobody has approved {package.path}. Remove it, or say allow_unapproved=True.")
-        delivered = {package.provider for package in packages}
-        return packages, [provider for provider in self.providers if provider not in delivered]
+        return packages

@@ -1,10 +1,12 @@
 """Plain words for the product's terms, shared by the pages, the mail and the commands."""
 
 from collections.abc import Mapping
+from decimal import Decimal
 from typing import Any, NamedTuple
 
 from etl_defs.deliveries import Period
-from etl_defs.portal.store.models import DUE, OVERDUE, TO_ASSIGN, Status
+from etl_defs.portal.store.models import Revision, Shown, Status
+from etl_defs.portal.store.snapshots import contract_of
 
 
 class ErrorWords(NamedTuple):
@@ -40,6 +42,14 @@ ERROR_CLASSES = {
         "Nobody needs to act on that.",
     ),
 }
+
+_GAP = ErrorWords(
+    "System",
+    "The previous period must be exported first",
+    "The previous period is not exported yet",
+    "Some rules compare with it. This delivery is checked again by itself once that is exported.",
+)
+_STATUS_LABELS = dict([*Status.choices, *Shown.choices])
 
 _BUILT_IN_RULES = {
     "type": "Unreadable value",
@@ -78,8 +88,29 @@ _CAUSES: dict[str | None, str] = {
 
 
 def status_label(status: str) -> str:
-    labels = {**dict(Status.choices), OVERDUE: "Overdue", DUE: "Due", TO_ASSIGN: "File needs a role"}
-    return labels[status]
+    return _STATUS_LABELS[status]
+
+
+def error_words(revision: Revision) -> ErrorWords | None:
+    """What to say of a checked revision's error class."""
+    error_class = revision.result and revision.result["errorClass"]
+    if error_class == "system" and revision.gap:
+        return _GAP
+    if error_class == "not_applicable" and is_first_period(revision):
+        return ERROR_CLASSES[error_class]._replace(headline="Some rules start with the next period")
+    return ERROR_CLASSES.get(error_class)
+
+
+def is_first_period(revision: Revision) -> bool:
+    """Whether it was checked without the previous period that its contract reads, since there is none."""
+    return (
+        revision.complete and contract_of(revision.snapshot).reads_previous and not (revision.basis_id or revision.gap)
+    )
+
+
+def number(value: Decimal | None, sign: str = "") -> str:
+    """With all of its digits. `sign` is "+" for a change."""
+    return "" if value is None else format(value, f"{sign if value else ''},f")
 
 
 def period_name(period: Period) -> str:
@@ -114,6 +145,8 @@ def group_title(group: Mapping[str, Any]) -> str:
     """The heading of the violations that share a class, a rule, a role, a column and a cause."""
     if not group["rule"]:
         return f"{ERROR_CLASSES[group['class']].label} error"
+    if group["rule"] == "missing_previous":
+        return "Previous period missing"
     if group["class"] == "system":
         return f"{humanize(group['rule'])}: could not run"
     return _CAUSES.get(group.get("cause")) or _BUILT_IN_RULES.get(group["rule"]) or humanize(group["rule"])

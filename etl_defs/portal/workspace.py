@@ -13,7 +13,17 @@ from etl_defs.errors import nearest
 from etl_defs.portal import mail
 from etl_defs.portal.errors import Forbidden, Refused
 from etl_defs.portal.store import password_links
-from etl_defs.portal.store.models import MANAGERS, Assignment, PasswordLink, Person, Provider, Role, Timing, Workspace
+from etl_defs.portal.store.models import (
+    MANAGERS,
+    Assignment,
+    ContractEntry,
+    PasswordLink,
+    Person,
+    Provider,
+    Role,
+    Timing,
+    Workspace,
+)
 from etl_defs.portal.store.snapshots import current_contracts
 
 _EARLIEST_YEAR = 2000
@@ -149,8 +159,14 @@ def rename_provider(manager: Person, provider: Provider, name: str) -> None:
     _save(provider)
 
 
+@transaction.atomic
 def assign_contract(
-    manager: Person, provider: Provider, contract: str, since: Period | None, context: Mapping[str, str] | None
+    manager: Person,
+    provider: Provider,
+    contract: str,
+    since: Period | None,
+    context: Mapping[str, str] | None,
+    layout: str | None = None,
 ) -> Assignment:
     """Lets a provider deliver under a contract, or changes that assignment. What is None stays as it is.
 
@@ -160,31 +176,45 @@ def assign_contract(
         contract: The name of one of the project's contracts.
         since: The first period for which a delivery is expected.
         context: The values that each of the provider's new deliveries starts with.
+        layout: The name of the contract's layout in which the provider delivers, or "" for none.
 
     Example:
         assign_contract(owner, harbour, "monthly-ledger", Period.parse("2026-03"), {"fund": "A"})
     """
     manager.require_role(MANAGERS)
-    current_contracts().named(contract)
+    layouts = [each.name for each in current_contracts().named(contract).layouts]
+    if layout and layout not in layouts:
+        raise Refused(f'The contract has no layout "{layout}". {nearest(layout, layouts)}')
     assignment = provider.assignments.filter(contract=contract).first() or Assignment(
         provider=provider, contract=contract
     )
     assignment.since = since.start if since else assignment.since
     assignment.context = assignment.context if context is None else dict(context)
+    assignment.layout = assignment.layout if layout is None else layout
     if assignment.since is None:
         raise Refused("Say for which period the first delivery is expected.")
     latest_year = timezone.localdate().year + 2
     if since and not _EARLIEST_YEAR <= since.start.year <= latest_year:
         raise Refused(f"The first period must lie in the years {_EARLIEST_YEAR} to {latest_year}.")
     assignment.save()
+    ContractEntry.record(contract, manager, f"{assignment_terms(assignment)}.")
     return assignment
 
 
+def assignment_terms(assignment: Assignment) -> str:
+    """An assignment in one sentence, without its full stop."""
+    layout = f" in the layout {assignment.layout}" if assignment.layout else ""
+    values = "".join(f", {name}={value}" for name, value in assignment.context.items())
+    return f"{assignment.provider} delivers under {assignment.contract}{layout} since {assignment.since}{values}"
+
+
+@transaction.atomic
 def end_contract(manager: Person, provider: Provider, contract: str) -> None:
     """No further deliveries are expected or can be created. Those that exist stay."""
     manager.require_role(MANAGERS)
     if not provider.assignments.filter(contract=contract).delete()[0]:
         raise Refused(f'{provider} does not deliver under the contract "{contract}".')
+    ContractEntry.record(contract, manager, f"{provider} no longer delivers under {contract}.")
 
 
 @transaction.atomic

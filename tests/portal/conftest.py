@@ -86,7 +86,8 @@ def team(store, request, monkeypatch, past_checks, tmp_path_factory):
     def remembered(contract, files, *, out, catalogues, on_stage, **options):
         paths = [contract, *catalogues.values(), *(file.path for file in files)]
         contents = [path.exists() and hashlib.sha256(path.read_bytes()).digest() for path in paths]
-        key = repr([contents, [(file.role, file.name) for file in files], options])
+        previous = options["previous"] and options["previous"].sha256
+        key = repr([contents, [(file.role, file.name) for file in files], options | {"previous": previous}])
         if key not in past_checks:
             kept, stages = tmp_path_factory.mktemp("check"), []
             options |= {"out": kept, "catalogues": catalogues, "on_stage": lambda *stage: stages.append(stage)}
@@ -102,3 +103,10 @@ def team(store, request, monkeypatch, past_checks, tmp_path_factory):
     from tests.portal.team import Team
 
     return Team()
+
+
+@pytest.fixture
+def books(team):
+    from tests.portal.books import Books
+
+    return Books(team)

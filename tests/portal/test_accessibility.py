@@ -131,7 +131,7 @@ def deliveries_in_every_state(team):
 def every_page(team):
     """Each route that answers with a page. A new one is covered as long as its parameters are known here."""
     *_, link, token, _ = workspace.password_link(team.member).split("/")
-    known = {"number": 1, "index": 0, "key": "key", "uidb64": link, "token": token}
+    known = {"number": 1, "index": 0, "key": "key", "uidb64": link, "token": token, "contract": CONTRACT}
     client, routes = signed_in(team.owner), get_resolver().reverse_dict
     for name in sorted(name for name in routes if isinstance(name, str)):
         [(_, parameters)] = routes[name][0]

@@ -16,7 +16,7 @@ from etl_defs.files.limits import UPLOAD_BYTES
 from etl_defs.portal import summary, workflow, workspace
 from etl_defs.portal.store.models import Entry
 from etl_defs.portal.workflow.files import files_of
-from tests.portal.team import JOURNAL, RENT_ROLL, change_contract, file, run_jobs, signed_in
+from tests.portal.team import CONTRACT, JOURNAL, RENT_ROLL, change_contract, file, run_jobs, signed_in
 
 MANAGERS = {"owner", "admin"}
 APPROVERS = MANAGERS | {"approver"}
@@ -33,7 +33,11 @@ ROUTES = {
     "sign-out": ("post", ANYONE),
     **dict.fromkeys(["delivery", "violations", "file", "template", "violations-workbook"], ("get", INVOLVED)),
     **dict.fromkeys(["upload", "assign-file", "remove-file", "confirm", "comment"], ("post", INVOLVED)),
-    **dict.fromkeys(["report", "package"], ("get", ORGANISATION)),
+    **dict.fromkeys(["check-again", "correct", "request-waiver"], ("post", INVOLVED)),
+    **dict.fromkeys(["report", "package", "periods", "overview"], ("get", ORGANISATION)),
+    **dict.fromkeys(["remind", "update-all", "consolidate"], ("post", ORGANISATION)),
+    **dict.fromkeys(["waive", "decline-waiver", "revoke-waiver"], ("post", APPROVERS)),
+    "waiver": ("get", APPROVERS),
     **dict.fromkeys(["update", "export", "withdraw"], ("post", ORGANISATION)),
     **dict.fromkeys(["approve", "send-back"], ("post", APPROVERS)),
     **dict.fromkeys(["people", "person", "providers", "provider", "assignment", "settings", "mail"], ("get", MANAGERS)),
@@ -46,7 +50,8 @@ MARKUP = "<img src=x onerror=alert(1)>"
 def address(name, team, delivery):
     number = team.member.pk if name in ("person", "password-link") else delivery.pk
     [(_, parameters)] = get_resolver().reverse_dict[name][0]
-    return reverse(name, kwargs={parameter: {"number": number, "index": 0}[parameter] for parameter in parameters})
+    known = {"number": number, "index": 0, "contract": CONTRACT}
+    return reverse(name, kwargs={parameter: known[parameter] for parameter in parameters})
 
 
 def everything_for(person, team, delivery):
@@ -83,6 +88,8 @@ def test_every_route_with_every_role(team, stage):
                     "reason": "x",
                     "name": "journal.csv",
                     "role": "journal",
+                    "subject": "1",
+                    "period": "2026-03",
                 }
                 status = getattr(client, method)(url, data).status_code
                 if role in allowed:

@@ -14,7 +14,7 @@ from django.test import override_settings
 from django.test.client import BOUNDARY, MULTIPART_CONTENT, encode_multipart
 
 from etl_defs.errors import ConfigError
-from etl_defs.files import table
+from etl_defs.files import reader
 from etl_defs.portal.store import storage
 from etl_defs.portal.store.snapshots import take_snapshot
 from etl_defs.portal.workflow.files import files_of
@@ -29,13 +29,13 @@ def stored(text):
 
 
 def test_identical_files_and_catalogues_that_arrive_during_a_check_do_not_disturb_it(team, fresh_checks, monkeypatch):
-    delivery, fingerprint_of, looks = team.uploaded(), table.fingerprint_of, []
+    delivery, fingerprint_of, looks = team.uploaded(), reader.fingerprint_of, []
 
     def after_the_same_has_arrived(path):
         looks.append((file("journal.csv", JOURNAL), file("rent_roll.csv", RENT_ROLL), take_snapshot(CONTRACT)))
         return fingerprint_of(path)
 
-    monkeypatch.setattr(table, "fingerprint_of", after_the_same_has_arrived)
+    monkeypatch.setattr(reader, "fingerprint_of", after_the_same_has_arrived)
     assert (run_jobs(delivery).status, bool(looks)) == ("to_confirm", True)
 
 

@@ -67,3 +67,18 @@ def test_the_work_goes_on_where_it_stood(owner):
     workflow.add_files(owner, blocked, [file("journal.csv", UNKNOWN_ACCOUNT.replace("text\n", "text\n\n"))])
     assert (run_jobs(approved).status, run_jobs(unchecked).status) == ("exported", "to_confirm")
     assert run_jobs(blocked).revision.result["changes"] == {"fixed": 0, "new": 0, "remaining": 2, "unchecked": 0}
+
+
+@pytest.mark.slow
+def test_an_old_export_has_totals_and_is_consolidated_and_corrected(owner, tmp_path):
+    export = Delivery.objects.get(pk=1)
+    assert "positive amount" in summary.totals_text(owner, export)
+    table = workflow.consolidate(owner, export.contract, "bookings", export.period, "csv", tmp_path, allow_missing=True)
+    assert table.read_text().splitlines()[1].endswith(f",{export.provider},{export.period},1")
+
+    correction = Delivery.objects.get(pk=2)
+    workflow.confirm(owner, correction, 1)
+    for approver in Person.objects.filter(role="approver")[:2]:
+        workflow.approve(approver, correction, 1)
+    workflow.export(owner, correction, 1)
+    assert (run_jobs(correction).status, run_jobs(export).status) == ("exported", "superseded")

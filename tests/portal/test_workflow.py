@@ -220,7 +220,7 @@ def test_stored_results_that_were_altered_are_not_exported(team):
 
 def test_an_exported_delivery_never_changes_and_a_correction_is_a_new_one(team):
     delivery = team.exported()
-    assert permissions.possible_actions(team.owner, delivery) == {"comment", "note"}
+    assert permissions.possible_actions(team.owner, delivery) == {"comment", "note", "correct"}
     with pytest.raises(Refused, match="A correction is a new delivery"):
         workflow.add_files(team.owner, delivery, [file("journal.csv", BAD_DATE)])
     assert team.created() != delivery

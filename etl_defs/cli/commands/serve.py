@@ -30,7 +30,7 @@ def command(port: int, host: str, demo: bool) -> None:
         def greet() -> None:
             if project:
                 click.echo("Checking the demo's deliveries...", err=True)
-                click.echo(f"Open the demo at {seed(project)}\nFiles to try are in {project / 'samples'}")
+                click.echo(seed(project))
             else:
                 click.echo(f"The portal is at {os.environ['ETL_PORTAL_URL']}")
                 if not Person.objects.exists():

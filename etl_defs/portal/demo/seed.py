@@ -11,15 +11,16 @@ from django.utils import timezone
 
 from etl_defs.deliveries import DeliveredFile, Period
 from etl_defs.portal import workflow, workspace
+from etl_defs.portal.demo.balances import Balances, balances_file
 from etl_defs.portal.jobs import queue, tasks
 from etl_defs.portal.store.models import Delivery, Job, Person, Provider
 
-_CONTRACT = "monthly-ledger"
+_CONTRACT, _BALANCES = "monthly-ledger", "monthly-balances"
 _RENTS = {"A-01": "1250.00", "A-02": "840.50", "A-03": "975.00", "B-01": "1420.00", "B-02": "690.00"}
 
 
 def seed(project: Path) -> str:
-    """Returns the link that opens the demo."""
+    """Returns what to tell the visitor, with the link that opens the demo."""
     month = _before(Period.around(timezone.localdate(), "month"))
     owner = workspace.create_first_owner("controller@example.org", "Controller")
     workspace.configure(owner, name="Example Property Fund")
@@ -65,17 +66,70 @@ def seed(project: Path) -> str:
     _work(done)
     provider("Stonebridge Agency")
 
+    _close_two_months(samples, month, owner, first, bookkeeper)
+
     away = (project / "accounts.csv").rename(project / "accounts.away")
     with redirect_stderr(io.StringIO()):  # The run logs its failure, which is staged here.
         deliver("Westfield Properties", "clean/*")
     away.rename(project / "accounts.csv")
 
     settings.PORTAL_DEMO_KEY = secrets.token_urlsafe(16)
-    return f"{settings.PORTAL_URL}/demo/{settings.PORTAL_DEMO_KEY}/"
+    return (
+        f"Open the demo at {settings.PORTAL_URL}/demo/{settings.PORTAL_DEMO_KEY}/\nFiles to try are in {samples}\n"
+        f"To load a closed month, run this in {project}: etl run load-balances -p period={_before(month)}"
+    )
+
+
+def _close_two_months(samples: Path, month: Period, clerk: Person, approver: Person, bookkeeper: Person) -> None:
+    """Three layouts, a waiver, a request for another, a wrong control total, and a correction that flags a month."""
+    earlier = _before(month)
+    start = {"1200": 18_400, "1400": 2_150, "1600": -3_900}
+    middle = {"1200": 21_730, "1400": 1_480, "1600": -4_260}
+    end = {"1200": 24_915, "1400": 2_020, "1600": -3_775}
+    layouts = {"Harbour Estates": "british", "Linden Residential": "german", "Northgate Lettings": "trailer"}
+    (samples / "balances").mkdir()
+
+    def upload(delivery: Delivery, name: str, opening: Balances, closing: Balances, off_by: int = 0) -> Delivery:
+        path = samples / "balances" / f"{delivery.provider.slug}-{name}.csv"
+        path.write_bytes(balances_file(delivery.revision.layout, opening, closing, total_off_by=off_by))
+        workflow.upload(clerk, delivery, [DeliveredFile("balances", path)])
+        _work(delivery)
+        return delivery
+
+    def deliver(name: str, period: Period, opening: Balances, closing: Balances, off_by: int = 0) -> Delivery:
+        delivery = workflow.create(clerk, workspace.provider_named(name), _BALANCES, period, {})
+        return upload(delivery, period.label, opening, closing, off_by)
+
+    def close(delivery: Delivery) -> Delivery:
+        revision = delivery.revision.number
+        workflow.confirm(clerk, delivery, revision)
+        workflow.approve(approver, delivery, revision)
+        workflow.export(clerk, delivery, revision)
+        _work(delivery)
+        return delivery
+
+    for name, layout in layouts.items():
+        workspace.assign_contract(clerk, workspace.provider_named(name), _BALANCES, earlier, {}, layout)
+    harbour, _, _ = (close(deliver(name, earlier, start, middle)) for name in layouts)
+
+    close(deliver("Harbour Estates", month, middle, end))
+    correction = workflow.correct(clerk, harbour)
+    close(upload(correction, "correction", start, middle | {"1400": 1_840}))
+
+    restated = deliver("Linden Residential", month, middle | {"1600": -4_200}, end)
+    workflow.waive(approver, restated, 1, "opening-balance", "A supplier's credit note of 60.00 was dated back.")
+    _work(restated)
+    workflow.confirm(clerk, restated, 1)
+
+    asking = deliver("Northgate Lettings", month, middle, end, off_by=90)
+    upload(asking, "second-try", middle | {"1200": 21_705, "1400": 1_505}, end)
+    reason = "A tenant's payment of 25.00 bounced after we had closed the month."
+    workflow.request_waiver(bookkeeper, asking, 2, "opening-balance", reason)
+    workspace.assign_contract(clerk, workspace.provider_named("Stonebridge Agency"), _BALANCES, month, {})
 
 
 def _work(delivery: Delivery) -> None:
-    if job := queue.claim(Job.objects.all()):
+    while job := queue.claim(Job.objects.all()):
         tasks.perform(job)
     delivery.refresh_from_db()
 

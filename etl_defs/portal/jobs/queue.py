@@ -11,6 +11,7 @@ from django.conf import settings
 from django.db.models import F, QuerySet
 from django.utils import timezone
 
+from etl_defs.portal.store.exports import series
 from etl_defs.portal.store.models import Delivery, Job
 
 LEASE = timedelta(seconds=20)
@@ -79,7 +80,7 @@ def wait_for(delivery: Delivery) -> None:
         wait_for(delivery)
         print(delivery.health)
     """
-    jobs = Job.objects.filter(revision__delivery=delivery)
+    jobs = Job.objects.filter(revision__delivery__in=series(delivery))  # An export can start the next period's check.
     with Workers(jobs) as workers:
         while jobs.exists() or workers.running:
             workers.supervise()

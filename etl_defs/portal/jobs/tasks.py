@@ -16,16 +16,20 @@ from etl_defs.database import Database
 from etl_defs.errors import CancelledError, EtlError, redacted
 from etl_defs.portal import mail
 from etl_defs.portal.errors import Refused
-from etl_defs.portal.store import results
-from etl_defs.portal.store.models import Delivery, Entry, Job, Person, Revision, Status, Timing, Workspace
+from etl_defs.portal.store import exports, results
+from etl_defs.portal.store.models import Delivery, Entry, Job, Revision, Status, Timing, Waiver, Workspace
 from etl_defs.portal.store.snapshots import contract_of, restore
 from etl_defs.portal.store.storage import Storage, scratch, sha256_of
+from etl_defs.portal.store.totals import totals_of
 from etl_defs.portal.workflow import trail
+from etl_defs.portal.workflow.corrections import follow_export
 from etl_defs.portal.workflow.files import File
+from etl_defs.portal.workflow.trail import AUTOMATIC
+from etl_defs.portal.workflow.waivers import waivable_rules, waivers_of
 
 MOST_ATTEMPTS = 4
 _EXPORT_FORMAT = 1
-_AUTOMATIC = Person(name="Automatic")
+_NOT_BLOCKING = {"warning": "warnings", "waived": "waived violations"}
 _log = logging.getLogger(__name__)
 
 
@@ -74,6 +78,7 @@ def _check(job: Job, revision: Revision, folder: Path) -> None:
             with suppress(Refused):
                 _record_progress(job, stage)
 
+    waivers = list(delivery.waivers.filter(revoked=False).select_related("person"))
     began_at = timezone.now()
     result = deliveries.check_delivery(
         contract,
@@ -83,6 +88,10 @@ def _check(job: Job, revision: Revision, folder: Path) -> None:
         context=delivery.context,
         out=out,
         catalogues=catalogues,
+        layout=revision.layout or None,
+        previous=revision.basis and exports.package_of(revision.basis, folder),
+        first_period=not revision.basis and not revision.gap,
+        waivers=list(map(_for_the_check, waivers)),
         keep_delivered=True,
         on_stage=on_stage,
     )
@@ -93,18 +102,32 @@ def _check(job: Job, revision: Revision, folder: Path) -> None:
     earlier = [storage.fetch(key, folder / "earlier" / Path(key).name) for key in keys]
     with Database(folder) as db:
         kept = results.index_results(db, result, out, earlier)
+    kept["waivers"] = _applied(waivers, out)
     key = f"results/{delivery.pk}/{revision.number}-{job.token}"
     storage.put_folder(out, key)
     with transaction.atomic():
         _record_check(job, {**kept, "folder": key, "comparedWith": previous and previous.number})
         _keep_timing(revision, result.durations, began_at=began_at, ended_at=ended_at, report=result.report)
+    totals_of(delivery.revision)  # So that no page has to wait for them.
+
+
+def _for_the_check(waiver: Waiver) -> deliveries.Waiver:
+    about = {"rule": waiver.rule, "reason": waiver.reason, "by": str(waiver.person), "at": waiver.at}
+    return deliveries.Waiver(fingerprints=waiver.fingerprints, **about)
+
+
+def _applied(waivers: list[Waiver], out: Path) -> list[dict[str, int]]:
+    """The waivers that covered something in a check, and how much."""
+    waived = results.waived_fingerprints(out) if waivers else set()
+    counts = {waiver.pk: len(waived.intersection(waiver.fingerprints)) for waiver in waivers}
+    return [{"number": number, "violations": count} for number, count in counts.items() if count]
 
 
 def _export(job: Job, revision: Revision, folder: Path) -> None:
     storage, delivery, started = Storage(), revision.delivery, time.perf_counter()
     result = deliveries.CheckResult.model_validate({**revision.result, "violations": []})
-    for name, sha256 in revision.result["entities"].items():
-        storage.fetch(f"{revision.result['folder']}/entities/{name}", folder / "entities" / name, sha256)
+    results.fetch_entities(revision.result, folder)
+    storage.fetch(f"{revision.result['folder']}/violations.parquet", folder / "violations.parquet")
     sign_offs = [
         {"action": sign_off.action, "by": str(sign_off.person), "at": sign_off.at}
         for sign_off in revision.sign_offs.filter(void=False)
@@ -119,6 +142,13 @@ def _export(job: Job, revision: Revision, folder: Path) -> None:
         period=delivery.period,
         context=delivery.context,
         sign_offs=[deliveries.SignOff(**sign_off) for sign_off in sign_offs],
+        delivery=delivery.pk,
+        revision=revision.number,
+        layout=revision.layout or None,
+        supersedes=[exports.package_of(earlier, folder).id for earlier in exports.corrected_by(delivery)],
+        previous=revision.basis and exports.package_of(revision.basis, folder).id,
+        inputs=_inputs(revision),
+        waivers=[_for_the_check(waiver) for waiver, _ in waivers_of(revision)],
     )
     report = {
         "format": _EXPORT_FORMAT,
@@ -136,11 +166,17 @@ def _export(job: Job, revision: Revision, folder: Path) -> None:
         _keep_timing(revision, {"EXPORTED": (time.perf_counter() - started) * 1000})
 
 
+def _inputs(revision: Revision) -> deliveries.Inputs:
+    files = [deliveries.InputFile(role=f["role"], name=f["name"], sha256=f["sha256"]) for f in revision.files]
+    snapshot = revision.snapshot
+    return deliveries.Inputs(contract=snapshot.contract_sha256, catalogues=snapshot.catalogues, files=files)
+
+
 def _record_progress(job: Job, stage: str) -> None:
     with _reporting(job) as delivery:
         if delivery.stage != stage:
             delivery.stage = stage
-            trail.record(delivery, _AUTOMATIC, f"Revision {delivery.revision.number} is {stage.lower()}.")
+            trail.record(delivery, AUTOMATIC, f"Revision {delivery.revision.number} is {stage.lower()}.")
 
 
 def _record_check(job: Job, result: dict[str, Any]) -> None:
@@ -148,6 +184,9 @@ def _record_check(job: Job, result: dict[str, Any]) -> None:
         job.delete()
         delivery.revision.result = result
         delivery.revision.save()
+        if result["stage"] == "VALIDATED":
+            still_broken = waivable_rules(delivery.revision)
+            delivery.waiver_requests = [each for each in delivery.waiver_requests if each["rule"] in still_broken]
         delivery.stage, delivery.health, delivery.error_class = result["stage"], result["health"], result["errorClass"]
         if delivery.health == "blocked":
             delivery.status = Status.BROKEN if delivery.error_class == "system" else Status.BLOCKED
@@ -155,8 +194,10 @@ def _record_check(job: Job, result: dict[str, Any]) -> None:
             mail.blocked(delivery)
         else:
             delivery.status = Status.TO_CONFIRM
-            outcome = "no errors, but warnings" if delivery.health == "warning" else "no errors"
-        trail.record(delivery, _AUTOMATIC, f"Checked revision {delivery.revision.number}: {outcome}.")
+            severities = {group["severity"] for group in result["groups"]}
+            notes = [words for severity, words in _NOT_BLOCKING.items() if severity in severities]
+            outcome = f"no errors, but {' and '.join(notes)}" if notes else "no errors"
+        trail.record(delivery, AUTOMATIC, f"Checked revision {delivery.revision.number}: {outcome}.")
 
 
 def _record_export(job: Job, report: dict[str, Any]) -> None:
@@ -165,15 +206,16 @@ def _record_export(job: Job, report: dict[str, Any]) -> None:
         delivery.revision.export = report
         delivery.revision.save()
         delivery.stage, delivery.status = "EXPORTED", Status.EXPORTED
-        trail.record(delivery, _AUTOMATIC, f"Exported revision {delivery.revision.number}. SHA-256: {report['sha256']}")
+        trail.record(delivery, AUTOMATIC, f"Exported revision {delivery.revision.number}. SHA-256: {report['sha256']}")
+        follow_export(delivery)
 
 
 def _record_failed_export(job: Job, reason: str) -> None:
     with _reporting(job) as delivery:
         job.delete()
         delivery.status = Status.TO_EXPORT
-        trail.record(delivery, _AUTOMATIC, "The export failed. The delivery stays approved.")
-        trail.record(delivery, _AUTOMATIC, f"Why the export failed: {reason}", Entry.Type.INTERNAL_NOTE)
+        trail.record(delivery, AUTOMATIC, "The export failed. The delivery stays approved.")
+        trail.record(delivery, AUTOMATIC, f"Why the export failed: {reason}", Entry.Type.INTERNAL_NOTE)
 
 
 @contextmanager

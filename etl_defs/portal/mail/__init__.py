@@ -5,10 +5,14 @@ from etl_defs.portal.mail.notices import (
     blocked,
     commented,
     configured,
+    flagged,
     password_link,
+    remind,
     remind_of_overdue,
     sent_back,
     sign_offs_void,
+    waiver_decided,
+    waiver_requested,
 )
 from etl_defs.portal.mail.outbox import IN_A_COMMAND, dismiss, send_again, send_queued, undelivered
 
@@ -19,11 +23,15 @@ __all__ = [
     "commented",
     "configured",
     "dismiss",
+    "flagged",
     "password_link",
+    "remind",
     "remind_of_overdue",
     "send_again",
     "send_queued",
     "sent_back",
     "sign_offs_void",
     "undelivered",
+    "waiver_decided",
+    "waiver_requested",
 ]

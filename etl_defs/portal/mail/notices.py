@@ -13,7 +13,8 @@ from django.db import transaction
 from django.db.models import Q, QuerySet
 
 from etl_defs.portal.store import password_links
-from etl_defs.portal.store.due import expected, update_deadlines
+from etl_defs.portal.store.due import Expected, late
+from etl_defs.portal.store.duties import barred_from_approving
 from etl_defs.portal.store.models import (
     APPROVERS,
     MANAGERS,
@@ -28,7 +29,7 @@ from etl_defs.portal.store.models import (
     Status,
     Workspace,
 )
-from etl_defs.portal.wording import ERROR_CLASSES, period_name
+from etl_defs.portal.wording import error_words, period_name, status_label
 
 Kind = Mail.Kind
 
@@ -37,7 +38,9 @@ _REQUESTS: dict[Any, set[Any]] = {
     Kind.BLOCKED: {Status.BLOCKED, Status.BROKEN},
     Kind.SENT_BACK: {Status.SENT_BACK},
     Kind.APPROVAL: {Status.TO_APPROVE},
+    Kind.WAIVER: {Status.BLOCKED, Status.CHECKING},
 }
+_FOR_APPROVERS = (Kind.APPROVAL, Kind.WAIVER)
 
 
 def configured() -> bool:
@@ -56,9 +59,11 @@ def password_link(link: PasswordLink) -> None:
 
 
 def blocked(delivery: Delivery) -> None:
-    who = Q(role__in=MANAGERS) if delivery.error_class == "system" else Q(provider=delivery.provider)
+    needs_repair = delivery.error_class == "system" and not delivery.revision.gap
+    who = Q(role__in=MANAGERS) if needs_repair else Q(provider=delivery.provider)
     creator = Q(pk=delivery.created_by_id, provider=None)
-    error = ERROR_CLASSES[delivery.error_class]
+    error = error_words(delivery.revision)
+    assert error
     _about(delivery, _active(who | creator), Kind.BLOCKED, "is blocked", f"{error.headline}. {error.advice}")
 
 
@@ -79,9 +84,27 @@ def sign_offs_void(delivery: Delivery, person: Person, deed: str) -> None:
 
 
 def approval_waiting(delivery: Delivery) -> None:
-    people = _active(Q(role__in=APPROVERS)).exclude(pk__in=_signers(delivery, "approved"))
+    people = _approvers(delivery).exclude(pk__in=_signers(delivery, "approved"))
     text = "The delivery is confirmed. Please approve it or send it back."
     _about(delivery, people, Kind.APPROVAL, "awaits your approval", text)
+
+
+def waiver_requested(delivery: Delivery, person: Person) -> None:
+    """It tells of each request that has no answer."""
+    requests = "\n\n".join(f"{each['rule']}: {each['reason']}" for each in delivery.waiver_requests)
+    text = f"{_named(person)} asks you to accept violations.\n\n{requests}"
+    _about(delivery, _approvers(delivery).exclude(pk=person.pk), Kind.WAIVER, "awaits your waiver", text)
+
+
+def waiver_decided(delivery: Delivery, approver: Person, deed: str, reason: str) -> None:
+    text = f"{_named(approver)} {deed}:\n\n{reason}"
+    _about(delivery, _active(Q(provider=delivery.provider)), Kind.NEWS, "has a decision on a waiver", text)
+
+
+def flagged(delivery: Delivery, why: str) -> None:
+    people = _active(Q(provider=delivery.provider) | Q(role__in=APPROVERS))
+    advice = "It needs a correction." if delivery.status == Status.EXPORTED else "It must be checked again."
+    _about(delivery, people, Kind.NEWS, "rests on a corrected period", f"{why} {advice}")
 
 
 def commented(delivery: Delivery, author: Person, text: str, *, internal: bool) -> None:
@@ -105,13 +128,25 @@ def remind_of_overdue() -> None:
     """Tells a provider's people, or the owners and admins if it has none. Each period is told of once."""
     if not configured():
         return
-    for provider, lines in _overdue(Provider.objects.all()).items():
+    overdue = defaultdict[Provider, list[str]](list)
+    for each in late(Assignment.objects.all(), Delivery.objects.filter(status=Status.WAITING)):
+        overdue[each.provider].append(_reminder_key(each))
+    for provider, keys in overdue.items():
         with transaction.atomic():
-            news = [key for key in lines if Reminder.objects.get_or_create(about=key)[1]]
+            news = [key for key in keys if Reminder.objects.get_or_create(about=key)[1]]
             if news:
                 people = _active(Q(provider=provider)) or _active(Q(role__in=MANAGERS))
                 subject, text = f"A delivery of {provider} is overdue", "The files have not arrived for:"
                 _queue(people, Kind.OVERDUE, subject, text, provider=provider, reminders=news)
+
+
+def remind(provider: Provider, periods: Iterable[Expected | Delivery]) -> bool:
+    """Someone's own reminder, which takes the place of any that has not gone out. Says if it had anyone to go to."""
+    people, keys = _active(Q(provider=provider)), list(map(_reminder_key, periods))
+    Mail.objects.filter(provider=provider, kind=Kind.OVERDUE, reminders=keys, state=Mail.State.QUEUED).delete()
+    text = f"{Workspace.objects.get().name} is still waiting for:"
+    _queue(people, Kind.OVERDUE, f"Reminder: a delivery of {provider} is late", text, provider=provider, reminders=keys)
+    return bool(people)
 
 
 def current_text(mail: Mail) -> str | None:
@@ -121,8 +156,8 @@ def current_text(mail: Mail) -> str | None:
     if mail.link:
         return f"{mail.body}\n{password_links.url(mail.link)}\n"
     if mail.kind == Kind.OVERDUE:
-        late = _overdue(Provider.objects.filter(pk=mail.provider_id))[mail.provider]
-        lines = "".join(late.get(key, "") for key in mail.reminders)
+        still_late = late(mail.provider.assignments.all(), mail.provider.deliveries.all())
+        lines = "".join(_reminder_line(each) for each in still_late if _reminder_key(each) in mail.reminders)
         return f"{mail.body}\n{lines}\n{settings.PORTAL_URL}/\n" if lines else None
     return mail.body
 
@@ -132,27 +167,32 @@ def _may_read(mail: Mail) -> bool:
     if not person.is_active:
         return False
     if person.in_organisation:
-        return mail.kind != Kind.APPROVAL or person.role in APPROVERS
-    return mail.provider_id in (None, person.provider_id) and mail.kind not in (Kind.APPROVAL, Kind.NOTE)
+        return mail.kind not in _FOR_APPROVERS or person.role in APPROVERS
+    return mail.provider_id in (None, person.provider_id) and mail.kind not in (*_FOR_APPROVERS, Kind.NOTE)
 
 
 def _still_asked(mail: Mail) -> bool:
     delivery = mail.revision.delivery
     if delivery.revision_id != mail.revision_id or delivery.status not in _REQUESTS[mail.kind]:
         return False
+    if mail.kind == Kind.WAIVER:
+        return bool(delivery.waiver_requests)
     return mail.kind != Kind.APPROVAL or mail.person_id not in _signers(delivery, "approved")
 
 
-def _overdue(providers: QuerySet) -> dict[Provider, dict[str, str]]:
-    """For each provider, a line of text for each late period, under the key of its reminder."""
-    update_deadlines()
-    waiting = Delivery.objects.filter(status=Status.WAITING, provider__in=providers).select_related("provider")
-    lines = defaultdict[Provider, dict[str, str]](dict)
-    for late in [*expected(Assignment.objects.filter(provider__in=providers)), *waiting]:
-        if late.overdue:
-            key = f"overdue/{late.provider.pk}/{late.contract}/{late.period}"
-            lines[late.provider][key] = f"- {late.contract} for {period_name(late.period)}, due on {late.due_on}\n"
-    return lines
+def _reminder_key(what: Expected | Delivery) -> str:
+    """A reminder that files are missing is no longer true once they have come."""
+    return f"{'overdue' if what.overdue else 'unfinished'}/{what.provider.pk}/{what.contract}/{what.period}"
+
+
+def _reminder_line(what: Expected | Delivery) -> str:
+    state = "" if what.overdue else f": {status_label(what.shown_status).lower()}"
+    return f"- {what.contract} for {period_name(what.period)}, due on {what.due_on}{state}\n"
+
+
+def _approvers(delivery: Delivery) -> QuerySet:
+    """Without those whom the separation of duties bars."""
+    return _active(Q(role__in=APPROVERS)).exclude(pk__in=barred_from_approving(delivery))
 
 
 def _named(person: Person) -> str:

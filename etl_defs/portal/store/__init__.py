@@ -1,6 +1,8 @@
 """The store: its tables, its files and the queries on them. A process opens it once, before it imports a model."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from filelock import FileLock
 
@@ -35,6 +37,8 @@ def open_store() -> None:
     from etl_defs.portal.settings import django_settings
 
     if settings.configured:
+        if __name__ not in settings.INSTALLED_APPS:
+            raise ConfigError("This process has Django settings of its own, so it cannot also open the portal's store.")
         return
     settings.configure(**django_settings())
     django.setup()
@@ -43,3 +47,15 @@ def open_store() -> None:
             call_command("migrate", verbosity=0, skip_checks=True)
     except OperationalError as error:
         raise ConfigError(f"The store's database cannot be opened: {error}") from None
+
+
+@contextmanager
+def visiting_store() -> Iterator[None]:
+    """Opens the store for a pipeline or a sensor, which must keep no connection between its visits."""
+    open_store()
+    from django.db import connections
+
+    try:
+        yield
+    finally:
+        connections.close_all()

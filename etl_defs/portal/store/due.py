@@ -5,15 +5,16 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import date, timedelta
 
-from django.db.models import QuerySet
+from django.db.models import Exists, OuterRef, QuerySet
 from django.utils import timezone
 
 from etl_defs.deliveries import DeliveryContract, Period
-from etl_defs.portal.store.models import DUE, OVERDUE, Assignment, Delivery, Provider, Status
+from etl_defs.portal.store.models import Assignment, Delivery, Provider, Shown, Status
 from etl_defs.portal.store.snapshots import current_contracts
 
 _DAY = timedelta(days=1)
 _UNPROVEN = (Status.WAITING, Status.CHECKING, Status.BLOCKED, Status.BROKEN, Status.SENT_BACK)
+_WITH_THE_PROVIDER = (Status.WAITING, Status.BLOCKED, Status.SENT_BACK, Status.TO_CONFIRM)
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,7 @@ class Expected:
 
     @property
     def shown_status(self) -> str:
-        return OVERDUE if self.overdue else DUE
+        return Shown.OVERDUE if self.overdue else Shown.DUE
 
 
 def deadline(contract: DeliveryContract, period: Period) -> date | None:
@@ -78,14 +79,28 @@ def expected(assignments: QuerySet) -> list[Expected]:
         if contract is None or contract.due is None:
             continue
         first = Period.around(assignment.since, contract.due.every).start
-        for day, last in _gaps(covered[assignment.provider_id, assignment.contract], first, today):
+        for day, last in gaps(covered[assignment.provider_id, assignment.contract], first, today):
             while day <= last and (period := Period.around(day, contract.due.every)).end < today:
                 found.append(Expected(assignment, period, period.end + contract.due.after_days * _DAY))
                 day = period.end + _DAY
     return sorted(dict.fromkeys(found), key=lambda missing: missing.due_on)
 
 
-def _gaps(spans: list[tuple[date, date]], day: date, last: date) -> Iterator[tuple[date, date]]:
+def late(assignments: QuerySet, deliveries: QuerySet) -> list[Expected | Delivery]:
+    """The periods past their deadline in which the provider has the next step. A correction has no deadline."""
+    update_deadlines()
+    same = {name: OuterRef(name) for name in ("provider", "contract", "period_start", "period_end", "context")}
+    unfinished = deliveries.filter(
+        ~Exists(Delivery.objects.filter(**same, status=Status.EXPORTED)),
+        status__in=_WITH_THE_PROVIDER,
+        due_on__lt=timezone.localdate(),
+        waiver_requests__0__isnull=True,
+    )
+    missing = [period for period in expected(assignments) if period.overdue]
+    return [*missing, *unfinished.select_related("provider").order_by("due_on", "id")]
+
+
+def gaps(spans: list[tuple[date, date]], day: date, last: date) -> Iterator[tuple[date, date]]:
     """The runs of days from `day` to `last` that no span holds."""
     for start, end in sorted(spans):
         if start > day:

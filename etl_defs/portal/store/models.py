@@ -42,24 +42,43 @@ class Status(models.TextChoices):
     CHECKING = "checking", "Checking"
     EXPORTING = "exporting", "Exporting"
     EXPORTED = "exported", "Exported"
+    SUPERSEDED = "superseded", "Superseded"
     WITHDRAWN = "withdrawn", "Withdrawn"
 
 
-CLOSED = (Status.EXPORTED, Status.WITHDRAWN)
+class Shown(models.TextChoices):
+    """Statuses that are shown but never stored. `DUE` is that of a period without a delivery."""
+
+    OVERDUE = "overdue", "Overdue"
+    DUE = "due", "Due"
+    TO_ASSIGN = "to_assign", "File needs a role"
+    TO_WAIVE = "to_waive", "Waiver requested"
+    GAP = "gap", "Awaiting the previous period"
+    TO_RECHECK = "to_recheck", "Needs a new check"
+    FLAGGED = "flagged", "Exported, flagged"
+
+
+SEALED = (Status.EXPORTED, Status.SUPERSEDED)
+CLOSED = (*SEALED, Status.WITHDRAWN)
 UNCHECKED = (Status.WAITING, Status.CHECKING, Status.WITHDRAWN)
 
-OVERDUE, DUE, TO_ASSIGN = "overdue", "due", "to_assign"
-"""Statuses that are shown but never stored. `DUE` is that of a period without a delivery."""
 _HELD_UP_BY_A_FILE = (Status.WAITING, Status.TO_CONFIRM, Status.TO_APPROVE, Status.TO_EXPORT)
+_RESTS_ON_ITS_CHECK = (Status.BLOCKED, Status.SENT_BACK, Status.TO_CONFIRM, Status.TO_APPROVE, Status.TO_EXPORT)
 
 
 def shown_status() -> models.Case:
-    """`Delivery.shown_status` for a query."""
-    return models.Case(
-        models.When(status=Status.WAITING, due_on__lt=timezone.localdate(), then=models.Value(OVERDUE)),
-        models.When(status__in=_HELD_UP_BY_A_FILE, unassigned__0__isnull=False, then=models.Value(TO_ASSIGN)),
-        default="status",
-    )
+    """For a query: a delivery's status, unless something more telling holds it up."""
+    flagged = Q(revision__basis__status=Status.SUPERSEDED)
+    conditions = {
+        Shown.OVERDUE: Q(status=Status.WAITING, due_on__lt=timezone.localdate()),
+        Shown.TO_ASSIGN: Q(status__in=_HELD_UP_BY_A_FILE, unassigned__0__isnull=False),
+        Shown.TO_RECHECK: Q(flagged, status__in=_RESTS_ON_ITS_CHECK),
+        Shown.FLAGGED: Q(flagged, status=Status.EXPORTED),
+        Shown.TO_WAIVE: Q(status=Status.BLOCKED, waiver_requests__0__isnull=False),
+        Shown.GAP: Q(status=Status.BROKEN, revision__gap=True),
+    }
+    cases = (models.When(condition, then=models.Value(shown)) for shown, condition in conditions.items())
+    return models.Case(*cases, default="status", output_field=models.CharField())
 
 
 class Workspace(models.Model):
@@ -163,6 +182,8 @@ class Assignment(models.Model):
     since = models.DateField()
     """The first delivery is expected for the period that holds this day."""
     context = models.JSONField(default=dict)
+    layout = models.CharField(max_length=100, default="")
+    """One of the contract's layouts, or "" for its sources as they are declared."""
 
     objects = ProviderQuerySet.as_manager()
 
@@ -188,6 +209,7 @@ class Delivery(models.Model):
     period_start = models.DateField()
     period_end = models.DateField()
     context = models.JSONField(default=dict)
+    """Its keys are sorted, since SQLite compares it as text."""
     due_on = models.DateField(null=True)
     created_by = models.ForeignKey(Person, PROTECT, null=True, related_name="+")
     created_at = models.DateTimeField(default=timezone.now)
@@ -203,6 +225,11 @@ class Delivery(models.Model):
     """Files that have no role yet, and so belong to no revision."""
     version = models.IntegerField(default=0)
     """Counts the changes that people have made. A page's buttons name the version that it showed."""
+    uploaders = models.ManyToManyField(Person, related_name="+")
+    """Those who have changed its files."""
+    waiver_requests = models.JSONField(default=list)
+    """Those without an answer, each with its `rule`, `reason`, `author` and `email`."""
+    superseded_by = models.ForeignKey("self", PROTECT, null=True, related_name="+")
 
     objects = ProviderQuerySet.as_manager()
 
@@ -228,24 +255,35 @@ class Delivery(models.Model):
         return bool(self.unassigned) and self.status in _HELD_UP_BY_A_FILE
 
     @property
+    def flagged(self) -> bool:
+        """Whether the previous period has been corrected since this delivery was checked against it."""
+        return Revision.objects.filter(pk=self.revision_id, basis__status=Status.SUPERSEDED).exists()
+
+    @property
     def shown_status(self) -> str:
-        """The status, unless the deadline has passed or a file without a role prevents the next step."""
-        if self.overdue:
-            return OVERDUE
-        return TO_ASSIGN if self.needs_role else self.status
+        """A query for many deliveries saves one for each by annotating them with `shown`."""
+        stored = Delivery.objects.filter(pk=self.pk)
+        return getattr(self, "shown", None) or stored.values_list(shown_status(), flat=True).get()
 
 
 class Revision(models.Model):
-    """Files and a snapshot. They can change while a required file is missing, and never after that."""
+    """Files, and what they are checked against. That can change while a required file is missing, and never after."""
 
     delivery = models.ForeignKey(Delivery, PROTECT, related_name="revisions")
     number = models.IntegerField()
     snapshot = models.ForeignKey(Snapshot, PROTECT, related_name="+")
+    layout = models.CharField(max_length=100, default="")
+    basis = models.ForeignKey(Delivery, PROTECT, null=True, related_name="+")
+    """The previous period's export, if the contract reads it."""
+    gap = models.BooleanField(default=False)
+    """Whether the contract reads the previous period, and that had no export though this one is not the first."""
     files = models.JSONField(default=list)
     complete = models.BooleanField(default=False)
     created_at = models.DateTimeField(default=timezone.now)
     result = models.JSONField(null=True)
     """What the check found, as `results.index_results` keeps it."""
+    totals = models.JSONField(null=True)
+    """Kept by `totals.totals_of`, once it has worked them out."""
     export = models.JSONField(null=True)
     """The export report."""
     sent_back = models.JSONField(null=True)
@@ -286,6 +324,21 @@ class SignOff(models.Model):
         )
 
 
+class Waiver(models.Model):
+    """Accepted violations of one rule. It holds in each revision of the delivery that has these very ones."""
+
+    delivery = models.ForeignKey(Delivery, PROTECT, related_name="waivers")
+    rule = models.CharField(max_length=100)
+    fingerprints = models.JSONField()
+    reason = models.TextField()
+    person = models.ForeignKey(Person, PROTECT, related_name="+")
+    at = models.DateTimeField(default=timezone.now)
+    revoked = models.BooleanField(default=False)
+
+    class Meta:
+        ordering = ("id",)
+
+
 class Entry(models.Model):
     """A line of the audit trail. The database refuses to change or delete one."""
 
@@ -305,6 +358,23 @@ class Entry(models.Model):
 
     class Meta:
         ordering = ("id",)
+
+
+class ContractEntry(models.Model):
+    """A line of the audit trail for what concerns a contract and no single delivery. It is append-only too."""
+
+    contract = models.CharField(max_length=100, db_index=True)
+    author = models.TextField()
+    author_email = models.TextField()
+    at = models.DateTimeField(default=timezone.now)
+    text = models.TextField()
+
+    class Meta:
+        ordering = ("id",)
+
+    @classmethod
+    def record(cls, contract: str, person: Person, text: str) -> None:
+        cls.objects.create(contract=contract, author=person.name, author_email=person.email, text=text)
 
 
 class Job(models.Model):
@@ -328,6 +398,7 @@ class Mail(models.Model):
         SENT_BACK = "sent_back"
         APPROVAL = "approval"
         OVERDUE = "overdue"
+        WAIVER = "waiver"
 
     class State(models.TextChoices):
         QUEUED = "queued", "Will be tried again"

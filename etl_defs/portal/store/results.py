@@ -15,6 +15,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import pyarrow as pa
 import pyarrow.parquet as pq
 
 from etl_defs.database import Database
@@ -123,6 +124,24 @@ def marks_between(folder: str, role: str, first: int, stop: int) -> list[Record]
     wanted = [("role", "=", role), ("row", ">=", first), ("row", "<", stop)]
     with Storage().open(f"{folder}/marks.parquet") as stream:
         return pq.read_table(stream, filters=wanted).slice(0, _MOST_MARKS).to_pylist()
+
+
+def fetch_entities(result: dict[str, Any], folder: Path) -> None:
+    """Lays a stored result's entities out as the check wrote them, each checked against its hash."""
+    for name, sha256 in result["entities"].items():
+        Storage().fetch(f"{result['folder']}/entities/{name}", folder / "entities" / name, sha256)
+
+
+def waivable_violations(result: dict[str, Any], rule: str) -> pa.Table:
+    """The violations of a waivable rule that no waiver covers."""
+    with Storage().open(f"{result['folder']}/listed.parquet") as stream:
+        return pq.read_table(stream, filters=[("rule", "=", rule), ("severity", "=", "error")])
+
+
+def waived_fingerprints(out: Path) -> set[str]:
+    """Those of the violations that a waiver covered, in a check's `out` folder."""
+    waived = pq.read_table(out / "violations.parquet", columns=["fingerprint"], filters=[("severity", "=", "waived")])
+    return set(waived["fingerprint"].to_pylist())
 
 
 def _scan(path: Path) -> str:

@@ -6,11 +6,13 @@ from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
+from django.db.models import Exists, OuterRef, Q, QuerySet
+
 from etl_defs.catalogue import Catalogue
-from etl_defs.deliveries import DeliveryContract, load_contract
+from etl_defs.deliveries import DeliveryContract, contract_bytes, load_contract
 from etl_defs.errors import ConfigError, nearest
 from etl_defs.portal.errors import Refused
-from etl_defs.portal.store.models import CLOSED, Delivery, Snapshot
+from etl_defs.portal.store.models import CLOSED, Assignment, Delivery, Revision, Snapshot, Status
 from etl_defs.portal.store.storage import Storage, scratch, sha256_of
 
 
@@ -18,6 +20,8 @@ from etl_defs.portal.store.storage import Storage, scratch, sha256_of
 class CurrentContracts:
     contracts: dict[str, DeliveryContract]
     paths: dict[str, Path]
+    contents: dict[str, bytes]
+    """Each as one file, with the schemas that it names by a path."""
     problems: list[str]
     """Why contracts that the catalogue lists are not among `contracts`."""
 
@@ -36,16 +40,17 @@ def current_contracts() -> CurrentContracts:
     try:
         paths = Catalogue.find().contracts
     except ConfigError as error:
-        return CurrentContracts({}, {}, [error.message])
-    current = CurrentContracts({}, {}, [])
+        return CurrentContracts({}, {}, {}, [error.message])
+    current = CurrentContracts({}, {}, {}, [])
     for path in paths:
         try:
-            contract = _loaded(path, path.read_bytes())
-        except (ConfigError, OSError) as error:
+            content = contract_bytes(path)
+            contract = _loaded(path, content)
+        except ConfigError as error:
             current.problems.append(str(error))
             continue
         if current.paths.setdefault(contract.name, path) == path:
-            current.contracts[contract.name] = contract
+            current.contracts[contract.name], current.contents[contract.name] = contract, content
         else:
             current.problems.append(f'{path} has the name "{contract.name}", which an earlier contract has taken.')
     return current
@@ -56,7 +61,9 @@ def take_snapshot(name: str) -> Snapshot:
     current, storage = current_contracts(), Storage()
     current.named(name)
     path = current.paths[name]
-    sha256 = storage.put_copy(path)
+    with scratch() as folder:
+        (folder / "contract").write_bytes(current.contents[name])
+        sha256 = storage.put_content(folder / "contract")
     contract = _stored(sha256)
     files = {catalogue.name: path.parent / catalogue.path for catalogue in contract.file_catalogues}
     catalogues = {name: storage.put_copy(file) if file.is_file() else None for name, file in files.items()}
@@ -73,12 +80,30 @@ def take_snapshot(name: str) -> Snapshot:
 
 def newer_parts(delivery: Delivery) -> list[str]:
     """What has changed in the project since an open delivery's snapshot, such as 'the catalogue "accounts"'."""
-    current, snapshot = current_contracts(), delivery.revision.snapshot
-    if delivery.status in CLOSED or delivery.contract not in current.contracts:
+    if delivery.status in CLOSED:
         return []
-    path = current.paths[delivery.contract]
-    parts = ["the contract"] if _differs(path, snapshot.contract_sha256) else []
-    for catalogue in current.contracts[delivery.contract].file_catalogues:
+    parts = _newer_files(current_contracts(), delivery.contract, delivery.revision.snapshot)
+    assigned = delivery.provider.assignments.filter(contract=delivery.contract)
+    return [*parts, "the layout"] if assigned.exclude(layout=delivery.revision.layout).exists() else parts
+
+
+def outdated(contract: str) -> QuerySet:
+    """The deliveries under a contract that have `newer_parts`, unless their export has begun."""
+    current = current_contracts()
+    movable = Delivery.objects.filter(contract=contract).exclude(status__in=(*CLOSED, Status.EXPORTING))
+    in_use = Snapshot.objects.filter(pk__in=movable.values("revision__snapshot"))
+    old = [snapshot for snapshot in in_use if _newer_files(current, contract, snapshot)]
+    assigned = Assignment.objects.filter(provider=OuterRef("provider"), contract=contract)
+    has_another_layout = Exists(assigned.exclude(layout=OuterRef("revision__layout")))
+    return movable.filter(Q(revision__snapshot__in=old) | has_another_layout).order_by("id")
+
+
+def _newer_files(current: CurrentContracts, name: str, snapshot: Snapshot) -> list[str]:
+    if name not in current.contracts:
+        return []
+    path = current.paths[name]
+    parts = [] if hashlib.sha256(current.contents[name]).hexdigest() == snapshot.contract_sha256 else ["the contract"]
+    for catalogue in current.contracts[name].file_catalogues:
         if _differs(path.parent / catalogue.path, snapshot.catalogues.get(catalogue.name)):
             parts.append(f'the catalogue "{catalogue.name}"')
     return parts
@@ -87,6 +112,11 @@ def newer_parts(delivery: Delivery) -> list[str]:
 def contract_of(snapshot: Snapshot) -> DeliveryContract:
     """The contract as it was when the snapshot was taken."""
     return _stored(snapshot.contract_sha256)
+
+
+def contract_in_layout(revision: Revision) -> DeliveryContract:
+    """A revision's contract, with its sources as the provider lays them out."""
+    return contract_of(revision.snapshot).in_layout(revision.layout or None)
 
 
 def restore(snapshot: Snapshot, folder: Path) -> tuple[Path, dict[str, Path]]:

@@ -132,6 +132,47 @@ def withdraw(request: HttpRequest, delivery: Delivery) -> None:
 
 
 @_button
+def check_again(request: HttpRequest, delivery: Delivery) -> None:
+    workflow.check_again(request.user, delivery, version=_version(request))
+
+
+@once
+@require_POST
+def correct(request: HttpRequest, number: int) -> HttpResponse:
+    try:
+        correction = workflow.correct(request.user, delivery_for(request, number), version=_version(request))
+    except AlreadyExists as existing:
+        messages.info(request, "A correction has been started already. This is it.")
+        return redirect("delivery", existing.number)
+    return redirect("delivery", correction.pk)
+
+
+@_button
+def request_waiver(request: HttpRequest, delivery: Delivery) -> None:
+    rule, reason = request.POST.get("subject", ""), request.POST.get("reason", "")
+    workflow.request_waiver(request.user, delivery, delivery.revision.number, rule, reason, version=_version(request))
+
+
+@_button
+def waive(request: HttpRequest, delivery: Delivery) -> None:
+    rule, reason = request.POST.get("subject", ""), request.POST.get("reason", "")
+    chosen = None if "all" in request.POST else request.POST.getlist("violation")
+    workflow.waive(request.user, delivery, delivery.revision.number, rule, reason, chosen, version=_version(request))
+
+
+@_button
+def decline_waiver(request: HttpRequest, delivery: Delivery) -> None:
+    rule, reason = request.POST.get("subject", ""), request.POST.get("reason", "")
+    workflow.decline_waiver(request.user, delivery, rule, reason, version=_version(request))
+
+
+@_button
+def revoke_waiver(request: HttpRequest, delivery: Delivery) -> None:
+    waiver, reason = whole_number(request.POST.get("subject", "")), request.POST.get("reason", "")
+    workflow.revoke_waiver(request.user, delivery, waiver, reason, version=_version(request))
+
+
+@_button
 def comment(request: HttpRequest, delivery: Delivery) -> str:
     workflow.comment(request.user, delivery, request.POST.get("text", ""), internal="internal" in request.POST)
     return "comments"

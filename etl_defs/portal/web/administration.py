@@ -92,6 +92,7 @@ def provider(request: HttpRequest, number: int) -> HttpResponse:
     form.fields["contract"].choices = [
         (name, current.title(name)) for name in current.contracts if name not in assigned
     ]
+    form.offer_layouts(contract for name, contract in current.contracts.items() if name not in assigned)
     if form.submit(partial(workspace.assign_contract, request.user, which)):
         messages.success(request, f"{which} now delivers under this contract.")
         return redirect("provider", number)
@@ -123,11 +124,12 @@ def assignment(request: HttpRequest, number: int) -> HttpResponse:
     which = Assignment.objects.filter(pk=number).first()
     if which is None:
         return _already_ended(request)
-    form = forms.AssignmentTerms.editing(request, _terms(which))
+    form, current = forms.AssignmentTerms.editing(request, _terms(which)), current_contracts()
+    form.offer_layouts(contract for name, contract in current.contracts.items() if name == which.contract)
     if form.submit(partial(workspace.assign_contract, request.user, which.provider, which.contract)):
-        messages.success(request, "The changes are saved. Deliveries that exist keep their context values.")
+        messages.success(request, "The changes are saved. Deliveries that exist keep their layout and context values.")
         return redirect("provider", which.provider_id)
-    context = {"assignment": which, "title": current_contracts().title(which.contract), "form": form}
+    context = {"assignment": which, "title": current.title(which.contract), "form": form}
     return render(request, "portal/assignment.html", context)
 
 
@@ -186,7 +188,7 @@ def _already_ended(request: HttpRequest) -> HttpResponse:
 def _terms(which: Assignment) -> dict[str, object]:
     contract = current_contracts().contracts.get(which.contract)
     every = contract.due.every if contract and contract.due else "month"
-    return {"since": Period.around(which.since, every).label, "context": which.context}
+    return {"since": Period.around(which.since, every).label, "layout": which.layout, "context": which.context}
 
 
 def _with_roles(request: HttpRequest, form: forms.Form) -> forms.Form:

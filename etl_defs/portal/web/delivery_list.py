@@ -12,13 +12,11 @@ from django.shortcuts import render
 from etl_defs.portal import workflow
 from etl_defs.portal.store.due import Expected, expected, update_deadlines
 from etl_defs.portal.store.models import (
-    DUE,
-    OVERDUE,
-    TO_ASSIGN,
     UNCHECKED,
     Assignment,
     Delivery,
     Provider,
+    Shown,
     Status,
     shown_status,
 )
@@ -26,7 +24,8 @@ from etl_defs.portal.store.snapshots import current_contracts
 from etl_defs.portal.web.forms import Filters
 
 _PAGE = 50
-_NOT_YET_LATE = (TO_ASSIGN, Status.WAITING, DUE)
+_NOT_YET_LATE = (Shown.TO_ASSIGN, Status.WAITING, Shown.DUE)
+_FLAGGED = (Shown.TO_RECHECK, Shown.FLAGGED)
 
 
 class Tile(NamedTuple):
@@ -37,16 +36,18 @@ class Tile(NamedTuple):
 
 _FOR_ORGANISATION = {
     "blocked": Tile("Blocked or sent back", "bad", (Status.BROKEN, Status.BLOCKED, Status.SENT_BACK)),
-    "approve": Tile("Awaiting approval", "info", (Status.TO_APPROVE,)),
+    "approve": Tile("Awaiting approval", "info", (Status.TO_APPROVE, Shown.TO_WAIVE)),
+    "flagged": Tile("Flagged", "warn", _FLAGGED),
     "export": Tile("Ready to export", "good", (Status.TO_EXPORT,)),
     "confirm": Tile("Ready to confirm", "info", (Status.TO_CONFIRM,)),
-    "overdue": Tile("Overdue", "bad", (OVERDUE,)),
+    "overdue": Tile("Overdue", "bad", (Shown.OVERDUE,)),
     "missing": Tile("Waiting for files", "warn", _NOT_YET_LATE),
 }
 _FOR_PROVIDERS = {
     "blocked": Tile("To correct", "bad", (Status.BLOCKED, Status.SENT_BACK)),
+    "flagged": Tile("Flagged", "warn", _FLAGGED),
     "confirm": Tile("To confirm", "info", (Status.TO_CONFIRM,)),
-    "overdue": Tile("Overdue", "bad", (OVERDUE,)),
+    "overdue": Tile("Overdue", "bad", (Shown.OVERDUE,)),
     "missing": Tile("To send", "warn", _NOT_YET_LATE),
 }
 
@@ -100,14 +101,15 @@ def page(request: HttpRequest) -> HttpResponse:
         [row for row in missing if row.overdue],
         _ordered(deliveries, _NOT_YET_LATE),
         [row for row in missing if not row.overdue],
-        _ordered(deliveries, [status for status in Status.values if status not in (*urgent, *_NOT_YET_LATE)]),
+        _ordered(deliveries, [status for status in (*Shown, *Status) if status not in (*urgent, *_NOT_YET_LATE)]),
     )
     creatable = {name for name in names & current.contracts.keys() if workflow.may_create(person, current.named(name))}
     listed = Paginator(rows, _PAGE).get_page(request.GET.get("page"))
+    counted = [(key, tile, sum(counts[status] for status in tile.statuses)) for key, tile in tiles.items()]
     context = {
         "page": listed,
         "rows": [(row, current.title(row.contract)) for row in listed],
-        "tiles": [(key, tile, sum(counts.get(s, 0) for s in tile.statuses)) for key, tile in tiles.items()],
+        "tiles": [(key, tile, count) for key, tile, count in counted if count or key != "flagged"],
         "filters": filters,
         "filtered": bool(chosen or shown),
         "creatable": creatable,

@@ -5,7 +5,7 @@ from django.http import FileResponse, Http404, HttpRequest, HttpResponse, JsonRe
 from etl_defs import deliveries
 from etl_defs.portal import workflow
 from etl_defs.portal.store.models import ORGANISATION, Delivery, Timing
-from etl_defs.portal.store.snapshots import contract_of
+from etl_defs.portal.store.snapshots import contract_in_layout
 from etl_defs.portal.store.storage import Storage, scratch
 from etl_defs.portal.web.lookup import delivery_for, revision_for
 
@@ -14,19 +14,19 @@ def file(request: HttpRequest, number: int, index: int) -> HttpResponse:
     files = revision_for(request, delivery_for(request, number)).files
     if index >= len(files):
         raise Http404
-    return _attachment(Storage().open(f"content/{files[index]['sha256']}"), files[index]["name"])
+    return attachment(Storage().open(f"content/{files[index]['sha256']}"), files[index]["name"])
 
 
 def template(request: HttpRequest, number: int) -> HttpResponse:
     delivery = delivery_for(request, number)
     with scratch() as folder:
-        deliveries.write_template(contract_of(delivery.revision.snapshot), folder / "template.xlsx")
-        return _attachment((folder / "template.xlsx").open("rb"), f"{delivery.contract}-template.xlsx")
+        deliveries.write_template(contract_in_layout(delivery.revision), folder / "template.xlsx")
+        return attachment((folder / "template.xlsx").open("rb"), f"{delivery.contract}-template.xlsx")
 
 
 def violations(request: HttpRequest, number: int) -> HttpResponse:
     delivery = delivery_for(request, number)
-    return _attachment(workflow.open_violations(revision_for(request, delivery)), _named(delivery, "-violations.xlsx"))
+    return attachment(workflow.open_violations(revision_for(request, delivery)), _named(delivery, "-violations.xlsx"))
 
 
 def report(request: HttpRequest, number: int) -> HttpResponse:
@@ -41,14 +41,14 @@ def report(request: HttpRequest, number: int) -> HttpResponse:
 
 def package(request: HttpRequest, number: int) -> HttpResponse:
     delivery = delivery_for(request, number)
-    return _attachment(workflow.open_package(request.user, delivery.revision), _named(delivery, ".zip"))
+    return attachment(workflow.open_package(request.user, delivery.revision), _named(delivery, ".zip"))
 
 
 def _named(delivery: Delivery, ending: str) -> str:
     return f"{delivery.provider.slug}-{delivery.contract}-{delivery.period}{ending}"
 
 
-def _attachment(stream: object, name: str) -> HttpResponse:
+def attachment(stream: object, name: str) -> HttpResponse:
     response = FileResponse(stream, as_attachment=True, filename=name, content_type="application/octet-stream")
     response.block_size = 4_000_000  # Each block is one request to S3.
     return response

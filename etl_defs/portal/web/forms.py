@@ -1,13 +1,13 @@
 """The forms. They read what was typed; whether it is allowed is for the rules to say."""
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterable
+from typing import Any, Self
 
 from django import forms
 from django.contrib.auth.password_validation import validate_password
 from django.http import HttpRequest
 
-from etl_defs.deliveries import Period
+from etl_defs.deliveries import DeliveryContract, Period
 from etl_defs.errors import ConfigError
 from etl_defs.portal.errors import Forbidden, Refused
 from etl_defs.portal.store.models import STAGES, Provider, Role
@@ -22,11 +22,11 @@ class Form(forms.Form):
     """For a form that edits something: the digest of the values that it began with."""
 
     @classmethod
-    def from_request(cls, request: HttpRequest, **options: Any) -> "Form":
+    def from_request(cls, request: HttpRequest, **options: Any) -> Self:
         return cls(request.POST if request.method == "POST" else None, **options)
 
     @classmethod
-    def editing(cls, request: HttpRequest, values: dict[str, Any]) -> "Form":
+    def editing(cls, request: HttpRequest, values: dict[str, Any]) -> Self:
         """A form for changing `values`. Posting it is refused if they are no longer those that it showed."""
         if request.method == "POST":
             require_unchanged(request, values)
@@ -141,12 +141,24 @@ class Named(Form):
 
 class AssignmentTerms(Form):
     since = PeriodField(label="First period", help_text="Deliveries are expected from this period on, say 2026-03.")
+    layout = forms.ChoiceField(required=False, help_text="How this provider's files are written.")
     context = ContextField(
         label="Context values",
         required=False,
         widget=forms.Textarea({"rows": 2, "placeholder": "name = value"}),
         help_text="Optional. Each new delivery of the provider gets these. One on each line.",
     )
+
+    def offer_layouts(self, contracts: Iterable[DeliveryContract]) -> None:
+        """The field is left out where none of the contracts has a layout."""
+        groups = [
+            (contract.title or contract.name, [(each.name, each.title or each.name) for each in contract.layouts])
+            for contract in contracts
+            if contract.layouts
+        ]
+        self.fields["layout"].choices = [("", "As the contract declares it"), *groups]
+        if not groups and not self.initial.get("layout"):
+            del self.fields["layout"]
 
 
 class NewAssignment(AssignmentTerms):

@@ -28,11 +28,13 @@ def steps(
     validated = STAGES.index("VALIDATED")
     if result.get("health") == "blocked":
         failed = min(max(reached + 1, STAGES.index("PARSED")), validated)
-        states[failed], notes[STAGES[failed]] = "failed", _found(result, "error")
+        states[failed], notes[STAGES[failed]] = "failed", counted(_count(result, "error"), "error")
     elif current and delivery.status not in CLOSED:
         states[reached + 1] = "running" if delivery.status in (Status.CHECKING, Status.EXPORTING) else "next"
     if result.get("health") == "warning":
-        states[validated], notes["VALIDATED"] = "warned", _found(result, "warning")
+        warnings, waived = _count(result, "warning"), _count(result, "waived")
+        found = [warnings and counted(warnings, "warning"), waived and f"{waived:,} waived"]
+        states[validated], notes["VALIDATED"] = "warned", ", ".join(filter(None, found))
 
     timings = timing.stages if timing else {}
     return [
@@ -55,5 +57,5 @@ def _notes(revision: Revision, contract: DeliveryContract, sign_offs: list[SignO
     return notes
 
 
-def _found(result: dict[str, Any], severity: str) -> str:
-    return counted(sum(group["count"] for group in result["groups"] if group["severity"] == severity), severity)
+def _count(result: dict[str, Any], severity: str) -> int:
+    return sum(group["count"] for group in result["groups"] if group["severity"] == severity)

@@ -1,5 +1,6 @@
 """What every template can use."""
 
+from collections.abc import Sequence
 from datetime import datetime
 from typing import Any
 
@@ -8,17 +9,19 @@ from django.conf import settings
 from django.http import HttpRequest
 from django.templatetags.static import static
 from django.utils.html import format_html
+from django.utils.text import get_text_list
 
 from etl_defs.portal import mail, wording
 from etl_defs.portal.store.models import STAGES, Workspace
 
+_NAMED = 5
 _TONES = {
     "bad": "overdue blocked broken sent_back failed error ERROR violated",
-    "warn": "warning warned waiting to_assign MISSING",
+    "warn": "warning warned waiting to_assign to_recheck flagged gap MISSING",
     "good": "ok to_export exported done passed PARSED TRANSFORMED",
-    "info": "to_confirm to_approve checking exporting",
+    "info": "to_confirm to_approve to_waive checking exporting waived",
 }
-_SYMBOLS = {"good": "check", "bad": "cross", "warn": "alert", "received": "file"} | dict.fromkeys(
+_SYMBOLS = {"good": "check", "bad": "cross", "warn": "alert", "received": "file", "waived": "check"} | dict.fromkeys(
     ("SKIPPED", "NOT_DELIVERED", "not_applicable"), "dash"
 )
 
@@ -27,6 +30,7 @@ register.filter(wording.period_name)
 register.filter(wording.humanize)
 register.filter(wording.status_label)
 register.filter(wording.duration)
+register.filter(wording.number)
 register.filter("shown_to", lambda email, person: person.shown_address(email))
 register.simple_tag(wording.column_label)
 register.filter("error_words", lambda error_class: wording.ERROR_CLASSES.get(error_class))
@@ -56,6 +60,15 @@ def when(moment: datetime) -> str:
 @register.filter
 def initials(name: str) -> str:
     return "".join(word[0] for word in name.split()[:2]).upper()
+
+
+@register.filter
+def some_of(things: Sequence[object]) -> str:
+    """The first few by name, and how many more there are."""
+    names = list(map(str, things[:_NAMED]))
+    if len(things) > _NAMED:
+        names.append(f"{len(things) - _NAMED:,} more")
+    return get_text_list(names, "and")
 
 
 @register.filter

@@ -30,25 +30,37 @@ from etl_defs.portal.workflow.actions import (
     upload,
     withdraw,
 )
+from etl_defs.portal.workflow.corrections import check_again, correct
 from etl_defs.portal.workflow.creation import create
+from etl_defs.portal.workflow.periods import consolidate, remind, update_all
 from etl_defs.portal.workflow.permissions import may_create, possible_actions
+from etl_defs.portal.workflow.waivers import decline_waiver, request_waiver, revoke_waiver, waive
 
 __all__ = [
     "add_files",
     "approve",
     "assign_file",
+    "check_again",
     "comment",
     "confirm",
+    "consolidate",
+    "correct",
     "create",
+    "decline_waiver",
     "export",
     "find",
     "may_create",
     "open_package",
     "open_violations",
     "possible_actions",
+    "remind",
     "remove_file",
+    "request_waiver",
+    "revoke_waiver",
     "send_back",
+    "update_all",
     "update_contract",
     "upload",
+    "waive",
     "withdraw",
 ]

@@ -1,13 +1,12 @@
 """What people do to a delivery that exists: its files, its sign-offs, its comments and its downloads."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import IO
 
 from django.db import transaction
 
-from etl_defs.deliveries import DeliveredFile, DeliveryContract
+from etl_defs.deliveries import DeliveredFile
 from etl_defs.deliveries.parsing.roles import Sheets
 from etl_defs.portal import mail
 from etl_defs.portal.errors import Refused
@@ -20,23 +19,21 @@ from etl_defs.portal.store.models import (
     Person,
     Revision,
     SignOff,
-    Snapshot,
     Status,
 )
-from etl_defs.portal.store.snapshots import contract_of, take_snapshot
+from etl_defs.portal.store.snapshots import contract_in_layout, contract_of, take_snapshot
 from etl_defs.portal.store.storage import Storage
 from etl_defs.portal.workflow import trail
 from etl_defs.portal.workflow.files import (
     File,
-    as_stored,
     files_of,
     merge_uploads,
-    missing_roles,
     side_effects,
     store_uploads,
     under_contract,
 )
-from etl_defs.portal.workflow.permissions import Action, require
+from etl_defs.portal.workflow.permissions import require
+from etl_defs.portal.workflow.revisions import assigned_layout, changing, has_newer_basis, revise, void_sign_offs
 
 _UNCHANGED = "Nothing has changed: the delivery already holds exactly that."
 
@@ -78,7 +75,9 @@ def upload(
     require(person, "upload", delivery, version=version)
     if not files:
         raise Refused("Choose a file first.")
-    stored, sheets = store_uploads(_contract(delivery), files, move=move)  # It is slow, so it holds no lock.
+    stored, sheets = store_uploads(
+        contract_in_layout(delivery.revision), files, move=move
+    )  # It is slow, so it holds no lock.
     return add_files(person, delivery, stored, sheets, version=version)
 
 
@@ -91,11 +90,11 @@ def add_files(
     version: int | None = None,
 ) -> str:
     """As `upload`, for files that are in the storage already."""
-    with _changing(person, "upload", delivery, version):
+    with changing(person, "upload", delivery, version):
         before = files_of(delivery)
-        after = merge_uploads(_contract(delivery), before, uploads, sheets or {})
+        after = merge_uploads(contract_in_layout(delivery.revision), before, uploads, sheets or {})
         notice = _UNCHANGED if set(after) == set(before) else side_effects(before, after, sheets or {})
-        _revise(person, delivery, after, f"Uploaded {', '.join(file.name for file in uploads)}. {notice}".strip())
+        revise(person, delivery, after, f"Uploaded {', '.join(file.name for file in uploads)}. {notice}".strip())
     return notice
 
 
@@ -117,16 +116,18 @@ def assign_file(
     Example:
         assign_file(person, delivery, "March.xlsx", ["journal", "rent_roll"])
     """
-    with _changing(person, "upload", delivery, version):
+    with changing(person, "upload", delivery, version):
         if not roles:
             raise Refused(f'First choose what "{name}" is.')
         files = files_of(delivery)
         if not (file := next((file for file in files if file.name == name and not file.role), None)):
             raise Refused(f'The delivery has no file "{name}" without a role.')
         files.remove(file)
-        after = merge_uploads(_contract(delivery), files, [replace(file, role=role) for role in roles], {})
+        after = merge_uploads(
+            contract_in_layout(delivery.revision), files, [replace(file, role=role) for role in roles], {}
+        )
         notice = side_effects(files, after, {})
-        _revise(person, delivery, after, f"Assigned {name} to {', '.join(roles)}. {notice}".strip())
+        revise(person, delivery, after, f"Assigned {name} to {', '.join(roles)}. {notice}".strip())
     return notice
 
 
@@ -143,7 +144,7 @@ def remove_file(person: Person, delivery: Delivery, name: str, role: str | None,
     Example:
         remove_file(person, delivery, "deposits.csv", "deposits")
     """
-    with _changing(person, "upload", delivery, version):
+    with changing(person, "upload", delivery, version):
         files = files_of(delivery)
         named = [file for file in files if file.name == name]
         gone = [file for file in named if file.role == role] or ([] if role else named)
@@ -151,11 +152,11 @@ def remove_file(person: Person, delivery: Delivery, name: str, role: str | None,
             raise Refused(f'The delivery has no file "{name}"{f" as {role}" if role else ""}.')
         if len({file.sha256 for file in gone}) > 1:
             raise Refused(f'Several files are called "{name}". Give the role of the one to remove.')
-        _revise(person, delivery, [file for file in files if file not in gone], f"Removed {name}.")
+        revise(person, delivery, [file for file in files if file not in gone], f"Removed {name}.")
 
 
 def update_contract(person: Person, delivery: Delivery, *, version: int | None = None) -> None:
-    """Moves a delivery to the current contract and catalogues, or checks it again after a system error.
+    """Moves a delivery to the current contract, catalogues and layout, or checks it again after a system error.
 
     Args:
         person: Someone of the organisation.
@@ -167,12 +168,14 @@ def update_contract(person: Person, delivery: Delivery, *, version: int | None =
     """
     require(person, "update", delivery)
     snapshot = take_snapshot(delivery.contract)
-    with _changing(person, "update", delivery, version):
-        if snapshot == delivery.revision.snapshot and delivery.status != Status.BROKEN:
+    with changing(person, "update", delivery, version):
+        revision, layout = delivery.revision, assigned_layout(delivery, contract_of(snapshot))
+        is_current = (snapshot, layout) == (revision.snapshot, revision.layout) and not has_newer_basis(delivery)
+        if is_current and delivery.status != Status.BROKEN:
             raise Refused("This delivery already uses the current contract and catalogues.")
         delivery.due_on = deadline(contract_of(snapshot), delivery.period)
         files = under_contract(contract_of(snapshot), files_of(delivery))
-        _revise(person, delivery, files, "Moved to the current contract and catalogues.", snapshot)
+        revise(person, delivery, files, "Moved to the current contract and catalogues.", (snapshot, layout))
 
 
 def confirm(person: Person, delivery: Delivery, revision: int, *, version: int | None = None) -> None:
@@ -187,7 +190,7 @@ def confirm(person: Person, delivery: Delivery, revision: int, *, version: int |
     Example:
         confirm(bookkeeper, delivery, revision=2)
     """
-    with _changing(person, "confirm", delivery, version, revision):
+    with changing(person, "confirm", delivery, version, revision):
         SignOff.objects.create(revision=delivery.revision, action="confirmed", person=person)
         delivery.stage, delivery.status = "CONFIRMED", Status.TO_APPROVE
         trail.record(delivery, person, f"Confirmed revision {revision}.")
@@ -206,9 +209,12 @@ def approve(person: Person, delivery: Delivery, revision: int, *, version: int |
     Example:
         approve(approver, delivery, revision=2)
     """
-    with _changing(person, "approve", delivery, version, revision):
+    with changing(person, "approve", delivery, version, revision):
         SignOff.objects.create(revision=delivery.revision, action="approved", person=person)
-        if _contract(delivery).approval == "dual" and delivery.revision.signed("approved").count() < 2:
+        if (
+            contract_in_layout(delivery.revision).approval == "dual"
+            and delivery.revision.signed("approved").count() < 2
+        ):
             trail.record(delivery, person, f"Approved revision {revision}. A second approval is needed.")
             mail.approval_waiting(delivery)
         else:
@@ -229,10 +235,10 @@ def send_back(person: Person, delivery: Delivery, revision: int, reason: str, *,
     Example:
         send_back(approver, delivery, 2, "Entry E4 needs an invoice.")
     """
-    with _changing(person, "send_back", delivery, version, revision):
+    with changing(person, "send_back", delivery, version, revision):
         reason = trail.clean_text(reason, "Give a reason, so that the provider knows what to do.")
         mail.sent_back(delivery, person, reason)
-        _void(delivery)
+        void_sign_offs(delivery)
         delivery.stage, delivery.status = "VALIDATED", Status.SENT_BACK
         delivery.revision.sent_back = {"author": person.name, "email": person.email, "reason": reason}
         delivery.revision.save()
@@ -251,7 +257,7 @@ def export(person: Person, delivery: Delivery, revision: int, *, version: int | 
     Example:
         export(controller, delivery, revision=2)
     """
-    with _changing(person, "export", delivery, version, revision):
+    with changing(person, "export", delivery, version, revision):
         Job.objects.create(revision=delivery.revision, kind="export")
         delivery.status = Status.EXPORTING
         trail.record(delivery, person, f"Started the export of revision {revision}.")
@@ -269,10 +275,10 @@ def withdraw(person: Person, delivery: Delivery, reason: str, *, version: int | 
     Example:
         withdraw(controller, delivery, "The wrong month.")
     """
-    with _changing(person, "withdraw", delivery, version):
+    with changing(person, "withdraw", delivery, version):
         reason = trail.clean_text(reason, "Give a reason for withdrawing the delivery.")
         mail.sign_offs_void(delivery, person, "withdrew the delivery")
-        _void(delivery)
+        void_sign_offs(delivery)
         delivery.status = Status.WITHDRAWN
         trail.record(delivery, person, f"Withdrew the delivery: {reason}")
 
@@ -311,47 +317,3 @@ def open_violations(revision: Revision) -> IO[bytes]:
     if not revision.result or not revision.result["folder"]:
         raise Refused("There is no list of violations, since no check of this revision has finished.")
     return Storage().open(f"{revision.result['folder']}/violations.xlsx")
-
-
-@contextmanager
-def _changing(
-    person: Person, action: Action, delivery: Delivery, version: int | None, revision: int | None = None
-) -> Iterator[None]:
-    with transaction.atomic():
-        delivery.lock()
-        require(person, action, delivery, revision, version)
-        delivery.version += 1
-        yield
-
-
-def _revise(person: Person, delivery: Delivery, files: list[File], text: str, snapshot: Snapshot | None = None) -> None:
-    delivery.unassigned = as_stored([file for file in files if not file.role])
-    assigned = as_stored([file for file in files if file.role])
-    revision = delivery.revision
-    if snapshot is None and assigned == revision.files:
-        trail.record(delivery, person, text)
-        return
-    if revision.complete:
-        mail.sign_offs_void(delivery, person, "changed the contract" if snapshot else "changed the files")
-        voided = " The sign-offs are void." if _void(delivery) else ""
-        revision = Revision(delivery=delivery, number=revision.number + 1, snapshot=revision.snapshot)
-        text += f" This makes revision {revision.number}.{voided}"
-    revision.files, revision.snapshot = assigned, snapshot or revision.snapshot
-    revision.complete = bool(assigned) and not missing_roles(contract_of(revision.snapshot), files)
-    revision.save()
-    delivery.revision, delivery.health, delivery.error_class = revision, "ok", None
-    delivery.stage, delivery.status = "CREATED", Status.WAITING
-    if revision.complete:
-        delivery.stage, delivery.status = "UPLOADED", Status.CHECKING
-        Job.objects.create(revision=revision, kind="check")
-    trail.record(delivery, person, text)
-
-
-def _void(delivery: Delivery) -> int:
-    """Calls off the work on the current revision, and returns how many sign-offs it had."""
-    Job.objects.filter(revision=delivery.revision).delete()
-    return delivery.revision.sign_offs.filter(void=False).update(void=True)
-
-
-def _contract(delivery: Delivery) -> DeliveryContract:
-    return contract_of(delivery.revision.snapshot)

@@ -8,11 +8,23 @@ from django.utils import timezone
 
 from etl_defs.deliveries import DeliveryContract, Period
 from etl_defs.portal.errors import AlreadyExists, Forbidden, Refused
+from etl_defs.portal.store import exports
 from etl_defs.portal.store.due import deadline
-from etl_defs.portal.store.models import CLOSED, EVERYONE, Assignment, Delivery, Person, Provider, Revision, Status
+from etl_defs.portal.store.models import (
+    CLOSED,
+    EVERYONE,
+    Assignment,
+    Delivery,
+    Person,
+    Provider,
+    Revision,
+    Snapshot,
+    Status,
+)
 from etl_defs.portal.store.snapshots import contract_of, take_snapshot
 from etl_defs.portal.workflow import trail
 from etl_defs.portal.workflow.permissions import may_create, require_own
+from etl_defs.portal.workflow.revisions import assigned_layout
 
 _YEAR = timedelta(days=366)
 _YEARS_OF_HISTORY = 10
@@ -45,6 +57,20 @@ def create(
     Example:
         delivery = create(person, provider, "monthly-ledger", Period.parse("2026-03"), {})
     """
+    assignment, snapshot = _terms(person, provider, contract)
+    if not person.in_organisation and (fixed := sorted(context.keys() & assignment.context.keys())):
+        raise Refused(f'The context value "{fixed[0]}" is set by the organisation.')
+    _refuse_implausible(person, contract_of(snapshot), period, assignment.since)
+    return _insert(person, assignment, snapshot, period, {**assignment.context, **context}, correction=correction)
+
+
+def create_correction(person: Person, export: Delivery) -> Delivery:
+    """Creates an empty delivery with an export's very period and context, whatever its assignment says by now."""
+    assignment, snapshot = _terms(person, export.provider, export.contract)
+    return _insert(person, assignment, snapshot, export.period, export.context, correction=True)
+
+
+def _terms(person: Person, provider: Provider, contract: str) -> tuple[Assignment, Snapshot]:
     person.require_role(EVERYONE)
     require_own(person, provider)
     assignment = Assignment.objects.filter(provider=provider, contract=contract).first()
@@ -53,15 +79,25 @@ def create(
     snapshot = take_snapshot(contract)
     if not may_create(person, contract_of(snapshot)):
         raise Forbidden(f"Under this contract only the {contract_of(snapshot).created_by} creates deliveries.")
-    if not person.in_organisation and (fixed := sorted(context.keys() & assignment.context.keys())):
-        raise Refused(f'The context value "{fixed[0]}" is set by the organisation.')
-    _refuse_implausible(person, contract_of(snapshot), period, assignment.since)
+    return assignment, snapshot
+
+
+def _insert(
+    person: Person,
+    assignment: Assignment,
+    snapshot: Snapshot,
+    period: Period,
+    context: Mapping[str, str],
+    *,
+    correction: bool,
+) -> Delivery:
+    provider, contract = assignment.provider, assignment.contract
     bound = {
         "provider": provider,
         "contract": contract,
         "period_start": period.start,
         "period_end": period.end,
-        "context": {**assignment.context, **context},
+        "context": dict(sorted(context.items())),
     }
     with transaction.atomic():
         Provider.objects.select_for_update(no_key=True).get(pk=provider.pk)
@@ -76,8 +112,11 @@ def create(
         delivery = Delivery.objects.create(
             **bound, due_on=deadline(contract_of(snapshot), period), created_by=person if person.pk else None
         )
-        delivery.revision = Revision.objects.create(delivery=delivery, number=1, snapshot=snapshot)
-        trail.record(delivery, person, f"Created the delivery for {period}.")
+        layout = assigned_layout(delivery, contract_of(snapshot))
+        delivery.revision = Revision.objects.create(delivery=delivery, number=1, snapshot=snapshot, layout=layout)
+        corrected = exports.corrected_by(delivery).last()
+        purpose = f", as a correction of delivery {corrected.pk}" if corrected else ""
+        trail.record(delivery, person, f"Created the delivery for {period}{purpose}.")
     return delivery
 
 

@@ -55,8 +55,8 @@ def shown_name(name: str) -> str:
 
 
 def missing_roles(contract: DeliveryContract, files: Sequence[File]) -> list[str]:
-    delivered = {file.role for file in files}
-    return [source.role for source in contract.sources if source.required and source.role not in delivered]
+    """Each in words, such as "journal", or "calendar or calendar_dates"."""
+    return [" or ".join(roles) for roles in contract.missing_roles({file.role for file in files if file.role})]
 
 
 def store_uploads(

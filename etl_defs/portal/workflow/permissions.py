@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 from etl_defs.deliveries import DeliveryContract
 from etl_defs.portal.errors import Forbidden, Refused
+from etl_defs.portal.store.duties import barred_from_approving
 from etl_defs.portal.store.models import (
     APPROVERS,
     CLOSED,
@@ -17,7 +18,23 @@ from etl_defs.portal.store.models import (
     Status,
 )
 
-Action = Literal["comment", "note", "upload", "update", "confirm", "approve", "send_back", "export", "withdraw"]
+Action = Literal[
+    "comment",
+    "note",
+    "upload",
+    "update",
+    "confirm",
+    "approve",
+    "send_back",
+    "export",
+    "withdraw",
+    "check_again",
+    "correct",
+    "request_waiver",
+    "waive",
+    "decline_waiver",
+    "revoke_waiver",
+]
 
 _OPEN = frozenset(Status) - set(CLOSED)
 _RULES: dict[Action, tuple[frozenset[Any], frozenset[Any]]] = {
@@ -31,6 +48,12 @@ _RULES: dict[Action, tuple[frozenset[Any], frozenset[Any]]] = {
     "send_back": (APPROVERS, frozenset({Status.TO_APPROVE, Status.TO_EXPORT})),
     "export": (ORGANISATION, frozenset({Status.TO_EXPORT})),
     "withdraw": (ORGANISATION, _OPEN),
+    "check_again": (EVERYONE, _OPEN - {Status.WAITING}),
+    "correct": (EVERYONE, frozenset({Status.EXPORTED})),
+    "request_waiver": (EVERYONE, frozenset({Status.BLOCKED})),
+    "waive": (APPROVERS, frozenset({Status.BLOCKED})),
+    "decline_waiver": (APPROVERS, _OPEN),
+    "revoke_waiver": (APPROVERS, _OPEN - {Status.WAITING, Status.CHECKING}),
 }
 _REASONS = {
     Status.BROKEN: "it is blocked by a system error",
@@ -43,6 +66,7 @@ _REASONS = {
     Status.CHECKING: "it is being checked",
     Status.EXPORTING: "it is being exported",
     Status.EXPORTED: "it is exported, and never changes. A correction is a new delivery",
+    Status.SUPERSEDED: "a correction has superseded it",
     Status.WITHDRAWN: "it was withdrawn",
 }
 
@@ -66,6 +90,10 @@ def require(
         raise Refused(f"That cannot be done to this delivery: {_REASONS[delivery.status]}.")
     if action in ("confirm", "approve", "export") and delivery.unassigned:  # It may be a correction.
         raise Refused(f'First give "{delivery.unassigned[0]["name"]}" its role, or remove it.')
+    if action in ("confirm", "approve", "export", "waive") and delivery.flagged:
+        raise Refused("The previous period has been corrected since this delivery was checked. Check it again first.")
+    if action in ("approve", "waive") and (deed := barred_from_approving(delivery).get(person.pk)):
+        raise Refused(f"You {deed} this delivery, and its contract separates duties. Someone else must decide.")
     if action == "approve" and delivery.revision.signed("approved").filter(person=person).exists():
         raise Refused("You have already approved this delivery. The second approval must be someone else's.")
 

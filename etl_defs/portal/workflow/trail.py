@@ -9,6 +9,8 @@ from etl_defs.portal.errors import Refused
 from etl_defs.portal.store.models import Delivery, Entry, Person
 
 LONGEST_TEXT = 10_000
+AUTOMATIC = Person(name="Automatic")
+"""The author of what follows by itself."""
 
 
 def record(delivery: Delivery, person: Person, text: str, type_: Any = Entry.Type.STATUS_CHANGE) -> None:

@@ -1,13 +1,19 @@
 """What the `etl delivery` commands share."""
 
+import shutil
 from collections.abc import Callable, Sequence
 from functools import wraps
-from typing import Any
+from pathlib import Path
+from typing import IO, TYPE_CHECKING, Any
 
 import click
 
 from etl_defs import portal
+from etl_defs.deliveries.results.summary import printable
 from etl_defs.errors import ConfigError
+
+if TYPE_CHECKING:
+    from etl_defs.portal.store.models import Delivery, Person
 
 Command = Callable[..., str | None]
 
@@ -18,6 +24,8 @@ CONTEXT = click.option(
     callback=lambda *given: context_values(given[-1]),
     help="A context value.",
 )
+REVISION = click.option("--revision", type=int, required=True, help="The revision that you looked at.")
+TARGET = click.Path(dir_okay=False, path_type=Path)
 
 
 def context_values(pairs: Sequence[str]) -> dict[str, str]:
@@ -51,3 +59,39 @@ def acting(command: Command) -> Command:
             portal.mail.send_queued(timeouts=portal.mail.IN_A_COMMAND)
 
     return run
+
+
+def on_delivery(command: Command) -> Command:
+    """Adds the argument NUMBER, and passes the command the person and the delivery."""
+
+    @acting
+    @wraps(command)
+    def run(person: "Person", number: int, **options: Any) -> None:
+        if not (delivery := portal.workflow.find(person, number)):
+            raise ConfigError(f"There is no delivery {number}. See `etl delivery list`.")
+        command(person, delivery, **options)
+
+    return click.argument("number", type=int)(run)
+
+
+def changing(command: Command) -> Command:
+    """As `on_delivery`. Then prints the command's notice, waits for any job, and exits with 1 if blocked."""
+
+    @wraps(command)
+    def run(person: "Person", delivery: "Delivery", **options: Any) -> None:
+        if notice := command(person, delivery, **options):
+            click.echo(printable(notice))
+        portal.wait_for(delivery)
+        click.echo(portal.summary.status_text(delivery))
+        if delivery.checked and delivery.health == "blocked":
+            raise SystemExit(1)
+
+    return on_delivery(run)
+
+
+def save(stream: IO[bytes], target: Path) -> None:
+    try:
+        with stream, target.open("wb") as file:
+            shutil.copyfileobj(stream, file, 4_000_000)
+    except OSError as error:
+        raise ConfigError(f"Cannot write {target}: {error.strerror}.") from None

@@ -1,52 +1,19 @@
 """The `etl delivery` commands that follow a stored delivery through its life."""
 
 import json
-import shutil
-from functools import wraps
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import click
 
 from etl_defs import deliveries, portal
-from etl_defs.cli.commands.delivery.shared import CONTEXT, Command, acting
-from etl_defs.deliveries.results.summary import printable
+from etl_defs.cli.commands.delivery.shared import CONTEXT, REVISION, TARGET, acting, changing, on_delivery, save
 from etl_defs.errors import ConfigError
 
 if TYPE_CHECKING:
     from etl_defs.portal.store.models import Delivery, Person
 
 group = click.Group()
-_REVISION = click.option("--revision", type=int, required=True, help="The revision that you looked at.")
-_TARGET = click.Path(dir_okay=False, path_type=Path)
-
-
-def _on_delivery(command: Command) -> Command:
-    """Adds the argument NUMBER, and passes the command the person and the delivery."""
-
-    @acting
-    @wraps(command)
-    def run(person: "Person", number: int, **options: Any) -> None:
-        if not (delivery := portal.workflow.find(person, number)):
-            raise ConfigError(f"There is no delivery {number}. See `etl delivery list`.")
-        command(person, delivery, **options)
-
-    return click.argument("number", type=int)(run)
-
-
-def _changing(command: Command) -> Command:
-    """As `_on_delivery`. Then prints the command's notice, waits for any job, and exits with 1 if blocked."""
-
-    @wraps(command)
-    def run(person: "Person", delivery: "Delivery", **options: Any) -> None:
-        if notice := command(person, delivery, **options):
-            click.echo(printable(notice))
-        portal.wait_for(delivery)
-        click.echo(portal.summary.status_text(delivery))
-        if delivery.checked and delivery.health == "blocked":
-            raise SystemExit(1)
-
-    return _on_delivery(run)
 
 
 @group.command()
@@ -62,7 +29,7 @@ def create(person: "Person", provider: str, contract: str, period: str, context:
 
 
 @group.command()
-@_changing
+@changing
 @click.argument("files", nargs=-1, required=True, metavar="[ROLE=]FILE...")
 def upload(person: "Person", delivery: "Delivery", files: tuple[str, ...]) -> str:
     """Add or replace files, and wait for the check. Exits with 1 if the delivery is blocked."""
@@ -70,7 +37,7 @@ def upload(person: "Person", delivery: "Delivery", files: tuple[str, ...]) -> st
 
 
 @group.command("assign-file")
-@_changing
+@changing
 @click.argument("name")
 @click.argument("roles", nargs=-1, required=True)
 def assign_file(person: "Person", delivery: "Delivery", name: str, roles: tuple[str, ...]) -> str:
@@ -79,7 +46,7 @@ def assign_file(person: "Person", delivery: "Delivery", name: str, roles: tuple[
 
 
 @group.command("remove-file")
-@_changing
+@changing
 @click.argument("name")
 @click.argument("role", required=False)
 def remove_file(person: "Person", delivery: "Delivery", name: str, role: str | None) -> None:
@@ -88,39 +55,39 @@ def remove_file(person: "Person", delivery: "Delivery", name: str, role: str | N
 
 
 @group.command()
-@_changing
+@changing
 def update(person: "Person", delivery: "Delivery") -> None:
     """Move a delivery to the current contract and catalogues."""
     portal.workflow.update_contract(person, delivery)
 
 
 @group.command()
-@_changing
-@_REVISION
+@changing
+@REVISION
 def confirm(person: "Person", delivery: "Delivery", revision: int) -> None:
     """Confirm that a delivery is complete and right."""
     portal.workflow.confirm(person, delivery, revision)
 
 
 @group.command()
-@_changing
-@_REVISION
+@changing
+@REVISION
 def approve(person: "Person", delivery: "Delivery", revision: int) -> None:
     """Approve a confirmed delivery."""
     portal.workflow.approve(person, delivery, revision)
 
 
 @group.command("send-back")
-@_changing
+@changing
 @click.argument("reason")
-@_REVISION
+@REVISION
 def send_back(person: "Person", delivery: "Delivery", reason: str, revision: int) -> None:
     """Send a delivery back, which voids its sign-offs."""
     portal.workflow.send_back(person, delivery, revision, reason)
 
 
 @group.command()
-@_changing
+@changing
 @click.argument("reason")
 def withdraw(person: "Person", delivery: "Delivery", reason: str) -> None:
     """Close a delivery that was made by mistake."""
@@ -128,8 +95,8 @@ def withdraw(person: "Person", delivery: "Delivery", reason: str) -> None:
 
 
 @group.command()
-@_changing
-@click.option("--package", type=_TARGET, help="Also save the package, a ZIP file, here.")
+@changing
+@click.option("--package", type=TARGET, help="Also save the package, a ZIP file, here.")
 def export(person: "Person", delivery: "Delivery", package: Path | None) -> None:
     """Export an approved delivery as a Data Package."""
     portal.workflow.export(person, delivery, delivery.revision.number)
@@ -137,17 +104,41 @@ def export(person: "Person", delivery: "Delivery", package: Path | None) -> None
     if not delivery.revision.export:
         raise ConfigError(delivery.entries.last().text)
     if package:
-        _save(portal.workflow.open_package(person, delivery.revision), package)
+        save(portal.workflow.open_package(person, delivery.revision), package)
 
 
 @group.command()
-@_on_delivery
+@on_delivery
+def correct(person: "Person", delivery: "Delivery") -> None:
+    """Start a correction of an exported delivery, with its files, and print the new number."""
+    correction = portal.workflow.correct(person, delivery)
+    portal.wait_for(correction)
+    click.echo(portal.summary.status_text(correction), err=True)
+    click.echo(correction.pk)
+
+
+@group.command("check-again")
+@changing
+def check_again(person: "Person", delivery: "Delivery") -> None:
+    """Check a flagged delivery against the corrected previous period."""
+    portal.workflow.check_again(person, delivery)
+
+
+@group.command()
+@on_delivery
+def totals(person: "Person", delivery: "Delivery") -> None:
+    """Print a delivery's row counts and sums beside the previous period's."""
+    click.echo(portal.summary.totals_text(person, delivery))
+
+
+@group.command()
+@on_delivery
 @click.argument("what", type=click.Choice(["package", "violations"]))
-@click.argument("target", type=_TARGET)
+@click.argument("target", type=TARGET)
 def download(person: "Person", delivery: "Delivery", what: str, target: Path) -> None:
     """Save a delivery's package (ZIP) or its violations (xlsx)."""
     revision = delivery.revision
-    _save(
+    save(
         portal.workflow.open_package(person, revision)
         if what == "package"
         else portal.workflow.open_violations(revision),
@@ -156,7 +147,7 @@ def download(person: "Person", delivery: "Delivery", what: str, target: Path) ->
 
 
 @group.command()
-@_on_delivery
+@on_delivery
 @click.argument("text")
 @click.option("--internal", is_flag=True, help="Hide it from the provider.")
 def comment(person: "Person", delivery: "Delivery", text: str, internal: bool) -> None:
@@ -165,23 +156,15 @@ def comment(person: "Person", delivery: "Delivery", text: str, internal: bool) -
 
 
 @group.command()
-@_on_delivery
+@on_delivery
 def show(person: "Person", delivery: "Delivery") -> None:
     """Print a delivery with its results, sign-offs and audit trail, as JSON."""
     click.echo(json.dumps(portal.summary.as_json(person, delivery), indent=2, default=str))
 
 
 @group.command("list")
-@click.option("--all", "closed", is_flag=True, help="Include exported and withdrawn deliveries.")
+@click.option("--all", "closed", is_flag=True, help="Include closed deliveries.")
 @acting
 def list_(person: "Person", closed: bool) -> None:
     """List the open deliveries, and those that are due and missing."""
     click.echo(portal.summary.list_text(person, closed=closed))
-
-
-def _save(stream: IO[bytes], target: Path) -> None:
-    try:
-        with stream, target.open("wb") as file:
-            shutil.copyfileobj(stream, file, 4_000_000)
-    except OSError as error:
-        raise ConfigError(f"Cannot write {target}: {error.strerror}.") from None

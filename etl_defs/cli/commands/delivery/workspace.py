@@ -97,17 +97,24 @@ def rename_provider(manager: "Person", provider: str, name: str) -> None:
 @click.argument("contract")
 @click.option("--since", metavar="PERIOD", help="The first period for which a delivery is expected.")
 @CONTEXT
+@click.option("--layout", metavar="NAME", help='One of the contract\'s layouts, or "" for none.')
 @click.option("--no-context", is_flag=True, help="Remove the context values.")
 @acting
 def assign_contract(
-    manager: "Person", provider: str, contract: str, since: str | None, context: dict[str, str], no_context: bool
+    manager: "Person",
+    provider: str,
+    contract: str,
+    since: str | None,
+    layout: str | None,
+    context: dict[str, str],
+    no_context: bool,
 ) -> None:
     """Let a provider deliver under a contract of the catalogue, or edit the assignment. What is not given stays."""
     whose = portal.workspace.provider_named(provider)
     first = deliveries.Period.parse(since) if since else None
-    now = portal.workspace.assign_contract(manager, whose, contract, first, context if context or no_context else None)
-    values = "".join(f", {name}={value}" for name, value in now.context.items())
-    click.echo(f"{whose} delivers under {contract} since {now.since}{values}", err=True)
+    values = context if context or no_context else None
+    assignment = portal.workspace.assign_contract(manager, whose, contract, first, values, layout)
+    click.echo(portal.workspace.assignment_terms(assignment), err=True)
 
 
 @group.command("end-contract")

@@ -13,6 +13,7 @@ _KINDS = [
     ("sent_back", "Sent Back"),
     ("approval", "Approval"),
     ("overdue", "Overdue"),
+    ("waiver", "Waiver"),
 ]
 _STATES = [("queued", "Will be tried again"), ("unconfirmed", "Not confirmed"), ("failed", "Failed")]
 

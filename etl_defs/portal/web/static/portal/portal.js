@@ -134,7 +134,7 @@ function restoreDrafts() {
   const kept = JSON.parse(sessionStorage.drafts ?? "null");
   if (!kept) return;
   if ($("main.gate")) return (sessionStorage.drafts = JSON.stringify({ ...kept, refused: true }));
-  if (kept.key !== draftKey()) return;
+  if (kept.key !== draftKey() && !(kept.key.startsWith(draftKey()) && $("#comment-text"))) return; // Or a page below it.
   sessionStorage.removeItem("drafts");
   const refused = kept.refused || $(".message.error");
   for (const draft of kept.drafts.filter((each) => refused || !each.sent)) {
@@ -196,6 +196,16 @@ addEventListener("submit", (event) => {
 addEventListener("pageshow", () => submitted.clear());
 addEventListener("beforeunload", (event) => uploading && event.preventDefault());
 
+/** Scrolls the overview sideways to the chosen period, if that is out of sight. */
+function revealPeriod() {
+  const chosen = $(".overview .chosen");
+  const frame = chosen?.closest(".scroll");
+  if (frame && chosen.offsetLeft + chosen.offsetWidth > frame.clientWidth) {
+    frame.scrollLeft = chosen.offsetLeft - $("th", frame).offsetWidth;
+  }
+}
+
 enhance();
+revealPeriod();
 restoreDrafts();
 watch();
