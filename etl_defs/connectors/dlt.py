@@ -41,9 +41,10 @@ class DltSource(FunctionSource):
         if not callable(resource):
             raise ConfigError("A DltSource takes one dlt resource, such as source.resources[NAME], or a function.")
         super().__init__(resource, watermark=watermark, retries=retries)
+        self._resource: Any = resource
 
     def settings(self) -> dict[str, Any]:
-        name = self.function.name if _is_resource(self.function) else function_name(self.function)
+        name = self._resource.name if _is_resource(self._resource) else function_name(self._resource)
         return {"system": "dlt", "resource": name, "watermark": self.watermark and self.watermark.settings()}
 
     def check(self, params: Mapping[str, Any]) -> None:
@@ -51,7 +52,7 @@ class DltSource(FunctionSource):
         driver("dlt", "A DltSource")
 
     def _opener(self, ctx: Context) -> Callable[[], Iterable[Item]]:
-        resource = self.function if _is_resource(self.function) else ctx.given_to(self.function)()
+        resource = self._resource if _is_resource(self._resource) else ctx.given_to(self._resource)()
         if not _is_resource(resource):
             raise ConfigError(f"The function must return one dlt resource, not a {type(resource).__name__}.")
         if not self.watermark:

@@ -70,12 +70,12 @@ def _is_caused_by(error: BaseException, classes: Collection[str], statuses: Coll
         return False
     for cause in error_chain(error):
         names = (f"{kind.__module__.partition('.')[0]}.{kind.__name__}" for kind in type(cause).__mro__)
-        if _http_status(cause) in statuses or any(name in classes for name in names):
+        if http_status(cause) in statuses or any(name in classes for name in names):
             return True
     return False
 
 
-def _http_status(error: BaseException) -> int | None:
+def http_status(error: BaseException) -> int | None:
     """requests and httpx keep it on the response, and urllib and aiohttp on the error."""
     status = getattr(getattr(error, "response", None), "status_code", None) or getattr(error, "status", None)
     return status if isinstance(status, int) else None

@@ -128,7 +128,6 @@ def test_telemetry_is_off(dlt):
     assert run_context.active().runtime_config.dlthub_telemetry is False
 
 
-@pytest.mark.xfail
 def test_an_http_error_gives_its_status_but_not_its_url(dlt, api):
     with pytest.raises(etl.ExtractError, match="HTTP status 401") as raised:
         etl.run(lines_of(declared(dlt, api, token="stale"))[0])

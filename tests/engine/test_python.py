@@ -207,3 +207,11 @@ def test_a_batch_that_is_bisected_counts_once():
         numbers(1, 2, 3, 4), lambda flow, sinks: flow.apply_batch("f", refuse_two, dead_letter=sinks["no"])
     )
     assert result.report.metrics["f:seen"] == 3
+
+
+def test_a_missing_key_is_named_unless_it_could_be_a_value():
+    def message(function):
+        return through([{"name": "S3CRET"}], lambda flow, _: flow.apply("a", function)).report.error.message
+
+    assert 'There is no key "nmae"' in message(lambda record: {"n": record["nmae"]})
+    assert "S3CRET" not in message(lambda record: {"n": {}[record["name"]]})

@@ -222,7 +222,7 @@ def test_a_query_that_fails_on_a_value_says_how_to_see_it():
     result = through(numbers("x"), lambda f, s: f.graph.query("query", "SELECT n::INT FROM t", {"t": f}))
 
     assert result.report.error.message.startswith("The query failed: ConversionException. The full text")
-    assert "--show-values" in result.report.error.message
+    assert "ETL_ERROR_DIR" in result.report.error.message
 
 
 def test_parameters_keep_their_urls_and_the_report_none_of_their_secrets():

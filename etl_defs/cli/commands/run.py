@@ -66,7 +66,7 @@ def command(
         return launch(
             pipeline,
             parse_params(params),
-            after=after and _report_in(after),
+            after=_report_in(after) if after else None,
             resume=resume,
             reporters=[ConsoleProgress()],
             verbose=verbose,
