@@ -3,31 +3,25 @@
 import re
 import unicodedata
 from collections.abc import Sequence
+from functools import lru_cache
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from etl_defs.contracts.model import name_key
-from etl_defs.files.arrays import Positions, byte_set, matching, unpacked
+from etl_defs.files.arrays import Mask, Positions, byte_set, matching, unpacked
 from etl_defs.files.header import Header
 
 _SCREENED_COLUMNS = 8
+_GAP = r'[\s\pZ\x{feff}"]*'
 
 
 class NonRecords:
     """Such a row passes `screen`, and then `among`."""
 
     def __init__(self, header: Header) -> None:
-        labels = [label.strip() for label in header.labels if label.strip()] if header.line else []
-        texts = {*labels, *map(name_key, labels)}
-        spellings = {unicodedata.normalize(form, text) for text in texts for form in ("NFC", "NFD")}
-        initials = "".join(text[0].lower() + text[0].upper() for text in spellings)
-        self._initials = byte_set(f'{initials}"'.encode() + bytes([*range(ord(" ") + 1), *range(128, 256)]))
-        gap = r'[\s\pZ\x{feff}"]*'
-        any_label = "|".join(r"[\s\pZ_]".join(map(_escaped, re.split(r"[\s_]", text))) for text in spellings)
-        is_again = rf"(?:{gap}(?i:{any_label})){{{min(2, len(labels))}}}"
-        self._pattern = rf"\A{gap}\z|\A{is_again}" if labels and header.labels[1:] else rf"\A{gap}\z"
+        self._initials, self._pattern = _signs(tuple(header.labels) if header.line else ())
 
     def screen(self, columns: Sequence[pa.Array]) -> Positions:
         """Those worth a closer look: each of their first cells is empty, or begins as a label or a blank does."""
@@ -49,6 +43,20 @@ class NonRecords:
             return rows
         cells = (column.take(rows) for column in columns)
         return rows[matching(pc.binary_join_element_wise(*cells, " ", null_handling="replace"), self._pattern)]
+
+
+@lru_cache(16)
+def _signs(header: tuple[str, ...]) -> tuple[Mask, str]:
+    """The bytes with which the cells of such a row may begin, and a pattern for its cells, joined by spaces."""
+    labels = [label.strip() for label in header if label.strip()]
+    texts = {*labels, *map(name_key, labels)}
+    spellings = {unicodedata.normalize(form, text) for text in texts for form in ("NFC", "NFD")}
+    letters = "".join(text[0].lower() + text[0].upper() for text in spellings)
+    initials = byte_set(f'{letters}"'.encode() + bytes([*range(ord(" ") + 1), *range(128, 256)]))
+    if not labels or len(header) == 1:
+        return initials, rf"\A{_GAP}\z"
+    any_label = "|".join(r"[\s\pZ_]".join(map(_escaped, re.split(r"[\s_]", text))) for text in spellings)
+    return initials, rf"\A{_GAP}\z|\A(?:{_GAP}(?i:{any_label})){{{min(2, len(labels))}}}"
 
 
 def _escaped(text: str) -> str:

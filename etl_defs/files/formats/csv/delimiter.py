@@ -4,8 +4,9 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from itertools import islice
-from typing import NamedTuple
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import islice, tee
 
 from etl_defs.files.dialect import Dialect
 from etl_defs.files.encoding import lines_of, open_text
@@ -16,7 +17,6 @@ from etl_defs.files.header import (
     SURVEY_ROWS,
     Header,
     Row,
-    filled,
     find_header,
     first_rows,
     guess_header,
@@ -30,7 +30,8 @@ DELIMITERS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "vertical bar
 _SEP_LINE = re.compile(r'(?i)"?sep=(.)"?(?:\1|[,;\t ])*[\r\n]*')
 
 
-class Reading(NamedTuple):
+@dataclass(frozen=True)
+class Reading:
     """A file's beginning, as one delimiter splits it."""
 
     parser: RecordParser
@@ -43,12 +44,12 @@ class Reading(NamedTuple):
         """Whether the delimiter occurs in the header or, without one, in the first rows."""
         return any(len(row.cells) > 1 for row in (self.header.rows[-1:] if self.header.line else self.sample))
 
-    @property
+    @cached_property
     def usual_width(self) -> int:
         """How many fields a row has, with the empty ones that some programs write after the last column."""
         columns = len(self.header.labels)
         in_header = max(columns, len(self.header.rows[-1].cells)) if self.header.line else columns
-        widths = Counter(len(r.cells) for r in self.sample if len(filled(r.cells)) <= columns <= len(r.cells))
+        widths = Counter(len(r.cells) for r in self.sample if len(r.cells) >= columns and is_blank(r.cells[columns:]))
         usual = max(widths, key=lambda width: (widths[width], width == in_header, -width), default=in_header)
         # Rows that a delimiter has shifted look the same, so a habit that the header lacks must be all but uniform.
         is_uniform = widths[usual] >= 2 and widths[usual] >= 0.9 * widths.total()
@@ -58,7 +59,7 @@ class Reading(NamedTuple):
     def agreeing(self) -> int:
         """How many rows of the sample are as wide as a header of several columns."""
         width = len(self.header.labels)
-        return sum(1 < width <= len(r.cells) and len(filled(r.cells)) <= width and not r.fault for r in self.sample)
+        return sum(1 < width <= len(r.cells) and is_blank(r.cells[width:]) and not r.fault for r in self.sample)
 
 
 class DelimitedFile:
@@ -110,6 +111,8 @@ class DelimitedFile:
         readings: list[Reading] = []
         refusals: list[FileRefused] = []
         for delimiter in delimiters:
+            if any(_rules_out(reading, delimiter, layout) for reading in readings):
+                continue
             within = min((len(reading.header.rows) for reading in readings), default=None) if layout.columns else None
             try:
                 readings.append(self._read_with(RecordParser(layout.dialect, delimiter), layout, within))
@@ -118,17 +121,20 @@ class DelimitedFile:
         decisive = [refusal for refusal in refusals if refusal.rule in ("limit", "encoding")]
         if decisive or not readings:
             raise max(decisive or refusals, key=lambda r: r.found if isinstance(r, NoHeader) else 0.5)
+        if len(readings) == 1:
+            return readings[0]
         if layout.columns and layout.dialect.header:
             return max(readings, key=lambda r: (-len(r.header.rows), len(layout.found(r.header.labels)), r.agreeing))
         return max(readings, key=lambda r: (r.agreeing, len(r.header.labels)))
 
     def _read_with(self, parser: RecordParser, layout: Layout, within: int | None) -> Reading:
-        with self.rows(parser) as rows:
-            header = find_header(rows, layout, within)
         sample: list[Row] = []
-        with suppress(FileRefused), self.rows(parser) as rows:  # Reading the data will meet the same fault.
-            data = first_rows(islice(rows, len(header.rows), None), SAMPLE_ROWS)
-            sample.extend(row for row in data if not is_blank(row.cells))
+        with self.rows(parser) as rows:
+            searched, again = tee(rows)
+            header = find_header(searched, layout, within)
+            with suppress(FileRefused):  # Reading the data will meet the same fault.
+                data = first_rows(islice(again, len(header.rows), None), SAMPLE_ROWS)
+                sample.extend(row for row in data if not is_blank(row.cells))
         return Reading(parser, header, sample)
 
     def _refuse_other_delimiter(self, layout: Layout, pinned: str) -> None:
@@ -142,6 +148,14 @@ class DelimitedFile:
             used, agreed = (DELIMITERS.get(mark, f'"{mark}"') for mark in (other.parser.delimiter, pinned))
             problem = f"The columns are separated by {used}; the agreed format uses {agreed}."
             raise FileRefused("delimiter", problem, other.header.line)
+
+
+def _rules_out(reading: Reading, delimiter: str, layout: Layout) -> bool:
+    """Whether the first row is a header of several columns, which this delimiter would not split at all."""
+    header = reading.header
+    if header.line is None or len(header.rows) > 1 or delimiter in header.rows[0].text:
+        return False
+    return len(layout.found(header.labels) if layout.columns else header.labels) > 1
 
 
 def _plausibility(found: Reading) -> tuple[bool, float, int]:

@@ -1,5 +1,7 @@
 """Judging a row of delimited text that is not plainly a record."""
 
+from functools import cached_property
+
 from etl_defs.files.blocks import Record
 from etl_defs.files.errors import Fault
 from etl_defs.files.formats.csv.delimiter import DELIMITERS, Reading
@@ -18,8 +20,12 @@ class RowCheck:
         self._parser = reading.parser
         self._header = reading.header
         self._columns, self._width = len(reading.header.labels), reading.usual_width
-        self._shape = RecordShape(reading.header, layout, reading.sample)
+        self._layout, self._sample = layout, reading.sample
         self._record_of_nulls = '""' + reading.parser.delimiter * (self._columns - 1)
+
+    @cached_property
+    def _shape(self) -> RecordShape:
+        return RecordShape(self._header, self._layout, self._sample)
 
     def record(self, row: Row) -> Record:
         if self._is_blank(row):
