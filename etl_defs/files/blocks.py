@@ -13,12 +13,16 @@ import pyarrow as pa
 from etl_defs.files.arrays import Positions, emptied
 from etl_defs.files.errors import Fault
 
-BLOCK_BYTES = 1 << 21
-BLOCK_CELLS = 1 << 19
+BLOCK_BYTES = 1 << 22
+BLOCK_CELLS = 1 << 20
 _WIDE = 256
 """A wider table gets larger blocks, since each column of a block has a fixed cost."""
 _THREADS = 4
 _FAULTS = pa.list_(pa.struct([(name, pa.string()) for name in Fault._fields]))
+
+# The C allocator hands freed memory back to the system, and pays for each page anew, unless it has once freed a
+# larger piece. That would be an eighth of the time that a block takes.
+np.empty(7 * BLOCK_BYTES, np.uint8)
 
 T = TypeVar("T")
 R = TypeVar("R")

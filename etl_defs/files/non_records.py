@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from etl_defs.contracts.model import name_key
-from etl_defs.files.arrays import Mask, Positions, byte_set, matching, unpacked
+from etl_defs.files.arrays import Bytes, Mask, Positions, byte_set, matching, unpacked
 from etl_defs.files.header import Header
 
 _SCREENED_COLUMNS = 8
@@ -25,18 +25,18 @@ class NonRecords:
 
     def screen(self, columns: Sequence[pa.Array]) -> Positions:
         """Those worth a closer look: each of their first cells is empty, or begins as a label or a blank does."""
-        rows = None
-        for cells in columns[:_SCREENED_COLUMNS]:
-            codes, offsets = unpacked(cells)
-            starts, ends = (offsets[:-1], offsets[1:]) if rows is None else (offsets[rows], offsets[rows + 1])
-            passes = starts == ends
-            if len(codes):
-                passes |= self._initials.take(codes.take(starts, mode="clip"))
-            rows = np.flatnonzero(passes) if rows is None else rows[passes]
-            if not len(rows):
-                break
-        assert rows is not None
+        screened = list(map(unpacked, columns[:_SCREENED_COLUMNS]))
+        # A column that rules out the first row is likely to rule out all of them.
+        screened.sort(key=lambda cells: bool(self._initials.take(cells[0][:1]).all()))
+        (codes, offsets), *others = screened
+        rows = np.flatnonzero(self._pass(codes, offsets[:-1], offsets[1:]))
+        for codes, offsets in others if len(rows) else ():
+            rows = rows[self._pass(codes, offsets[rows], offsets[rows + 1])]
         return rows
+
+    def _pass(self, codes: Bytes, starts: Positions, ends: Positions) -> Mask:
+        passes: Mask = starts == ends
+        return passes | self._initials.take(codes.take(starts, mode="clip")) if len(codes) else passes
 
     def among(self, columns: Sequence[pa.Array], rows: Positions) -> Positions:
         if not len(rows):

@@ -42,5 +42,7 @@ def rows_with_mark(columns: Sequence[pa.Array], mark: str) -> Positions:
     """The rows in which a cell holds this ASCII character."""
     rows = [np.empty(0, np.int64)]
     for codes, offsets in map(unpacked, columns):
-        rows.append(np.searchsorted(offsets, np.flatnonzero(codes == ord(mark)), "right") - 1)
+        is_mark = codes == ord(mark)
+        if is_mark.any():
+            rows.append(np.searchsorted(offsets, np.flatnonzero(is_mark), "right") - 1)
     return np.unique(np.concatenate(rows))

@@ -230,7 +230,7 @@ def test_a_path_names_exactly_one_file(read, file):
 def test_only_irregular_rows_are_parsed_one_by_one(read, monkeypatch, encoding, end):
     seen, record = [], RowCheck.record
     monkeypatch.setattr(RowCheck, "record", lambda self, row: seen.append(row.cells[0]) or record(self, row))
-    regular = ['1,"Zürich, ""Old"" Town",', '2,"two\nlines",x', "3,y,z"] * 20
+    regular = ['1,"Zürich, ""Old"" Town",', '2,"two\nlines",x', '3, "y, z" ,z'] * 20
     lines = ["a,b,c", *regular, '4,3" pipe,x', *regular, "5,short", *regular]
     result = read(end.join(lines).encode(encoding), "a", "b", "c", encoding=encoding)
     assert (result.table.count, seen) == (182, ["4", "5"])

@@ -15,7 +15,7 @@ from etl_defs.files.arrays import Mask, Positions, byte_set, texts_at
 from etl_defs.files.base import position_name
 from etl_defs.files.blocks import Block, blocks_of, interleaved
 from etl_defs.files.formats.csv.delimiter import Reading
-from etl_defs.files.formats.csv.quotes import Quotes, can_prove
+from etl_defs.files.formats.csv.quotes import Quotes, can_prove, without_padding
 from etl_defs.files.formats.csv.row_check import RowCheck
 from etl_defs.files.header import Row
 from etl_defs.files.layout import Layout
@@ -35,6 +35,7 @@ class Split(NamedTuple):
     """The runs of lines whose records are proven regular."""
     rows: list[Row]
     """The other records, parsed."""
+    is_padded: bool
 
 
 class _Unfinished(Exception):
@@ -92,7 +93,7 @@ class BlockParser:
                 lines, begins = lines[:start], begins[:start]
             begins[start + 1 : cursor] = False
         self._row_number += len(rows)
-        return Split(lines, begins, regular, rows)
+        return Split(lines, begins, regular, rows, bool(quotes and quotes.is_padded))
 
     def parse(self, split: Split) -> list[Block]:
         """Any thread may do this, for any block."""
@@ -130,6 +131,8 @@ class BlockParser:
         offsets, data = split.lines.offsets, split.lines.data
         if split.rows:
             data = b"".join(memoryview(data)[offsets[start] : offsets[stop]] for start, stop in split.regular)
+        if split.is_padded:
+            data = without_padding(data, self._dialect, self._delimiter)
         if data.startswith(codecs.BOM_UTF8):  # At the very start, Arrow would drop it.
             data = b"\n" + data
         refused: list[int] = []

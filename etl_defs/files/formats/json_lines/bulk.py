@@ -11,10 +11,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from etl_defs.contracts.model import Column
-from etl_defs.files.arrays import Bytes, Mask, byte_set, spans, texts_at, unpacked
+from etl_defs.files.arrays import Bytes, Mask, Positions, byte_set, spans, texts_at, unpacked
 from etl_defs.files.blocks import block_rows
 from etl_defs.files.formats.json_lines.objects import NULL, Keys, has_default, spell_json
-from etl_defs.files.formats.json_lines.tokens import BACKSLASH, QUOTE, SPACE, is_quote, pairs_in, proven
+from etl_defs.files.formats.json_lines.tokens import BACKSLASH, QUOTE, SPACE, Pairs, is_quote, pairs_in, proven
 from etl_defs.files.lines import Lines
 from etl_defs.files.typed_cells import Number
 
@@ -28,7 +28,7 @@ _ESCAPES = re.compile(r"\\\\|\\/|(?:\\u....)+")
 class Parsed(NamedTuple):
     lines: Lines
     in_bulk: Mask
-    """Which lines the columns hold. Each key's first line in the block is not among them, so `Keys` meets it."""
+    """Which lines the columns hold. A new key's first line is not among them, so `Keys` meets it."""
     columns: dict[str, pa.Array]
     """By the identity of their key."""
 
@@ -41,23 +41,30 @@ def parse(lines: Lines, keys: Keys) -> Parsed:
     if not count:
         return nothing
     pairs = pairs_in(lines.array if count == len(lines) else lines.array.filter(in_bulk))
-    encoded = pairs.keys.dictionary_encode()
-    identified = [keys.identify(key) for key in _unescaped(encoded.dictionary).to_pylist()]
+    distinct, key_numbers = _numbered(pairs)
+    identified = [keys.identify(key) for key in _unescaped(distinct).to_pylist()]
     columns = dict(identified)
     if count > 4 * block_rows(len(columns)):  # Such a table would be far larger than its text.
         return nothing
     numbers = {identity: number for number, identity in enumerate(columns)}
-    targets = np.array([numbers[identity] for identity, _ in identified]).take(np.asarray(encoded.indices))
+    targets = np.array([numbers[identity] for identity, _ in identified])
 
     # For each column and object, the index of its value among the spans.
-    grid = np.full((len(columns), count), _ABSENT, np.int32)
-    cells, indices = targets * count + pairs.objects, np.arange(0, 2 * len(targets), 2, dtype=np.int32)
-    grid.ravel()[cells] = indices
+    indices = np.arange(0, 2 * len(pairs.starts), 2, dtype=np.int32)
     is_kept = np.ones(count, bool)
-    is_kept[pairs.objects[grid.ravel().take(cells) != indices]] = False  # A key occurs twice.
-    is_kept[np.argmax(grid != _ABSENT, axis=1)] = False
+    if key_numbers is None and len(columns) == len(distinct):
+        grid = indices.reshape(count, -1).T
+    else:
+        objects = np.repeat(np.arange(count), pairs.counts)
+        cells = (np.tile(targets, count) if key_numbers is None else targets.take(key_numbers)) * count + objects
+        grid = np.full((len(columns), count), _ABSENT, np.int32)
+        grid.ravel()[cells] = indices
+        is_kept[objects[grid.ravel().take(cells) != indices]] = False  # A key occurs twice.
+    met = {keys.identify(label)[0] for label in list(keys.labels)}
+    is_new = [identity not in met for identity in columns]
+    is_kept[np.argmax(grid[is_new] != _ABSENT, axis=1)] = False
 
-    initials = np.zeros(2 * len(targets), np.uint8)
+    initials = np.zeros(2 * len(indices), np.uint8)
     initials[::2] = first_bytes = pairs.codes.take(pairs.starts)
     for column, places in zip(columns.values(), grid, strict=True):
         if _respells_numbers(column):
@@ -69,12 +76,24 @@ def parse(lines: Lines, keys: Keys) -> Parsed:
     values = spans(pairs.codes, starts, ends, (starts < ends) & (first_bytes != _NULL))
 
     in_bulk[in_bulk] = is_kept
-    kept = np.flatnonzero(is_kept)
+    kept = slice(None) if is_kept.all() else np.flatnonzero(is_kept)
     spelt = {}
     for (identity, column), all_places in zip(columns.items(), grid, strict=True):
-        places = all_places.take(kept)
+        places = np.ascontiguousarray(all_places[kept])
         spelt[identity] = _spelt(values.take(places), initials.take(places), column)
     return Parsed(lines, in_bulk, spelt)
+
+
+def _numbered(pairs: Pairs) -> tuple[pa.Array, Positions | None]:
+    """The distinct keys, and which of them each pair has. That is None if every object has all of them, in order."""
+    count = len(pairs.counts)
+    codes, offsets = unpacked(pairs.keys)
+    if np.all(pairs.counts == pairs.counts[0]) and len(codes) % count == 0:
+        spellings, lengths = codes.reshape(count, -1), np.diff(offsets).reshape(count, -1)
+        if np.all(spellings == spellings[0]) and np.all(lengths == lengths[0]):
+            return pairs.keys[: pairs.counts[0]], None
+    encoded = pairs.keys.dictionary_encode()
+    return encoded.dictionary, np.asarray(encoded.indices)
 
 
 def _respells_numbers(column: Column) -> bool:

@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from etl_defs.files.arrays import Bytes, Mask, Positions, matching, spanned, unpacked
 
@@ -28,8 +27,8 @@ class Pairs(NamedTuple):
     """The outermost keys and values of some objects, in the order of the text."""
 
     codes: Bytes
-    objects: Positions
-    """For each pair, which object it is in."""
+    counts: Positions
+    """How many pairs each object has."""
     keys: pa.Array
     """As they are written, without their quotes."""
     starts: Positions
@@ -66,32 +65,35 @@ def _listed(item: str) -> str:
 
 def pairs_in(lines: pa.Array) -> Pairs:
     """Of lines that are `proven`."""
-    codes, offsets = unpacked(pc.ascii_rtrim(lines, " \t\r\n"))
-    quotes = np.flatnonzero(is_quote(codes))
-    following = _past_space(codes, quotes[1::2] + 1)
-    keys = np.flatnonzero(codes.take(following) == _COLON)
+    codes, offsets = unpacked(lines)
+    quotes = np.flatnonzero(is_quote(codes)).astype(np.int32)
+    openings, following = quotes[::2], quotes[1::2] + 1
+    after_text = codes.take(following)
+    if SPACE in after_text:
+        following += after_text == SPACE
+        after_text = codes.take(following)
+    is_key = after_text == _COLON
 
     braces = np.flatnonzero((codes == _OPEN) | (codes == _CLOSE))
     if len(braces) > 2 * len(lines):
-        quotes_before = np.searchsorted(quotes, braces)
+        quotes_before = np.searchsorted(quotes, braces.astype(np.int32))
         is_outside = quotes_before & 1 == 0
-        depths = np.cumsum(np.where(codes[braces[is_outside]] == _OPEN, 1, -1))
-        text_depths = np.repeat(depths[:-1], np.diff(quotes_before[is_outside]) // 2)
-        keys = keys[text_depths.take(keys) == 1]
+        braces = braces[is_outside]
+        depths = np.cumsum(np.where(codes.take(braces) == _OPEN, 1, -1))
+        is_key &= np.repeat(depths[:-1] == 1, np.diff(quotes_before[is_outside]) // 2)
+        closing_braces = braces[depths == 0]
+    else:
+        closing_braces = braces[1::2]
 
-    openings, closings = quotes.take(2 * keys), quotes.take(2 * keys + 1)
+    keys = np.flatnonzero(is_key)
+    openings, closings, starts = openings[keys], quotes[1::2][keys], following[keys] + 1
     firsts = np.searchsorted(openings, offsets)
-    ends = np.append(openings[1:], 0) - 1
-    ends[firsts[1:] - 1] = offsets[1:] - 1
+    ends = np.roll(openings, -1) - 1
+    ends[firsts[1:] - 1] = closing_braces
     ends -= codes.take(ends) == SPACE  # It is now at the comma or brace after the value.
     ends -= codes.take(ends - 1) == SPACE
-    return Pairs(
-        codes,
-        np.repeat(np.arange(len(lines)), np.diff(firsts)),
-        spanned(codes, openings + 1, closings),
-        _past_space(codes, following.take(keys) + 1),
-        ends,
-    )
+    starts += codes.take(starts) == SPACE
+    return Pairs(codes, np.diff(firsts), spanned(codes, openings + 1, closings), starts, ends)
 
 
 def is_quote(codes: Bytes) -> Mask:
@@ -103,8 +105,3 @@ def is_quote(codes: Bytes) -> Mask:
         run_starts = np.maximum.accumulate(np.where(np.diff(backslashes, prepend=-2) > 1, counted, 0))
         quotes[backslashes[(counted - run_starts) & 1 == 0] + 1] = False
     return quotes
-
-
-def _past_space(codes: Bytes, places: Positions) -> Positions:
-    past: Positions = places + (codes.take(places) == SPACE)
-    return past
