@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from etl_defs.connectors.context import Context
 from etl_defs.database import Database
+from etl_defs.engine.dropped_columns import note_dropped_columns
 from etl_defs.engine.failures.queries import Split
 from etl_defs.engine.handle import Handle
 from etl_defs.engine.outcome import Outcome
@@ -60,7 +61,12 @@ class StepContext:
     def validated(self, records: Handle) -> Handle:
         """Goes on with the records that meet the node's contract, if it has one."""
         contract = self.node.step.contract
-        return self.keep(split_valid(self.db, records, contract)) if contract else records
+        if not contract:
+            return records
+        passed = self.keep(split_valid(self.db, records, contract))
+        if not self.node.step.validates:  # Those that do are told of by the engine, also when they share a pass.
+            note_dropped_columns(self.user_context, contract, records.columns)
+        return passed
 
     def check_counts(self, entered: int, written: int) -> None:
         counts = self.outcome

@@ -11,6 +11,7 @@ from pydantic_core import to_json
 from etl_defs.connectors.context import Context
 from etl_defs.engine.context import StepContext
 from etl_defs.engine.diagnosis import abort_of, frames_of
+from etl_defs.engine.dropped_columns import note_dropped_columns
 from etl_defs.engine.evaluation.unconverted import unconverted_in
 from etl_defs.engine.failures.raw import PLACE, RAW
 from etl_defs.engine.handle import Handle, check_files
@@ -49,7 +50,7 @@ def execute(run: Run, node: Node, inputs: Sequence[Handle | None], log: logging.
         except Fatal as fatal:
             _abort(context, fatal.abort)
         except BaseException as error:
-            _abort(context, abort_of(error, node), frames_of(error))
+            _abort(context, abort_of(error, node, run.plan), frames_of(error))
         outcome.metrics = ctx.metrics
         if node.id not in run.plan.scopes:
             _write_own_report(context, caught=0)
@@ -81,6 +82,8 @@ def _complete(context: StepContext, inputs: Sequence[Handle | None]) -> None:
         check_files(inputs)
     if output is None:
         return
+    if step.validates and step.contract and inputs[0]:
+        note_dropped_columns(context.user_context, step.contract, inputs[0].columns)
     route(context)
     outcome.written = output.count
     if step.per_record:

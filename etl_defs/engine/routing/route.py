@@ -6,6 +6,7 @@ from typing import NoReturn
 from etl_defs.connectors.base import Rows, Sink
 from etl_defs.database import Database
 from etl_defs.engine.context import StepContext
+from etl_defs.engine.dropped_columns import note_dropped_columns
 from etl_defs.engine.failures.queries import ERROR, earliest, error_sql, united
 from etl_defs.engine.failures.raw import RAW
 from etl_defs.engine.handle import Handle
@@ -72,6 +73,7 @@ def validated_whole(context: StepContext, result: Handle) -> Handle:
     if passed.count < result.count:
         why = f"Its whole result must meet {step.contract.name}. A node below it could fail single records."
         halt(context, failures, why, consuming=False)
+    note_dropped_columns(context.user_context, step.contract, result.columns)
     return passed
 
 
