@@ -14,6 +14,7 @@ from .connectors.settings import Env as Env
 from .connectors.settings import Param as Param
 from .contracts import Contract as Contract
 from .contracts import NonEmpty as NonEmpty
+from .contracts import Spelling as Spelling
 from .contracts import Unique as Unique
 from .definitions import CatalogueComponent as CatalogueComponent
 from .definitions import dagster_definitions as dagster_definitions

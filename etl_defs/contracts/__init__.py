@@ -6,6 +6,7 @@
 from etl_defs.contracts.conversion import convert
 from etl_defs.contracts.frontends import ContractLike, schema_of
 from etl_defs.contracts.frontends.pydantic import Contract, NonEmpty, Unique
+from etl_defs.contracts.frontends.spelling import Spelling
 from etl_defs.contracts.frontends.table_schema import TableField, TableSchema, table_schema_of
 from etl_defs.contracts.inference import infer_types
 from etl_defs.contracts.model import Check, Column, Conversion, ForeignKey, Pattern, Schema, name_key
@@ -20,6 +21,7 @@ __all__ = [
     "NonEmpty",
     "Pattern",
     "Schema",
+    "Spelling",
     "TableField",
     "TableSchema",
     "Unique",

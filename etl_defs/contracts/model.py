@@ -88,6 +88,8 @@ class Column:
     """Whether its values from Python travel as text, since a table would forget their offset or which keys they had."""
     format: str | None = None
     """How a date or time is spelt: a strptime pattern, "any", or None for ISO 8601."""
+    time_zone: str | None = None
+    """That of a date and time without an offset, where it is not UTC."""
     orders: tuple[str, ...] | None = None
     """For the format "any": the orders of day and month that the data proves, or None before `infer_types`."""
     true_values: tuple[str, ...] = ("true", "True", "TRUE", "1")

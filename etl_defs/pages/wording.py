@@ -117,6 +117,8 @@ def rules_of(column: Column, schema: Schema) -> Iterator[str]:
     yield from column.rules()
     if column.format:
         yield f"written as {column.format}"
+    if column.time_zone:
+        yield f"local time in {column.time_zone}"
     if column.decimal_char != "." or column.group_char:
         yield f"written as 1{column.group_char or ''}234{column.decimal_char}56"
     if column.aliases:

@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import partial
 
 from etl_defs.contracts.model import Column
-from etl_defs.contracts.readers import blobs, booleans, json, numbers, times, uuids
+from etl_defs.contracts.readers import blobs, booleans, json, numbers, times, uuids, zones
 from etl_defs.contracts.readers.base import Reader, Value, cell, read
 from etl_defs.contracts.readers.nested import Nested
 from etl_defs.sql.expressions import case
@@ -21,6 +21,8 @@ def reader_for(column: Column) -> Reader:
     type_ = column.sql_type
     if type_.is_number:
         return numbers.reader(column)
+    if column.time_zone:
+        return zones.in_zone(times.reader(column), column.time_zone)
     if type_ in times.NOUNS:
         return times.reader(column)
     if type_.is_timestamp:
@@ -46,7 +48,7 @@ def value_of(column: Column, source: str, source_type: str) -> Value:
         if source_type.is_nested:
             reader = reader_for(column)
             return Value(_NESTED.from_nested(type_, source, source_type), source, Reader(reader.noun, reader.read))
-        if _casts_exactly(source_type, type_):
+        if _casts_exactly(source_type, type_) and not column.time_zone:
             return Value(f"TRY_CAST({source} AS {type_})", source, reader_for(Column(column.name, type_)))
     if type_ == JSON and source_type != TEXT:
         return Value(f"to_json({source})", source)

@@ -7,6 +7,7 @@ from typing import Any
 import duckdb
 
 from etl_defs.contracts.frontends.pandera.checks import Checks
+from etl_defs.contracts.frontends.spelling import Spelling
 from etl_defs.contracts.model import Column, Pattern, Schema
 from etl_defs.contracts.patterns import RUST_WORD, WORD, portable
 from etl_defs.errors import ConfigError
@@ -63,6 +64,9 @@ def pandera_schema(contract: Any) -> Schema:
     for key, declared in schema.columns.items():
         place = f'Column "{key}" of {name}'
         column = _column(key, declared, schema, place)
+        spelling = (declared.metadata or {}).get("etl:spelling")
+        if not isinstance(spelling, Spelling | None):
+            raise ConfigError(f'{place} needs a Spelling(...) as its "etl:spelling".')
         if declared.parsers or schema.parsers:
             # The checks are about what the parsers return.
             checks.add(key, declared.parsers, declared.checks, place, required=column.required)
@@ -73,7 +77,7 @@ def pandera_schema(contract: Any) -> Schema:
                     column = replace(column, **constraints)
                 else:
                     checks.add(key, (), [check], place)
-        columns.append(column)
+        columns.append(spelling.applied_to(column, place) if spelling else column)
     together = schema.unique or []
     keys = [
         *((key,) for key, declared in schema.columns.items() if declared.unique),

@@ -8,6 +8,7 @@ from pydantic import BaseModel, Field, PydanticUserError
 from etl_defs.contracts.frontends.pydantic.core_schema import Node, definitions, is_users, users_serializer, walk
 from etl_defs.contracts.frontends.pydantic.fields import FieldCompiler, PythonNeeds
 from etl_defs.contracts.frontends.pydantic.validators import with_validators
+from etl_defs.contracts.frontends.spelling import Spelling
 from etl_defs.contracts.model import Column, Schema
 from etl_defs.contracts.patterns import RUST_WORD, WORD
 from etl_defs.errors import ConfigError
@@ -70,6 +71,9 @@ def pydantic_schema(model: type[BaseModel]) -> Schema:
     columns, results, python = [], [], {}
     for name, info in model.model_fields.items():
         column, python[name] = compiler(name).compile(name, info, node["fields"][name])
+        _check_no_inner_spelling(info.annotation, compiler(name).place)
+        for spelling in _markers(info.rebuild_annotation(), Spelling):
+            column = spelling.applied_to(column, compiler(name).place)
         result, dumping = compiler(name, dumping=True).compile(name, info, node["fields"][name])
         python[name].dumped = dumping.dumped and not info.exclude
         python[name].after |= bool(model.model_config.keys() - _HARMLESS_CONFIG)
@@ -81,7 +85,7 @@ def pydantic_schema(model: type[BaseModel]) -> Schema:
         python[name] = PythonNeeds(dumped=True)
         results.append(Column.verbatim(name, compiler(name, dumping=True).type_of(computed["return_schema"])))
 
-    unique = [(name,) for name, info in model.model_fields.items() if _is_unique(info.rebuild_annotation())]
+    unique = [(name,) for name, info in model.model_fields.items() if _markers(info.rebuild_annotation(), Unique)]
     schema = Schema(
         model.__name__,
         tuple(columns),
@@ -122,5 +126,21 @@ def _users_functions(model: type[BaseModel]) -> tuple[object, ...]:
     )
 
 
-def _is_unique(annotation: Any) -> bool:
-    return annotation is Unique or isinstance(annotation, Unique) or any(map(_is_unique, get_args(annotation)))
+def _markers(annotation: Any, kind: type, within: tuple[object, ...] = ()) -> list[Any]:
+    """The marks of this kind anywhere in an annotation."""
+    if annotation is kind or isinstance(annotation, kind):
+        return [annotation() if annotation is kind else annotation]
+    if hasattr(annotation, "__value__") and annotation not in within:  # An alias, which may be recursive.
+        return _markers(annotation.__value__, kind, (*within, annotation))
+    return [marker for each in get_args(annotation) for marker in _markers(each, kind, within)]
+
+
+def _check_no_inner_spelling(annotation: Any, place: str, within: tuple[type, ...] = ()) -> None:
+    """A nested model's values are JSON, so a spelling there would be ignored."""
+    for each in get_args(annotation):
+        _check_no_inner_spelling(each, place, within)
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel) and annotation not in within:
+        for info in annotation.model_fields.values():
+            if _markers(info.rebuild_annotation(), Spelling):
+                raise ConfigError(f"{place} has a Spelling inside {annotation.__name__}, but only a column takes one.")
+            _check_no_inner_spelling(info.annotation, place, (*within, annotation))

@@ -7,7 +7,7 @@ cannot be cut in two like that, such as one with a wrap validator, runs whole ah
 import json
 from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import fields, replace
 from datetime import datetime
 from decimal import Decimal
 from functools import lru_cache, partial
@@ -18,10 +18,11 @@ from pydantic_core import PydanticUseDefault, SchemaValidator
 
 from etl_defs.contracts.frontends.pydantic.core_schema import Node, is_plain_before, plain, without
 from etl_defs.contracts.frontends.pydantic.fields import PythonNeeds
+from etl_defs.contracts.frontends.spelling import Spelling
 from etl_defs.contracts.messages import invalid_value, missing_value
 from etl_defs.contracts.model import Column, Schema, Validator, name_key
 from etl_defs.contracts.records import for_table
-from etl_defs.errors import EtlError
+from etl_defs.errors import ConfigError, EtlError
 from etl_defs.sql import Record
 from etl_defs.sql.types import (
     JSON,
@@ -51,6 +52,7 @@ def with_validators(
     runs_after = hooks or any(needs.after or needs.dumped for needs in python.values())
     sees_offsets = runs_after and schema.python and any(column.offset == "aware" for column in schema.columns)
     if wrapped or sees_offsets or any(needs.whole or needs.closed for needs in python.values()):
+        _check_unspelt(schema)
         fields_alone = not (around or hooks or model.__pydantic_custom_init__)
         untouched = {each.name: each for each in schema.columns if fields_alone and python[each.name] == PythonNeeds()}
         return replace(
@@ -66,6 +68,15 @@ def with_validators(
         rest = SchemaValidator(without(model.__pydantic_core_schema__, early), _use_prebuilt=False)
         schema = replace(schema, after_validator=run.batched(partial(run.after, rest)), results=tuple(results))
     return schema
+
+
+def _check_unspelt(schema: Schema) -> None:
+    for column in schema.columns:
+        if any(getattr(column, each.name) != getattr(Column, each.name) for each in fields(Spelling)):
+            raise ConfigError(
+                f'Field "{column.name}" of {schema.name} has a Spelling, but the model must run in pydantic before any '
+                "text is converted, as with a wrap or plain validator. Put that validator in a second contract."
+            )
 
 
 def _preserving(column: Column, needs: PythonNeeds) -> Column:

@@ -4,7 +4,9 @@ import re
 from dataclasses import replace
 from datetime import UTC, date, datetime, time
 from decimal import Decimal
+from difflib import get_close_matches
 from typing import Annotated, Any, ClassVar, Self
+from zoneinfo import ZoneInfo
 
 from pydantic import BeforeValidator, Field, StrictBool, StrictInt, field_validator, model_validator
 
@@ -12,7 +14,7 @@ from etl_defs.contracts.frontends.table_schema.descriptor import Descriptor, ref
 from etl_defs.contracts.frontends.table_schema.formats import FORMATS
 from etl_defs.contracts.model import Column, Pattern
 from etl_defs.contracts.patterns import UnsupportedPatternError, translate
-from etl_defs.contracts.readers import times
+from etl_defs.contracts.readers import times, zones
 from etl_defs.errors import nearest
 from etl_defs.sql.types import (
     BIGINT,
@@ -51,6 +53,7 @@ _RANGES = ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum")
 _ONLY_FOR = {
     "decimalChar": ("number",),
     "etl:scale": ("number",),
+    "etl:timeZone": ("datetime",),
     **dict.fromkeys(("groupChar", "bareNumber", "etl:units", "etl:signs"), ("number", "integer")),
     **dict.fromkeys(("trueValues", "falseValues"), ("boolean",)),
     **dict.fromkeys(("categories", "categoriesOrdered"), ("string", "integer")),
@@ -136,6 +139,7 @@ class TableField(Descriptor):
     aliases: list[str] = Field([], alias="etl:aliases")
     units: list[str] = Field([], alias="etl:units")
     signs: Signs | None = Field(None, alias="etl:signs")
+    time_zone: str | None = Field(None, alias="etl:timeZone")
     trim: StrictBool = Field(True, alias="etl:trim")
 
     @field_validator("type", "item_type")
@@ -167,8 +171,19 @@ class TableField(Descriptor):
                 )
         if both := set(self.true_values) & set(self.false_values):
             refuse(("trueValues",), f'"{min(both)}" is among both "trueValues" and "falseValues".')
+        self._check_time_zone()
         self.column()
         return self
+
+    def _check_time_zone(self) -> None:
+        if self.time_zone is None:
+            return
+        if self.time_zone not in zones.zone_names():
+            close = get_close_matches(self.time_zone, zones.zone_names(), n=1)
+            advice = f'Did you mean "{close[0]}"?' if close else 'Give an IANA name, such as "Europe/Berlin".'
+            refuse(("etl:timeZone",), f'Unknown time zone "{self.time_zone}". {advice}')
+        if "%z" in self.format:
+            refuse(("etl:timeZone",), 'Times in a format with "%z" have their own offset, and take no time zone.')
 
     def column(self, missing_values: tuple[str, ...] = ("",)) -> Column:
         """`missing_values` are the schema's, which the field's own replace."""
@@ -192,6 +207,7 @@ class TableField(Descriptor):
             negative_marks=tuple(self.signs.negative) if self.signs else (),
             preserve=SQL_TYPES[self.type] == JSON,
             format=self._spelling(),
+            time_zone=self.time_zone,
             true_values=tuple(self.true_values),
             false_values=tuple(self.false_values),
             delimiter=self.delimiter if self.type == "list" else None,
@@ -281,7 +297,9 @@ class TableField(Descriptor):
         except ValueError:
             moment = datetime.fromisoformat(f"2000-01-01T{text}" if self.type == "time" else text)
         if self.type == "datetime":
-            return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
+            return (
+                moment if moment.tzinfo else moment.replace(tzinfo=ZoneInfo(self.time_zone) if self.time_zone else UTC)
+            )
         return moment.date() if self.type == "date" else moment.time()
 
 
