@@ -4,25 +4,26 @@ import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from datetime import date
+from datetime import date, datetime, timedelta
 from typing import Any, Generic, TypeAlias, TypeVar
 
 from etl_defs.errors import ConfigError
 
 T = TypeVar("T")
 
-_REFERENCE = re.compile(r"\$\{(?:env:(?P<variable>\w+)(?::-(?P<default>[^}]*))?|(?P<param>\w+))\}")
+_REFERENCE = re.compile(r"\$\{(?:env:(?P<variable>\w+)(?::-(?P<default>[^}]*))?|(?P<param>\w+)(?::(?P<spec>[^}]+))?)\}")
+_EXAMPLES: dict[type, object] = {date: date.max, datetime: datetime.max}
 
 
 @dataclass(frozen=True)
 class Param(Generic[T]):
     """A parameter of a run, as `g.param(...)` returns it. It has no value until a run starts.
 
-    It can stand in a connector's path, URL or table name, also inside an f-string.
+    It can stand in a connector's path, URL or table name, also inside an f-string and with a format.
 
     Example:
         day = g.param("day", date)
-        FileSource(f"in/{day}/*.csv")
+        FileSource(f"in/{day:%Y/%m}/{day}.csv")
     """
 
     name: str
@@ -35,9 +36,13 @@ class Param(Generic[T]):
         return f"${{{self.name}}}"
 
     def __format__(self, spec: str) -> str:
-        if spec:
-            raise ConfigError(f'"{self.name}" has no value until a run starts, so it takes no format.')
-        return str(self)
+        if not spec:
+            return str(self)
+        try:
+            format(_EXAMPLES.get(self.type) or self.type(), spec)
+        except (TypeError, ValueError):
+            raise ConfigError(f'"{spec}" is no format for "{self.name}", of type {self.type.__name__}.') from None
+        return f"${{{self.name}:{spec}}}"
 
     def __truediv__(self, name: str) -> str:
         return f"{self}/{name}"
@@ -75,6 +80,8 @@ def resolve(setting: Setting, params: Mapping[str, object]) -> str:
         if name := reference["param"]:
             if (value := params[name]) is None:
                 raise ConfigError(f'The parameter "{name}" has no value, but a connector needs one.')
+            if reference["spec"]:
+                return format(value, reference["spec"])
             return value.isoformat() if isinstance(value, date) else str(value)
         text = os.environ.get(reference["variable"]) or reference["default"]
         if text is None:
@@ -91,6 +98,13 @@ def path_text(path: object) -> str:
 
 def params_in(text: str) -> list[str]:
     return [reference["param"] for reference in _REFERENCE.finditer(text) if reference["param"]]
+
+
+def tells_days_apart(text: str, name: str) -> bool:
+    """Whether the text differs for each day that this parameter may be. With the format %Y/%m, it does not."""
+    specs = [reference["spec"] or "" for reference in _REFERENCE.finditer(text) if reference["param"] == name]
+    days = [date(2026, 1, 1) + timedelta(offset) for offset in range(800)]
+    return len({tuple(format(day, spec) for spec in specs) for day in days}) == len(days)
 
 
 def variables_in(text: str) -> list[str]:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import dagster as dg
 
 from etl_defs.connectors.base import Sink
-from etl_defs.connectors.settings import params_in
+from etl_defs.connectors.settings import tells_days_apart
 from etl_defs.errors import ConfigError
 from etl_defs.graph.pipeline import Pipeline
 from etl_defs.graph.triggers import Cron, Daily
@@ -74,4 +74,4 @@ def _missed_days(instance: dg.DagsterInstance, job_name: str, days: Sequence[str
 def _keeps_each_day(plan: Plan, partitions: Daily) -> bool:
     """If not, the run of an earlier day could replace what a later day has written."""
     replacing = (sink for _, sink in plan.connectors() if isinstance(sink, Sink) and sink.mode == "replace")
-    return all(any(partitions.param in params_in(text) for text in sink.texts()) for sink in replacing)
+    return all(any(tells_days_apart(text, partitions.param) for text in sink.texts()) for sink in replacing)
