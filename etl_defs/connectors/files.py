@@ -21,14 +21,16 @@ from etl_defs.connectors.base import Extract, Load, Rows, Sink, Source
 from etl_defs.connectors.context import Context
 from etl_defs.connectors.settings import Setting, path_text, resolve
 from etl_defs.contracts import Column, name_key
-from etl_defs.errors import ConfigError, ExtractError, LoadError
+from etl_defs.errors import ConfigError, ExtractError, LoadError, nearest
 from etl_defs.files import (
     ColumnsChanged,
     Dialect,
+    Member,
     OpenFile,
     Reader,
     Stream,
     batches_of,
+    members_of,
     output_format,
     read_files,
     stream_of,
@@ -40,12 +42,16 @@ _NULL_PARTITIONS = ("", "__HIVE_DEFAULT_PARTITION__")
 
 
 class FileSource(Source):
-    """A CSV, TSV, xlsx, JSON Lines or Parquet file, or all that match a pattern, in the order of their names.
+    """A file, or all that match a pattern, in the order of their names.
+
+    It may be delimited or fixed-width text, JSON, a workbook or Parquet, also compressed or in a zip archive.
 
     Args:
         path: A path or an `s3://` URL. It may hold the wildcards `*`, `?`, `[...]` and `**`, and parameters.
         dialect: A Table Dialect, which pins what the reader would otherwise find out, such as the delimiter or sheet.
         encoding: That of a text file. By default it is UTF-8.
+        members: The files to read in a zip archive, as a name or pattern. By default, all of them.
+        filename: The name of a column to add, which holds the path of each record's file.
 
     Raises:
         ConfigError: The dialect is not valid.
@@ -54,8 +60,18 @@ class FileSource(Source):
         >>> orders = g.source("orders", FileSource("in/**/*.csv", dialect={"delimiter": ";"}))
     """
 
-    def __init__(self, path: Setting, *, dialect: Mapping[str, Any] | None = None, encoding: str | None = None) -> None:
+    def __init__(
+        self,
+        path: Setting,
+        *,
+        dialect: Mapping[str, Any] | None = None,
+        encoding: str | None = None,
+        members: Setting | None = None,
+        filename: str | None = None,
+    ) -> None:
         self.path = str(path)
+        self.members = None if members is None else str(members)
+        self.filename = filename
         self.dialect = dialect
         self.encoding = encoding
         try:
@@ -64,9 +80,11 @@ class FileSource(Source):
             raise ConfigError(f"The dialect of {path} is not valid: {error}") from None
 
     def settings(self) -> dict[str, Any]:
-        return {"system": "file", "path": self.path, "dialect": self.dialect, "encoding": self.encoding}
+        reading = {"dialect": self.dialect, "encoding": self.encoding, "members": self.members}
+        return {"system": "file", "path": self.path, **reading, "filename": self.filename}
 
     def check(self, params: Mapping[str, Any]) -> None:
+        super().check(params)
         _location(self.path, params)
 
     def read(self, ctx: Context, wanted: Sequence[Column]) -> Extract:
@@ -90,19 +108,42 @@ class FileSource(Source):
     ) -> Iterator[tuple[str, OpenFile]]:
         """Opens each file when it is asked for, and notes the fingerprints of the local ones."""
         pattern = _location(self.path, ctx.params)
-        reader = Reader(wanted, self._dialect, self.encoding)
-        if s3.is_s3(pattern):
-            for url in s3.matching(pattern):
-                copy = ctx.db.new_file(".download")
-                s3.download(url, copy)
-                yield url, reader.open(copy, url, _partition(url, pattern, wanted))
-                copy.unlink()
-            return
-        for location in _matching(pattern):
-            path = Path(location).absolute()
-            file = reader.open(path, partition=_partition(location, pattern, wanted))
-            fingerprints[str(path)] = file.fingerprint
-            yield location, file
+        reader = Reader(wanted, self._dialect, self.encoding, filename=self.filename)
+        for location, path in _downloads(ctx, pattern) if s3.is_s3(pattern) else _local(pattern):
+            shown = location if s3.is_s3(pattern) else path.name
+            for member in self._members(path, shown, ctx.params):
+                inside = f"/{member.name}" if member else ""
+                partition = _partition(location + inside, pattern, wanted)
+                if self.filename:
+                    partition[self.filename] = location + inside
+                file = reader.open(path, shown + inside, partition, member)
+                if not s3.is_s3(pattern):
+                    fingerprints[str(path)] = file.fingerprint
+                yield location + inside, file
+
+    def _members(self, path: Path, name: str, params: Mapping[str, Any]) -> Sequence[Member | None]:
+        """A file that is no zip archive is its own only member."""
+        members = members_of(path, name)
+        if members is None:
+            return [None]
+        pattern = resolve(self.members or "*", params)
+        matching = [each for each in members if fnmatchcase(each.name, pattern) or fnmatchcase(each.file_name, pattern)]
+        if not matching:
+            raise ExtractError(f"No file in {name} matches {pattern}. {nearest(pattern, (m.name for m in members))}")
+        return matching
+
+
+def _local(pattern: str) -> Iterator[tuple[str, Path]]:
+    return ((location, Path(location).absolute()) for location in _matching(pattern))
+
+
+def _downloads(ctx: Context, pattern: str) -> Iterator[tuple[str, Path]]:
+    """Each copy goes when the next is asked for."""
+    for url in s3.matching(pattern):
+        copy = ctx.db.new_file(".download")
+        s3.download(url, copy)
+        yield url, copy
+        copy.unlink()
 
 
 def _partition(path: str, pattern: str, wanted: Sequence[Column]) -> dict[str, str | None]:

@@ -128,9 +128,7 @@ def _inputs(contract: DeliveryContract, path: Path, files: Sequence[DeliveredFil
         contract=hashlib.sha256(contract_bytes(path)).hexdigest(),
         catalogues={name: sha256_of(file) for name, file in catalogue_paths(contract, path).items()},
         files=[
-            InputFile(role=role, name=file.shown, sha256=sha256_of(file.path))
-            for role, own in by_role.items()
-            for file in own
+            InputFile(role=role, name=file.shown, sha256=file.sha256()) for role, own in by_role.items() for file in own
         ],
     )
 

@@ -1,8 +1,9 @@
 """What a provider hands in, and which role each file has."""
 
+import hashlib
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Self
@@ -11,7 +12,7 @@ from etl_defs.deliveries.contract.model import DeliveryContract
 from etl_defs.deliveries.parsing.roles import Sheets, match_roles
 from etl_defs.deliveries.results.model import Violation
 from etl_defs.errors import nearest
-from etl_defs.files import listed
+from etl_defs.files import FileRefused, InputFile, Member, listed, members_of
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,8 @@ class DeliveredFile:
     role: str | None
     path: Path
     name: str | None = None
+    member: Member | None = field(default=None, repr=False, kw_only=True)
+    """Set by `with_members`, where `path` is a zip archive."""
 
     @classmethod
     def parse(cls, argument: str) -> Self:
@@ -46,6 +49,41 @@ class DeliveredFile:
         """A name that the file system could not decode is no valid text."""
         return (self.name or self.path.name).encode(errors="replace").decode()
 
+    @property
+    def file_name(self) -> str:
+        """What the globs of the roles are matched with."""
+        return self.member.file_name if self.member else self.shown
+
+    @property
+    def content(self) -> InputFile:
+        return InputFile(self.path, self.shown, "utf-8", self.member)
+
+    @property
+    def size(self) -> int:
+        return self.member.info.file_size if self.member else self.path.stat().st_size
+
+    def sha256(self) -> str:
+        with self.member.open() if self.member else self.path.open("rb") as stream:
+            return hashlib.file_digest(stream, "sha256").hexdigest()
+
+
+def with_members(contract: DeliveryContract, files: Sequence[DeliveredFile]) -> Iterator[DeliveredFile]:
+    """Puts its files in the place of each zip archive. One whose own name fits no role has the archive's."""
+    for file in files:
+        try:
+            members = members_of(file.path, file.shown)
+        except FileRefused:
+            members = None  # The reader refuses it again, as a file of its role.
+        if not members:
+            yield file
+            continue
+        roles = [file.role] if file.role else contract.roles_of(file.shown)
+        is_mixed = members[1:] and any(set(contract.roles_of(each.file_name)) - set(roles) for each in members)
+        for member in members:
+            is_named = contract.roles_of(member.file_name) and not file.role
+            role = roles[0] if len(roles) == 1 and not (is_named or is_mixed) else None
+            yield DeliveredFile(role, file.path, f"{file.shown}/{member.name}", member=member)
+
 
 @dataclass
 class Delivery:
@@ -61,23 +99,36 @@ class Delivery:
     @classmethod
     def of(cls, contract: DeliveryContract, files: Sequence[DeliveredFile]) -> Self:
         delivery = cls({source.role: [] for source in contract.sources})
-        named = [(file, [file.role] if file.role else contract.roles_of(file.shown)) for file in files]
+        files = list(with_members(contract, files))
+        named = [(file, [file.role] if file.role else contract.roles_of(file.file_name)) for file in files]
         taken = {role for _, roles in named for role in roles}
         for file, roles in named:
             # Opening a workbook is slow, so it is done only where its sheets could give it a role.
             decided = file.role or (roles and taken >= delivery.files.keys())
-            sheets = Sheets() if decided else Sheets.of(contract, file.path)
+            sheets = Sheets() if decided else Sheets.of(contract, file.content)
             held = match_roles(contract, roles, sheets, taken)
-            if not held and not roles and contract.other_files == "ignore":
+            refusal = None if held else _why_unopened(file)
+            if not (held or roles or refusal) and contract.other_files == "ignore":
                 delivery.ignored.append(file.shown)
             elif not held:
-                delivery.strays.append(Violation(class_="format", file=file.shown, message=_why_stray(contract, roles)))
+                why = refusal or _why_stray(contract, roles)
+                delivery.strays.append(Violation(class_="format", file=file.shown, message=why))
             if not roles:
                 delivery.blank |= {role for role in held if not sheets.filled[role]}
             for role in held:
                 delivery.files[role].append(file)
         delivery.files = {role: _told_apart(files) for role, files in delivery.files.items()}
         return delivery
+
+
+def _why_unopened(file: DeliveredFile) -> str | None:
+    """A zip archive that is refused may hold the files of any role."""
+    try:
+        if not file.member:
+            members_of(file.path, file.shown)
+    except FileRefused as refusal:
+        return refusal.problem.removesuffix(".")
+    return None
 
 
 def _why_stray(contract: DeliveryContract, roles: Sequence[str]) -> str:

@@ -1,13 +1,15 @@
 """The one reader of files, which pipelines and deliveries share, and the writer of each format."""
 
+from etl_defs.files.archives import Member, members_of
 from etl_defs.files.base import Survey
+from etl_defs.files.compression import split_compression
 from etl_defs.files.dialect import Dialect
 from etl_defs.files.encoding import codec_name
 from etl_defs.files.errors import FAULT_RULES, FileRefused, check_upload_size, listed
-from etl_defs.files.formats import output_format
+from etl_defs.files.formats import WORKBOOK_SUFFIXES, output_format, rows_by_sheet
 from etl_defs.files.formats.json_lines.writer import nested_as_json
 from etl_defs.files.formats.xlsx.archive import open_workbook
-from etl_defs.files.formats.xlsx.format import rows_by_sheet
+from etl_defs.files.input import InputFile
 from etl_defs.files.many import batches_of, read_files
 from etl_defs.files.paths import ensure_unchanged, fingerprint_of, path_in_sql
 from etl_defs.files.reader import FileTable, OpenFile, PreambleCell, Reader, probe, read_file, survey
@@ -15,10 +17,13 @@ from etl_defs.files.stream import ColumnsChanged, Stream, stream_of
 
 __all__ = [
     "FAULT_RULES",
+    "WORKBOOK_SUFFIXES",
     "ColumnsChanged",
     "Dialect",
     "FileRefused",
     "FileTable",
+    "InputFile",
+    "Member",
     "OpenFile",
     "PreambleCell",
     "Reader",
@@ -30,6 +35,7 @@ __all__ = [
     "ensure_unchanged",
     "fingerprint_of",
     "listed",
+    "members_of",
     "nested_as_json",
     "open_workbook",
     "output_format",
@@ -38,6 +44,7 @@ __all__ = [
     "read_file",
     "read_files",
     "rows_by_sheet",
+    "split_compression",
     "stream_of",
     "survey",
 ]

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from etl_defs.database import Database
 from etl_defs.files.blocks import Block
+from etl_defs.files.dialect import Dialect
 from etl_defs.files.encoding import open_text
 from etl_defs.files.header import Header
 from etl_defs.files.input import InputFile
@@ -53,6 +54,10 @@ class Format(ABC):
     @abstractmethod
     def recognises(self, start: bytes, suffix: str) -> bool:
         """Whether a file with these first bytes and this extension is of this format."""
+
+    def is_declared_by(self, dialect: Dialect) -> bool:
+        """Whether a dialect says that text is of this format."""
+        return False
 
     @abstractmethod
     def survey(self, db: Database, file: InputFile) -> Survey:

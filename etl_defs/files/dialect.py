@@ -35,6 +35,10 @@ class Dialect(BaseModel):
     skip_initial_space: _Switch = False
     sheet_number: _Number | None = None
     sheet_name: str | None = Field(default=None, min_length=1)
+    widths: Annotated[
+        tuple[_Number, ...] | None,
+        Field(alias="etl:widths", min_length=1, description="For fixed-width text: the characters of each column."),
+    ] = None
     totals_are_data: Annotated[
         _Switch, Field(alias="etl:totalsAreData", description="Rows that look like totals or footnotes are records.")
     ] = False
@@ -62,6 +66,8 @@ class Dialect(BaseModel):
             taken += mark or ""
         if self.header_rows and not self.header:
             raise _error_at("headerRows", 'A file with "header: false" has no header rows.')
+        if self.widths and self.delimiter:
+            raise _error_at("etl:widths", 'Give either "delimiter" or "etl:widths".')
         if self.sheet_name and self.sheet_number:
             raise _error_at("sheetNumber", 'Give either "sheetName" or "sheetNumber".')
         return self

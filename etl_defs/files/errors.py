@@ -7,7 +7,7 @@ from etl_defs.errors import ExtractError
 from etl_defs.files import limits
 
 SAVE_AS = 'Save it as "Excel Workbook (.xlsx)" or "CSV UTF-8".'
-UNPACK = "The file is a compressed archive. Unpack it, and use the files in it."
+UNPACK = "The file is an archive within an archive, or one that is no zip. Unpack it, and use the files in it."
 
 
 class FileRefused(ExtractError):

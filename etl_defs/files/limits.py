@@ -12,6 +12,14 @@ HEADER_CHARACTERS = 1_000_000
 UPLOAD_BYTES = 5 * 1024**3
 """One file that a provider sends. The files of a pipeline have no such limit."""
 
+UNPACKED_BYTES = 100 * 1024**3
+UNPACKED_RATIO = 200
+UNPACKED_ALLOWANCE = 256 * 1024**2
+"""A compressed file or a zip archive, unpacked. Past the allowance, it may be only so many times its packed size."""
+
+MEMBERS = 10_000
+"""The files in a zip archive."""
+
 WORKBOOK_BYTES = 2 * 1024**3
 """All parts of a workbook, unpacked."""
 

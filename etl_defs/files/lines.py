@@ -63,8 +63,15 @@ class Lines:
 
 def line_blocks(file: InputFile, width: Callable[[], int], start: int = 1) -> Iterator[Lines]:
     """The lines from number `start` on. `width` tells how many columns they make, which sets the size of a block."""
+    return blocks_of_lines(file, utf8_chunks(file, lambda: block_bytes(width())), width, start)
+
+
+def blocks_of_lines(
+    file: InputFile, chunks: Iterator[bytes], width: Callable[[], int], start: int = 1
+) -> Iterator[Lines]:
+    """As `line_blocks`, for text that has been made from the file."""
     with decoding(file):
-        for lines in _whole_lines(utf8_chunks(file, lambda: block_bytes(width()))):
+        for lines in _whole_lines(chunks):
             index = max(0, start - lines.first)
             while index < len(lines):
                 block = lines[index : index + block_rows(width())]

@@ -15,8 +15,9 @@ from etl_defs import sql
 from etl_defs.contracts.model import Column, name_key
 from etl_defs.database import Database
 from etl_defs.errors import ExtractError
+from etl_defs.files.archives import Member, members_of
 from etl_defs.files.arrays import emptied
-from etl_defs.files.base import BlockFormat, QueryFormat, Survey, position_name
+from etl_defs.files.base import BlockFormat, Format, QueryFormat, Survey, position_name
 from etl_defs.files.blocks import Block
 from etl_defs.files.dialect import Dialect
 from etl_defs.files.encoding import codec_name
@@ -66,6 +67,7 @@ class Reader:
         ordered: Whether to refuse declared columns that are out of order.
         prefer_sheet: The sheet to take, if it holds the header.
         other_sheets: Sheets that belong to other tables.
+        filename: The column among a file's `partition` that names it. The file itself must not have it.
     """
 
     columns: Sequence[Column] = ()
@@ -76,14 +78,19 @@ class Reader:
     ordered: bool = False
     prefer_sheet: str | None = None
     other_sheets: Sequence[str] = ()
+    filename: str | None = None
     spellings: dict[str, str] = field(default_factory=dict, init=False)
     """An undeclared column is spelt as in the first file that has it."""
 
     def open(
-        self, path: Path, name: str | None = None, partition: Mapping[str, str | None] = MappingProxyType({})
+        self,
+        path: Path,
+        name: str | None = None,
+        partition: Mapping[str, str | None] = MappingProxyType({}),
+        member: Member | None = None,
     ) -> "OpenFile":
         """`name` is what the file is called, where its path does not say. `partition` has its folders' columns."""
-        return OpenFile(self, InputFile(path, name or path.name, codec_name(self.encoding)), partition)
+        return OpenFile(self, InputFile(path, name or path.name, codec_name(self.encoding), member), partition)
 
 
 class OpenFile:
@@ -93,7 +100,7 @@ class OpenFile:
         self._reader, self._file = reader, file
         self.fingerprint = _fingerprint(file)
         with _blaming(self._file, self.fingerprint):
-            self.format = format_of(file)
+            self._content, self.format = _recognised(file, reader.dialect)
         dialect = reader.dialect or Dialect()
         names = Layout(reader.columns).names(list(partition)) if partition else []
         self._in_folders = dict(zip(names, partition.values(), strict=True))
@@ -134,7 +141,7 @@ class OpenFile:
     def query(self, db: Database) -> Part:
         assert isinstance(self.format, QueryFormat)
         with _blaming(self._file, self.fingerprint):
-            self.header, query, count = self.format.query(db, self._file, self._layout)
+            self.header, query, count = self.format.query(db, self._content, self._layout)
             self._layout.check_spelling(self.header.labels, self.header.line)
             positions, constants = self._select(self.header.labels, margins=set())
         selected = {name: position_name(position) for name, position in positions.items()}
@@ -142,7 +149,9 @@ class OpenFile:
             types = db.columns(query)
             selected |= {n: f"nullif({s}, {sql.literal(null)})" for n, s in selected.items() if types[s] == "VARCHAR"}
         selected |= {name: sql.literal(value) for name, value in constants.items()}
-        return Part(f"SELECT {sql.aliased(selected)}, {sql.LINE} FROM ({query})", count)
+        query = f"SELECT {sql.aliased(selected)}, {sql.LINE} FROM ({query})"
+        is_copy = self._content.path != self._file.path
+        return Part(db.stage(query).query if is_copy else query, count)
 
     def batches(self) -> Iterator[pa.RecordBatch]:
         """At least one. Each has columns of text, `sql.LINE` and `sql.FAULTS`. A later one may have more columns."""
@@ -166,12 +175,12 @@ class OpenFile:
     def _blocks(self) -> Iterator[Block]:
         format_, layout = self.format, self._layout
         assert isinstance(format_, BlockFormat)
-        self.header, blocks, is_keyed = format_.read(self._file, layout)
+        self.header, blocks, is_keyed = format_.read(self._content, layout)
         if not is_keyed:
             layout.check_spelling(self.header.labels, self.header.line)
         if format_.has_totals and not layout.dialect.totals_are_data:
             columns = list(map(layout.column, self.header.labels))
-            blocks = mark_totals(blocks, columns, again=lambda: format_.read(self._file, layout).blocks)
+            blocks = mark_totals(blocks, columns, again=lambda: format_.read(self._content, layout).blocks)
         has_rows = False
         for block in filter(None, blocks):
             has_rows = True
@@ -190,6 +199,9 @@ class OpenFile:
         positions = {name: at for at, name in enumerate(self._layout.names(labels, line)) if at not in margins}
         self.preamble = {name: _preamble_cell(self.header, name, *place) for name, place in reader.preamble.items()}
         own = set(map(name_key, positions)) if self._in_folders else ()
+        if reader.filename and name_key(reader.filename) in own:
+            problem = f'The file has a column "{reader.filename}" of its own. Give "filename" another name.'
+            raise FileRefused("duplicate_column", problem, line, reader.filename)
         constants = {name: value for name, value in self._in_folders.items() if name_key(name) not in own}
         declared = dict.fromkeys(column.name for column in reader.columns)
         self.surplus = surplus = tuple(name for name in (*positions, *constants) if name not in declared)
@@ -209,7 +221,13 @@ class OpenFile:
 
 
 def read_file(
-    db: Database, path: Path, columns: Sequence[Column] = (), *, name: str | None = None, **options: Any
+    db: Database,
+    path: Path,
+    columns: Sequence[Column] = (),
+    *,
+    name: str | None = None,
+    member: Member | None = None,
+    **options: Any,
 ) -> FileTable:
     """Reads a file of any format.
 
@@ -218,6 +236,7 @@ def read_file(
         path: The file.
         columns: The declared columns.
         name: What the file is called, where its path does not say.
+        member: The file to read, where `path` is a zip archive of several.
         options: Those of a `Reader`.
 
     Raises:
@@ -228,22 +247,34 @@ def read_file(
         >>> table = read_file(db, Path("rents.csv"), [Column("rent", "DECIMAL")])
         >>> db.rows(f"SELECT rent FROM ({table.query})")
     """
-    return Reader(columns, **options).open(path, name).read(db)
+    return Reader(columns, **options).open(path, name, member=member).read(db)
 
 
-def survey(db: Database, path: Path, encoding: str | None = None) -> Survey:
+def survey(db: Database, path: Path, encoding: str | None = None, member: Member | None = None) -> Survey:
     """Guesses where the table is in a file that has no contract yet. It serves drafts of contracts, never a run."""
-    file = InputFile(path, path.name, codec_name(encoding))
+    file = InputFile(path, member.name if member else path.name, codec_name(encoding), member)
     with _blaming(file, _fingerprint(file)):
-        return format_of(file).survey(db, file)
+        content, format_ = _recognised(file)
+        return format_.survey(db, content)
 
 
 def probe(path: Path, name: str, encoding: str | None = None) -> None:
     """Quickly raises `FileRefused` for a file that is empty, damaged, in another encoding, or without tables."""
     file = InputFile(path, name, codec_name(encoding))
     with _blaming(file, _fingerprint(file)):
-        if not format_of(file).has_content(file):
+        content, format_ = _recognised(file)
+        if not format_.has_content(content):
             raise empty()
+
+
+def _recognised(file: InputFile, dialect: Dialect | None = None) -> tuple[InputFile, Format]:
+    """What to read, and its format. A zip archive of one file stands for that file."""
+    if not file.member and (members := members_of(file.path, file.name)):
+        if members[1:]:
+            raise FileRefused("file_type", f"The zip archive has {len(members):,} files, where one table is expected.")
+        file = replace(file, name=members[0].name, member=members[0])
+    format_ = format_of(file, dialect)
+    return (file.unpacked() if not format_.is_text and file.is_packed else file), format_
 
 
 def _fingerprint(file: InputFile) -> list[int]:

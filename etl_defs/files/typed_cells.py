@@ -2,13 +2,13 @@
 
 import math
 import re
-from contextlib import suppress
-from datetime import UTC, date, datetime, time, timedelta
+from datetime import datetime, time, timedelta
 from decimal import Decimal
 from typing import NamedTuple, TypeAlias
 
 from etl_defs.contracts.frontends.table_schema import FORMATS
 from etl_defs.contracts.model import Column
+from etl_defs.contracts.writers import pattern_of, spelt_moment
 from etl_defs.files.errors import Fault
 from etl_defs.sql.types import OPEN_DECIMAL, TEXT
 
@@ -19,6 +19,10 @@ class Number(str):
 
 class Double(Number):
     """A sheet's number of many digits, of which the last may be the noise of binary arithmetic."""
+
+
+class Unformatted(Double):
+    """A number of a workbook whose formats cannot be seen, so that it may be shown in per cent."""
 
 
 class Percentage(Number):
@@ -88,10 +92,6 @@ def cell_fault(column: str, rule: str, text: str, problem: str) -> Fault:
     return Fault(column, rule, text, f'Column "{column}": {problem}')
 
 
-def _pattern(column: Column) -> str | None:
-    return column.format if column.type.is_temporal and column.format != "any" else None
-
-
 def _covered(value: Cell, column: Column) -> str | Fault:
     text = spell(value, column)
     if isinstance(text, Fault) or not _is_amount(value, column):
@@ -141,6 +141,9 @@ def _is_residue(value: float) -> bool:
 
 
 def _number(digits: Number | Code, column: Column) -> str | Fault:
+    if isinstance(digits, Unformatted) and not column.bare_number:
+        problem = "the workbook's format hides whether the number is shown in per cent. Save the workbook as .xlsx"
+        return cell_fault(column.name, "type", digits, problem)
     if isinstance(digits, Percentage) and not column.bare_number:
         digits = Double(f"{Decimal(digits).scaleb(2):f}")
     if isinstance(digits, Double | Percentage):
@@ -152,9 +155,8 @@ def _number(digits: Number | Code, column: Column) -> str | Fault:
         return digits
     if not column.type.is_temporal:
         return digits.replace(".", column.decimal_char) if isinstance(digits, Number) else str(int(digits))
-    pattern = _pattern(column)
-    if pattern and digits.isdigit() and len(digits) > _SERIAL_DIGITS:  # 20260131 for %Y%m%d is no count of days.
-        return digits
+    if pattern_of(column) and digits.isdigit() and len(digits) > _SERIAL_DIGITS:
+        return digits  # 20260131 for %Y%m%d is no count of days.
     kind = "time" if column.type == "TIME" else "date"
     return cell_fault(column.name, "type", digits, f"the cell holds a plain number, not a {kind}. Enter it as a {kind}")
 
@@ -162,15 +164,10 @@ def _number(digits: Number | Code, column: Column) -> str | Fault:
 def _moment(moment: datetime | time, column: Column) -> str | Fault:
     is_day = isinstance(moment, datetime) and moment.time() == time() and not moment.tzinfo
     iso = moment.isoformat()[:10] if is_day else moment.isoformat()
-    pattern = _pattern(column)
-    if not pattern:
+    if not pattern_of(column):
         return iso
-    full = moment if isinstance(moment, datetime) else datetime.combine(date(1900, 1, 1), moment)
-    full = full.astimezone(UTC) if full.tzinfo else full.replace(tzinfo=UTC)
-    with suppress(ValueError):
-        text = full.strftime(pattern)
-        if datetime.strptime(text, pattern).replace(tzinfo=UTC) == full:
-            return text
+    if text := spelt_moment(column, moment):
+        return text
     problem = "the cell holds more than the agreed format can, such as a time of day, seconds or another century"
     return cell_fault(column.name, "type", iso, problem)
 

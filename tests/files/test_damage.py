@@ -153,30 +153,33 @@ def damaged_workbook(rng, table, damage, path):
     return {at - 1, at}
 
 
-def saved_by_libreoffice(paths, folder):
+def saved_by_libreoffice(paths, folder, format_="xlsx"):
     if not (program := shutil.which("soffice")):
         pytest.skip("LibreOffice is not installed")
     profile = f"-env:UserInstallation={(folder / 'profile').as_uri()}"
-    command = [program, profile, "--headless", "--convert-to", "xlsx", "--outdir", folder, *paths]
+    command = [program, profile, "--headless", "--convert-to", format_, "--outdir", folder, *paths]
     subprocess.run(command, check=True, capture_output=True)
-    return [folder / path.name for path in paths]
+    return [folder / f"{path.stem}.{format_}" for path in paths]
 
 
-@pytest.mark.parametrize("saved_by", ["openpyxl", pytest.param("LibreOffice", marks=pytest.mark.slow)])
-def test_a_damaged_workbook_gives_no_other_row(read, tmp_path, saved_by):
-    rng = random.Random(saved_by)
+@pytest.mark.parametrize(
+    "saved_as", [None, *(pytest.param(each, marks=pytest.mark.slow) for each in ("xlsx", "xls", "ods"))]
+)
+def test_a_damaged_workbook_gives_no_other_row(read, tmp_path, saved_as):
+    rng = random.Random(str(saved_as))
     damages = SHEET_DAMAGES * (ROUNDS // 2)
     tables = [Table(rng) for _ in damages]
     paths = [tmp_path / f"{n}.xlsx" for n in range(len(damages))]
     touched = [damaged_workbook(rng, *each) for each in zip(tables, damages, paths, strict=True)]
-    if saved_by == "LibreOffice":
-        paths = saved_by_libreoffice(paths, tmp_path / "saved")
+    if saved_as:
+        paths = saved_by_libreoffice(paths, tmp_path / "saved", saved_as)
     for path, table, positions, damage in zip(paths, tables, touched, damages, strict=True):
         assert bool(check(read, path, table, positions, damage)) == (damage != "none"), (path, damage)
 
 
 @pytest.mark.slow
-def test_what_libreoffice_calculates_is_read_as_it_is_shown(read, tmp_path):
+@pytest.mark.parametrize("saved_as", ["xlsx", "xls", "ods"])
+def test_what_libreoffice_calculates_is_read_as_it_is_shown(read, tmp_path, saved_as):
     book = openpyxl.Workbook()
     book.active.append(["difference", "rate", "clock"])
     rng, expected = random.Random(0), []
@@ -193,5 +196,7 @@ def test_what_libreoffice_calculates_is_read_as_it_is_shown(read, tmp_path):
         {"name": "rate", "type": "number", "bareNumber": False},
         {"name": "clock", "type": "time"},
     ]
-    rows, errors = rows_and_errors(read, *saved_by_libreoffice([tmp_path / "a.xlsx"], tmp_path / "saved"), fields)
+    rows, errors = rows_and_errors(
+        read, *saved_by_libreoffice([tmp_path / "a.xlsx"], tmp_path / "saved", saved_as), fields
+    )
     assert (list(rows.values()), errors) == (expected, [])

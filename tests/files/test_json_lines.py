@@ -55,6 +55,5 @@ def test_a_key_that_never_occurs_is_missing(read):
     assert read.refusal('{"a":1}\n', "a", "b", file="data.txt").problem == 'Column "b" is missing.'
 
 
-@pytest.mark.parametrize("text", ['[{"a":1}]', '{\n  "a": 1\n}\n', '[\n{"a":1},\n{"a":2}\n]'])
-def test_a_json_document_is_refused(read, text):
-    assert "not JSON Lines" in read.refusal(text, "a", file="data.json").problem
+def test_a_json_document_that_is_no_array_is_refused(read):
+    assert "no JSON records" in read.refusal('{\n  "a": 1\n}\n', "a", file="data.json").problem

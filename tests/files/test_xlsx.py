@@ -239,8 +239,7 @@ def test_no_sheet_is_guessed(read, several_sheets):
 @pytest.mark.parametrize(
     ("content", "words"),
     [
-        (zipped({"data.csv": "a\n1\n"}), "Unpack"),
-        (zipped({"mimetype": "application/vnd.oasis.opendocument.spreadsheet"}), ".ods"),
+        (zipped({"mimetype": "application/vnd.oasis.opendocument.text"}), "another kind of document"),
         (workbook(["a"], [1])[:-200], "damaged"),
         (with_sheet("<row><c><v>1</v></row>"), "damaged"),
         (with_sheet('<row r="5"/><row r="4"/>'), "damaged"),

@@ -102,14 +102,14 @@ def random_workbook(rng):
 @pytest.mark.parametrize("seed", SEEDS)
 def test_sheets_in_bulk_agree_with_the_xml_parser(read, monkeypatch, seed):
     rng = random.Random(seed)
-    singly, rows, as_texts = [], 0, xlsx._records
+    singly, rows, as_texts = [], 0, xlsx.records_of
     for turn in range(ROUNDS // 2):
         columns = [rng.choice(COLUMNS)(name) for name in "abc"] if rng.random() < 0.8 else []
         dialect = rng.choice([{}, {}, {"commentChar": "#", "commentRows": [7]}])
         reading = partial(outcome, read, random_workbook(rng), *columns, dialect=dialect, file="book.xlsx")
         with monkeypatch.context() as patch:
             patch.setattr(blocks, "BLOCK_BYTES", rng.choice([300, 2000, 1 << 20]))
-            patch.setattr(xlsx, "_records", lambda *given: (singly.append(r) or r for r in as_texts(*given)))
+            patch.setattr(xlsx, "records_of", lambda *given: (singly.append(r) or r for r in as_texts(*given)))
             fast = reading()
         with monkeypatch.context() as patch:
             patch.setattr(markup, "pieces", lambda chunks, *_: chunks)

@@ -11,6 +11,7 @@ from etl_defs.portal import summary, workflow
 from etl_defs.portal.errors import Refused
 from etl_defs.portal.store.models import Entry
 from etl_defs.portal.workflow.files import files_of, shown_name
+from tests.files.workbooks import zipped
 from tests.portal.forms import form_on
 from tests.portal.team import (
     BAD_DATE,
@@ -260,3 +261,13 @@ def test_a_workbook_for_an_optional_table_leaves_the_others_alone(team, fill_in,
     fill_in(delivery, "v3.xlsx", **BOTH, deposits=DEPOSITS)
     found = fill_in(delivery, "Kautionen.xlsx", for_role, deposits=DEPOSITS + "A-01,2\n")
     assert found == {**dict.fromkeys(BOTH, "v3.xlsx"), "deposits": "Kautionen.xlsx"}
+
+
+def test_the_files_in_a_zip_are_stored_one_by_one(team, tmp_path):
+    delivery = team.checked()
+    (path := tmp_path / "March.zip").write_bytes(zipped({"March/journal.csv": BAD_DATE, "other.csv": JOURNAL}))
+    workflow.upload(team.provider, delivery, [DeliveredFile(None, path)])
+    assert roles(delivery) == [("journal.csv", "journal"), ("rent_roll.csv", "rent_roll"), ("other.csv", None)]
+    path.write_bytes(path.read_bytes()[:-30])
+    with pytest.raises(Refused, match=r"March\.zip cannot be read.*damaged"):
+        workflow.upload(team.provider, delivery, [DeliveredFile(None, path)])

@@ -15,7 +15,7 @@ from etl_defs.deliveries.contract.infer_types import guess_fields
 from etl_defs.deliveries.contract.references import PROVENANCE
 from etl_defs.engine.staging.folder import scratch_database
 from etl_defs.errors import ConfigError
-from etl_defs.files import Dialect, Survey, read_file, survey
+from etl_defs.files import Dialect, Member, Survey, members_of, read_file, split_compression, survey
 from etl_defs.sql.types import TEXT
 
 _INTRODUCTION = """\
@@ -25,15 +25,26 @@ _INTRODUCTION = """\
 _PERIOD = re.compile(r"[\W_]*(?:(?<![^\W_])[qQ])?\d[\d\W_qQ]*$")
 
 
-class _Sample(NamedTuple):
+class _File(NamedTuple):
     path: Path
+    member: Member | None = None
+
+    @property
+    def name(self) -> str:
+        """Without an ending such as .gz, so that the draft also takes the plain file."""
+        return split_compression(self.member.file_name if self.member else self.path.name)[0]
+
+
+class _Sample(NamedTuple):
+    file: _File
     found: Survey
     fields: list[str]
 
     @property
     def subject(self) -> str:
         """The file's name without a period at its end."""
-        return _PERIOD.sub("", self.path.stem) or self.path.stem
+        stem = Path(self.file.name).stem
+        return _PERIOD.sub("", stem) or stem
 
     @property
     def dialect(self) -> dict[str, str]:
@@ -44,7 +55,7 @@ def infer_contract(paths: Sequence[Path], *, encoding: str | None = None) -> str
     """Draft a contract that accepts some sample files.
 
     Args:
-        paths: The samples. Those whose names differ only in a period share one source.
+        paths: The samples, or zip archives of them. Those whose names differ only in a period share one source.
         encoding: The encoding of text files, if it is not UTF-8.
 
     Returns:
@@ -53,28 +64,29 @@ def infer_contract(paths: Sequence[Path], *, encoding: str | None = None) -> str
     Example:
         >>> Path("contract.yaml").write_text(infer_contract([Path("expenses.csv")]))
     """
+    files = [_File(path, member) for path in dict.fromkeys(paths) for member in members_of(path, path.name) or [None]]
     with scratch_database() as db:
         groups: dict[object, list[_Sample]] = defaultdict(list)
-        for path in dict.fromkeys(paths):
-            found = survey(db, path, encoding)
-            sample = _Sample(path, found, _fields(path, found.header.labels))
+        for file in files:
+            found = survey(db, file.path, encoding, file.member)
+            sample = _Sample(file, found, _fields(file, found.header.labels))
             groups[sample.subject.casefold(), frozenset(sample.fields), *sample.dialect.values()].append(sample)
         roles = _roles([samples[0].subject for samples in groups.values()])
         sources = [
-            "".join(f"  {line}\n" for line in _source(db, role, samples, paths, encoding))
+            "".join(f"  {line}\n" for line in _source(db, role, samples, files, encoding))
             for role, samples in zip(roles, groups.values(), strict=True)
         ]
     name = roles[0].replace("_", "-") if len(roles) == 1 else "delivery"
     return f"{_INTRODUCTION}name: {_yaml(name)}\nversion: 1\n\nsources:\n" + "\n".join(sources)
 
 
-def _fields(path: Path, labels: Sequence[str]) -> list[str]:
+def _fields(file: _File, labels: Sequence[str]) -> list[str]:
     """A contract can name only the columns whose label is theirs alone."""
     uses = Counter(name_key(label).removeprefix(sql.HIDDEN) for label in labels)
     fields = [re.sub(r"\s", " ", label.strip()) for label in labels if label.strip() and uses[name_key(label)] == 1]
     if fields := [field for field in fields if field.casefold() not in PROVENANCE]:
         return fields
-    raise ConfigError(f"{path.name} has no header with distinct column names.")
+    raise ConfigError(f"{file.name} has no header with distinct column names.")
 
 
 def _roles(subjects: Sequence[str]) -> list[str]:
@@ -88,12 +100,17 @@ def _roles(subjects: Sequence[str]) -> list[str]:
 
 
 def _source(
-    db: Database, role: str, samples: list[_Sample], paths: Sequence[Path], encoding: str | None
+    db: Database, role: str, samples: list[_Sample], files: Sequence[_File], encoding: str | None
 ) -> Iterator[str]:
     first = samples[0]
     columns = [Column(field, TEXT) for field in first.fields]
     dialect = Dialect.model_validate(first.dialect)
-    tables = [read_file(db, sample.path, columns, dialect=dialect, encoding=encoding) for sample in samples]
+    tables = [
+        read_file(
+            db, path, columns, name=member.name if member else None, member=member, dialect=dialect, encoding=encoding
+        )
+        for path, member in (sample.file for sample in samples)
+    ]
     sound = [
         f"SELECT {sql.names(first.fields)} FROM ({table.query})"
         + (f" WHERE {sql.FAULTS} IS NULL" if sql.FAULTS in db.columns(table.query) else "")
@@ -102,7 +119,7 @@ def _source(
     staged = db.stage(" UNION ALL ".join(sound))
 
     yield f"- role: {_yaml(role)}"
-    if (match := _match(role, samples, paths)) != f"{role}.*":
+    if (match := _match(role, samples, files)) != f"{role}.*":
         yield f"  match: {_yaml(match)}"
     if samples[1:]:
         yield "  multiple: true"
@@ -123,15 +140,15 @@ def _source(
         yield f"      - {_yaml({'name': name, **properties})}" + (f"  # {remark}" if remark else "")
 
 
-def _match(role: str, samples: Sequence[_Sample], paths: Sequence[Path]) -> str:
+def _match(role: str, samples: Sequence[_Sample], files: Sequence[_File]) -> str:
     """The widest glob that takes these samples and none of the others."""
-    names = {sample.path.name for sample in samples}
+    names = {sample.file.name for sample in samples}
     subject = glob.escape(samples[0].subject)
     patterns = [f"{role}.*", f"{subject}.*", f"{subject}*", f"{subject}[-_ .0-9][0-9qQ]*"]
     for pattern in patterns:
-        if {path.name for path in paths if fnmatchcase(path.name.lower(), pattern.lower())} == names:
+        if {file.name for file in files if fnmatchcase(file.name.lower(), pattern.lower())} == names:
             return pattern
-    return patterns[-1] if samples[1:] else glob.escape(samples[0].path.name)
+    return patterns[-1] if samples[1:] else glob.escape(samples[0].file.name)
 
 
 def _yaml(value: Any) -> str:

@@ -15,7 +15,7 @@ from etl_defs.deliveries.contract.parts import ControlTotals, Encoding, Expressi
 from etl_defs.deliveries.period import Every
 from etl_defs.deliveries.results.model import Severity
 from etl_defs.errors import ConfigError, nearest
-from etl_defs.files import Dialect
+from etl_defs.files import Dialect, split_compression
 from etl_defs.files.formats.xlsx.writer import sheet_name
 
 
@@ -329,8 +329,9 @@ class DeliveryContract(Part):
         return None if isinstance(table, Catalogue) and not isinstance(found, FileCatalogue) else found
 
     def roles_of(self, file_name: str) -> list[str]:
-        """The roles whose glob fits a file's name, in any letter case."""
-        return [source.role for source in self.sources if fnmatchcase(file_name.casefold(), source.glob.casefold())]
+        """The roles whose glob fits a file's name, in any letter case, and with or without an ending such as .gz."""
+        names = {file_name.casefold(), split_compression(file_name)[0].casefold()}
+        return [each.role for each in self.sources if any(fnmatchcase(name, each.glob.casefold()) for name in names)]
 
 
 def contract_json_schema() -> dict[str, Any]:

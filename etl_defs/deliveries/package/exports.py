@@ -10,7 +10,7 @@ from uuid import uuid4
 from etl_defs.database import Database
 from etl_defs.errors import LoadError
 from etl_defs.files import nested_as_json, output_format, path_in_sql
-from etl_defs.files.formats.xlsx.cells import LAST_ROW
+from etl_defs.files.formats.workbook.cells import LAST_ROW
 from etl_defs.files.formats.xlsx.writer import Sheet, write_workbook
 from etl_defs.scratch import scratch_folder
 from etl_defs.sql import aliased, literal, quote

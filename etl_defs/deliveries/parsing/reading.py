@@ -14,7 +14,6 @@ from etl_defs.database import Database
 from etl_defs.deliveries.contract.layouts import AS_AGREED
 from etl_defs.deliveries.contract.model import FileCatalogue, Source
 from etl_defs.deliveries.delivery import DeliveredFile
-from etl_defs.deliveries.package.descriptor import sha256_of
 from etl_defs.deliveries.parsing.control_totals import TotalRow, TotalRowFinder
 from etl_defs.deliveries.parsing.layouts import with_field_names
 from etl_defs.deliveries.results.model import FileResult
@@ -98,7 +97,7 @@ class Reading:
             opened = None
             if not read.refusal:
                 with _noting_refusal(read):
-                    opened = self._reader.open(file.path, file.shown)
+                    opened = self._reader.open(file.path, file.shown, member=file.member)
                     self.fingerprints[str(file.path.absolute())] = opened.fingerprint
             if opened:
                 yield read, opened
@@ -139,12 +138,12 @@ class Reading:
                 file.shown: FileRefused("multiple", problem.format(self._table.name, files[0].shown))
                 for file in files[1:]
             }
-        sizes = {file: file.path.stat().st_size for file in files if file.path.is_file()}
+        sizes = {file: file.size for file in files if file.path.is_file()}
         counts, repeats = Counter(sizes.values()), {}
         first: dict[str, str] = {}
         for file in (file for file, size in sizes.items() if counts[size] > 1):
-            with suppress(OSError):  # The reader says why.
-                other = first.setdefault(sha256_of(file.path), file.shown)
+            with suppress(OSError, FileRefused):  # The reader says why.
+                other = first.setdefault(file.sha256(), file.shown)
                 if other != file.shown:
                     repeats[file.shown] = FileRefused("duplicate_file", f"The file has the same content as {other}.")
         return repeats

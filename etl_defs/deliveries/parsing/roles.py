@@ -3,13 +3,12 @@
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
-from pathlib import Path
 from typing import Self
 
 from etl_defs.contracts import name_key
 from etl_defs.deliveries.contract.model import DeliveryContract
 from etl_defs.errors import ExtractError
-from etl_defs.files import Dialect, fingerprint_of, rows_by_sheet
+from etl_defs.files import Dialect, InputFile, fingerprint_of, rows_by_sheet
 
 
 @dataclass(frozen=True)
@@ -22,10 +21,10 @@ class Sheets:
     """Whether a sheet of another name is filled in. It may be a role's copy, which only the reader can tell."""
 
     @classmethod
-    def of(cls, contract: DeliveryContract, path: Path) -> Self:
+    def of(cls, contract: DeliveryContract, file: InputFile) -> Self:
         """A file that is no readable workbook has none."""
         try:
-            rows = _rows_by_sheet(path, tuple(fingerprint_of(path)))
+            rows = _rows_by_sheet(file, tuple(fingerprint_of(file.path)))
         except (ExtractError, OSError):
             rows = {}
         sources = {name_key(source.sheet): source for source in contract.sources}
@@ -58,6 +57,6 @@ def match_roles(contract: DeliveryContract, named: Sequence[str], sheets: Sheets
 
 
 @lru_cache(maxsize=16)
-def _rows_by_sheet(path: Path, _fingerprint: tuple[int, ...]) -> dict[str, int]:
+def _rows_by_sheet(file: InputFile, _fingerprint: tuple[int, ...]) -> dict[str, int]:
     """Counts up to two. Each node of a run asks, and opening a large workbook takes seconds."""
-    return {name_key(name): rows for name, rows in rows_by_sheet(path, most=2).items()}
+    return {name_key(name): rows for name, rows in rows_by_sheet(file, most=2).items()}

@@ -5,32 +5,38 @@ from pathlib import PurePath
 
 from etl_defs.errors import ConfigError
 from etl_defs.files.base import Format
+from etl_defs.files.compression import codec_of
+from etl_defs.files.dialect import Dialect
 from etl_defs.files.encoding import check_encoding
 from etl_defs.files.errors import SAVE_AS, UNPACK, FileRefused, empty
 from etl_defs.files.formats.csv.format import Csv
+from etl_defs.files.formats.fixed_width import FixedWidth
+from etl_defs.files.formats.json_array import JsonArray
 from etl_defs.files.formats.json_lines.format import JsonLines
+from etl_defs.files.formats.ods import Ods
 from etl_defs.files.formats.parquet import Parquet
+from etl_defs.files.formats.workbook.format import WorkbookFormat
+from etl_defs.files.formats.xls import Xls
+from etl_defs.files.formats.xlsb import Xlsb
 from etl_defs.files.formats.xlsx.format import Xlsx
 from etl_defs.files.input import InputFile
 
-FORMATS: tuple[Format, ...] = (Xlsx(), Parquet(), JsonLines(), Csv())
+FORMATS: tuple[Format, ...] = (Xls(), Ods(), Xlsb(), Xlsx(), Parquet(), JsonArray(), JsonLines(), FixedWidth(), Csv())
 """A file has the first that recognises it. CSV takes any text, so it comes last."""
+
+WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 
 _EXPORT = "Export the table as CSV or as an Excel workbook (.xlsx)."
 _UNREADABLE = {
-    (b"\xd0\xcf\x11\xe0",): (
-        "The file is an old Excel workbook (.xls), or one with a password. "
-        'Save it as "Excel Workbook (.xlsx)", without a password.'
-    ),
     (b"%PDF-",): f"The file is a PDF. {_EXPORT}",
     (b"\x89PNG", b"\xff\xd8\xff", b"GIF89a"): f"The file is a picture. {_EXPORT}",
-    (b"\x1f\x8b", b"BZh91AY", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd", b"7z\xbc\xaf", b"Rar!\x1a"): UNPACK,
+    (b"7z\xbc\xaf", b"Rar!\x1a"): UNPACK,
     (b"{\\rtf",): f"The file is formatted text (RTF). {_EXPORT}",
 }
 _MARKUP = (b"<?xml", b"<!doctype", b"<html", b"<table")
 
 
-def format_of(file: InputFile) -> Format:
+def format_of(file: InputFile, dialect: Dialect | None = None) -> Format:
     """Raises `FileRefused`, with advice, for a file that is empty or of a kind that cannot be read."""
     with file.open() as stream:
         start = stream.read(1024)
@@ -40,7 +46,17 @@ def format_of(file: InputFile) -> Format:
     if found.is_text:
         _check_is_text(start, file.suffix)
         check_encoding(start, file.encoding)
+        return next((each for each in FORMATS if dialect and each.is_declared_by(dialect)), found)
     return found
+
+
+def rows_by_sheet(file: InputFile, most: int) -> dict[str, int]:
+    """How many rows of each visible sheet hold something, counted up to `most`. Only a workbook has sheets."""
+    format_ = format_of(file)
+    if not isinstance(format_, WorkbookFormat):
+        return {}
+    content = file.unpacked() if file.is_packed else file
+    return format_.rows_by_sheet(content.path, most)
 
 
 def output_format(path: str) -> Format:
@@ -52,10 +68,12 @@ def output_format(path: str) -> Format:
 
 
 def _check_is_text(start: bytes, suffix: str) -> None:
+    if codec_of(start) or start[257:262] == b"ustar":
+        raise FileRefused("file_type", UNPACK)
     for signatures, problem in _UNREADABLE.items():
         if start.startswith(signatures):
             raise FileRefused("file_type", problem)
     if start.removeprefix(codecs.BOM_UTF8).lstrip().lower().startswith(_MARKUP):
         raise FileRefused("file_type", f"The file is a web page or XML. Open it in Excel. {SAVE_AS}")
-    if suffix in (".xlsx", ".xlsm"):
+    if suffix in (".xlsx", ".xlsm", ".xlsb", ".ods"):  # Many a system calls its text exports .xls.
         raise FileRefused("file_type", f"The file is named like a workbook, but is none. {SAVE_AS}")

@@ -1,22 +1,25 @@
 """A delivery's stored files: which uploads are taken, and which earlier files they replace."""
 
 import re
+import shutil
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from etl_defs.deliveries import DeliveredFile, DeliveryContract
+from etl_defs.deliveries.delivery import with_members
 from etl_defs.deliveries.parsing.roles import Sheets, match_roles
 from etl_defs.errors import nearest
-from etl_defs.files import FileRefused, check_upload_size, probe
+from etl_defs.files import WORKBOOK_SUFFIXES, FileRefused, check_upload_size, probe
 from etl_defs.portal.errors import Refused
 from etl_defs.portal.store.models import Delivery
 from etl_defs.portal.store.storage import Storage
 from etl_defs.portal.wording import humanize
 
 _LONGEST_NAME = 200
-_WORKBOOK = ".xlsx"
 
 
 @dataclass(frozen=True)
@@ -31,7 +34,7 @@ class File:
 
     @property
     def is_workbook(self) -> bool:
-        return self.name.lower().endswith(_WORKBOOK)
+        return self.name.lower().endswith(WORKBOOK_SUFFIXES)
 
     @property
     def identity(self) -> tuple[str, str]:
@@ -64,16 +67,40 @@ def store_uploads(
 ) -> tuple[list[File], dict[str, Sheets]]:
     """Puts local files into the storage, and returns them with the sheets of each workbook, by its hash.
 
+    The files in a zip archive are stored one by one, so that each can be replaced alone.
+
     Raises:
         Refused: One of the files is unreadable. None is stored.
     """
+    with TemporaryDirectory() as folder:
+        files = enumerate(with_members(contract, uploads))
+        return _store(contract, [_extracted(file, Path(folder, str(number))) for number, file in files], move=move)
+
+
+def _extracted(file: DeliveredFile, path: Path) -> DeliveredFile:
+    if not file.member:
+        return file
+    try:
+        check_upload_size(file.shown, file.size)
+        with file.member.open() as source, path.open("wb") as target:
+            shutil.copyfileobj(source, target)
+    except FileRefused as refusal:
+        raise Refused(
+            f"{shown_name(file.shown)} cannot be read. {refusal.problem} The delivery is unchanged."
+        ) from None
+    return DeliveredFile(file.role, path, file.file_name)
+
+
+def _store(
+    contract: DeliveryContract, uploads: Sequence[DeliveredFile], *, move: bool
+) -> tuple[list[File], dict[str, Sheets]]:
     if problems := [problem for upload in uploads if (problem := _why_unreadable(contract, upload))]:
         raise Refused(" ".join([*problems, "The delivery is unchanged."]))
     put = Storage().put_content if move else Storage().put_copy
     files, sheets = [], {}
     for upload in uploads:
         name, size = shown_name(upload.shown), upload.path.stat().st_size
-        found = Sheets.of(contract, upload.path) if name.lower().endswith(_WORKBOOK) else Sheets()
+        found = Sheets.of(contract, upload.content) if name.lower().endswith(WORKBOOK_SUFFIXES) else Sheets()
         files.append(File(name, put(upload.path), size, upload.role))
         sheets[files[-1].sha256] = found
     return files, sheets

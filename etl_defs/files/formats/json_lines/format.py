@@ -2,7 +2,7 @@
 
 import codecs
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -26,7 +26,7 @@ from etl_defs.files.formats.json_lines.writer import json_sql, object_sql
 from etl_defs.files.header import Header
 from etl_defs.files.input import InputFile
 from etl_defs.files.layout import Layout
-from etl_defs.files.lines import line_blocks
+from etl_defs.files.lines import Lines, line_blocks
 from etl_defs.sql.types import JSON
 
 
@@ -39,8 +39,7 @@ class JsonLines(BlockFormat):
         return suffix in (*self.output_suffixes, ".json") or text.startswith(b'{"')
 
     def read(self, file: InputFile, layout: Layout) -> RawTable:
-        keys = Keys(layout)
-        return RawTable(Header(keys.labels), _checked(_blocks(file, keys), keys, layout), is_keyed=True)
+        return keyed_table(partial(line_blocks, file), layout)
 
     def has_content(self, file: InputFile) -> bool:
         """A file that was cut off ends in part of a record."""
@@ -64,10 +63,15 @@ class JsonLines(BlockFormat):
         return int(db.value(f"COPY ({query}) TO {sql.literal(str(path))} ({options})"))
 
 
-def _blocks(file: InputFile, keys: Keys) -> Iterator[Block]:
-    for lines, in_bulk, columns in in_parallel(
-        partial(bulk.parse, keys=keys), line_blocks(file, lambda: len(keys.labels))
-    ):
+def keyed_table(lines: Callable[[Callable[[], int]], Iterator[Lines]], layout: Layout) -> RawTable:
+    """`lines` gives one object a line. It is told how to ask for the number of columns so far."""
+    keys = Keys(layout)
+    blocks = _blocks(lines(lambda: len(keys.labels)), keys)
+    return RawTable(Header(keys.labels), _checked(blocks, keys, layout), is_keyed=True)
+
+
+def _blocks(blocks: Iterator[Lines], keys: Keys) -> Iterator[Block]:
+    for lines, in_bulk, columns in in_parallel(partial(bulk.parse, keys=keys), blocks):
         others = ((lines.first + index, lines.text(index)) for index in np.flatnonzero(~in_bulk).tolist())
         # The keys have their positions only once the other lines are read.
         singly = list(blocks_of(keys.records(others), len(keys.labels)))

@@ -95,7 +95,7 @@ def has_default(column: Column) -> bool:
 
 
 def not_json_lines(line: int | None) -> FileRefused:
-    problem = "The file is not JSON Lines: each record must be one JSON object on a line of its own, in no list."
+    problem = "The file has no JSON records. They are objects, each on a line of its own or all in one array."
     return FileRefused("json", problem, line)
 
 
@@ -106,6 +106,17 @@ def pairs_of(record: str) -> tuple[tuple[str, Any], ...]:
     if "\\u" in record:
         _json(value).encode()  # Half of a surrogate pair is valid JSON, but not text.
     return value
+
+
+def items_of(text: str) -> list[Any] | None:
+    """Those of a JSON array, or None for any other text."""
+    try:
+        value = _DECODER.decode(text)
+        if "\\u" in text:
+            _json(value).encode()
+    except (ValueError, RecursionError):
+        return None
+    return value if isinstance(value, list) else None
 
 
 def spell_json(value: Any, column: Column) -> str | Fault:

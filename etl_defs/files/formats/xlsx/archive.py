@@ -6,24 +6,23 @@ or how large a sparse sheet is before they allocate it.
 
 import posixpath
 import re
-import zlib
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
-from typing import NamedTuple
-from xml.etree.ElementTree import Element, ParseError, TreeBuilder, XMLParser, fromstring
-from zipfile import BadZipFile, ZipFile
+from xml.etree.ElementTree import Element, TreeBuilder, XMLParser, fromstring
+from zipfile import ZipFile
 
 import pyarrow as pa
 
 from etl_defs.files import blocks, limits
 from etl_defs.files.errors import SAVE_AS, UNPACK, FileRefused
-from etl_defs.files.formats.xlsx.cells import LAST_ROW, Area, CellReader, SheetRow, number_style
+from etl_defs.files.formats.workbook.base import SheetPart, Workbook, check_archive_size, refusing_damage, too_large
+from etl_defs.files.formats.workbook.cells import LAST_ROW, Area, NumberReader, SheetRow, number_style
+from etl_defs.files.formats.xlsx.cells import CellReader
 from etl_defs.files.formats.xlsx.shared_texts import shared_texts
 
-_DAMAGE = (BadZipFile, ParseError, zlib.error, EOFError, LookupError, ValueError, RuntimeError, OverflowError)
 _CHUNK = 1 << 16
 _TREE_BYTES = 32 * 1024**2
 """The most XML that is held as a tree: one row, or a part that lists sheets or styles."""
@@ -32,14 +31,7 @@ _ARRAY = re.compile(rb"""<(?:\w+:)?f(?=\s[^<>]*(?:array|dataTable))[^<>]*?\sref\
 _LONG_NUMBER = re.compile(rb"v>-?[1-9]\d{14}0*[1-9]\d*<|v>-?[1-9]\.\d{14}[1-9][eE]\+?15<")
 
 
-class SheetPart(NamedTuple):
-    name: str
-    visible: bool
-    part: str | None
-    """None for a chart."""
-
-
-class Workbook:
+class XlsxWorkbook(Workbook):
     def __init__(self, archive: ZipFile) -> None:
         self._archive = archive
         self._merged_cells = 0
@@ -48,8 +40,7 @@ class Workbook:
         if any(info.header_offset < 0 for info in archive.infolist()):
             raise ValueError("A part lies before the start of the file.")
         main = self._main_part()
-        if sum(info.file_size for info in archive.infolist()) > limits.WORKBOOK_BYTES:
-            raise too_large(f"is larger than {limits.WORKBOOK_BYTES // 1024**3} GB when unpacked")
+        check_archive_size(archive)
         root = self._tree(main)
         related = self._related(main)
         self.sheets = []
@@ -64,9 +55,11 @@ class Workbook:
         self.reader = CellReader(
             self._shared_texts(parts.get("sharedStrings")),
             self._styles(parts.get("styles")),
-            from_1904=_is_set(root, "workbookPr", "date1904"),
+            NumberReader(
+                from_1904=_is_set(root, "workbookPr", "date1904"),
+                keeps_long_numbers=cache(lambda: any(map(self._has_long_number, worksheets))),
+            ),
             uncalculated=_is_set(root, "calcPr", "fullCalcOnLoad"),
-            keeps_long_numbers=cache(lambda: any(map(self._has_long_number, worksheets))),
         )
 
     def rows(self, part: str, xml: Iterator[bytes] | None = None) -> Iterator[SheetRow]:
@@ -135,7 +128,7 @@ class Workbook:
         if main and posixpath.basename(main).startswith("workbook") and main.endswith(".xml"):
             return main
         if main or "mimetype" in self._parts or "index/document.iwa" in self._parts:
-            problem = f"The file is another kind of document, such as .ods, .xlsb, .numbers or .docx. {SAVE_AS}"
+            problem = f"The file is another kind of document, such as .numbers or .docx, or is misnamed. {SAVE_AS}"
             raise FileRefused("file_type", problem)
         raise FileRefused("file_type", UNPACK)
 
@@ -197,19 +190,11 @@ def _children(xml: Iterator[bytes], path: str) -> Iterator[Element]:
     yield from document.iterfind(f"{path}/*")
 
 
-def too_large(what: str) -> FileRefused:
-    return FileRefused("limit", f"The workbook {what}, which is the limit. Save the table as CSV.")
-
-
 def _is_set(root: Element, tag: str, attribute: str) -> bool:
     return any(element.get(attribute) in ("1", "true") for element in root.iterfind(f"{{*}}{tag}"))
 
 
 @contextmanager
-def open_workbook(path: Path) -> Iterator[Workbook]:
-    try:
-        with ZipFile(path) as archive:
-            yield Workbook(archive)
-    except _DAMAGE as error:
-        problem = "The workbook is damaged or incomplete. Open it in Excel, and save it again."
-        raise FileRefused("damaged", problem, detail=repr(error)) from None
+def open_workbook(path: Path) -> Iterator[XlsxWorkbook]:
+    with refusing_damage(), ZipFile(path) as archive:
+        yield XlsxWorkbook(archive)

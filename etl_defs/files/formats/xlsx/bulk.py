@@ -18,8 +18,9 @@ from etl_defs.files.arrays import Mask, Positions, emptied, unpacked
 from etl_defs.files.blocks import Block
 from etl_defs.files.dialect import Dialect
 from etl_defs.files.errors import Fault
+from etl_defs.files.formats.workbook.cells import LAST_ROW, Area
 from etl_defs.files.formats.xlsx import markup
-from etl_defs.files.formats.xlsx.cells import CUT, LAST_ROW, Area, CellReader
+from etl_defs.files.formats.xlsx.cells import CUT, CellReader
 from etl_defs.files.formats.xlsx.numbers import spelt_numbers
 from etl_defs.files.formats.xlsx.stored_cells import (
     FORMULA_TEXT,
@@ -162,7 +163,7 @@ class SheetParser:
         texts = pa.nulls(len(stored), pa.string())
         if kind == NUMBER:
             values, look = np.asarray(stored.cast(pa.float64())), self._reader.styles.get(style, 0)
-            texts = spelt_numbers(values, look, self._columns[position], from_1904=self._reader.from_1904)
+            texts = spelt_numbers(values, look, self._columns[position], from_1904=self._reader.numbers.from_1904)
         if not texts.null_count:
             return texts
         others = stored.filter(texts.is_null()).dictionary_encode()

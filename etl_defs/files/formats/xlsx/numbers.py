@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from etl_defs.contracts.model import Column
 from etl_defs.files.arrays import NO_TEXT
-from etl_defs.files.formats.xlsx.cells import DIGITS
+from etl_defs.files.formats.workbook.cells import DIGITS
 from etl_defs.files.typed_cells import NOISY_DIGITS, Number, Percentage, spell
 
 _SHORT = NOISY_DIGITS - 1

@@ -7,8 +7,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from etl_defs.files.arrays import Bytes, Mask, Positions, matching, spanned, spans, unpacked
+from etl_defs.files.formats.workbook.cells import LAST_COLUMN, MAY_SUM, sums_own_column
 from etl_defs.files.formats.xlsx import markup
-from etl_defs.files.formats.xlsx.cells import LAST_COLUMN, MAY_SUM, sums_own_column
 
 KINDS = ("n", "s", "b", "e", "d", "str", "inlineStr")
 NUMBER, SHARED, FORMULA_TEXT, INLINE = map(KINDS.index, ("n", "s", "str", "inlineStr"))

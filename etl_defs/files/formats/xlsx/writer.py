@@ -15,7 +15,8 @@ import xlsxwriter
 from xlsxwriter.utility import quote_sheetname, xl_range_abs
 
 from etl_defs.errors import LoadError
-from etl_defs.files.formats.xlsx.cells import CUT, DIGITS, LAST_COLUMN, LAST_ROW
+from etl_defs.files.formats.workbook.cells import DIGITS, LAST_COLUMN, LAST_ROW
+from etl_defs.files.formats.xlsx.cells import CUT
 
 _CELL_LENGTH = 32_767
 _NAME_LENGTH = 31
