@@ -14,7 +14,7 @@ import duckdb
 import pyarrow as pa
 
 from etl_defs.errors import ConfigError
-from etl_defs.sql import Columns, aliased, literal, quote
+from etl_defs.sql import Columns, aliased, backtracking, literal, quote
 from etl_defs.sql.types import MAX_DIGITS, NULL_TYPE, TEXT, SqlType
 
 T = TypeVar("T")
@@ -72,6 +72,7 @@ class Database:
             config={"autoinstall_known_extensions": False, "autoload_known_extensions": False}
         )
         self.connection.execute(_SETTINGS)
+        backtracking.register(self.connection)
         self._scratch = scratch
         self._stream: pa.RecordBatchReader | None = None
         self._megabytes: int | None = None

@@ -78,6 +78,7 @@ def refusal(descriptor):
         ({"constraints": {"minimum": 1}}, "constraints.minimum", 'not supported for a field of type "string"'),
         ({"constraints": {"enum": ["a", 100]}}, "constraints.enum.1", "quotation marks"),
         ({"constraints": {"pattern": "("}}, "constraints.pattern", "not valid"),
+        ({"constraints": {"pattern": "(?!0)[a-z-[aeiou]]"}}, "constraints.pattern", "a class within a class"),
         ({"type": "number", "etl:signs": {"negative": "-"}}, "etl:signs", "must be letters"),
         ({"type": "number", "etl:signs": {"negative": "H", "positive": "h"}}, "etl:signs", "among both"),
         ({"constraints": {"pattern": "[a-z-[aeiou]]"}}, "constraints.pattern", "a class within a class"),

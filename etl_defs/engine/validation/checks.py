@@ -153,7 +153,7 @@ def check_records(
     passed, [tally], _ = scan(db, records, [replace(checks.stage(), is_cheap=False)], Wanted())
 
     def with_added(rows: str) -> str:
-        return f"SELECT *, {aliased(added).replace('file_row_number', '0')} FROM ({rows})" if added else rows
+        return f"SELECT *, {aliased(added)} FROM ({rows})" if added else rows
 
     if added:
         passed = Handle.of(db, with_added(passed.query), passed.count, proven=passed.proven)

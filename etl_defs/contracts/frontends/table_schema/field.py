@@ -13,7 +13,7 @@ from pydantic import BeforeValidator, Field, StrictBool, StrictInt, field_valida
 from etl_defs.contracts.frontends.table_schema.descriptor import Descriptor, refuse
 from etl_defs.contracts.frontends.table_schema.formats import FORMATS
 from etl_defs.contracts.model import Column, Pattern
-from etl_defs.contracts.patterns import UnsupportedPatternError, translate
+from etl_defs.contracts.patterns import UnsupportedPatternError, compile_pattern
 from etl_defs.contracts.readers import times, zones
 from etl_defs.errors import nearest
 from etl_defs.sql.types import (
@@ -245,7 +245,7 @@ class TableField(Descriptor):
         patterns = [formats.get(self.format)]
         if (written := self.constraints.pattern) is not None:
             try:
-                regex, backtracks = translate(written), False
+                regex, backtracks = compile_pattern(written)
                 patterns.append(Pattern(regex, written=written, hint=self._hint(), backtracks=backtracks))
             except UnsupportedPatternError as error:
                 refuse(("constraints", "pattern"), f"The pattern {error}.")
