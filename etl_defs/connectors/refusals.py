@@ -9,6 +9,9 @@ from etl_defs.errors import CancelledError, EtlError, LoadError, kind_of
 from etl_defs.spool import Spool
 from etl_defs.sql import ROW
 
+DUPLICATE_KEY = "duplicate key"
+"""The reason of the records that share their key in an upsert."""
+
 _SCHEMA = pa.schema({ROW: pa.int64(), **dict.fromkeys(("type", "reason", "message", "broken"), pa.string())})
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from etl_defs.connectors.databases.screening import DUPLICATE_KEY
+from etl_defs.connectors.refusals import DUPLICATE_KEY
 from etl_defs.contracts import Column
 from etl_defs.contracts.readers.uuids import UUID_SHAPE
 from etl_defs.database import DATA_ERRORS, Database

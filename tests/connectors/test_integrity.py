@@ -3,7 +3,7 @@
 import shutil
 import subprocess
 import time
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from datetime import time as clock
 from decimal import Decimal
 from uuid import UUID
@@ -74,6 +74,46 @@ def test_a_record_that_the_table_drops_fails(db, setup):
     envelopes = load(records((1, -1), (3, 4), (5, -1), (6, 6)), db.sink("t", **UPSERT))
     assert ids_and_reasons(envelopes) == [(1, "not stored"), (5, "not stored")]
     assert content(db) == [(1, 1), (3, 4), (6, 6)]
+
+
+UNDOING = {
+    "postgresql": trigger("BEFORE UPDATE ON t", "RETURN CASE WHEN new.v < 0 THEN old ELSE new END"),
+    "mariadb": "CREATE TRIGGER f BEFORE UPDATE ON t FOR EACH ROW SET new.v = if(new.v < 0, old.v, new.v)",
+    "sqlite": "CREATE TRIGGER f AFTER UPDATE ON t WHEN new.v < 0 BEGIN UPDATE t SET v = old.v WHERE id = old.id; END",
+}
+
+
+@on("postgresql", "mariadb", "sqlite")
+def test_an_update_that_a_trigger_undoes_fails(db):
+    db.execute(TABLE, "INSERT INTO t VALUES (1, 1), (2, 2), (3, 3)", UNDOING.get(db.name, UNDOING["mariadb"]))
+    account = db if db.name == "sqlite" else db.account("SELECT, INSERT, UPDATE ON t")
+    assert ids_and_reasons(load(records((1, 1), (2, -2), (3, 4)), account.sink("t", **UPSERT))) == [(2, "not stored")]
+    assert content(db) == [(1, 1), (2, 2), (3, 4)]
+
+
+@on("postgresql")
+@pytest.mark.parametrize("options", [{}, {"delete_when": "v = 2"}], ids=["closed", "deleted"])
+def test_a_version_that_a_trigger_keeps_open_gets_no_successor(db, options):
+    sink = db.sink("t", mode="scd2", key="id", create=True, **options)
+    write(records((1, 1)), sink)
+    db.execute(trigger("BEFORE UPDATE ON t", "RETURN old"))
+    assert ids_and_reasons(load(records((1, 2), (2, 3)), sink)) == [(1, "not stored")]
+    assert db.rows("SELECT id, v, valid_to FROM t ORDER BY id") == [(1, 1, None), (2, 3, None)]
+
+
+@on("postgresql")
+def test_a_replace_leaves_no_hidden_rows_and_empties_no_heir(db):
+    db.execute(f"{TABLE}; INSERT INTO t VALUES (1, 1), (2, 2); ALTER TABLE t ENABLE ROW LEVEL SECURITY")
+    db.execute("CREATE POLICY own ON t USING (id > 1)")
+    account = db.account("ALL ON t")
+    with pytest.raises(etl.LoadError, match="row-level security may hide"):
+        write(records((3, 3)), account.sink("t", mode="replace"))
+    write(records((3, 3)), account.sink("t", mode="replace", trust_triggers=True))
+    db.execute("ALTER TABLE t DISABLE ROW LEVEL SECURITY; CREATE TABLE heir () INHERITS (t)")
+    db.execute("INSERT INTO heir VALUES (9, 9)")
+    with pytest.raises(etl.LoadError, match="would also empty heir"):
+        write(records((4, 4)), db.sink("t", mode="replace", trust_triggers=True))
+    assert content(db) == [(1, 1), (3, 3), (9, 9)]
 
 
 @on("postgresql")
@@ -186,7 +226,7 @@ def test_an_account_that_cannot_see_every_key_and_trigger_deletes_nothing(db):
         write(records((1, 2)), db.account(*grants).sink(table, mode="replace"))
 
     with pytest.raises(etl.LoadError, match="Grant it REFERENCES"):
-        replace(own)
+        replace(own, "TRIGGER ON t")
     with pytest.raises(etl.LoadError, match="would change child"):
         replace(own, keys)
     db.execute("DROP TABLE child", "CREATE TABLE plain (id INTEGER, v INTEGER)")
@@ -195,6 +235,37 @@ def test_an_account_that_cannot_see_every_key_and_trigger_deletes_nothing(db):
     replace(own, keys, "TRIGGER ON t")
     replace(f"ALL ON {db.url.rpartition('/')[2]}.*", table="plain")
     assert content(db) == content(db, "plain") == [(1, 2)]
+
+
+@on("postgresql", "mariadb", "sqlite")
+def test_a_partial_replace_never_cascades_into_the_rows_that_it_keeps(db):
+    db.execute("CREATE TABLE t (id INT PRIMARY KEY, v INT, FOREIGN KEY (v) REFERENCES t (id) ON DELETE CASCADE)")
+    with pytest.raises(etl.LoadError, match="would change t"):
+        write(records((1, None)), db.sink("t", mode="replace", replace_where="id = 1"))
+
+
+@on("duckdb")
+def test_duckdb_replaces_a_table_that_refers_to_itself(db):
+    db.execute("CREATE TABLE t (id INT PRIMARY KEY, v INT REFERENCES t (id))", "COMMENT ON COLUMN t.v IS 'boss'")
+    db.execute("CREATE INDEX by_boss ON t (v)")
+    for last in (5, 3):
+        write(records(*((id, id - 1 or None) for id in range(last, 0, -1))), db.sink("t", mode="replace"))
+    assert content(db) == [(1, None), (2, 1), (3, 2)]
+    assert db.rows("SELECT comment FROM duckdb_columns() WHERE column_name = 'v'") == [("boss",)]
+    assert db.rows("SELECT index_name FROM duckdb_indexes()") == [("by_boss",)]
+
+
+@on("mariadb")
+def test_a_time_may_be_negative_or_longer_than_a_day(db):
+    times = ["-01:30:00.5", "838:59:59", "10:00:00", "-00:00:01"]
+    db.execute("CREATE TABLE t (id INT, v TIME(1))", "CREATE TABLE u LIKE t")
+    db.execute(*(f"INSERT INTO t VALUES ({id}, '{v}')" for id, v in enumerate(times)))
+    write(db.source("t"), db.sink("u"))
+    assert content(db, "u") == content(db)
+    write(records(*content(db)), db.sink("u", mode="replace"))
+    assert content(db, "u") == content(db)
+    for unfit in (["839:00:00", "-01:00:00.25"], [timedelta(days=40), timedelta(milliseconds=-1)]):
+        assert len(load(records(*enumerate(unfit)), db.sink("u"))) == 2
 
 
 @on("postgresql", "mariadb", "sqlite")

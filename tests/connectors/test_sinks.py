@@ -278,6 +278,13 @@ def test_a_table_without_transactions_is_refused(db):
         ({"mode": "upsert"}, "needs a key"),
         ({"key": "id"}, 'need mode="upsert"'),
         ({"mode": "upsert", "key": "id", "version": "id"}, "part of the key"),
+        ({"mode": "scd2"}, "needs a key"),
+        ({"delete_when": "gone"}, 'need mode="upsert"'),
+        ({"replace_where": "day = 1"}, 'needs mode="replace"'),
+        ({"mode": "replace", "replace_where": ""}, "is empty"),
+        ({"mode": "replace", "replace_where": f"day = '{etl.Param('day', str)}'"}, "Nothing is pasted"),
+        ({"mode": "upsert", "key": "id", "update_equal_versions": True}, "and a version"),
+        ({"new_columns": "drop"}, "new_columns is"),
         ({"timeout": 0}, "timeout"),
     ],
 )
@@ -291,7 +298,6 @@ def test_a_number_kept_as_text_is_no_version(db):
     assert ids_and_reasons(load([{"id": 1, "v": "9"}, {"id": 2, "v": "2026-03-01"}], sink)) == [(1, "version as text")]
 
 
-@on("postgresql", "mariadb")
 def test_an_orphan_takes_no_child_of_a_later_row_with_it(db):
     db.execute("CREATE TABLE t (id INTEGER PRIMARY KEY, amount INTEGER, FOREIGN KEY (amount) REFERENCES t (id))")
     family = records((1, 2), (2, 3), (3, 6), (4, 99), (5, 1), (6, None))

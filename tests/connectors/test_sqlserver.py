@@ -24,7 +24,7 @@ class Server:
 
     def __init__(self):
         self.columns, self.data, self.statements, self.inserted = {}, [], [], []
-        self.values = []
+        self.values, self.classes = [], [("inserted", 1), ("updated", 1), ("deleted", 1)]
         self.savepoints, self.facts = [], {"compatibility_level": 150, "IsUserTable": 1, "VIEW DEFINITION": 0}
 
     def connect(self, text, **options):
@@ -64,6 +64,8 @@ class Server:
             self.savepoints.append(len(self.inserted))
         elif text == "ROLLBACK TRANSACTION etl":  # As in Babelfish, it releases the savepoint.
             del self.inserted[self.savepoints.pop() :]
+        elif "etl_class" in text:
+            self.answer = self.classes
         elif "@@ROWCOUNT" in text:
             self.answer = [(0,)]
         elif asked := [name for name in self.facts if name in text]:
@@ -137,6 +139,21 @@ def test_an_upsert_goes_through_a_stage_under_a_lock(server):
     assert re.search(".*".join(map(re.escape, steps)), " ".join(server.statements))
 
 
+@pytest.mark.parametrize(
+    ("options", "statement"),
+    [
+        ({"mode": "upsert", "key": "id", "delete_when": "v < 0"}, "DELETE t FROM [t] AS t JOIN #etl_stage AS s"),
+        ({"mode": "scd2", "key": "id"}, "UPDATE t SET [valid_to] = s.[valid_from] FROM [t] AS t"),
+        ({"mode": "replace", "replace_where": "[v] = 1"}, "DELETE FROM [t] WHERE [v] = 1"),
+    ],
+)
+def test_each_way_to_write_is_spelt_in_its_dialect(server, options, statement):
+    server.columns = {"id": "int", "v": "int", "valid_from": "datetime2(3)", "valid_to": "datetime2(3)"}
+    server.facts["COUNT_BIG(*)"] = 1
+    write([{"id": 1, "v": 1}], DatabaseSink(URL, "t", **options))
+    assert any(sent.startswith(statement) for sent in server.statements)
+
+
 def test_a_source_binds_its_watermark_and_keeps_every_digit(server):
     server.columns = {"day": "date", "at": "datetime2(7)", "amount": "money", "id": "uniqueidentifier"}
     server.data = [(date(2026, 3, 2), "2026-03-01T08:00:00.1234567", Decimal("1.5000"), UUID(int=1))]
@@ -173,7 +190,8 @@ def test_a_replace_deletes_nothing_where_it_cannot_prove_that_to_be_safe(server,
 
 def test_a_table_with_triggers_must_gain_its_rows(server):
     server.columns = {"id": "int", "name": "nvarchar(9)"}
-    server.facts |= {"TableHasInsertTrigger": 1, "COUNT_BIG(*) FROM [t]": 7, "COUNT_BIG(*) FROM #etl_stage": 1}
+    server.facts |= {"TableHasInsertTrigger": 1, "COUNT_BIG(*) FROM [t]": 7}
+    server.classes = [("inserted", 1)]
     sink = DatabaseSink(URL, "t", mode="upsert", key="id")
     server.facts["HasInsteadOfTrigger"] = 1
     assert ids_and_reasons(load([{"id": 1, "name": "a"}], sink)) == [(1, "not stored")]

@@ -1,6 +1,7 @@
 """A connection through the DB-API: how it is made, how statements run on it, and what its errors mean."""
 
 from abc import ABC, abstractmethod
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
@@ -18,6 +19,9 @@ from etl_defs.database import Database
 from etl_defs.errors import ConfigError, EtlError, ExtractError, LoadError, redacted
 
 R = TypeVar("R")
+
+_MANY_REFUSALS, _MANY_REFUSALS_SPAN = 32, 1600
+"""Where so many refusals lie within so many rows, bisection costs more than trying each row."""
 
 
 class Cause(Enum):
@@ -126,6 +130,8 @@ class Connection(ABC):
 
     def refusal(self, error: Exception) -> Refused:
         """Raises the error again unless records are to blame."""
+        if isinstance(error, Refused):
+            return error
         if not (reason := REASONS.get(self.cause(error))):
             raise error
         kind = _Orphan if self.breaks_foreign_key(error) else Refused
@@ -170,12 +176,12 @@ class Connection(ABC):
     def rows(self, text: str, *values: object) -> list[tuple[Any, ...]]:
         return [tuple(row) for row in self.execute(text, *values).fetchall()]
 
-    def number(self, query: str) -> int:
-        return int(self.rows(query)[0][0])
+    def number(self, query: str, *values: object) -> int:
+        return int(self.rows(query, *values)[0][0])
 
-    def count(self, rows: str) -> int:
+    def count(self, rows: str, *values: object) -> int:
         """`rows` is what follows `FROM`."""
-        return self.number(f"SELECT count(*) FROM {rows}")
+        return self.number(f"SELECT count(*) FROM {rows}", *values)
 
     def affected(self, text: str, *values: object) -> int:
         """Runs a statement, and returns how many rows the database says that it wrote."""
@@ -190,14 +196,22 @@ class Connection(ABC):
     def commit(self) -> None:
         self.execute("COMMIT")
 
-    def isolate(self, items: range, work: Callable[[range], None]) -> Iterator[tuple[int, Refused]]:
-        """Does the work, within the transaction, for all items but those that are refused, which it yields."""
+    def isolate(
+        self,
+        items: range,
+        work: Callable[[range], None],
+        one_by_one: Callable[[range], Iterator[tuple[int, Refused]]] | None = None,
+    ) -> Iterator[tuple[int, Refused]]:
+        """Does the work, within the transaction, for all items but those that are refused, which it yields.
+
+        It finds them by bisection. Once many are refused, `one_by_one` gets the remaining items.
+        """
 
         def attempt(part: range) -> None:
             try:
                 work(part)
             except (self.error, Refused) as error:
-                refusal = error if isinstance(error, Refused) else self.refusal(error)
+                refusal = self.refusal(error)
                 self.savepoint("ROLLBACK TO SAVEPOINT")
                 raise refusal from None
             self.savepoint("RELEASE SAVEPOINT")
@@ -205,12 +219,18 @@ class Connection(ABC):
 
         self.savepoint("SAVEPOINT")
         orphans: dict[int, Refused] = {}
+        latest: deque[int] = deque(maxlen=_MANY_REFUSALS)
         for item, refusal in bisect_failures(items, attempt, Refused):
             if isinstance(refusal, _Orphan):
                 orphans[item] = refusal
             else:
                 yield item, refusal
-        # Halving may have parted a row from a later one that it refers to.
+            latest.append(item)
+            are_many = len(latest) == _MANY_REFUSALS and item - latest[0] < _MANY_REFUSALS_SPAN
+            if one_by_one and are_many and item + 1 < items.stop:
+                yield from one_by_one(range(item + 1, items.stop))
+                break
+        # Bisection may have parted a row from a later one that it refers to.
         waiting = len(items)
         while 0 < len(orphans) < waiting:
             waiting = len(orphans)

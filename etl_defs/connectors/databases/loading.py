@@ -1,9 +1,8 @@
 """One load of one table, up to its commit."""
 
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from dataclasses import dataclass
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -11,285 +10,228 @@ import pyarrow as pa
 
 from etl_defs.connectors.base import Rows
 from etl_defs.connectors.context import Context
-from etl_defs.connectors.databases.column_types import ANY, DbTypes, column_named
-from etl_defs.connectors.databases.connection import Cause
-from etl_defs.connectors.databases.screening import DUPLICATE_KEY, PROBLEM, duplicate_key_message, screened
+from etl_defs.connectors.databases.column_types import DbType
+from etl_defs.connectors.databases.destination import Destination
+from etl_defs.connectors.databases.merging import merge_for, not_stored
+from etl_defs.connectors.databases.record_checks import (
+    DELETES,
+    PROBLEM,
+    checked_records,
+    delete_condition,
+    duplicate_key_message,
+)
 from etl_defs.connectors.databases.session import Session
-from etl_defs.connectors.refusals import Refusals, Refused
-from etl_defs.errors import ConfigError, EtlError, LoadError
+from etl_defs.connectors.databases.stage import Stage, open_stage
+from etl_defs.connectors.databases.transfer import RefusedRows, TransferWithoutSavepoints, transfer, transfer_row_by_row
+from etl_defs.connectors.databases.write_options import WriteOptions
+from etl_defs.connectors.refusals import DUPLICATE_KEY, Refusals
+from etl_defs.errors import EtlError, LoadError
 from etl_defs.sql import ROW, quote
-from etl_defs.sql.types import JSON, OPEN_DECIMAL, TEXT, UUID, SqlType
+from etl_defs.sql.types import BIGINT, JSON, OPEN_DECIMAL, TEXT
 
 _BYTES_PER_BATCH = 4 << 20
-_ROWS_PER_TRANSFER = 1_000_000
-"""Keeps each statement well within a timeout."""
-_TRUST = "If that is by design, give the sink trust_triggers=True"
 
 Failures = Generator[tuple[int, EtlError]]
 
 
-@dataclass(frozen=True)
-class Target:
-    """The sink's options, as they are in this run."""
-
-    table: Sequence[str]
-    replaces: bool
-    key: Sequence[str]
-    version: str | None
-    create: bool
-    trust_triggers: bool
-
-    @property
-    def name(self) -> str:
-        return ".".join(self.table)
-
-
 class Batch(NamedTuple):
-    """Rows that are sent in one statement, with their positions, and the records that screening took out."""
+    """The records that one statement sends, and those that the checks took out."""
 
     problems: pa.Table
-    positions: pa.ChunkedArray
-    rows: Any
+    rows: pa.Table
+    packed: Any
+    """The rows in the form in which they are sent."""
 
 
 class Loading:
-    """Rows go straight into the table, or through a stage, `s`, where they must meet those of the table, `t`."""
+    """Rows go straight into the table, or through a stage where SQL must see them first."""
 
-    def __init__(self, session: Session, target: Target, rows: Rows, ctx: Context) -> None:
-        self.session, self.target, self.rows, self.ctx = session, target, rows, ctx
-        self.table = session.table(target.table)
-        self.db_types = self._open()
-        self.placed = self._place()
-        self.key = [self._column(name) for name in target.key if self.placed]
-        self.version = self._column(target.version) if target.version and self.placed else None
-        audit = session.audit(target.table) if self.db_types else None
-        self.audit = None if target.trust_triggers else audit
-        self.is_staged = rows.count > 0 and bool(self.key or audit or session.needs_stage(target.table))
+    def __init__(self, session: Session, table: Sequence[str], options: WriteOptions, rows: Rows, ctx: Context) -> None:
+        self.session, self.options, self.rows, self.ctx = session, options, rows, ctx
+        condition = options.delete_when if rows.columns else None
+        self.delete_when = delete_condition(condition, rows.columns, ctx) if condition else None
+        optional = self.delete_when.used(rows.columns) if self.delete_when else ()
+        self.destination = Destination(session, table, options, rows, ctx, optional)
+        self.merge = merge_for(self.destination)
+        self.positions = range(rows.count)
+        self._stage_for_loops: Stage | None = None
 
     def run(self) -> Refusals:
         """Returns the records that failed. Where one is fatal, it stops at the first."""
-        refused = Refusals(self.ctx.db)
-        with self.session.advancing_sequences(self.target.table, list(self.placed)), closing(self._load()) as failures:
+        refused, destination = Refusals(self.ctx.db), self.destination
+        given = {name: f"SELECT {quote(ours)} FROM ({self.rows.query})" for name, ours in destination.placed.items()}
+        with self.session.advancing_sequences(destination.parts, given), closing(self._load()) as failures:
             for row, error in islice(failures, None if self.rows.tolerant else 1):
                 refused.add(row, error)
+        self._report_counts()
         return refused
 
-    # The table
-
-    def _open(self) -> DbTypes:
-        """Begins the transaction, and returns the table's columns."""
-        session, target = self.session, self.target
-        db_types = self._existing()
-        session.begin()
-        if target.replaces or target.key or db_types is None:
-            session.lock(target.table)
-        if db_types is None:
-            if not self.rows.columns:
-                return {}
-            session.create(self.table, self._definition())
-            db_types = session.columns(target.table)
-        if obstacle := session.obstacle(target.table):
-            raise LoadError(f"Cannot write the table {target.name}: {obstacle}.")
-        if target.replaces and (obstacle := self._delete_obstacle()):
-            raise LoadError(f"Cannot replace the rows of {target.name}: {obstacle}.")
-        return db_types
-
-    def _delete_obstacle(self) -> str | None:
-        session, table = self.session, self.target.table
-        if doubt := session.hidden_dependents(table):
-            return f"deleting them might change other tables through foreign keys, and {doubt}, or use an upsert"
-        if dependents := session.dependents(table):
-            return f"deleting them would change {', '.join(dependents)} through a foreign key. Use an upsert"
-        if not self.target.trust_triggers and (triggers := session.delete_triggers(table)):
-            return f"deleting them would run {', '.join(triggers)}, which may change other tables. {_TRUST}"
-        return None
-
-    def _existing(self) -> DbTypes | None:
-        try:
-            return self.session.columns(self.target.table)
-        except self.session.error as error:
-            if self.session.cause(error) is not Cause.MISSING:
-                raise
-            if not self.target.create:
-                raise LoadError(
-                    f"There is no table {self.target.name} in {self.session.address}. "
-                    f"Create it, or give the sink create=True. The database says: {self.session.message(error)}"
-                ) from None
-            return None
-
-    def _definition(self) -> str:
-        session, columns = self.session, self.rows.columns
-        key = [column_named(name, columns, "The sink's input") for name in self.target.key]
-        text_keys = [name for name in key if session.type_for(columns[name]) == session.type_for(TEXT)]
-
-        def declared(name: str) -> str:
-            if name in text_keys:
-                return session.key_text(len(text_keys))
-            if name in self.rows.inferred:
-                largest = self.ctx.db.value(f"SELECT max(abs({quote(name)})) FROM ({self.rows.query})")
-                return session.open_decimal(columns[name], whole_digits=len(str(int(largest or 0))))
-            return session.type_for(columns[name])
-
-        lines = [f"{session.quote(name)} {declared(name)}" for name in columns]
-        if key:
-            lines.append(f"PRIMARY KEY ({session.names(key)})")
-        return ", ".join(lines)
-
-    def _place(self) -> dict[str, str]:
-        """The table's columns that get values, each with the records' name for it."""
-        placed: dict[str, str] = {}
-        for source in self.rows.columns:
-            name = column_named(source, self.db_types, f"The table {self.target.name}")
-            if (other := placed.setdefault(name, source)) != source:
-                raise ConfigError(f'The columns "{other}" and "{source}" would both go into "{name}".')
-        return placed
-
-    def _column(self, name: str) -> str:
-        source = column_named(name, self.rows.columns, "The sink's input")
-        return next(column for column, other in self.placed.items() if other == source)
-
-    def _compared_as(self, name: str) -> SqlType:
-        """A time in a column of text is still compared as a time."""
-        type_, given = self.db_types[name].type, self.rows.columns[self.placed[name]]
-        return given if type_ in (TEXT, ANY) and (given.is_temporal or given == UUID) else type_
-
-    # The load
+    def _report_counts(self) -> None:
+        counts = self.merge.counts
+        for name in ("inserted", "updated", "unchanged", "deleted"):
+            self.ctx.metrics[name] = counts[name]
+        self.ctx.metrics["unchanged"] += counts["stale"]
+        if self.options.version:
+            self.ctx.metrics["stale"] = counts["stale"]
 
     def _load(self) -> Failures:
-        session, names = self.session, self.session.names(self.placed)
-        if self.placed:
-            # A missing privilege or a read-only column shows here, where the database's words can quote no record.
-            select = f"SELECT {names} FROM {self.table} WHERE 1 = 0"
-            session.execute(f"INSERT INTO {self.table} ({names}) {session.overriding_identity} {select}")
-        if self.is_staged:
-            session.create_stage(self.target.table, {name: self.db_types[name] for name in self.placed}, self.key)
+        session, destination = self.session, self.destination
+        stage = self._open_stage() if self.rows.count and self._needs_stage() else None
+        self._probe()
         session.has_seen_records = True
-        if not self.is_staged:
+        if not stage:
             self._clear()
-            yield from self._send(self.table, list(self.placed)) if self.rows.count else ()
+            if self.rows.count:
+                yield from self._send_to_table()
             return
-        yield from self._send(session.stage, [ROW, *self.placed])
-        session.finish_stage(self.table, {name: self._compared_as(name) for name in self.key})
-        yield from self._duplicates_in_the_database()
-        if self.version:
-            self.ctx.metrics["stale"] = session.count(f"{self._matched()} WHERE NOT {self._newer()}")
-        positions = range(self.rows.count)
-        parts = [positions[start : start + _ROWS_PER_TRANSFER] for start in positions[::_ROWS_PER_TRANSFER]]
-        yield from session.transfer(self.target.table, self._clear, self._move, parts)
+        yield from self._send(stage.pack, stage.add)
+        stage.finish({name: destination.compared_as(name) for name in destination.key})
+        yield from self._duplicates_in_the_database(stage)
+        yield from self._outside_the_scope(stage)
+        self._clear()
+        if session.has_savepoints:
+            yield from transfer(stage, self.merge, self.positions)
+        else:
+            yield from TransferWithoutSavepoints(stage, self.merge, self.positions).run()
+
+    def _needs_stage(self) -> bool:
+        destination = self.destination
+        return bool(
+            destination.key or destination.scope or destination.audit or self.session.needs_stage(destination.parts)
+        )
+
+    def _open_stage(self) -> Stage:
+        columns = {name: self.destination.db_types[name] for name in self.merge.columns}
+        if self.delete_when:
+            columns[DELETES] = DbType("bigint", BIGINT)
+        return open_stage(self.session, self.destination.parts, columns, self.destination.key)
+
+    def _probe(self) -> None:
+        """A missing privilege, a read-only column or bad SQL shows here, where the error can quote no record."""
+        session, destination, columns = self.session, self.destination, self.merge.columns
+        if columns:
+            into = f"INSERT INTO {destination.table} ({session.names(columns)}) {session.overriding_identity}"
+            nulls = ", ".join(["NULL"] * len(columns))
+            session.execute(f"{into} SELECT {nulls} FROM (SELECT 1 AS one) AS no_rows WHERE 1 = 0")
+        if destination.scope and destination.db_types:
+            # The condition must hold for the records too, so it can name no other columns.
+            no_rows = f"SELECT {session.names(columns) or '*'} FROM {destination.table} WHERE 1 = 0"
+            session.count(f"({no_rows}) AS records WHERE {destination.scope.text}", *destination.scope.values)
 
     def _clear(self) -> None:
-        if not self.target.replaces or not self.db_types:
-            return
-        self.session.clear(self.target.table)
-        if self.audit and self.session.count(self.table):
-            raise LoadError(
-                f"Cannot replace the rows of {self.target.name}: a policy or a trigger keeps some from being deleted."
-            )
+        self.merge.counts["deleted"] += self.destination.clear()
 
-    def _send(self, table: str, columns: list[str]) -> Failures:
-        assert self.rows.numbered
-        query = screened(
-            self.session, self.rows.numbered, self.rows.columns, self.placed, self.db_types, self.key, self.version
-        )
-        chunks = self.ctx.db.batches(query)
+    # Sending
+
+    def _send_to_table(self) -> Failures:
+        session, columns = self.session, self.merge.columns
+
+        def insert(rows: Any) -> int:
+            stored = session.insert(self.destination.table, columns, rows)
+            if stored < len(rows) and not self.options.trust_triggers:
+                raise not_stored()
+            self.merge.counts["inserted"] += len(rows)
+            return stored
+
+        row_by_row = self._insert_row_by_row if self.merge.can_apply_row_by_row else None
+        yield from self._send(lambda rows: session.pack(rows.select(columns)), insert, row_by_row)
+
+    def _insert_row_by_row(self, rows: pa.Table) -> RefusedRows:
+        """For rows on their way straight into the table, once many have been refused."""
+        if not self._stage_for_loops:
+            self._stage_for_loops = self._open_stage()
+            self._stage_for_loops.finish({})
+        stage = self._stage_for_loops
+        yield from self._insert(rows, stage.pack(rows), stage.add, None)
+        yield from transfer_row_by_row(stage, self.merge, range(rows[ROW][0].as_py(), rows[ROW][-1].as_py() + 1))
+
+    def _send(
+        self,
+        pack: Callable[[pa.Table], Any],
+        insert: Callable[[Any], int],
+        row_by_row: Callable[[pa.Table], RefusedRows] | None = None,
+    ) -> Failures:
+        chunks = self.ctx.db.batches(checked_records(self.destination, self.rows, self.delete_when, self.ctx.db))
         # The next batch is made while the database is busy with the last.
         with ThreadPoolExecutor(1) as helper:
-            coming = helper.submit(self._next_batch, chunks, columns)
+            coming = helper.submit(_next_batch, chunks, pack)
             while batch := coming.result():
-                coming = helper.submit(self._next_batch, chunks, columns)
+                coming = helper.submit(_next_batch, chunks, pack)
                 for record in batch.problems.to_pylist():
                     reason, message = record[PROBLEM]
                     yield record[ROW], LoadError(message, reason=reason)
-                yield from self._insert(table, columns, batch)
+                yield from self._insert(batch.rows, batch.packed, insert, row_by_row)
 
-    def _next_batch(self, chunks: Iterator[pa.RecordBatch], columns: list[str]) -> Batch | None:
-        gathered, size = [], 0
-        while size < _BYTES_PER_BATCH and (chunk := next(chunks, None)) is not None:
-            gathered.append(chunk)
-            size += chunk.nbytes
-        if not gathered:
-            return None
-        rows = pa.Table.from_batches(gathered)
-        problems = rows.select([ROW, PROBLEM]).drop_null()
-        if problems.num_rows:
-            rows = rows.filter(rows[PROBLEM].is_null())
-        return Batch(problems, rows[ROW], self.session.pack(rows.select(columns)) if rows.num_rows else ())
+    def _insert(
+        self,
+        rows: pa.Table,
+        packed: Any,
+        insert: Callable[[Any], int],
+        row_by_row: Callable[[pa.Table], RefusedRows] | None,
+    ) -> RefusedRows:
+        """Isolation counts the batch's rows from 0, and the load goes by their positions among all records."""
+        positions = rows[ROW]
 
-    def _insert(self, table: str, columns: list[str], batch: Batch) -> Failures:
-        def insert(part: range) -> None:
-            stored = self.session.insert(table, columns, batch.rows[part.start : part.stop])
-            if stored < len(part) and not self.target.trust_triggers:
-                raise _not_stored()
+        def attempt(part: range) -> None:
+            insert(packed[part.start : part.stop])
 
-        for index, error in self.session.isolate(range(len(batch.positions)), insert):
-            yield batch.positions[index].as_py(), error
+        def the_rest(part: range) -> RefusedRows:
+            assert row_by_row
+            indexes = {position: index for index, position in enumerate(positions.to_pylist())}
+            return ((indexes[position], error) for position, error in row_by_row(rows.slice(part.start)))
 
-    def _duplicates_in_the_database(self) -> Failures:
+        for index, error in self.session.isolate(range(len(rows)), attempt, the_rest if row_by_row else None):
+            yield positions[index].as_py(), error
+
+    # Checks that need the database
+
+    def _duplicates_in_the_database(self, stage: Stage) -> Failures:
         """Keys that differ as text, such as "a" and "A", or "1.5" and "1.50", can be one key to the table."""
-        if not any(self.db_types[name].type in (TEXT, OPEN_DECIMAL, JSON) for name in self.key):
+        key = self.destination.key
+        if not any(self.destination.db_types[name].type in (TEXT, OPEN_DECIMAL, JSON) for name in key):
             return
-        session, key = self.session, self.session.names(self.key)
-        # The empty part of the union lends it the table's collation.
-        query = f"""
-            SELECT {ROW} FROM (
-                SELECT {ROW}, count(*) OVER (PARTITION BY {key}) AS etl_count FROM (
-                    SELECT 0 AS {ROW}, {key} FROM {self.table} WHERE 1 = 0
-                    UNION ALL SELECT {ROW}, {key} FROM {session.stage}
-                ) AS keyed
-            ) AS counted WHERE etl_count > 1"""
-        duplicates = [int(row) for (row,) in session.rows(query)]
-        session.unstage(duplicates)
-        for row in duplicates:
-            yield row, LoadError(duplicate_key_message(self.key), reason=DUPLICATE_KEY)
+        counted = f"""
+            SELECT {ROW}, count(*) OVER (PARTITION BY {self.session.names(key)}) AS etl_count
+            FROM {self._as_in_the_table(stage, self.positions, key)}"""
+        found = self.session.rows(f"SELECT {ROW} FROM ({counted}) AS counted WHERE etl_count > 1")
+        yield from _taken_out(stage, found, LoadError(duplicate_key_message(key), reason=DUPLICATE_KEY))
 
-    # From the stage to the table
-
-    def _move(self, chosen: str) -> None:
-        """Moves the rows of the stage that meet a condition.
-
-        `ON CONFLICT` and its kin are no use here: they differ in which unique keys they act on.
-        """
-        session, names, audit = self.session, self.session.names, self.audit
-        before = session.number(audit.row_counter) if audit else 0
-        new = f"{session.stage} AS s WHERE {chosen}"
-        if self.key:
-            self._update(chosen)
-            is_absent = f"t.{session.quote(self.key[0])} IS NULL"
-            new = f"{session.stage} AS s LEFT JOIN {self.table} AS t ON {self._match()} WHERE {is_absent} AND {chosen}"
-        expected = session.count(new) if audit else 0
-        into = f"{session.insert_into} {self.table} ({names(self.placed)}) {session.overriding_identity}"
-        session.execute(f"{into} SELECT {names(self.placed, 's.')} FROM {new}")
-        if audit and session.number(audit.row_counter) - before < expected:
-            raise _not_stored()
-
-    def _update(self, chosen: str) -> None:
-        session, audit = self.session, self.audit
-        columns = [name for name in self.placed if name not in self.key]
-        if not columns:
+    def _outside_the_scope(self, stage: Stage) -> Failures:
+        """The next run for the same rows would not delete these, and so would write them twice."""
+        scope = self.destination.scope
+        if not scope:
             return
-        condition = f"{chosen} AND {self._newer()}" if self.version else chosen
-        outdated = f"{self._matched()} WHERE {condition} AND {session.differs(columns)}"
-        expected = session.count(outdated) if audit else 0
-        updated = session.update(self.table, columns, self._match(), condition)
-        # A trigger may change values on their way in, so they are compared only where the count proves nothing.
-        if audit and (updated < expected or not audit.counts_updates) and session.count(outdated):
-            raise _not_stored()
+        error = LoadError(f"The record does not meet `{self.options.replace_where}`", reason="outside replace_where")
+        for part in stage.parts(self.positions):
+            records = self._as_in_the_table(stage, part, self.merge.columns)
+            query = f"SELECT {ROW} FROM {records} WHERE CASE WHEN {scope.text} THEN 1 ELSE 0 END = 0"
+            yield from _taken_out(stage, self.session.rows(query, *scope.values), error)
 
-    def _match(self) -> str:
-        return " AND ".join(f"t.{name} = s.{name}" for name in map(self.session.quote, self.key))
-
-    def _matched(self) -> str:
-        return f"{self.session.stage} AS s JOIN {self.table} AS t ON {self._match()}"
-
-    def _newer(self) -> str:
-        assert self.version
-        name, type_ = self.session.quote(self.version), self._compared_as(self.version)
-        ours, theirs = (self.session.ordered(f"{side}.{name}", type_) for side in "st")
-        return f"({theirs} IS NULL OR {ours} > {theirs})"
+    def _as_in_the_table(self, stage: Stage, part: range, columns: Sequence[str]) -> str:
+        """The empty part of the union lends the staged rows the table's collations."""
+        rows, names = stage.select(part, columns), self.session.names(columns)
+        return f"""(
+            SELECT 0 AS {ROW}, {names} FROM {self.destination.table} WHERE 1 = 0
+            UNION ALL SELECT {ROW}, {names} FROM {rows.relation} AS s WHERE {rows.condition}
+        ) AS records"""
 
 
-def _not_stored() -> Refused:
-    message = (
-        f"The table did not keep the record: a trigger, a rule or a policy dropped it or sent it elsewhere. {_TRUST}"
-    )
-    return Refused(message, "not stored", "a trigger, rule or policy that drops rows (see trust_triggers)")
+def _next_batch(chunks: Iterator[pa.RecordBatch], pack: Callable[[pa.Table], Any]) -> Batch | None:
+    gathered, size = [], 0
+    while size < _BYTES_PER_BATCH and (chunk := next(chunks, None)) is not None:
+        gathered.append(chunk)
+        size += chunk.nbytes
+    if not gathered:
+        return None
+    rows = pa.Table.from_batches(gathered)
+    problems = rows.select([ROW, PROBLEM]).drop_null()
+    if problems.num_rows:
+        rows = rows.filter(rows[PROBLEM].is_null())
+    rows = rows.drop_columns(PROBLEM)
+    return Batch(problems, rows, pack(rows) if rows.num_rows else ())
+
+
+def _taken_out(stage: Stage, found: Sequence[tuple[Any, ...]], error: EtlError) -> Failures:
+    positions = [int(row) for (row,) in found]
+    stage.remove(positions)
+    yield from ((position, error) for position in positions)

@@ -1,5 +1,6 @@
 """What reading and loading ask of a database, in standard SQL. Each system overrides where it differs."""
 
+import re
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -35,10 +36,13 @@ _OPEN_SCALE = 18
 class Audit(NamedTuple):
     """How to see what became of the rows of a table whose triggers, rules or policies may drop them unseen."""
 
-    row_counter: str
-    """A query for a number that grows by one with each row that the table gains."""
-    counts_updates: bool
+    row_counter: str | None
+    """A query for a number that grows by one with each row that the table gains. None if no insert can be dropped."""
+    counts_updates: bool = True
     """Whether the rows that an `UPDATE` reports are really the table's."""
+    may_skip_updates: bool = True
+    may_undo_updates: bool = False
+    """Whether a trigger may put a row's old values back, so that the update is reported but has no effect."""
 
 
 class Session(Connection):
@@ -50,6 +54,10 @@ class Session(Connection):
     overriding_identity: ClassVar[str] = ""
     """What an `INSERT` says, before its `SELECT`, to fill a column that would generate its own values."""
     update_of: ClassVar[str] = "UPDATE"
+    is_distinct_from: ClassVar[str] = "({}) IS DISTINCT FROM ({})"
+    """Compares two lists of values, in which null equals null."""
+    has_savepoints: ClassVar[bool] = True
+    rows_per_inline_relation: ClassVar[int] = 2000
     stage: str = f"{HIDDEN}stage"
     """The temporary table through which an upsert goes."""
 
@@ -141,17 +149,28 @@ class Session(Connection):
     def create(self, table: str, definition: str) -> None:
         self.execute(f"CREATE TABLE IF NOT EXISTS {table} ({definition})")
 
+    def add_column(self, table: str, definition: str) -> None:
+        self.execute(f"ALTER TABLE {table} ADD {definition}")
+
     def obstacle(self, table: Sequence[str]) -> str | None:
         """Why the table cannot be written all or nothing, with every record accounted for."""
         return None
 
-    def audit(self, table: Sequence[str]) -> Audit | None:
-        """None if nothing stands between a statement and the table."""
+    def audit(self, table: Sequence[str], *, updates: bool) -> Audit | None:
+        """None if nothing stands between a statement and the table, for a load that `updates` or only inserts."""
         return None
 
-    def dependents(self, table: Sequence[str]) -> list[str]:
-        """The tables whose other rows change when the rows of this one are deleted."""
+    def dependents(self, table: Sequence[str], *, keeps_rows: bool) -> list[str]:
+        """The tables that a delete from this one would change. If it `keeps_rows`, that may be the table itself."""
         return []
+
+    def inheriting_tables(self, table: Sequence[str]) -> list[str]:
+        """The tables, other than its partitions, that a delete from this one would empty too."""
+        return []
+
+    def hides_rows(self, table: Sequence[str]) -> bool:
+        """Whether the table may have rows that this account cannot see."""
+        return False
 
     def hidden_dependents(self, table: Sequence[str]) -> str | None:
         """Why there may be more than `dependents` finds, and what to do about it."""
@@ -161,15 +180,19 @@ class Session(Connection):
         """The triggers and rules that a `DELETE` would run."""
         return []
 
-    def clear(self, table: Sequence[str]) -> None:
-        self.execute(f"DELETE FROM {self.table(table)}")
+    def clear(self, table: Sequence[str]) -> int:
+        """Deletes all rows, and returns their number."""
+        return self.affected(f"DELETE FROM {self.table(table)}")
 
     @contextmanager
-    def advancing_sequences(self, table: Sequence[str], columns: Sequence[str]) -> Iterator[None]:
-        """After the block, a column that generates its values goes on from the highest that it was given."""
+    def advancing_sequences(self, table: Sequence[str], given: Mapping[str, str]) -> Iterator[None]:
+        """After the block, a column that generates its values goes on from the highest that it was given.
+
+        `given` has each column that is loaded, with a query on `local` for its values.
+        """
         yield
 
-    def convert(self, source: str, source_type: SqlType, db_type: DbType, alias: str) -> Converted:
+    def convert(self, source: str, source_type: SqlType, db_type: DbType, alias: str | None) -> Converted:
         return convert(source, source_type, db_type, alias)
 
     def encode(self, value: str, type_: SqlType, declared: str) -> str:
@@ -189,46 +212,82 @@ class Session(Connection):
         cursor.executemany(self.render(statement), rows)
         return int(cursor.rowcount)
 
+    # Staging
+
     def needs_stage(self, table: Sequence[str]) -> bool:
         """Whether even an append must go through the stage."""
         return False
 
-    def create_stage(self, table: Sequence[str], columns: DbTypes, key: Sequence[str]) -> None:
-        """It has the table's types for these columns, and `ROW`."""
-        select = f"SELECT CAST(0 AS BIGINT) AS {ROW}, {self.names(columns)} FROM {self.table(table)} LIMIT 0"
+    def create_stage(self, table: Sequence[str], columns: DbTypes, key: Sequence[str]) -> bool:
+        """Makes the temporary table `stage`, with `ROW` and these columns. False if this account cannot have one."""
+        select = f"SELECT {self.stage_columns(columns, 'CAST(0 AS BIGINT)')} FROM {self.table(table)} LIMIT 0"
         self.execute(f"CREATE TEMPORARY TABLE {self.stage} AS {select}")
+        return True
+
+    def stage_columns(self, columns: Iterable[str], integer: str) -> str:
+        """A select list over the table, which has `integer` for each of the sink's own columns."""
+        return ", ".join(
+            f"{integer} AS {name}" if name.startswith(HIDDEN) else self.quote(name) for name in (ROW, *columns)
+        )
 
     def finish_stage(self, table: str, key: Columns) -> None:
         """Readies the filled stage for meeting the table on `key`, whose values compare as its DuckDB types do."""
         self.execute(f"CREATE INDEX etl_stage_row ON {self.stage} ({ROW})")
 
-    def unstage(self, rows: Sequence[int]) -> None:
-        for start in range(0, len(rows), 1000):
-            positions = ", ".join(map(str, rows[start : start + 1000]))
-            self.execute(f"DELETE FROM {self.stage} WHERE {ROW} IN ({positions})")
+    def inline_relation(self, query: str, table: Sequence[str], columns: DbTypes) -> str:
+        """In place of a stage: SQL for the rows of a query on `local`, which has `ROW` and these columns, encoded."""
+        raise NotImplementedError
 
-    def differs(self, columns: Sequence[str]) -> str:
-        """Whether a row of the stage, `s`, has other values than one of the table, `t`."""
-        return f"EXISTS (SELECT {self.names(columns, 's.')} EXCEPT SELECT {self.names(columns, 't.')})"
+    # From the stage, `s`, to the table, `t`
 
-    def update(self, table: str, columns: Sequence[str], match: str, condition: str) -> int:
-        """Sets the columns of the table, `t`, from the stage, `s`. Returns the number of rows."""
-        assignments = ", ".join(f"{name} = s.{name}" for name in map(self.quote, columns))
-        return self.affected(
-            f"{self.update_of} {table} AS t SET {assignments} FROM {self.stage} AS s WHERE {match} AND {condition}"
+    def exact_form(self, value: str, db_type: DbType) -> str:
+        """An expression that is equal only for equal values, whatever the column's collation."""
+        return value
+
+    def differs(self, columns: DbTypes) -> str:
+        sides = (
+            ", ".join(self.exact_form(f"{side}.{self.quote(name)}", db_type) for name, db_type in columns.items())
+            for side in "st"
         )
+        return f"({self.is_distinct_from.format(*sides)})"
 
-    def transfer(
-        self, table: Sequence[str], clear: Callable[[], None], move: Callable[[str], None], parts: Sequence[range]
-    ) -> Iterator[tuple[int, Refused]]:
-        """Calls `clear`, and then `move` with conditions on the stage's rows. Yields those that are refused."""
-        clear()
-        for part in parts:
-            yield from self.isolate(part, lambda rows: move(within(rows)))
+    def fingerprint(self, columns: Sequence[str]) -> str:
+        """A select list that shows any change to these columns of the table."""
+        return self.names(columns, "t.")
+
+    def update_statements(
+        self, table: str, values: Mapping[str, str], stage: str, match: str, condition: str
+    ) -> list[str]:
+        assignments = ", ".join(f"{self.quote(name)} = {value}" for name, value in values.items())
+        return [f"{self.update_of} {table} AS t SET {assignments} FROM {stage} AS s WHERE {match} AND {condition}"]
+
+    def delete_statement(self, table: str, key: Sequence[str], stage: str, match: str, condition: str) -> str:
+        return f"DELETE t FROM {table} AS t JOIN {stage} AS s ON {match} WHERE {condition}"
+
+    # Finding refused rows
+
+    def can_run_row_by_row(self, table: Sequence[str]) -> bool:
+        return False
+
+    def run_row_by_row(self, positions: range, statements: Callable[[str], Sequence[str]]) -> dict[int, Refused]:
+        """Runs, in a loop on the server, the statements for each row of the stage. Returns the rows that are refused.
+
+        `statements` gets the condition that picks the row.
+        """
+        raise NotImplementedError
+
+    def violations(self, table: Sequence[str], columns: DbTypes, appends: bool) -> list[tuple[str, str]]:
+        """Without savepoints: each constraint in words, with the clause that picks the staged rows that break it."""
+        return []
+
+    def self_references(self, table: Sequence[str]) -> list[tuple[Any, ...]]:
+        """Without savepoints: the columns of each foreign key from the table to itself, and those that it leads to."""
+        return []
 
 
-def within(part: range) -> str:
-    return f"s.{ROW} BETWEEN {part.start} AND {part.stop - 1}"
+def reads_old_row(trigger: str | None) -> bool:
+    """Whether a trigger's code could put a row's old values back. Code that cannot be seen could."""
+    return not trigger or bool(re.search(r"\bold\b", trigger, re.IGNORECASE))
 
 
 def rows_of(batch: pa.Table | pa.RecordBatch) -> list[tuple[Any, ...]]:

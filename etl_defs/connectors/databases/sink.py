@@ -4,18 +4,22 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from contextvars import ContextVar
 from dataclasses import replace
-from typing import Any, Literal
+from typing import Any
 
 from etl_defs.connectors.base import Load, Rows, Sink
 from etl_defs.connectors.context import Context
 from etl_defs.connectors.databases.connection import Cause
 from etl_defs.connectors.databases.connector import RETRIES, TIMEOUT, DatabaseConnector
-from etl_defs.connectors.databases.loading import Loading, Target
+from etl_defs.connectors.databases.loading import Loading
 from etl_defs.connectors.databases.session import Session
+from etl_defs.connectors.databases.statement import parameter_references
+from etl_defs.connectors.databases.systems import system_of
+from etl_defs.connectors.databases.write_options import NewColumns, WriteMode, WriteOptions
 from etl_defs.connectors.refusals import Refusals
 from etl_defs.connectors.settings import Setting
-from etl_defs.errors import ConfigError, LoadError, Unisolated, redacted
+from etl_defs.errors import LoadError, Unisolated, redacted
 from etl_defs.sql import ROW
+from etl_defs.sql.parameters import STANDARD_QUOTING
 
 _WRITER: ContextVar[Session | None] = ContextVar("writer", default=None)
 
@@ -23,23 +27,31 @@ _WRITER: ContextVar[Session | None] = ContextVar("writer", default=None)
 class DatabaseSink(DatabaseConnector, Sink):
     """Writes a table of PostgreSQL, MariaDB, MySQL, SQL Server, SQLite or DuckDB, in one transaction.
 
-    A record that the database refuses, or would not keep as it is, fails alone.
+    A record that the database refuses, or would not keep as it is, fails alone. The metrics `<node>:inserted`,
+    `:updated`, `:unchanged` and `:deleted` say what became of the rows.
 
     Args:
         url: The database, such as `postgresql://user@host/db` or `Env("WAREHOUSE_URL")`.
         table: The table to write, as `name` or `schema.name`.
         mode: `"append"` adds the records. `"upsert"` updates the rows with the same `key`, and adds the others.
-            `"replace"` deletes every row first.
-        key: For an upsert, the column or columns that identify a row.
-        version: For an upsert, a column that must be greater than the row's for the row to be updated.
+            `"scd2"` keeps each version of a key as a row, with `valid_from` and `valid_to`.
+            `"replace"` deletes the old rows first.
+        key: For `"upsert"` and `"scd2"`, the column or columns that identify a row.
+        version: For `"upsert"` and `"scd2"`, a column that must be greater than the row's for the row to change.
+        update_equal_versions: Lets an upsert also update a row whose version equals the record's, for a backfill.
+        delete_when: For `"upsert"` and `"scd2"`, a condition on the record in DuckDB's SQL. A record that meets it
+            deletes or closes the row of its key.
+        replace_where: For `"replace"`, a condition in the database's own SQL. Only the rows that meet it are
+            replaced, and a record that does not meet it fails. `$name` is a parameter of the run.
         create: Makes the table from the records' columns if it is missing.
+        new_columns: What to do with a column that the table lacks: `"fail"` the run, or `"add"` it to the table.
         trust_triggers: Says that the table's triggers and rules route rows elsewhere, or act on a delete, by design.
             A record then counts as written even if the table does not have it afterwards.
         timeout: The longest wait for an answer or a lock, in seconds.
         retries: How often to start over after a lost connection, a timeout or a deadlock.
 
     Raises:
-        ConfigError: The mode, key and version do not go together.
+        ConfigError: The options do not go together.
 
     Example:
         orders.sink("facts", DatabaseSink(Env("WAREHOUSE_URL"), "orders", mode="upsert", key="id"))
@@ -50,10 +62,14 @@ class DatabaseSink(DatabaseConnector, Sink):
         url: Setting,
         table: Setting,
         *,
-        mode: Literal["append", "upsert", "replace"] = "append",
+        mode: WriteMode = "append",
         key: str | Sequence[str] = (),
         version: str | None = None,
+        update_equal_versions: bool = False,
+        delete_when: str | None = None,
+        replace_where: str | None = None,
         create: bool = False,
+        new_columns: NewColumns = "fail",
         trust_triggers: bool = False,
         timeout: float = TIMEOUT,
         retries: int = RETRIES,
@@ -62,25 +78,29 @@ class DatabaseSink(DatabaseConnector, Sink):
         self.mode = mode
         self.key = (key,) if isinstance(key, str) else tuple(key)
         self.version = version
-        self.create = create
-        self.trust_triggers = trust_triggers
-        if mode not in ("append", "upsert", "replace"):
-            raise ConfigError(f'A database sink\'s mode is "append", "upsert" or "replace", not "{mode}".')
-        if mode == "upsert" and not self.key:
-            raise ConfigError("An upsert needs a key.")
-        if mode != "upsert" and (self.key or version):
-            raise ConfigError('A key and a version need mode="upsert".')
-        if version in self.key:
-            raise ConfigError(f'The version "{version}" cannot be part of the key.')
+        self.options = WriteOptions(
+            mode=mode,
+            key=self.key,
+            version=version,
+            update_equal_versions=update_equal_versions,
+            delete_when=delete_when,
+            replace_where=replace_where,
+            create=create,
+            new_columns=new_columns,
+            trust_triggers=trust_triggers,
+        )
 
     @property
     def isolates(self) -> bool:
         return True
 
     def settings(self) -> dict[str, Any]:
-        upsert = {"key": list(self.key) or None, "version": self.version}
-        switches = {"create": self.create or None, "trustTriggers": self.trust_triggers or None}
-        return {**super().settings(), "mode": self.mode, **upsert, **switches}
+        return {**super().settings(), **self.options.settings()}
+
+    def texts(self) -> Iterator[str]:
+        yield from super().texts()
+        yield from parameter_references(self.options.delete_when, STANDARD_QUOTING)
+        yield from parameter_references(self.options.replace_where, (system_of(self.url) or Session).quoting)
 
     def target(self, params: Mapping[str, Any]) -> str:
         return f"{self.session(params).address}/{'.'.join(self.table_parts(params))}"
@@ -89,13 +109,14 @@ class DatabaseSink(DatabaseConnector, Sink):
     def write(self, ctx: Context, rows: Rows) -> Iterator[Load]:
         session = self.session(ctx.params)
         table = self.table_parts(ctx.params)
-        target = Target(table, self.mode == "replace", self.key, self.version, self.create, self.trust_triggers)
-        failure = f"Cannot write the table {target.name} in {session.address}"
+        failure = f"Cannot write the table {'.'.join(table)} in {session.address}"
 
         def prepare(rows: Rows) -> Refusals:
-            access = "create" if self.create else "write"
+            access = "create" if self.options.create else "write"
             with session.translating_errors(LoadError, failure):
-                return session.run(lambda: Loading(session, target, rows, ctx).run(), ctx.db, access, self.retries)
+                return session.run(
+                    lambda: Loading(session, table, self.options, rows, ctx).run(), ctx.db, access, self.retries
+                )
 
         with closing(session), _as_the_writer(session):
             refused = prepare(rows)

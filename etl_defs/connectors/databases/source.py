@@ -10,7 +10,7 @@ from etl_defs.connectors.databases.column_types import VALUE, DbTypes, column_na
 from etl_defs.connectors.databases.connector import RETRIES, TIMEOUT, DatabaseConnector
 from etl_defs.connectors.databases.reading import stage_batches
 from etl_defs.connectors.databases.session import Session, rows_of
-from etl_defs.connectors.databases.statement import BIND, Statement, bound
+from etl_defs.connectors.databases.statement import BIND, Statement, bound, parameter_references
 from etl_defs.connectors.databases.systems import system_of
 from etl_defs.connectors.databases.watermark import Watermark, increment_of
 from etl_defs.connectors.settings import Setting, params_in, variables_in
@@ -69,8 +69,7 @@ class DatabaseSource(DatabaseConnector, Source):
 
     def texts(self) -> Iterator[str]:
         yield from super().texts()
-        quoting = (system_of(self.url) or Session).quoting
-        yield from (f"${{{name}}}" for name in parameters_in(self.query or "", quoting))
+        yield from parameter_references(self.query, (system_of(self.url) or Session).quoting)
         if self.watermark:
             yield str(self.watermark.param)
 

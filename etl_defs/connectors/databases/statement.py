@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from etl_defs.errors import ConfigError, nearest
-from etl_defs.sql.parameters import replace_parameters
+from etl_defs.sql.parameters import parameters_in, replace_parameters
 
 BIND = "\0"
 """Where a value belongs. No SQL holds this character."""
@@ -19,10 +19,12 @@ class Statement:
 
     def select(self, columns: str, condition: "Statement | None") -> "Statement":
         """A query that has this as its `FROM` clause."""
-        query = f"SELECT {columns} FROM {self.text}"
+        return Statement(f"SELECT {columns} FROM {self.text}", self.values).where(condition)
+
+    def where(self, condition: "Statement | None") -> "Statement":
         if condition is None:
-            return Statement(query, self.values)
-        return Statement(f"{query} WHERE {condition.text}", self.values + condition.values)
+            return self
+        return Statement(f"{self.text} WHERE {condition.text}", self.values + condition.values)
 
 
 def all_of(*conditions: Statement | None) -> Statement | None:
@@ -49,3 +51,8 @@ def bound(query: str, params: Mapping[str, object], quoting: str) -> Statement:
         return BIND
 
     return Statement(replace_parameters(query, marker, quoting), tuple(values))
+
+
+def parameter_references(sql: str | None, quoting: str) -> list[str]:
+    """Each `$name` in the SQL, as a setting would refer to it."""
+    return [f"${{{name}}}" for name in parameters_in(sql or "", quoting)]

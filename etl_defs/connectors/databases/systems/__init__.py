@@ -3,12 +3,13 @@
 import re
 
 from etl_defs.connectors.databases.session import Session
-from etl_defs.connectors.databases.systems import duckdb, mariadb, sqlite, sqlserver
+from etl_defs.connectors.databases.systems import duckdb, sqlite, sqlserver
+from etl_defs.connectors.databases.systems.mariadb.session import MariaDB
 from etl_defs.connectors.databases.systems.postgresql.session import PostgreSQL
 
 SYSTEMS: tuple[type[Session], ...] = (
     PostgreSQL,
-    mariadb.MariaDB,
+    MariaDB,
     sqlserver.SQLServer,
     sqlite.SQLite,
     duckdb.DuckDB,

@@ -3,28 +3,26 @@
 import os
 import re
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
 import duckdb
 import pyarrow as pa
 
-from etl_defs.connectors.bisection import bisect_failures
 from etl_defs.connectors.databases.column_types import VALUE, DbType, DbTypes, time_type
 from etl_defs.connectors.databases.connection import Cause
-from etl_defs.connectors.databases.session import Session, unique_names, within
+from etl_defs.connectors.databases.session import Session, unique_names
 from etl_defs.connectors.databases.statement import Statement
-from etl_defs.connectors.refusals import Refused
 from etl_defs.database import BATCH_ROWS, DATA_ERRORS, Database
-from etl_defs.spool import Spool
-from etl_defs.sql import ROW, Columns, literal, names, quote
+from etl_defs.sql import ROW, aliased, literal, names, nothing, quote
 from etl_defs.sql.expressions import matches
 from etl_defs.sql.types import NULL_TYPE, OPEN_DECIMAL, TEXT, TIMESTAMP, SqlType
 
 _HUGE = ("HUGEINT", "UHUGEINT", "BIGNUM")
 _UNFIT_FOR_PARQUET = (*_HUGE, "INTERVAL", "BIT", "TIME WITH TIME ZONE", "ENUM")
 _OF_THE_TABLE = "lower(schema_name) = lower(?) AND lower(table_name) = lower(?)"
+_REFERRING_TO_THE_TABLE = "lower(schema_name) = lower(?) AND lower(referenced_table) = lower(?)"
 _LOCKED = "Could not set lock"
 
 
@@ -32,10 +30,13 @@ class DuckDB(Session):
     schemes = ("duckdb",)
     is_file = True
     error = duckdb.Error
-    _is_cleared = False
+    has_savepoints = False
+    rows_per_inline_relation = 1_000_000
+
+    _alterations: tuple[str, ...] = ()
 
     def connect(self, access: str) -> Any:
-        path = self.file(access)
+        path, self._alterations = self.file(access), ()
         self.connection = Database(self.local.new_file().parent).connection
         alias = quote(path.stem if path.stem not in ("memory", "temp", "system", "main") else "target")
         attach = f"ATTACH {literal(str(path))} AS {alias} (TYPE duckdb{', READ_ONLY' * (access == 'read')})"
@@ -85,9 +86,34 @@ class DuckDB(Session):
     def type_for(self, type_: SqlType) -> str:
         return type_.swapped((NULL_TYPE,), TEXT)
 
-    def clear(self, table: Sequence[str]) -> None:
-        self._is_cleared = True
-        super().clear(table)
+    def begin(self) -> None:
+        """A trial load needs the columns that were rolled back with the first."""
+        super().begin()
+        for statement in self._alterations:
+            self.execute(statement)
+
+    def add_column(self, table: str, definition: str) -> None:
+        self._alterations += (f"ALTER TABLE {table} ADD {definition}",)
+        self.execute(self._alterations[-1])
+
+    def clear(self, table: Sequence[str]) -> int:
+        """DuckDB refuses to delete a row that another row referred to when the transaction began, even a deleted one.
+
+        So a table that refers to itself is made anew, unless another refers to it too.
+        """
+        place = _place(table)
+        referring = f"SELECT table_name FROM duckdb_constraints() WHERE {_REFERRING_TO_THE_TABLE}"
+        if {name.lower() for (name,) in self.rows(referring, *place)} != {table[-1].lower()}:
+            return super().clear(table)
+        name, count = self.table(table), self.count(self.table(table))
+        [(definition, comment)] = self.rows(f"SELECT sql, comment FROM duckdb_tables() WHERE {_OF_THE_TABLE}", *place)
+        indexes = [sql for (sql,) in self.rows(f"SELECT sql FROM duckdb_indexes() WHERE {_OF_THE_TABLE}", *place)]
+        columns = self.rows(f"SELECT column_name, comment FROM duckdb_columns() WHERE {_OF_THE_TABLE}", *place)
+        comments = {f"TABLE {name}": comment, **{f"COLUMN {name}.{quote(column)}": text for column, text in columns}}
+        commenting = [f"COMMENT ON {subject} IS {literal(text)}" for subject, text in comments.items() if text]
+        for statement in (f"DROP TABLE {name}", definition, *commenting, *indexes):
+            self.execute(statement)
+        return count
 
     def encode(self, value: str, type_: SqlType, declared: str) -> str:
         return value
@@ -95,86 +121,70 @@ class DuckDB(Session):
     def needs_stage(self, table: Sequence[str]) -> bool:
         return True
 
-    def create_stage(self, table: Sequence[str], columns: DbTypes, key: Sequence[str]) -> None:
-        self._spool, self._key = Spool(self.local), key
-        self._types = {ROW: "BIGINT", **{name: db_type.declared for name, db_type in columns.items()}}
-        nested = [name for name, db_type in columns.items() if db_type.type.is_nested]
-        self._rewritten = {*_indexed_columns(self.connection, table, list(columns)), *nested}
+    def create_stage(self, table: Sequence[str], columns: DbTypes, key: Sequence[str]) -> bool:
+        """A temporary table would not outlive a refusal."""
+        indexed = _indexed_columns(self.connection, table, list(columns))
+        self._rewritten = {name: one for name, one in columns.items() if name in indexed or one.type.is_nested}
         # Indexes and updates cannot spill, and a transaction cannot be given more memory halfway.
         has_indexes = self.count("duckdb_tables() WHERE index_count > 0")
         if (key or has_indexes) and not os.environ.get("ETL_MEMORY_LIMIT"):
             self.execute("RESET memory_limit")
+        return False
 
-    def pack(self, batch: pa.Table) -> Any:
-        return batch
-
-    def insert(self, table: str, columns: Sequence[str], rows: Any) -> int:
-        self._spool.add(rows)
-        return len(rows)
+    def inline_relation(self, query: str, table: Sequence[str], columns: DbTypes) -> str:
+        """This connection reads the run's files itself."""
+        typed = {name: f"CAST({quote(name)} AS {db_type.declared})" for name, db_type in columns.items()}
+        return f"(SELECT {ROW}, {aliased(typed)} FROM ({query}))"
 
     def affected(self, text: str, *values: object) -> int:
-        return int(self.rows(text, *values)[0][0])
+        return self.number(text, *values)
 
-    def update(self, table: str, columns: Sequence[str], match: str, condition: str) -> int:
+    def exact_form(self, value: str, db_type: DbType) -> str:
+        """Binary, since text would keep its collation."""
+        is_plain = db_type.type.is_number or db_type.type.is_temporal
+        return value if is_plain else f"encode(CAST({value} AS VARCHAR))"
+
+    def update_statements(
+        self, table: str, values: Mapping[str, str], stage: str, match: str, condition: str
+    ) -> list[str]:
         """Setting an indexed or nested column deletes and inserts its row, which a foreign key to the row forbids.
 
         So those columns are set only in the rows where one of them changes.
         """
-        rewritten = [name for name in columns if name in self._rewritten]
+        rewritten = {name: db_type for name, db_type in self._rewritten.items() if name in values}
         if not rewritten:
-            return super().update(table, columns, match, condition)
-        # As text, since equal values may differ in case, and binary, since the text would keep its collation.
-        ours, theirs = (f"encode(CAST(row({self.names(rewritten, side)}) AS VARCHAR))" for side in ("s.", "t."))
-        others = [name for name in columns if name not in rewritten]
-        in_place = super().update(table, others, match, f"{condition} AND {ours} = {theirs}") if others else 0
-        return in_place + super().update(table, columns, match, f"{condition} AND {ours} <> {theirs}")
+            return super().update_statements(table, values, stage, match, condition)
+        differs = self.differs(rewritten)
+        others = {name: value for name, value in values.items() if name not in rewritten}
+        in_place = super().update_statements(table, others, stage, match, f"{condition} AND NOT {differs}")
+        anew = super().update_statements(table, values, stage, match, f"{condition} AND {differs}")
+        return [*in_place, *anew] if others else anew
+
+    def delete_statement(self, table: str, key: Sequence[str], stage: str, match: str, condition: str) -> str:
+        return f"DELETE FROM {table} AS t USING {stage} AS s WHERE {match} AND {condition}"
 
     def savepoint(self, verb: str) -> None:
-        """Nothing refuses a row on its way into the stage, and `transfer` does without."""
+        """Nothing refuses a row on its way into the stage."""
 
-    def finish_stage(self, table: str, key: Columns) -> None:
-        typed = ", ".join(f"CAST({quote(name)} AS {type_}) AS {quote(name)}" for name, type_ in self._types.items())
-        self.stage = f"(SELECT {typed} FROM ({self._spool.finish(self._types)}))"
-
-    def unstage(self, rows: Sequence[int]) -> None:
-        if rows:
-            gone = Spool(self.local)
-            gone.add(pa.table({ROW: rows}))
-            self.stage = f"(FROM {self.stage} ANTI JOIN ({gone.finish()}) USING ({ROW}))"
-
-    def transfer(
-        self, table: Sequence[str], clear: Callable[[], None], move: Callable[[str], None], parts: Sequence[range]
-    ) -> Iterator[tuple[int, Refused]]:
-        """A refusal ends the transaction. This finds them all, then closes, and the sink loads the others afresh."""
-
-        def rehearse(part: range) -> None:
-            try:
-                self.begin()
-                clear()
-                move(within(part))
-            except duckdb.Error as error:
-                raise self.refusal(error) from None
-            finally:
-                self.execute("ROLLBACK")
-
-        clear()
-        try:
-            move("true")
-        except duckdb.Error as error:
-            self.refusal(error)
-            self.execute("ROLLBACK")
-            yield from self._violating(table, appends=not self._is_cleared and not self._key)
-            for part in parts:
-                yield from bisect_failures(part, rehearse, Refused)
-            self.close()
-
-    def _violating(self, table: Sequence[str], appends: bool) -> Iterator[tuple[int, Refused]]:
+    def violations(self, table: Sequence[str], columns: DbTypes, appends: bool) -> list[tuple[str, str]]:
+        """Leaves out the constraints on a column that the records lack."""
+        no_rows = nothing({ROW: "BIGINT", **{name: db_type.declared for name, db_type in columns.items()}})
+        found = []
         for constraint, clause in _violations(self.connection, table, appends):
-            with suppress(duckdb.BinderException):  # The records lack one of its columns.
-                rows = [row for (row,) in self.rows(f"SELECT {ROW} FROM {self.stage} AS s {clause}")]
-                self.unstage(rows)
-                refusal = Refused(f"The database refused the record: it breaks {constraint}", "constraint", constraint)
-                yield from ((row, refusal) for row in rows)
+            with suppress(duckdb.BinderException):
+                self.rows(f"FROM ({no_rows}) AS s {clause}")
+                found.append((constraint, clause))
+        return found
+
+    def self_references(self, table: Sequence[str]) -> list[tuple[Any, ...]]:
+        query = f"""
+            SELECT constraint_column_names, referenced_column_names FROM duckdb_constraints()
+            WHERE {_REFERRING_TO_THE_TABLE} AND lower(table_name) = lower(referenced_table)"""
+        return self.rows(query, *_place(table))
+
+
+def _place(table: Sequence[str]) -> tuple[str, str]:
+    return table[-2] if len(table) > 1 else "main", table[-1]
 
 
 def _db_type(declared: SqlType) -> DbType:
@@ -200,8 +210,7 @@ def _indexed_columns(connection: duckdb.DuckDBPyConnection, table: Sequence[str]
         SELECT unnest(constraint_column_names) FROM duckdb_constraints()
         WHERE constraint_type IN ('PRIMARY KEY', 'UNIQUE', 'FOREIGN KEY') AND {_OF_THE_TABLE}
         UNION SELECT expressions FROM duckdb_indexes() WHERE {_OF_THE_TABLE}"""
-    place = table[-2] if len(table) > 1 else "main", table[-1]
-    keys = " ".join(key for (key,) in connection.execute(query, place * 2).fetchall())
+    keys = " ".join(key for (key,) in connection.execute(query, _place(table) * 2).fetchall())
     return [name for name in columns if re.search(rf"(?i)(?<!\w){re.escape(name)}(?!\w)", keys)]
 
 
@@ -210,10 +219,10 @@ def _violations(
 ) -> Iterator[tuple[str, str]]:
     """Each constraint in words, with the clause that picks the rows of the stage, `s`, that break it.
 
-    They find in one pass what halving would in many. Clashes between staged rows come last, since
+    They find in one pass what bisection would in many. Clashes between staged rows come last, since
     a row that has failed clashes with nothing.
     """
-    place = schema, name = table[-2] if len(table) > 1 else "main", table[-1]
+    place = schema, name = _place(table)
     constraints = f"""SELECT constraint_type, constraint_text, expression, constraint_column_names, referenced_table,
         referenced_column_names FROM duckdb_constraints() WHERE {_OF_THE_TABLE}"""
     indexes = f"SELECT expressions::VARCHAR[] FROM duckdb_indexes() WHERE is_unique AND {_OF_THE_TABLE}"

@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from etl_defs.connectors.databases.column_types import ANY, VALUE, DbType, DbTypes, decimal_type, significant_digits
 from etl_defs.connectors.databases.connection import Cause, as_utc
-from etl_defs.connectors.databases.session import Audit, Session, unique_names
+from etl_defs.connectors.databases.session import Audit, Session, reads_old_row, unique_names
 from etl_defs.connectors.databases.statement import BIND, Statement
 from etl_defs.errors import ExtractError, LoadError
 from etl_defs.sql import ROW, Columns
@@ -71,6 +71,7 @@ class SQLite(Session):
     }
     insert_into = "INSERT OR ABORT INTO"  # A table may ask to ignore or replace conflicting rows.
     update_of = "UPDATE OR ABORT"
+    is_distinct_from = "({}) IS NOT ({})"
     error = sqlite3.Error
 
     def connect(self, access: str) -> Any:
@@ -144,10 +145,11 @@ class SQLite(Session):
         query = f"SELECT name, sql FROM sqlite_master WHERE type = 'trigger' AND tbl_name = {BIND} COLLATE NOCASE"
         return self.rows(query, table[-1])
 
-    def audit(self, table: Sequence[str]) -> Audit | None:
+    def audit(self, table: Sequence[str], *, updates: bool) -> Audit | None:
         """An `UPDATE` of a view reports no rows, so its values are compared."""
         counter = f"SELECT count(*) FROM {self.table(table)}"
-        return Audit(counter, counts_updates=True) if self._triggers(table) else None
+        triggers = [definition for _, definition in self._triggers(table)]
+        return Audit(counter, may_undo_updates=any(map(reads_old_row, triggers))) if triggers else None
 
     def delete_triggers(self, table: Sequence[str]) -> list[str]:
         return [f"the trigger {name}" for name, definition in self._triggers(table) if _ON_DELETE.search(definition)]
@@ -160,20 +162,32 @@ class SQLite(Session):
             WHERE key."table" = {BIND} COLLATE NOCASE"""
         return self.rows(query, table[-1])
 
-    def dependents(self, table: Sequence[str]) -> list[str]:
-        keys = self._references(table)
-        return [name for name, rule, is_own in keys if not is_own and rule not in ("RESTRICT", "NO ACTION")]
+    def dependents(self, table: Sequence[str], *, keeps_rows: bool) -> list[str]:
+        cascading = (key for key in self._references(table) if key[1] not in ("RESTRICT", "NO ACTION"))
+        return [name for name, _, is_own in cascading if keeps_rows or not is_own]
 
-    def clear(self, table: Sequence[str]) -> None:
+    def clear(self, table: Sequence[str]) -> int:
         """`RESTRICT` checks each row as it is deleted, so a table that refers to itself is checked afterwards."""
         keys = self._references(table)
         is_deferred = any(is_own and rule == "RESTRICT" for _, rule, is_own in keys)
         self.execute(f"PRAGMA defer_foreign_keys = {is_deferred}")
+        count = self.count(self.table(table))  # A delete reports no rows of a view, nor those that it cascades to.
         super().clear(table)
         orphans = f"SELECT 1 FROM pragma_foreign_key_check({BIND}) WHERE parent = {BIND} COLLATE NOCASE LIMIT 1"
         if is_deferred and any(self.rows(orphans, name, table[-1]) for name, *_ in keys):
             raise LoadError(f"Cannot delete the rows of {table[-1]}, because a foreign key's constraint is broken.")
         self.execute("PRAGMA defer_foreign_keys = false")
+        return count
+
+    def exact_form(self, value: str, db_type: DbType) -> str:
+        """A decimal that is kept as text may end in more or fewer zeros."""
+        if "DECIMAL_TEXT" in db_type.declared.upper():
+            return f"coalesce({_normalized(value, OPEN_DECIMAL)}, {value})"
+        return f"{value} COLLATE BINARY"
+
+    def delete_statement(self, table: str, key: Sequence[str], stage: str, match: str, condition: str) -> str:
+        keys = f"SELECT {self.names(key, 't.')} FROM {stage} AS s JOIN {table} AS t ON {match} WHERE {condition}"
+        return f"DELETE FROM {table} WHERE ({self.names(key)}) IN ({keys})"
 
     def encode(self, value: str, type_: SqlType, declared: str) -> str:
         if _db_type(declared).type.kind == OPEN_DECIMAL and "TEXT" not in declared.upper():

@@ -7,7 +7,7 @@ import json
 import math
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from datetime import date, datetime
@@ -33,7 +33,7 @@ from etl_defs.connectors.databases.session import Audit, Session, rows_of, uniqu
 from etl_defs.connectors.databases.statement import BIND, Statement
 from etl_defs.connectors.drivers import driver
 from etl_defs.errors import ConfigError
-from etl_defs.sql import ROW
+from etl_defs.sql import HIDDEN
 from etl_defs.sql.expressions import matches
 from etl_defs.sql.types import BLOB, BOOLEAN, DOUBLE, FLOAT, TEXT, TIME, TIMESTAMP, TIMESTAMPTZ, UUID, SqlType
 
@@ -163,8 +163,8 @@ class SQLServer(Session):
                 batch = batch.set_column(position, name, pc.utf8_rtrim(batch[name], " "))
         return batch
 
-    def count(self, rows: str) -> int:
-        return self.number(f"SELECT COUNT_BIG(*) FROM {rows}")
+    def count(self, rows: str, *values: object) -> int:
+        return self.number(f"SELECT COUNT_BIG(*) FROM {rows}", *values)
 
     def affected(self, text: str, *values: object) -> int:
         return int(self.rows(f"{text}; SELECT @@ROWCOUNT", *values)[0][0])
@@ -201,14 +201,17 @@ class SQLServer(Session):
         value: int | None = self.rows(f"SELECT OBJECTPROPERTY(OBJECT_ID({BIND}), '{name}')", self.table(table))[0][0]
         return value
 
-    def audit(self, table: Sequence[str]) -> Audit | None:
+    def audit(self, table: Sequence[str], *, updates: bool) -> Audit | None:
         properties = ("TableHasInsertTrigger", "TableHasUpdateTrigger")
         if self._property(table, "IsUserTable") and all(self._property(table, name) == 0 for name in properties):
             return None
         is_diverted = not self._property(table, "IsUserTable") or self._property(table, "HasInsteadOfTrigger") != 0
-        return Audit(f"SELECT COUNT_BIG(*) FROM {self.table(table)}", counts_updates=not is_diverted)
+        may_undo = self._property(table, "TableHasUpdateTrigger") != 0
+        counter = f"SELECT COUNT_BIG(*) FROM {self.table(table)}"
+        return Audit(counter, counts_updates=not is_diverted, may_undo_updates=may_undo)
 
-    def dependents(self, table: Sequence[str]) -> list[str]:
+    def dependents(self, table: Sequence[str], *, keeps_rows: bool) -> list[str]:
+        """The server allows no cascade from a table to itself."""
         query = f"""
             SELECT DISTINCT OBJECT_NAME(parent_object_id) FROM sys.foreign_keys
             WHERE referenced_object_id = OBJECT_ID({BIND}) AND delete_referential_action <> 0"""
@@ -252,21 +255,22 @@ class SQLServer(Session):
         if verb != "RELEASE SAVEPOINT":
             self.execute("SAVE TRANSACTION etl")
 
-    def create_stage(self, table: Sequence[str], columns: DbTypes, key: Sequence[str]) -> None:
-        """The union keeps an identity column from being one in the stage too."""
-        select, origin = f"SELECT TOP 0 CAST(0 AS bigint) AS {ROW}, {self.names(columns)}", self.table(table)
-        self.execute(f"{select} INTO {self.stage} FROM {origin} UNION ALL {select} FROM {origin}")
+    def create_stage(self, table: Sequence[str], columns: DbTypes, key: Sequence[str]) -> bool:
+        """The outer join lets every column be null, and keeps an identity column from being one in the stage too."""
+        origin = f"(SELECT 1 AS {HIDDEN}one) AS one LEFT JOIN {self.table(table)} AS t ON 1 = 0"
+        self.execute(f"SELECT TOP 0 {self.stage_columns(columns, 'CAST(0 AS bigint)')} INTO {self.stage} FROM {origin}")
+        return True
 
-    def differs(self, columns: Sequence[str]) -> str:
+    def differs(self, columns: DbTypes) -> str:
         """As JSON, since some types have no equality."""
         ours, theirs = (f"(SELECT {self.names(columns, side)} FOR JSON PATH)" for side in ("s.", "t."))
         return f"{ours} COLLATE Latin1_General_100_BIN2 <> {theirs}"
 
-    def update(self, table: str, columns: Sequence[str], match: str, condition: str) -> int:
-        assignments = ", ".join(f"{name} = s.{name}" for name in map(self.quote, columns))
-        return self.affected(
-            f"UPDATE t SET {assignments} FROM {table} AS t JOIN {self.stage} AS s ON {match} WHERE {condition}"
-        )
+    def update_statements(
+        self, table: str, values: Mapping[str, str], stage: str, match: str, condition: str
+    ) -> list[str]:
+        assignments = ", ".join(f"{self.quote(name)} = {value}" for name, value in values.items())
+        return [f"UPDATE t SET {assignments} FROM {table} AS t JOIN {stage} AS s ON {match} WHERE {condition}"]
 
 
 def _db_type(declared: str, collation: str) -> DbType:

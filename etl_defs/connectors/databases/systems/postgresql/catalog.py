@@ -56,6 +56,37 @@ INTERCEPTION = f"""
     FROM reached"""
 """Whether rows may be dropped, whether statements may be run on something else, and whether `GAINED` works."""
 
+UPDATE_TRIGGERS = f"""
+    SELECT CASE WHEN lanname = 'plpgsql' THEN prosrc END
+    FROM triggers JOIN pg_proc ON pg_proc.oid = tgfoid JOIN pg_language ON pg_language.oid = prolang
+    WHERE tgtype & {_UPDATE} > 0 AND lanname <> 'internal'"""
+"""The code of each, or null if it is in another language."""
+
+ROW_TYPE = f"SELECT reltype::regtype::text FROM pg_class WHERE oid = {BIND}::regclass"
+
+MAY_STAGE = "SELECT has_database_privilege(current_database(), 'TEMPORARY')"
+MAY_LOOP = f"""{MAY_STAGE}
+    AND EXISTS (SELECT FROM pg_language WHERE lanname = 'plpgsql' AND has_language_privilege(oid, 'USAGE'))"""
+
+INHERITING_TABLES = """
+    SELECT oid::regclass::text FROM reached
+    WHERE NOT relispartition AND oid IN (SELECT inhrelid FROM pg_inherits WHERE inhparent IN (TABLE tree))
+    ORDER BY 1"""
+
+HIDES_ROWS = """
+    , policies AS (
+        SELECT polrelid, polpermissive, pg_get_expr(polqual, polrelid) = 'true' AS shows_all FROM pg_policy
+        WHERE polcmd IN ('*', 'r')
+            AND EXISTS (SELECT FROM unnest(polroles) AS role WHERE role = 0 OR pg_has_role(role, 'USAGE'))
+    )
+    SELECT EXISTS (
+        SELECT FROM reached
+        WHERE row_security_active(oid) AND (NOT relispartition OR oid IN (SELECT oid FROM target)) AND (
+            NOT EXISTS (SELECT FROM policies WHERE polrelid = oid AND polpermissive AND shows_all)
+            OR EXISTS (SELECT FROM policies WHERE polrelid = oid AND NOT polpermissive AND NOT shows_all)
+        )
+    )"""
+
 GAINED = """
     SELECT coalesce(sum(pg_stat_get_xact_tuples_inserted(oid) - pg_stat_get_xact_tuples_deleted(oid)), 0) FROM tree"""
 """Counts this session's own work, without reading the table."""
@@ -65,12 +96,12 @@ NEEDS_STAGE = """
     FROM target"""
 """`COPY` takes no view. Rows that refer to each other go in together."""
 
-DEPENDENTS = """
+DEPENDENTS = f"""
     SELECT DISTINCT conrelid::regclass::text FROM pg_constraint, target
     WHERE confrelid IN (TABLE tree) AND confdeltype IN ('c', 'n', 'd')
-        AND (conrelid NOT IN (TABLE tree) OR relkind = 'v' OR row_security_active(target.oid))
+        AND (conrelid NOT IN (TABLE tree) OR relkind = 'v' OR row_security_active(target.oid) OR {BIND})
     ORDER BY 1"""
-"""A view or a policy may leave rows of the table itself, which a cascade would then reach."""
+"""A view, a policy or a condition may leave rows of the table itself, which a cascade would then reach."""
 
 FOREIGN_TABLES = "SELECT oid::regclass::text FROM reached WHERE relkind = 'f'"
 
@@ -99,7 +130,8 @@ SEQUENCES = """
     SELECT DISTINCT
         attname, seqrelid::regclass::text, sign(seqincrement)::integer, seqmin, seqmax,
         CASE WHEN has_sequence_privilege(seqrelid, 'SELECT, USAGE') THEN pg_sequence_last_value(seqrelid) END,
-        has_sequence_privilege(seqrelid, 'UPDATE')
+        has_sequence_privilege(seqrelid, 'UPDATE'),
+        (SELECT has_table_privilege(oid, 'SELECT') FROM target)
     FROM pg_attribute, LATERAL (
         SELECT objid FROM pg_depend
         WHERE classid = 'pg_class'::regclass AND (refobjid, refobjsubid) = (attrelid, attnum) AND deptype = 'i'
@@ -121,6 +153,7 @@ class Sequence(NamedTuple):
     maximum: int
     last_value: int | None
     may_set: bool
+    may_read_table: bool
 
     def is_past(self, value: int, other: int | None) -> bool:
         return other is None or (value - other) * self.direction > 0

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
@@ -10,15 +10,15 @@ from typing import Any
 import pyarrow as pa
 
 from etl_defs.connectors.databases.column_types import Converted, DbType, DbTypes
-from etl_defs.connectors.databases.connection import Cause
-from etl_defs.connectors.databases.session import Audit, Session, unique_names
+from etl_defs.connectors.databases.connection import REASONS, Cause
+from etl_defs.connectors.databases.session import Audit, Session, reads_old_row, unique_names
 from etl_defs.connectors.databases.statement import BIND, Statement
 from etl_defs.connectors.databases.systems.postgresql import catalog, copy, types
 from etl_defs.connectors.drivers import driver
 from etl_defs.connectors.refusals import Refused
 from etl_defs.errors import LoadError, Unisolated, redacted
-from etl_defs.sql import Columns
-from etl_defs.sql.types import BLOB, TEXT, UUID, SqlType
+from etl_defs.sql import ROW, Columns, aliased, literal, quote
+from etl_defs.sql.types import BLOB, BOOLEAN, TEXT, UUID, SqlType
 
 _BEGIN_READING = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
 _SETTINGS = {
@@ -46,6 +46,30 @@ _CAUSES = {
     "53100": Cause.DISK,
     "53200": Cause.MEMORY,
 }
+_ROW_BY_ROW = """
+    #variable_conflict use_column
+    DECLARE
+        etl_errors json[] = '{{}}';
+        etl_detail text;
+        etl_constraint text;
+        etl_column text;
+    BEGIN
+        <<etl_loop>> FOR etl_position IN {first}..{last} LOOP
+            BEGIN
+                {statements};
+            EXCEPTION WHEN data_exception OR integrity_constraint_violation OR program_limit_exceeded THEN
+                IF SQLSTATE = '2200H' OR SQLSTATE > '54000' THEN RAISE; END IF;
+                GET STACKED DIAGNOSTICS
+                    etl_detail = PG_EXCEPTION_DETAIL, etl_constraint = CONSTRAINT_NAME, etl_column = COLUMN_NAME;
+                etl_detail = concat_ws(' DETAIL: ', SQLERRM, nullif(etl_detail, ''));
+                etl_errors = array_append(
+                    etl_errors, json_build_array(etl_position, SQLSTATE, etl_detail, etl_constraint, etl_column)
+                );
+            END;
+        END LOOP;
+        PERFORM set_config('etl.errors', to_json(etl_errors)::text, true);
+    END"""
+"""Catches the errors for which `_CAUSES` blames records. A block that fails is undone alone."""
 
 
 class PostgreSQL(Session):
@@ -101,25 +125,25 @@ class PostgreSQL(Session):
             self.connection.cancel_safe(timeout=5)
 
     def refusal(self, error: Any) -> Refused:
-        """Halving would part rows that such a trigger accepts only together, like the lines of a journal entry."""
+        """Bisection would part rows that such a trigger accepts only together, like the lines of a journal entry."""
         refusal = super().refusal(error)
+        context = "" if refusal is error else error.diag.context or ""
         for trigger, function in self._batch_triggers:
-            if re.search(rf'\b{re.escape(function)}"?\(', error.diag.context or ""):
+            if re.search(rf'\b{re.escape(function)}"?\(', context):
                 failure = f"The trigger {trigger} judges rows together and has refused them, so none is written"
                 raise Unisolated(redacted(error, LoadError, failure)) from None
         return refusal
 
     def cause(self, error: Any) -> Cause:
         if state := error.sqlstate:
-            return _CAUSES.get(state) or _CAUSES.get(state[:2], Cause.OTHER)
+            return _cause_of(state)
         if "Timeout" in type(error).__name__:
             return Cause.SLOW
         is_lost = isinstance(error, self.psycopg.OperationalError) and "authentication" not in str(error)
         return Cause.LOST if is_lost else Cause.OTHER
 
     def constraint(self, error: Any) -> str | None:
-        is_null = error.sqlstate == "23502" and error.diag.column_name
-        return f"NOT NULL ({error.diag.column_name})" if is_null else error.diag.constraint_name or None
+        return _constraint(error.sqlstate, error.diag.constraint_name, error.diag.column_name)
 
     def breaks_foreign_key(self, error: Any) -> bool:
         return bool(error.sqlstate == "23503")
@@ -169,7 +193,10 @@ class PostgreSQL(Session):
         return str(self.cursor().mogrify(self.render(text), values))
 
     def columns(self, table: Sequence[str]) -> DbTypes:
-        db_types = super().columns(table)
+        """From the table's row type, which needs no privilege to read the table."""
+        [(row_type,)] = self.rows(catalog.ROW_TYPE, self.table(table))
+        self._empty_row = f"SELECT (NULL::{row_type}).*"
+        db_types = self.describe(Statement(self._empty_row))
         self._is_binary = all(map(copy.has_binary_form, db_types.values()))
         return db_types
 
@@ -194,19 +221,29 @@ class PostgreSQL(Session):
     def lock(self, table: Sequence[str]) -> None:
         self.execute(f"SELECT pg_advisory_xact_lock(hashtext('etl-defs'), hashtext({BIND}))", table[-1])
 
-    def _about(self, table: Sequence[str], query: str) -> list[tuple[Any, ...]]:
-        return self.rows(catalog.REACHED + query, self.table(table))
+    def _about(self, table: Sequence[str], query: str, *values: object) -> list[tuple[Any, ...]]:
+        return self.rows(catalog.REACHED + query, self.table(table), *values)
 
-    def audit(self, table: Sequence[str]) -> Audit | None:
+    def audit(self, table: Sequence[str], *, updates: bool) -> Audit | None:
         [(is_intercepted, is_diverted, has_statistics)] = self._about(table, catalog.INTERCEPTION)
         if not is_intercepted:
             return None
         self._batch_triggers = self._about(table, catalog.BATCH_TRIGGERS)
         gained = self._with_values(catalog.REACHED + catalog.GAINED, self.table(table))
-        return Audit(gained if has_statistics else f"SELECT count(*) FROM {self.table(table)}", not is_diverted)
+        return Audit(
+            gained if has_statistics else f"SELECT count(*) FROM {self.table(table)}",
+            counts_updates=not is_diverted,
+            may_undo_updates=any(reads_old_row(code) for (code,) in self._about(table, catalog.UPDATE_TRIGGERS)),
+        )
 
-    def dependents(self, table: Sequence[str]) -> list[str]:
-        return [name for (name,) in self._about(table, catalog.DEPENDENTS)]
+    def dependents(self, table: Sequence[str], *, keeps_rows: bool) -> list[str]:
+        return [name for (name,) in self._about(table, catalog.DEPENDENTS, keeps_rows)]
+
+    def inheriting_tables(self, table: Sequence[str]) -> list[str]:
+        return [name for (name,) in self._about(table, catalog.INHERITING_TABLES)]
+
+    def hides_rows(self, table: Sequence[str]) -> bool:
+        return bool(self._about(table, catalog.HIDES_ROWS)[0][0])
 
     def hidden_dependents(self, table: Sequence[str]) -> str | None:
         for (name,) in self._about(table, catalog.FOREIGN_TABLES):
@@ -217,16 +254,19 @@ class PostgreSQL(Session):
         return [name for (name,) in self._about(table, catalog.DELETE_TRIGGERS)]
 
     @contextmanager
-    def advancing_sequences(self, table: Sequence[str], columns: Sequence[str]) -> Iterator[None]:
-        found = map(catalog.Sequence._make, self._about(table, catalog.SEQUENCES) if columns else ())
-        sequences = [sequence for sequence in found if sequence.column in columns]
+    def advancing_sequences(self, table: Sequence[str], given: Mapping[str, str]) -> Iterator[None]:
+        found = map(catalog.Sequence._make, self._about(table, catalog.SEQUENCES) if given else ())
+        sequences = [sequence for sequence in found if sequence.column in given]
 
         def furthest(sequence: catalog.Sequence) -> Any:
             name, end = self.quote(sequence.column), "max" if sequence.direction > 0 else "min"
             in_range = f"{name} BETWEEN {sequence.minimum} AND {sequence.maximum}"
-            return self.rows(f"SELECT {end}({name})::bigint FROM {self.table(table)} WHERE {in_range}")[0][0]
+            if sequence.may_read_table:
+                return self.rows(f"SELECT {end}({name})::bigint FROM {self.table(table)} WHERE {in_range}")[0][0]
+            numbers = f"SELECT TRY_CAST(value AS BIGINT) AS {name} FROM ({given[sequence.column]}) AS given (value)"
+            return self.local.value(f"SELECT {end}({name}) FROM ({numbers}) WHERE {in_range}")
 
-        before = {sequence: furthest(sequence) for sequence in sequences if not sequence.may_set}
+        before = {one: furthest(one) for one in sequences if one.may_read_table and not one.may_set}
         yield
         for sequence in sequences:
             value = furthest(sequence)
@@ -236,13 +276,13 @@ class PostgreSQL(Session):
                 # `nextval` sees what `last_value` does not: a restart, and what others have drawn since.
                 is_behind = f"sign({value}::numeric - nextval({BIND})) = {sequence.direction}"
                 self.execute(f"SELECT setval({BIND}, {value}) WHERE {is_behind}", sequence.name, sequence.name)
-            elif sequence.is_past(value, before[sequence]):
+            elif sequence.is_past(value, before.get(sequence)):
                 raise LoadError(
                     f'The new values of "{sequence.column}" would be generated again later, since this account '
                     f"cannot advance their sequence. Grant it UPDATE ON SEQUENCE {sequence.name}."
                 )
 
-    def convert(self, source: str, source_type: SqlType, db_type: DbType, alias: str) -> Converted:
+    def convert(self, source: str, source_type: SqlType, db_type: DbType, alias: str | None) -> Converted:
         if db_type.type.is_list:
             return types.array_literal(source, source_type, db_type, self._decimal_mark)
         return super().convert(source, source_type, db_type, alias)
@@ -268,17 +308,66 @@ class PostgreSQL(Session):
     def needs_stage(self, table: Sequence[str]) -> bool:
         return bool(self._about(table, catalog.NEEDS_STAGE)[0][0])
 
+    def create_stage(self, table: Sequence[str], columns: DbTypes, key: Sequence[str]) -> bool:
+        if not self.rows(catalog.MAY_STAGE)[0][0]:
+            self._is_binary = False
+            return False
+        select = f"SELECT {self.stage_columns(columns, '0::bigint')} FROM ({self._empty_row}) AS t"
+        self.execute(f"CREATE TEMPORARY TABLE {self.stage} AS {select} WITH NO DATA")
+        return True
+
     def finish_stage(self, table: str, key: Columns) -> None:
         super().finish_stage(table, key)
-        self.execute(f"ANALYZE {self.stage}")
+        self.execute(f"ANALYZE {self.stage} ({self.names([ROW, *key])})")
 
-    def differs(self, columns: Sequence[str]) -> str:
-        """As text, since some types have no equality."""
-        return f"ROW({self.names(columns, 't.')})::text <> ROW({self.names(columns, 's.')})::text"
+    def inline_relation(self, query: str, table: Sequence[str], columns: DbTypes) -> str:
+        """As JSON, whose strings the server reads as strictly as `COPY` does. A cast would cut what is too long."""
+        declared = {ROW: "bigint", **{name: db_type.declared for name, db_type in columns.items()}}
+        documents = [name for name, type_ in declared.items() if type_ in ("json", "jsonb")]
+        fields = ", ".join(f"{quote(name)} {'text' if name in documents else declared[name]}" for name in declared)
+        values = {name: f"{quote(name)}::{declared[name]}" if name in documents else quote(name) for name in declared}
+        texts = aliased({name: f"CAST({quote(name)} AS VARCHAR)" for name in declared})
+        rows = self.local.value(f"SELECT to_json(list({ROW}s)) FROM (SELECT {texts} FROM ({query})) AS {ROW}s")
+        return f"(SELECT {aliased(values)} FROM json_to_recordset({literal(rows or '[]')}) AS r ({fields}))"
 
-    def update(self, table: str, columns: Sequence[str], match: str, condition: str) -> int:
-        """Rows that would not change are left alone."""
-        return super().update(table, columns, match, f"{condition} AND {self.differs(columns)}")
+    def exact_form(self, value: str, db_type: DbType) -> str:
+        """As text, since some types have no equality. But the zeros that end a number are no difference."""
+        type_ = db_type.type
+        has_equality = type_.is_number or type_.is_temporal or type_ in (BOOLEAN, BLOB, UUID)
+        if has_equality or db_type.declared.startswith("numeric"):
+            return value
+        return f'{value}::text COLLATE "C"'
+
+    def fingerprint(self, columns: Sequence[str]) -> str:
+        return f"ROW({self.names(columns, 't.')})::text"
+
+    def delete_statement(self, table: str, key: Sequence[str], stage: str, match: str, condition: str) -> str:
+        return f"DELETE FROM {table} AS t USING {stage} AS s WHERE {match} AND {condition}"
+
+    def can_run_row_by_row(self, table: Sequence[str]) -> bool:
+        return not self.needs_stage(table) and bool(self.rows(catalog.MAY_LOOP)[0][0])
+
+    def run_row_by_row(self, positions: range, statements: Callable[[str], Sequence[str]]) -> dict[int, Refused]:
+        loop = _ROW_BY_ROW.format(
+            first=positions.start,
+            last=positions.stop - 1,
+            statements="; ".join(statements(f"s.{ROW} = etl_loop.etl_position")),
+        )
+        self.execute(f"DO {literal(loop)}")
+        [(errors,)] = self.rows("SELECT current_setting('etl.errors')::json")
+        refused = {}
+        for position, state, message, constraint, column in errors:
+            text = f"The database refused the record: {self.message(message)}"
+            refused[position] = Refused(text, REASONS[_cause_of(state)], _constraint(state, constraint, column))
+        return refused
 
     def commit(self) -> None:
         self.execute(f"DROP TABLE IF EXISTS pg_temp.{self.stage}; COMMIT")
+
+
+def _cause_of(state: str) -> Cause:
+    return _CAUSES.get(state) or _CAUSES.get(state[:2], Cause.OTHER)
+
+
+def _constraint(state: str | None, name: str | None, column: str | None) -> str | None:
+    return f"NOT NULL ({column})" if state == "23502" and column else name or None

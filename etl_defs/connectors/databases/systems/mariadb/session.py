@@ -6,31 +6,20 @@ Rows go in as many-row `INSERT`s, because `LOAD DATA LOCAL` turns errors into wa
 import math
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
-from dataclasses import replace
 from typing import Any, ClassVar
 
 import pyarrow as pa
 
-from etl_defs.connectors.databases.column_types import (
-    JSON_STRING,
-    NOT_FINITE,
-    VALUE,
-    DbType,
-    DbTypes,
-    decimal_type,
-    significant_digits,
-    text_type,
-    time_type,
-)
+from etl_defs.connectors.databases.column_types import Converted, DbType, DbTypes
 from etl_defs.connectors.databases.connection import Cause
-from etl_defs.connectors.databases.session import Session, unique_names
+from etl_defs.connectors.databases.session import Audit, Session, reads_old_row, unique_names
 from etl_defs.connectors.databases.statement import BIND, Statement
+from etl_defs.connectors.databases.systems.mariadb import catalog, types
 from etl_defs.connectors.drivers import driver
 from etl_defs.errors import ConfigError, LoadError, nearest
-from etl_defs.sql import ROW, Columns
-from etl_defs.sql.expressions import rewrite
+from etl_defs.sql import HIDDEN, ROW, Columns
 from etl_defs.sql.types import (
     BLOB,
     BOOLEAN,
@@ -62,8 +51,8 @@ _CAUSES = {
 }
 _KEY_CHARACTERS = 720
 """An index holds 3,072 bytes, at four a character. This leaves some for the key's other parts."""
-_GRANT = re.compile(r"GRANT (?P<privileges>.*?) ON (?:\*|`(?P<schema>[^`]*)`)\.(?:\*|`(?P<table>[^`]*)`) TO ")
-_ACCESS_DENIED = 1227
+_ACCESS_DENIED, _DATABASE_ACCESS_DENIED = 1227, 1044
+_LITERAL_TYPES = {DATE: "DATE", TIME: "TIME(6)", TIMESTAMP: "DATETIME(6)", JSON: "JSON"}
 _CONSTRAINTS = {
     1048: (r"^Column '(.*)' cannot be null$", "NOT NULL ({})"),
     1062: (r"for key '([^']*)'$", "the key {}"),
@@ -71,19 +60,12 @@ _CONSTRAINTS = {
     **dict.fromkeys((1451, 1452, 4025), (r"CONSTRAINT `([^`]*)`", "{}")),
 }
 
-# The protocol's codes for types, flags and character sets.
-_INTEGERS = {1: "TINYINT", 2: "SMALLINT", 3: "INTEGER", 8: "BIGINT", 9: "INTEGER"}
-_FLOAT, _DOUBLE, _DECIMAL = 4, 5, 246
-_TIMESTAMP, _DATE, _TIME, _DATETIME, _YEAR = 7, 10, 11, 12, 13
-_BIT, _JSON, _CHAR = 16, 245, 254
-_NOT_NULL, _UNSIGNED = 1, 32
-_BINARY, _UNLIMITED_SCALE = 63, 31
-
 
 class MariaDB(Session):
     schemes = ("mariadb", "mysql")
     paramstyle = "format"
     quoting = r"""'(?:[^'\\]|\\.)*' | "(?:[^"\\]|\\.)*" | `[^`]*` | \#[^\n]*"""
+    is_distinct_from = "NOT (({}) <=> ({}))"
     variables = ("MYSQL_HOST", "MYSQL_TCP_PORT", "MYSQL_PWD")
     type_names: ClassVar[dict[str, str]] = {
         TEXT: f"LONGTEXT {_EXACT_TEXT}",
@@ -174,7 +156,8 @@ class MariaDB(Session):
 
     def describe(self, query: Statement) -> DbTypes:
         fields = self.execute(f"SELECT * FROM ({query.text}) AS q LIMIT 0", *query.values)._result.fields
-        return dict(zip(unique_names([field.name for field in fields]), map(_db_type, fields), strict=True))
+        unique_names([field.name for field in fields])
+        return {field.name: types.db_type(types.declared_type(field)) for field in fields}
 
     def stream(self, query: Statement, db_types: DbTypes) -> Iterator[pa.Table]:
         self.connection.cursorclass = self.pymysql.cursors.SSCursor
@@ -186,12 +169,9 @@ class MariaDB(Session):
                 self.connection._result.unbuffered_active = False
 
     def columns(self, table: Sequence[str]) -> DbTypes:
-        db_types = dict(super().columns(table))
-        for name, declared, *_ in self.rows(f"SHOW COLUMNS FROM {self.table(table)}"):
-            if name in db_types:
-                others = _non_members(declared)
-                db_types[name] = replace(db_types[name], declared=declared, lossy=db_types[name].lossy + others)
-        return db_types
+        """It needs no privilege to read the table."""
+        columns = self.rows(f"SHOW COLUMNS FROM {self.table(table)}")
+        return {name: types.db_type(declared, nullable == "YES") for name, declared, nullable, *_ in columns}
 
     @property
     def is_mysql(self) -> bool:
@@ -223,24 +203,12 @@ class MariaDB(Session):
     def _place(self, table: Sequence[str]) -> tuple[str, str]:
         return table[0] if len(table) > 1 else self.rows("SELECT database()")[0][0], table[-1]
 
-    def _base_tables(self, place: tuple[str, str]) -> dict[tuple[str, str], str | None]:
-        """The table, or those behind a view, each with its engine. That is None where this account cannot see it."""
-        where = f"WHERE table_schema = {BIND} AND table_name = {BIND}"
-        views = self.rows(f"SELECT view_definition FROM information_schema.views {where}", *place)
-        if not views:
-            engines = self.rows(f"SELECT engine FROM information_schema.tables {where}", *place)
-            return {place: engines[0][0] if engines else None}
-        import sqlglot  # It takes long to import, and few runs write a view.
-
-        try:
-            tables = sqlglot.parse_one(views[0][0], dialect="mysql").find_all(sqlglot.exp.Table)
-        except sqlglot.errors.SqlglotError:
-            return {place: None}
-        return dict(base for table in tables if table.db for base in self._base_tables((table.db, table.name)).items())
+    def _base_tables(self, table: Sequence[str]) -> dict[catalog.Place, str | None]:
+        return catalog.base_tables(self, self._place(table))
 
     def obstacle(self, table: Sequence[str]) -> str | None:
         capable = self.rows("SELECT engine FROM information_schema.engines WHERE savepoints = 'YES'")
-        for (_, name), engine in self._base_tables(self._place(table)).items():
+        for (_, name), engine in self._base_tables(table).items():
             if engine is None:
                 return (
                     f"this account cannot see whether {name} is stored with transactions. "
@@ -250,148 +218,104 @@ class MariaDB(Session):
                 return f"the engine of {name}, {engine}, has no transactions. Convert it to InnoDB"
         return None
 
-    def _references(self, place: tuple[str, str]) -> list[tuple[Any, ...]]:
-        """The foreign keys to a table: each one's schema, table and name, and whether it cascades."""
-        query = f"""
-            SELECT constraint_schema, table_name, constraint_name, delete_rule
-            FROM information_schema.referential_constraints
-            WHERE unique_constraint_schema = {BIND} AND referenced_table_name = {BIND}"""
-        return [(*key, rule not in ("RESTRICT", "NO ACTION")) for *key, rule in self.rows(query, *place)]
-
-    def dependents(self, table: Sequence[str]) -> list[str]:
-        place = self._place(table)
-        keys = (key for base in self._base_tables(place) for key in self._references(base))
-        return sorted({name for schema, name, _, cascades in keys if cascades and (schema, name) != place})
-
-    def hidden_dependents(self, table: Sequence[str]) -> str | None:
-        """An account sees only the keys of the tables on which it has a privilege. A key can only lead to an index."""
-        indexes = f"SELECT 1 FROM information_schema.statistics WHERE table_schema = {BIND} AND table_name = {BIND}"
-        if self._is_granted("REFERENCES"):
-            return None
-        for base in self._base_tables(self._place(table)):
-            # Without a privilege on the whole table, it would not see the indexes either.
-            if not self._is_granted("SELECT", base) or self.rows(indexes, *base):
-                return "this account cannot see them all. Grant it REFERENCES ON *.*, which gives no access to rows"
+    def audit(self, table: Sequence[str], *, updates: bool) -> Audit | None:
+        """A trigger cannot drop a row here, but it can set the new values to the old."""
+        found = [catalog.triggers(self, base, "UPDATE") for base in self._base_tables(table)] if updates else []
+        if any(triggers is None or any(map(reads_old_row, triggers.values())) for triggers in found):
+            return Audit(None, may_skip_updates=False, may_undo_updates=True)
         return None
 
+    def dependents(self, table: Sequence[str], *, keeps_rows: bool) -> list[str]:
+        emptied = None if keeps_rows else self._place(table)
+        keys = (key for base in self._base_tables(table) for key in catalog.references(self, base))
+        return sorted({name for schema, name, _, cascades in keys if cascades and (schema, name) != emptied})
+
+    def hidden_dependents(self, table: Sequence[str]) -> str | None:
+        """An account sees only the keys of the tables on which it has a privilege."""
+        if catalog.is_granted(self, "REFERENCES"):
+            return None
+        if all(catalog.cannot_cascade(self, base) for base in self._base_tables(table)):
+            return None
+        return "this account cannot see them all. Grant it REFERENCES ON *.*, which gives no access to rows"
+
     def delete_triggers(self, table: Sequence[str]) -> list[str]:
-        query = f"""
-            SELECT trigger_name FROM information_schema.triggers
-            WHERE event_object_schema = {BIND} AND event_object_table = {BIND} AND event_manipulation LIKE '%DELETE%'"""
-        triggers = []
-        for base in self._base_tables(self._place(table)):
-            triggers += [f"the trigger {name}" for (name,) in self.rows(query, *base)]
-            if not self._is_granted("TRIGGER", base):
-                triggers.append(f"any trigger of {base[1]} (this account needs the TRIGGER privilege to see them)")
-        return triggers
+        names = []
+        for base in self._base_tables(table):
+            triggers = catalog.triggers(self, base, "DELETE")
+            if triggers is None:
+                names.append(f"any trigger of {base[1]} (this account needs the TRIGGER privilege to see them)")
+            names += [f"the trigger {name}" for name in triggers or ()]
+        return names
 
-    def _is_granted(self, privilege: str, place: tuple[str, str] | None = None) -> bool:
-        """On a table, or else on everything. Only `SHOW GRANTS` includes what comes from roles."""
-        grants = [grant for (grant,) in self.rows("SHOW GRANTS")]
-        if any(re.match(rf"REVOKE .*\b({privilege}|ALL)\b", grant) for grant in grants):
-            return False
-        for found in filter(None, map(_GRANT.match, grants)):
-            if {privilege, "ALL PRIVILEGES"}.isdisjoint(found["privileges"].split(", ")):
-                continue
-            if found["schema"] is None:
-                return True
-            if place and found["table"] in (None, place[1]):
-                matches_schema = f"SELECT CAST({BIND} AS BINARY) LIKE CAST({BIND} AS BINARY)"
-                if self.rows(matches_schema, place[0], found["schema"]) == [("1",)]:
-                    return True
-        return False
-
-    def clear(self, table: Sequence[str]) -> None:
+    def clear(self, table: Sequence[str]) -> int:
         """InnoDB checks each row as it is deleted, so a table that refers to itself is emptied without the checks."""
         place = self._place(table)
-        keys = self._references(place)
+        keys = catalog.references(self, place)
         others = [key for key in keys if key[:2] != place]
-        is_unchecked = len(others) < len(keys) and not any(self._is_in_use(*key[:3]) for key in others)
+        is_unchecked = len(others) < len(keys) and not any(catalog.is_in_use(self, *key[:3]) for key in others)
         self.execute(f"SET foreign_key_checks = {int(not is_unchecked)}")
-        super().clear(table)
+        count = super().clear(table)
         self.execute("SET foreign_key_checks = 1")
+        return count
 
-    def _is_in_use(self, schema: str, table: str, foreign_key: str) -> bool:
-        query = f"""
-            SELECT column_name FROM information_schema.key_column_usage
-            WHERE table_schema = {BIND} AND table_name = {BIND} AND constraint_name = {BIND}"""
-        refers = " AND ".join(
-            f"{self.quote(name)} IS NOT NULL" for (name,) in self.rows(query, schema, table, foreign_key)
-        )
-        return bool(self.rows(f"SELECT 1 FROM {self.table([schema, table])} WHERE {refers} LIMIT 1 LOCK IN SHARE MODE"))
+    def convert(self, source: str, source_type: SqlType, db_type: DbType, alias: str | None) -> Converted:
+        if db_type.type == TIME and source_type.kind in (TEXT, "INTERVAL"):
+            return types.to_time_column(source, source_type, db_type)
+        return super().convert(source, source_type, db_type, alias)
 
-    def create_stage(self, table: Sequence[str], columns: DbTypes, key: Sequence[str]) -> None:
+    def create_stage(self, table: Sequence[str], columns: DbTypes, key: Sequence[str]) -> bool:
         """Its indexes come with it, since adding one would commit. They hold only the start of long text."""
-        prefix = min(191, _KEY_CHARACTERS // len(key))
 
         def indexed(name: str) -> str:
+            prefix = min(191, _KEY_CHARACTERS // len(key))
             found = re.match(r"(?:var)?(?:char|binary)\((\d+)\)|\w*(?:text|blob)", columns[name].declared)
             is_long = found and (found[1] is None or int(found[1]) > prefix)
             return self.quote(name) + (f"({prefix})" if is_long else "")
 
-        indexes = f"{ROW} BIGINT NOT NULL PRIMARY KEY, KEY ({', '.join(map(indexed, key))})"
-        select = f"SELECT 0 AS {ROW}, {self.names(columns)} FROM {self.table(table)} LIMIT 0"
-        self.execute(f"CREATE TEMPORARY TABLE {self.stage} ({indexes}) ENGINE = InnoDB {select}")
+        if not self.is_mysql:
+            self.execute("SET join_cache_level = 4")  # Allows a hash join where the table has no index on the key.
+        indexes = f"{ROW} BIGINT NOT NULL PRIMARY KEY" + (f", KEY ({', '.join(map(indexed, key))})" if key else "")
+        # The outer join lets every column be null, as those of a delete are.
+        origin = f"(SELECT 1 AS {HIDDEN}one) AS one LEFT JOIN {self.table(table)} AS t ON false"
+        select = f"SELECT {self.stage_columns(columns, '0')} FROM {origin} LIMIT 0"
+        try:
+            self.execute(f"CREATE TEMPORARY TABLE {self.stage} ({indexes}) ENGINE = InnoDB {select}")
+        except self.error as error:
+            if error.args[0] != _DATABASE_ACCESS_DENIED:
+                raise
+            return False
         # Nothing is written yet. In the transaction that made a table, every rollback would warn.
         self.commit()
         self.begin()
-        if not self.is_mysql:
-            self.execute("SET join_cache_level = 4")  # Allows a hash join where the table has no index on the key.
+        return True
 
     def finish_stage(self, table: str, key: Columns) -> None:
         pass
 
-    def update(self, table: str, columns: Sequence[str], match: str, condition: str) -> int:
-        assignments = ", ".join(f"t.{name} = s.{name}" for name in map(self.quote, columns))
-        return self.affected(
-            f"UPDATE {table} AS t JOIN {self.stage} AS s ON {match} SET {assignments} WHERE {condition}"
+    def inline_relation(self, query: str, table: Sequence[str], columns: DbTypes) -> str:
+        """The empty part of the union lends the rows the table's collations."""
+        no_rows = f"SELECT {self.stage_columns(columns, '0')} FROM {self.table(table)} WHERE false"
+        rows = (
+            ", ".join([str(position), *map(self._literal, values, columns.values())])
+            for position, *values in self.local.rows(query)
         )
+        listed = ", ".join(f"{'ROW' * self.is_mysql}({row})" for row in rows)
+        return f"({no_rows} UNION ALL VALUES {listed})" if listed else f"({no_rows})"
 
+    def _literal(self, value: object, db_type: DbType) -> str:
+        """It has the column's type, since a number would be compared with text as a floating-point number."""
+        if isinstance(value, bytes):
+            return f"X'{value.hex()}'"
+        text = str(self.connection.escape(value))
+        type_ = db_type.declared.split()[0] if db_type.declared.startswith("decimal") else None
+        type_ = type_ or _LITERAL_TYPES.get(db_type.type)
+        return f"CAST({text} AS {type_})" if type_ else text
 
-def _non_members(declared: str) -> tuple[str, ...]:
-    """An enum or a set also takes its values in another case, and their numbers."""
-    kind, _, members = declared.removesuffix(")").partition("(")
-    if kind == "set":
-        return (f"NOT list_has_all(['', {members}], string_split({VALUE}, ','))",)
-    return (f"{VALUE} NOT IN ({members})",) if kind == "enum" else ()
+    def exact_form(self, value: str, db_type: DbType) -> str:
+        return f"CAST({value} AS BINARY)" if db_type.type == TEXT else value
 
-
-def _has_long_number(json: str) -> str:
-    """MySQL's JSON keeps a fraction as a double. MariaDB's is text."""
-    without_strings = rewrite(f"CAST({json} AS VARCHAR)", JSON_STRING, "", "g")
-    return rf"""len(list_filter(
-        regexp_extract_all({without_strings}, '\d[\d.eE+-]*'),
-        lambda n: {significant_digits("TRY_CAST(n AS DOUBLE)")} <> {significant_digits("n")}
-            AND NOT (regexp_full_match(n, '\d+') AND TRY_CAST(n AS BIGINT) IS NOT NULL)
-    )) > 0"""
-
-
-_FIXED_TYPES = {
-    _DATE: DbType("", DATE),
-    _YEAR: DbType("", SqlType("SMALLINT"), (f"{VALUE} BETWEEN 1 AND 99",)),
-    _BIT: DbType("", SqlType("UBIGINT"), read=f"{VALUE} + 0"),
-    _JSON: DbType("", JSON, (_has_long_number(VALUE),), f"CAST({VALUE} AS CHAR)"),
-}
-
-
-def _db_type(field: Any) -> DbType:
-    """`columns` fills in the declared type, which only a sink shows."""
-    code, scale, is_unsigned = field.type_code, field.scale, bool(field.flags & _UNSIGNED)
-    if code in _INTEGERS:
-        return DbType("", SqlType("U" * is_unsigned + _INTEGERS[code]))
-    if code == _DECIMAL:
-        return decimal_type("", field.length - bool(scale) - (not is_unsigned), scale)
-    if code in (_FLOAT, _DOUBLE):
-        rounded = [f"round({VALUE}, {scale}) <> {VALUE}"] if scale < _UNLIMITED_SCALE else []
-        read = f"CAST({VALUE} AS DOUBLE)" if code == _FLOAT else VALUE  # A FLOAT is printed with only six digits.
-        return DbType("", FLOAT if code == _FLOAT else DOUBLE, (NOT_FINITE, *rounded), read)
-    if code in (_DATETIME, _TIMESTAMP):
-        becomes_now = [f"{VALUE} IS NULL"] if code == _TIMESTAMP and field.flags & _NOT_NULL else []
-        return time_type("", TIMESTAMP, scale, *becomes_now)
-    if code == _TIME:
-        return time_type("", TIME, scale)
-    if code in _FIXED_TYPES:
-        return _FIXED_TYPES[code]
-    if field.charsetnr == _BINARY:
-        return DbType("", BLOB, (f"octet_length({VALUE}) <> {field.length}",) if code == _CHAR else ())
-    return text_type("", field.length // 4, *([f"suffix({VALUE}, ' ')"] if code == _CHAR else []))
+    def update_statements(
+        self, table: str, values: Mapping[str, str], stage: str, match: str, condition: str
+    ) -> list[str]:
+        assignments = ", ".join(f"t.{self.quote(name)} = {value}" for name, value in values.items())
+        return [f"UPDATE {table} AS t JOIN {stage} AS s ON {match} SET {assignments} WHERE {condition}"]
