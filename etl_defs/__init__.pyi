@@ -6,6 +6,7 @@ from .connectors.custom import FunctionSource as FunctionSource
 from .connectors.databases.sink import DatabaseSink as DatabaseSink
 from .connectors.databases.source import DatabaseSource as DatabaseSource
 from .connectors.databases.watermark import Watermark as Watermark
+from .connectors.dlt import DltSource as DltSource
 from .connectors.files import FileSink as FileSink
 from .connectors.files import FileSource as FileSource
 from .connectors.memory import MemorySink as MemorySink
@@ -39,6 +40,7 @@ from .orchestration.assets import assets as assets
 from .orchestration.history import dagster_reports as dagster_reports
 from .orchestration.launch import run as run
 from .orchestration.launch import run_sub_pipeline as run_sub_pipeline
+from .orchestration.preview import preview as preview
 from .plan.failures import DeadLetter as DeadLetter
 from .plan.failures import DeadLetterSink as DeadLetterSink
 from .portal.source import DeliverySource as DeliverySource

@@ -3,6 +3,7 @@ from .custom import FunctionSource as FunctionSource
 from .databases.sink import DatabaseSink as DatabaseSink
 from .databases.source import DatabaseSource as DatabaseSource
 from .databases.watermark import Watermark as Watermark
+from .dlt import DltSource as DltSource
 from .files import FileSink as FileSink
 from .files import FileSource as FileSource
 from .memory import MemorySink as MemorySink

@@ -26,8 +26,8 @@ class Connector(ABC):
     """Making one needs no credentials and no data."""
 
     @property
-    def table(self) -> str | None:
-        """The default name of its node."""
+    def default_name(self) -> str | None:
+        """What reports call its node, unless the author names it."""
         return None
 
     @abstractmethod

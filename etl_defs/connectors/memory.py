@@ -54,7 +54,7 @@ class MemorySink(Sink):
         self._tables: list[pa.Table] = []
 
     @property
-    def table(self) -> Any:
+    def table(self) -> pa.Table:
         """The records as a `pyarrow.Table`, in the types that they had in the pipeline."""
         return pa.concat_tables(self._tables, promote_options="permissive") if self._tables else pa.table({})
 

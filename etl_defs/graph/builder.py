@@ -37,7 +37,7 @@ from etl_defs.nodes.union import Union
 from etl_defs.nodes.validate import Validate
 from etl_defs.plan.failures import Budget, DeadLetter, DeadLetterSink, GuardMode, GuardPolicy
 from etl_defs.plan.matching import check_fit, contract_if_any, contract_of
-from etl_defs.plan.model import Instance, Node, Outlet, Plan, Variable, default_name
+from etl_defs.plan.model import Instance, Node, Outlet, Plan, Variable
 from etl_defs.plan.params import PARAM_TYPES, checked_value, set_variable
 from etl_defs.plan.step import Step
 from etl_defs.sql import Columns, literal, quote
@@ -249,7 +249,7 @@ class Graph:
             followed = step.followed(inputs)
             node = Node(
                 id=self.id_of(id),
-                name=options.get("name") or (step.connector and default_name(step.connector)) or self.id_of(id),
+                name=options.get("name") or (step.connector and step.connector.default_name) or self.id_of(id),
                 purpose=options.get("purpose") or step.purpose,
                 step=step,
                 inputs=tuple(flow.outlet for flow in inputs),

@@ -16,7 +16,7 @@ from etl_defs.connectors.settings import Param
 from etl_defs.contracts import Column, Schema
 from etl_defs.plan.failures import DeadLetterSink
 from etl_defs.plan.fingerprint import fingerprints
-from etl_defs.plan.model import Instance, Node, Plan, default_name
+from etl_defs.plan.model import Instance, Node, Plan
 
 Json: TypeAlias = dict[str, Any]
 
@@ -77,7 +77,7 @@ def _dead_letter(dead_letter: DeadLetterSink, of: Node) -> Json:
         id=dead_letter.id,
         stepType="dead-letter",
         operation="sink",
-        name=default_name(sink) or dead_letter.id,
+        name=sink.default_name or dead_letter.id,
         purpose=dead_letter.purpose,
         instance=of.instance,
         connector=sink.describe(),

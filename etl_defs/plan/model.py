@@ -14,10 +14,6 @@ from etl_defs.plan.step import Step
 from etl_defs.sql import Columns
 
 
-def default_name(connector: Connector) -> str | None:
-    return connector.table if isinstance(connector.table, str) else None
-
-
 class Outlet(NamedTuple):
     """A node's output or, with `catch`, the envelopes that a guard has caught."""
 

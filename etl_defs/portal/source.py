@@ -54,7 +54,7 @@ class DeliverySource(Source):
         self.allow_missing, self.allow_unapproved = allow_missing, allow_unapproved
 
     @property
-    def table(self) -> str:
+    def default_name(self) -> str:
         return self.entity
 
     def settings(self) -> dict[str, Any]:

@@ -10,7 +10,6 @@ from urllib.parse import parse_qsl, urlencode, urlsplit
 import pytest
 
 import etl_defs as etl
-from etl_defs.connectors.dlt import DltSource
 
 pytestmark = pytest.mark.slow
 
@@ -19,7 +18,7 @@ pytestmark = pytest.mark.slow
 def dlt(monkeypatch, tmp_path):
     monkeypatch.setenv("DLT_DATA_DIR", str(tmp_path))
     monkeypatch.setenv("RUNTIME__REQUEST_BACKOFF_FACTOR", "0")
-    DltSource(list)  # As when a pipeline is declared.
+    etl.DltSource(list)  # As when a pipeline is declared.
     return pytest.importorskip("dlt")
 
 
@@ -93,7 +92,7 @@ def lines_of(resource, cursor="updated"):
 
     @etl.pipeline("lines")
     def lines(g):
-        source = DltSource(resource, watermark=etl.Watermark(cursor, g.param("since", datetime, None)))
+        source = etl.DltSource(resource, watermark=etl.Watermark(cursor, g.param("since", datetime, None)))
         g.source("orders", source).explode("lines", "items").sink("out", sink)
 
     return lines, sink

@@ -8,7 +8,6 @@ from click.testing import CliRunner
 
 import etl_defs as etl
 from etl_defs.cli.main import main
-from etl_defs.orchestration.preview import preview
 from pipelines.orders_enriched_daily.pipeline import orders_enriched_daily
 
 
@@ -38,24 +37,24 @@ def file(tmp_path):
 
 
 def test_only_what_the_node_needs_runs_and_nothing_is_written(file, tmp_path):
-    assert preview(orders, "double", file) == pa.table({"id": [1, 4], "amount": [10, 16]})
-    assert preview(orders, "save", {**file, "out": tmp_path}, limit=1).to_pylist() == [{"id": 1, "amount": 10}]
+    assert etl.preview(orders, "double", file) == pa.table({"id": [1, 4], "amount": [10, 16]})
+    assert etl.preview(orders, "save", {**file, "out": tmp_path}, limit=1).to_pylist() == [{"id": 1, "amount": 10}]
     assert [path.name for path in tmp_path.iterdir()] == ["in.csv"]
 
 
 def test_a_source_shows_its_text_without_malformed_rows(file):
-    assert preview(orders, "read", file)["amount"].to_pylist() == ["5", "x", "8"]
+    assert etl.preview(orders, "read", file)["amount"].to_pylist() == ["5", "x", "8"]
 
 
 def test_mistakes_are_told_in_the_callers_terms(file):
     with pytest.raises(etl.ConfigError, match='Did you mean "double"'):
-        preview(orders, "doubled", file)
+        etl.preview(orders, "doubled", file)
     with pytest.raises(etl.ConfigError, match=r"missing: file\. Give each a value"):
-        preview(orders, "double")
+        etl.preview(orders, "double")
 
 
 def test_a_catch_branch_has_what_its_guard_would_catch_above_the_sinks():
-    caught = preview(orders_enriched_daily, "log-errors")
+    caught = etl.preview(orders_enriched_daily, "log-errors")
     assert [error["nodeId"] for error in caught["error"].to_pylist()] == ["riepilogo-ordini"] * 2
 
 

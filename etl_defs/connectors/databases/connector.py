@@ -24,7 +24,7 @@ class DatabaseConnector(Connector):
         self._table = None if table is None else str(table)
 
     @property
-    def table(self) -> str | None:
+    def default_name(self) -> str | None:
         return self._table
 
     def settings(self) -> dict[str, Any]:
