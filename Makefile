@@ -41,7 +41,7 @@ demo: .venv/portal  ## Serve the portal with sample deliveries
 	$(BIN)/etl serve --demo
 
 bench: .venv/dev .venv/peers/installed  ## Measure, and rewrite the tables in docs/benchmarks.md
-	$(BIN)/python -m benchmarks $(ONLY)
+	$(BIN)/python -m benchmarks $(ONLY) $(ARGS)
 
 .venv/pyvenv.cfg:
 	@$(PYTHON) -m venv .venv

@@ -13,7 +13,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).parent.parent
 ETL = Path(sys.executable).parent / "etl"
-PEERS_PYTHON = ROOT / ".venv" / "peers" / "bin" / "python"
+PEERS_PYTHON = os.environ.get("PEERS_PYTHON", ROOT / ".venv" / "peers" / "bin" / "python")
 """The peers have an environment of their own, so that neither side's packages slow the other's imports."""
 NO_TELEMETRY = {"DAGSTER_DISABLE_TELEMETRY": "1", "RUNTIME__DLTHUB_TELEMETRY": "false"}
 
