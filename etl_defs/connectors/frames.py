@@ -40,8 +40,12 @@ def _from_pandas(frame: Any) -> pa.Table:
 
 
 def _column(series: Any) -> pa.Array | pa.ChunkedArray:
-    if series.dtype != object:
+    if (
+        series.dtype.kind in "biufMm"
+        or series.dtype.name in ("str", "string")
+        or hasattr(series.dtype, "pyarrow_dtype")
+    ):
         return pa.array(series, from_pandas=True)
-    # Arrow would take the type of Python's objects from the first, and change or refuse the others.
+    # Arrow would refuse mixed objects, and would make a bare number of a period.
     values = [{"value": None if missing else value} for value, missing in zip(series, series.isna(), strict=True)]
     return table_of(values)["value"] if values else pa.nulls(0)

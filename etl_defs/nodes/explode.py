@@ -63,11 +63,13 @@ class Explode(Step):
         db, column = context.db, quote(self.column)
         item_type = self.shape(db, [records.columns])[self.column]
         lists = f"SELECT *, {_as_list(column, records.columns[self.column])} AS {_ITEMS} FROM ({records.query})"
+        is_no_list = "false"
         if not records.columns[self.column].is_list:
             lists = db.stage(lists).query
-        is_no_list = case({f"{_ITEMS} IS NULL": f"trim({column}::VARCHAR) NOT IN ('', 'null')"})
-        failed, empty = db.row(
-            f"SELECT count(*) FILTER ({is_no_list}), count(*) FILTER (coalesce(len({_ITEMS}), 0) = 0) FROM ({lists})"
+            is_no_list = f"{_ITEMS} IS NULL AND trim({column}::VARCHAR) NOT IN ('', 'null')"
+        length = f"coalesce(len({_ITEMS}), 0)"
+        failed, empty, items = db.row(
+            f"SELECT count(*) FILTER ({is_no_list}), count(*) FILTER ({length} = 0), sum({length}) FROM ({lists})"
         )
         if failed:
             summary = literal(f'Column "{self.column}" is not a list')
@@ -82,7 +84,7 @@ class Explode(Step):
         outputs |= {name: quote(name) for name in records.hidden}
         proven = {name: facts for name, facts in records.proven.items() if name != self.column}
         query = f"SELECT {aliased(outputs)} FROM ({lists})"
-        return Handle.staged(db, query, schemaless=records.schemaless, proven=proven)
+        return Handle.view(db, query, items or 0, records, schemaless=records.schemaless, proven=proven)
 
 
 def _as_list(column: str, type_: SqlType) -> str:

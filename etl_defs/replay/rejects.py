@@ -1,7 +1,7 @@
 """Stored envelopes as one table, whichever file sink wrote them, and what their JSON shows of their types."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -15,6 +15,7 @@ from etl_defs.engine.handle import Handle
 from etl_defs.errors import ExtractError
 from etl_defs.files import Dialect, FileRefused, read_file
 from etl_defs.plan.failures import ENVELOPE_COLUMNS
+from etl_defs.replay.tables import EnvelopeTable
 from etl_defs.sql import FAULTS, FILE, LINE, json_pointer, literal
 from etl_defs.sql.types import BIGINT, BOOLEAN, TEXT, SqlType
 
@@ -29,6 +30,7 @@ COLUMNS = {
     "held": BOOLEAN,
     "kind": TEXT,
     "types": TEXT,
+    "run": TEXT,
 }
 """`held` marks a record that repeated another's key. Alone in a replay it would pass, and overwrite the other.
 
@@ -72,6 +74,11 @@ class Rejects:
         count = db.count(f"FROM {self.table} WHERE {condition}")
         return Rejects.of(db, [f"FROM {self.table} WHERE ({condition}) IS NOT TRUE"]) if count else self, count
 
+    def once_each(self, db: Database) -> "Rejects":
+        """A record that several runs have read and rejected keeps the envelopes of one of them."""
+        of_one_run = "raw IS NULL OR run IS NOT DISTINCT FROM max(run) OVER (PARTITION BY node, raw)"
+        return Rejects.of(db, [f"FROM {self.table} QUALIFY {of_one_run} ORDER BY file_row_number"])
+
     def at(self, node: str) -> str:
         return f"FROM {self.table} WHERE node = {literal(node)} AND raw IS NOT NULL"
 
@@ -100,26 +107,32 @@ _UPGRADED_KIND = """
 """Version 0.2.0 had no code for a cell of the wrong kind, only this one fixed wording. It gets today's code."""
 
 
-def read_envelopes(db: Database, paths: Sequence[Path]) -> Rejects:
+def read_envelopes(db: Database, places: Sequence[Path | EnvelopeTable], runs: Collection[str] = ()) -> Rejects:
+    """With `runs`, only the envelopes of the runs that have these ids."""
+    chosen = f"run IN ({', '.join(map(literal, runs))})" if runs else "true"
     try:
-        return Rejects.of(db, [_query(db, path) for path in paths])
+        return Rejects.of(db, [f"FROM ({_query(db, place)}) WHERE {chosen}" for place in places])
     except DATA_ERRORS:
         raise ExtractError("The envelopes are damaged: an `error` or a `line` is not as a sink writes it.") from None
 
 
-def _query(db: Database, path: Path) -> str:
-    wanted = [Column(name, TEXT) for name in ("raw", "error", "pipeline", "source", "line")]
+def _query(db: Database, place: Path | EnvelopeTable) -> str:
+    path = place if isinstance(place, Path) else place.export(db)
+    wanted = [Column(name, TEXT) for name in ("raw", "error", "pipeline", "runId", "source", "line")]
     try:
         table = read_file(db, path.absolute(), wanted, dialect=Dialect(totals_are_data=True))
     except FileRefused as refusal:
-        raise ExtractError(f"{path} does not hold envelopes. {refusal.message}") from None
+        raise ExtractError(f"{place} does not hold envelopes. {refusal.problem}") from None
     columns, struct = db.columns(table.query), ENVELOPE_COLUMNS["error"]
     damaged = f"{FAULTS} IS NOT NULL OR " if FAULTS in columns else ""
     for (line,) in db.rows(f"SELECT {LINE} FROM ({table.query}) WHERE {damaged} NOT json_valid(raw::VARCHAR) LIMIT 1"):
-        raise ExtractError(f"The envelope on line {line} of {path} is damaged.")
-    error = f"if(json_valid(error), error::JSON::{struct}, error::{struct})" if columns["error"] == TEXT else "error"
+        raise ExtractError(f"The envelope on line {line} of {place} is damaged.")
+    # Most databases hold the struct as JSON, and the CSV files of 0.2.0 as DuckDB prints it.
+    parsed = f"if(json_valid(error::VARCHAR), error::JSON::{struct}, error::VARCHAR::{struct})"
+    error = "error" if columns["error"].is_struct else parsed
     return (
-        "SELECT pipeline, e.nodeId AS node, e.reason, e.message, source::VARCHAR AS source, line::BIGINT AS line, "
+        "SELECT pipeline, runId::VARCHAR AS run, e.nodeId AS node, e.reason, e.message, "
+        "source::VARCHAR AS source, line::BIGINT AS line, "
         f"e.reason LIKE '%:unique' OR e.reason = {literal(DUPLICATE_KEY)} AS held, "
         f"{_UPGRADED_KIND} AS kind, NULL::VARCHAR AS types, "
         f"raw::VARCHAR AS raw FROM (SELECT *, {error} AS e FROM ({table.query}))"

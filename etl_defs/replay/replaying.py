@@ -15,6 +15,7 @@ from etl_defs.replay.column_types import InputTypes
 from etl_defs.replay.reach import below_skipped_sql, reach_of
 from etl_defs.replay.rejects import Rejects, read_envelopes
 from etl_defs.replay.rewiring import SUFFIX, rewired
+from etl_defs.replay.tables import EnvelopeTable
 from etl_defs.replay.workbook import read_corrected
 from etl_defs.sql import literal
 
@@ -51,17 +52,16 @@ class Replay(Pipeline):
 def replay_of(
     db: Database,
     pipeline: Pipeline,
-    path: Path,
+    place: Path | EnvelopeTable,
     params: Mapping[str, object],
     *,
     append: bool = False,
     only: Collection[str] = (),
+    runs: Collection[str] = (),
     types: Mapping[str, str] | None = None,
 ) -> Replay:
     """The replay reads from the scratch folder of `db`, which must outlast its run."""
-    rejects, other_sheets = (
-        read_corrected(db, path) if path.suffix.lower() == ".xlsx" else (read_envelopes(db, [path]), [])
-    )
+    rejects, other_sheets = _read(db, pipeline.name, place, runs)
     plan, notes = pipeline.plan(), []
     batched = [
         literal(id)
@@ -75,7 +75,7 @@ def replay_of(
         rejects, count = rejects.without(db, condition)
         notes += [note.format(count)] if count else []
     if not (entries := _entries(db, plan, rejects, only)):
-        raise ConfigError(" ".join([*notes, "The file holds no records to replay."]))
+        raise ConfigError(" ".join([*notes, "There are no records to replay."]))
     reach = reach_of(plan, entries, append=append)
     notes += [f'Left out "{sink}": {reason}.' for sink, reason in reach.left_out.items()]
     notes += [
@@ -86,10 +86,23 @@ def replay_of(
         raise ConfigError(" ".join([*notes, "Correct the input instead, and run the pipeline again."]))
 
     def failures_sink() -> FileSink:
+        path = place if isinstance(place, Path) else Path(pipeline.name + ".parquet")
         return FileSink(path.with_name(f"{path.stem}-again.parquet"), mode="per-run")
 
     replay = rewired(plan, entries, reach.live, InputTypes(db, plan, rejects, params, types or {}), failures_sink)
     return Replay(replay.name, pipeline.declare, pipeline.about, rewired=replay, notes=notes)
+
+
+def _read(db: Database, pipeline: str, place: Path | EnvelopeTable, runs: Collection[str]) -> tuple[Rejects, list[str]]:
+    """Also gives the names of a workbook's sheets that hold no records."""
+    if isinstance(place, Path) and place.suffix.lower() == ".xlsx":
+        if runs:
+            raise ConfigError("A workbook does not say which run a record failed in. Choose the run in `etl rejects`.")
+        return read_corrected(db, place)
+    rejects = read_envelopes(db, [place], runs)
+    if isinstance(place, EnvelopeTable):  # Pipelines may share one.
+        rejects, _ = rejects.without(db, f"pipeline NOT IN ({literal(pipeline)}, {literal(pipeline + SUFFIX)})")
+    return rejects.once_each(db), []
 
 
 def _entries(db: Database, plan: Plan, rejects: Rejects, only: Collection[str]) -> list[str]:

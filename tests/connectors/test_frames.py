@@ -46,6 +46,12 @@ def test_a_contract_reads_what_pandas_made_of_a_column():
     ]
 
 
+def test_a_value_that_only_pandas_knows_becomes_its_text():
+    frame = pd.DataFrame({"month": pd.PeriodIndex(["2026-01", None], freq="M"), "band": pd.cut([1, 2], [0, 2])})
+    expected = [{"month": "2026-01", "band": "(0, 2]"}, {"month": None, "band": "(0, 2]"}]
+    assert through(MemorySource(frame), lambda flow, _: flow)["out"] == expected
+
+
 def test_an_index_without_a_name_is_no_column():
     frame = pd.DataFrame({"n": [5, 1, 7]})
     assert through(MemorySource(frame[frame.n > 1]), lambda flow, _: flow)["out"] == numbers(5, 7)

@@ -4,23 +4,29 @@ from pathlib import Path
 
 import click
 
+from etl_defs.cli.envelopes import place_of, runs_option, table_option
+
 
 @click.command("rejects")
-@click.argument("envelopes", nargs=-1, required=True, type=click.Path(exists=True, dir_okay=False, path_type=Path))
+@click.argument("envelopes", nargs=-1, required=True)
+@table_option
+@runs_option
 @click.option(
     "--workbook",
     type=click.Path(dir_okay=False, path_type=Path),
     metavar="FILE.xlsx",
     help="Write the records to a new workbook, for correcting.",
 )
-def command(envelopes: tuple[Path, ...], workbook: Path | None) -> None:
+def command(envelopes: tuple[str, ...], table: str | None, runs: tuple[str, ...], workbook: Path | None) -> None:
     """Sum up failed records by node and reason.
 
-    ENVELOPES are files that a dead-letter sink or a catch branch wrote. The examples quote their values.
+    ENVELOPES are files that a dead-letter sink or a catch branch wrote, or with --table a database's URL.
+    The examples quote their values.
 
     \b
     Example:
       etl rejects rejected-*.parquet --workbook fix.xlsx
+      etl rejects "$WAREHOUSE_URL" --table rejects
     """
     from etl_defs.cli.tables import print_failures
     from etl_defs.engine.staging.folder import scratch_database
@@ -32,12 +38,12 @@ def command(envelopes: tuple[Path, ...], workbook: Path | None) -> None:
     if workbook and workbook.exists():
         raise click.ClickException(f"{workbook} exists and may hold corrections. Remove it, or choose another name.")
     with scratch_database() as db:
-        rejects = read_envelopes(db, envelopes)
+        rejects = read_envelopes(db, [place_of(each, table) for each in envelopes], runs)
         groups = rejects.groups(db)
         print_failures(groups)
         click.echo(f"{sum(group.envelopes for group in groups):,} in all")
         if workbook and rejects.nodes(db):
-            write_for_correcting(db, rejects, workbook)
+            write_for_correcting(db, rejects.once_each(db), workbook)
             click.echo(f"Correct the records in {workbook}, then send them back in with `etl replay`.")
         elif workbook:
             click.echo("There are no records to correct, so no workbook was written.")

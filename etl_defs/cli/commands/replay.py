@@ -1,10 +1,10 @@
 """`etl replay`"""
 
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
+from etl_defs.cli.envelopes import place_of, runs_option, table_option
 from etl_defs.cli.running import ReportingCommand, exit_with_report, parse_params
 
 if TYPE_CHECKING:
@@ -13,7 +13,9 @@ if TYPE_CHECKING:
 
 @click.command("replay", cls=ReportingCommand)
 @click.argument("name")
-@click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
+@click.argument("file")
+@table_option
+@runs_option
 @click.option("-p", "--param", "params", multiple=True, metavar="KEY=VALUE", help="A parameter, as for `etl run`.")
 @click.option("--append", is_flag=True, help="Feed appending sinks too. A second replay would add the records twice.")
 @click.option("--node", "nodes", multiple=True, metavar="ID", help="Replay only the records that failed in this node.")
@@ -27,7 +29,9 @@ if TYPE_CHECKING:
 @click.option("--show-values", is_flag=True, help="Print a fatal error in full, although it may quote a record.")
 def command(
     name: str,
-    file: Path,
+    file: str,
+    table: str | None,
+    runs: tuple[str, ...],
     params: tuple[str, ...],
     append: bool,
     nodes: tuple[str, ...],
@@ -36,7 +40,8 @@ def command(
 ) -> None:
     """Send failed records back in at the node that refused them, and print the report.
 
-    FILE holds envelopes, or is a workbook from `etl rejects --workbook`. Joins read their other input again.
+    FILE holds envelopes, or is a workbook from `etl rejects --workbook`. With --table, it is a database's URL.
+    Joins read their other input again.
     A replay never feeds a replacing sink, or anything below a group_by or a query. It names the sinks that it
     leaves out.
     """
@@ -50,7 +55,10 @@ def command(
 
         with scratch_database() as db:
             pipeline, values = Catalogue.find().pipeline(name), parse_params(params)
-            replay = replay_of(db, pipeline, file, values, append=append, only=nodes, types=parse_params(types))
+            place = place_of(file, table)
+            replay = replay_of(
+                db, pipeline, place, values, append=append, only=nodes, runs=runs, types=parse_params(types)
+            )
             for note in replay.notes:
                 click.echo(note, err=True)
             config = {"show_values": show_values}
