@@ -104,9 +104,9 @@ def download(url: str, path: Path) -> None:
         shutil.copyfileobj(source, target, _CHUNK_BYTES)
 
 
-def upload(path: Path, url: str) -> None:
-    """The object appears whole or not at all."""
-    with translating_errors(LoadError, f"Cannot write {url}"):
+def upload(path: Path, url: str, shown: str | None = None) -> None:
+    """The object appears whole or not at all. `shown` is what an error calls it."""
+    with translating_errors(LoadError, f"Cannot write {shown or url}"):
         filesystem().put_file(str(path), url, chunksize=max(_CHUNK_BYTES, path.stat().st_size // 9000))
 
 

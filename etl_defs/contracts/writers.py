@@ -38,7 +38,7 @@ def spelt(column: Column, value: str, type_: SqlType) -> str:
         return case({value: literal(column.true_values[0]), f"NOT {value}": literal(column.false_values[0])})
     pattern = pattern_of(column)
     if not pattern or not type_.is_temporal:
-        return value
+        return f"{value}::VARCHAR" if column.time_zone else value
     moment = f"DATE '2000-01-01' + {value}" if type_ == TIME else value
     if type_ == TIMESTAMPTZ:
         moment = f"timezone({literal(column.time_zone or 'UTC')}, {value})"

@@ -6,7 +6,7 @@ from etl_defs.files.compression import split_compression
 from etl_defs.files.dialect import Dialect
 from etl_defs.files.encoding import codec_name
 from etl_defs.files.errors import FAULT_RULES, FileRefused, check_upload_size, listed
-from etl_defs.files.formats import WORKBOOK_SUFFIXES, output_format, rows_by_sheet
+from etl_defs.files.formats import WORKBOOK_SUFFIXES, rows_by_sheet
 from etl_defs.files.formats.json_lines.writer import nested_as_json
 from etl_defs.files.formats.xlsx.archive import open_workbook
 from etl_defs.files.input import InputFile
@@ -14,6 +14,7 @@ from etl_defs.files.many import batches_of, read_files
 from etl_defs.files.paths import ensure_unchanged, fingerprint_of, path_in_sql
 from etl_defs.files.reader import FileTable, OpenFile, PreambleCell, Reader, probe, read_file, survey
 from etl_defs.files.stream import ColumnsChanged, Stream, stream_of
+from etl_defs.files.writer import output_format, write_file
 
 __all__ = [
     "FAULT_RULES",
@@ -47,4 +48,5 @@ __all__ = [
     "split_compression",
     "stream_of",
     "survey",
+    "write_file",
 ]

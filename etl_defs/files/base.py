@@ -50,6 +50,8 @@ class Format(ABC):
     """Whether an encoding applies."""
     output_suffixes: tuple[str, ...] = ()
     """The extensions for which a `FileSink` calls `write`."""
+    output_dialect: tuple[str, ...] = ()
+    """The keys of a dialect that `write` follows."""
 
     @abstractmethod
     def recognises(self, start: bytes, suffix: str) -> bool:
@@ -63,7 +65,7 @@ class Format(ABC):
     def survey(self, db: Database, file: InputFile) -> Survey:
         """Guesses where the table is."""
 
-    def write(self, db: Database, query: str, path: Path) -> int:
+    def write(self, db: Database, query: str, path: Path, dialect: Dialect) -> int:
         """Writes the rows so that reading finds the same values, and returns their number."""
         raise NotImplementedError
 

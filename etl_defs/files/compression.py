@@ -6,7 +6,7 @@ import lzma
 import re
 from collections.abc import Callable, Iterator
 from functools import partial
-from pathlib import Path, PurePath
+from pathlib import PurePath
 from typing import BinaryIO, cast
 
 import pyarrow as pa
@@ -100,11 +100,11 @@ class ChunkStream(io.RawIOBase):
         super().close()
 
 
-def compressing(path: Path, suffix: str) -> BinaryIO:
-    """A file to write, in the compression of this extension."""
+def compressing(file: BinaryIO, suffix: str) -> io.IOBase:
+    """Writes to a file in the compression of this extension. The same bytes always give the same file."""
     codec = SUFFIXES[suffix.lower()]
+    if codec == "gzip":  # Arrow's level is the slowest.
+        return gzip.GzipFile("", "wb", compresslevel=4, fileobj=file, mtime=0)
     if codec == "xz":
-        return cast("BinaryIO", lzma.open(path, "wb", preset=3))
-    if codec == "gzip":  # Arrow's level is the slowest. Without a time, the same rows give the same bytes.
-        return cast("BinaryIO", gzip.GzipFile(path, "wb", compresslevel=4, mtime=0))
-    return cast("BinaryIO", pa.CompressedOutputStream(str(path), codec))
+        return lzma.LZMAFile(file, "wb", preset=3)
+    return cast("io.IOBase", pa.CompressedOutputStream(file, codec))

@@ -1,12 +1,13 @@
 """Table Dialect v2: what a contract pins about a file's layout."""
 
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 from pydantic.alias_generators import to_camel
 from pydantic_core import InitErrorDetails, PydanticCustomError
 
-from etl_defs.errors import nearest
+from etl_defs.errors import ConfigError, nearest
 
 _UNSUPPORTED = ("property", "itemType", "itemKeys", "table")
 _Number = Annotated[int, Field(ge=1, strict=True)]
@@ -71,6 +72,14 @@ class Dialect(BaseModel):
         if self.sheet_name and self.sheet_number:
             raise _error_at("sheetNumber", 'Give either "sheetName" or "sheetNumber".')
         return self
+
+    @classmethod
+    def of(cls, given: Mapping[str, Any] | None, path: str) -> Self:
+        """That of a source or sink. Raises `ConfigError` if it is not valid."""
+        try:
+            return cls.model_validate(given or {})
+        except ValueError as error:
+            raise ConfigError(f"The dialect of {path} is not valid: {error}") from None
 
     @property
     def escape(self) -> str | None:

@@ -16,7 +16,7 @@ import pytest
 
 import etl_defs as etl
 from etl_defs.contracts import Column
-from etl_defs.files import output_format, staging
+from etl_defs.files import staging, write_file
 from etl_defs.sql import visible
 from tests.connectors.systems import context, read, write
 
@@ -55,7 +55,7 @@ def test_a_pattern_passes_over_hidden_files_and_excels_locks(tmp_path):
 
 def test_a_sinks_format_is_checked_as_soon_as_it_is_known():
     with pytest.raises(etl.ConfigError, match="Cannot tell the format"):
-        etl.FileSink("${out}/a.xlsx")
+        etl.FileSink("${out}/a.xls")
     sink = etl.FileSink("v1.2/${name}")
     sink.check({"name": "a.csv"})
     with pytest.raises(etl.ConfigError, match="Cannot tell the format"):
@@ -226,7 +226,7 @@ def test_numbers_inside_json_values_keep_their_digits(tmp_path, suffix):
     document = "'{\"n\":\n0.12345678901234567890}'::JSON"
     with context() as ctx:
         query = f"SELECT [{document}, NULL] AS list, {{'a b': {document}}} AS struct, MAP {{1: {document}}} AS map"
-        output_format(f"out{suffix}").write(ctx.db, query, path := tmp_path / f"out{suffix}")
+        write_file(ctx.db, query, path := tmp_path / f"out{suffix}")
     [record] = read(etl.FileSource(path))
     exact = {"n": Decimal("0.12345678901234567890")}
     found = [json.loads(record[name], parse_float=Decimal) for name in ("list", "struct", "map")]

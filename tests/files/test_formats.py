@@ -20,7 +20,7 @@ class Words(BlockFormat):
         header = find_header(rows, layout)
         return RawTable(header, blocks_of((Record(row.line, row.cells) for row in rows), len(header.labels)))
 
-    def write(self, db, query, path):
+    def write(self, db, query, path, dialect):
         rows = db.rows(query)
         path.write_text("".join(" ".join(row) + "\n" for row in [db.columns(query), *rows]))
         return len(rows)

@@ -9,7 +9,7 @@ from uuid import uuid4
 
 from etl_defs.database import Database
 from etl_defs.errors import LoadError
-from etl_defs.files import nested_as_json, output_format, path_in_sql
+from etl_defs.files import nested_as_json, path_in_sql, write_file
 from etl_defs.files.formats.workbook.cells import LAST_ROW
 from etl_defs.files.formats.xlsx.writer import Sheet, write_workbook
 from etl_defs.scratch import scratch_folder
@@ -38,7 +38,7 @@ def _csv(db: Database, stored: Path, target: Path) -> dict[str, Any]:
             heading: _escaped(cell) if types[name] in (TEXT, JSON) or types[name].is_nested else cell
             for heading, (name, cell) in zip(headings, cells.items(), strict=True)
         }
-    output_format(target.name).write(db, f"SELECT {aliased(cells)} FROM ({rows})", target)
+    write_file(db, f"SELECT {aliased(cells)} FROM ({rows})", target)
     dialect = {"delimiter": ",", "lineTerminator": "\n", "skipInitialSpace": False}
     return {
         "mediatype": "text/csv",

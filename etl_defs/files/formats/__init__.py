@@ -1,9 +1,7 @@
 """The file formats, and telling which one a file has."""
 
 import codecs
-from pathlib import PurePath
 
-from etl_defs.errors import ConfigError
 from etl_defs.files.base import Format
 from etl_defs.files.compression import codec_of
 from etl_defs.files.dialect import Dialect
@@ -57,14 +55,6 @@ def rows_by_sheet(file: InputFile, most: int) -> dict[str, int]:
         return {}
     content = file.unpacked() if file.is_packed else file
     return format_.rows_by_sheet(content.path, most)
-
-
-def output_format(path: str) -> Format:
-    """The format to write, by the extension. Raises `ConfigError` if there is none."""
-    formats = {suffix: each for each in FORMATS for suffix in each.output_suffixes}
-    if found := formats.get(PurePath(path).suffix.lower()):
-        return found
-    raise ConfigError(f"Cannot tell the format of {path}: end its name in one of {', '.join(formats)}.")
 
 
 def _check_is_text(start: bytes, suffix: str) -> None:

@@ -13,6 +13,7 @@ import pyarrow.parquet as pq
 from etl_defs import sql
 from etl_defs.database import BATCH_ROWS, Database
 from etl_defs.files.base import QueryFormat, RawQuery, position_name
+from etl_defs.files.dialect import Dialect
 from etl_defs.files.errors import FileRefused
 from etl_defs.files.header import Header
 from etl_defs.files.input import InputFile
@@ -50,7 +51,7 @@ class Parquet(QueryFormat):
         query = f"SELECT {values}, {line} AS {sql.LINE} FROM {source}"
         return RawQuery(Header(schema.names), query, count)
 
-    def write(self, db: Database, query: str, path: Path) -> int:
+    def write(self, db: Database, query: str, path: Path, dialect: Dialect) -> int:
         return db.write_parquet(query, path)
 
     def has_content(self, file: InputFile) -> bool:

@@ -8,6 +8,7 @@ from etl_defs import sql
 from etl_defs.database import Database
 from etl_defs.files.base import BlockFormat, RawTable, Survey
 from etl_defs.files.blocks import Block, in_parallel
+from etl_defs.files.dialect import Dialect
 from etl_defs.files.errors import FileRefused
 from etl_defs.files.formats.csv.bulk import BlockParser
 from etl_defs.files.formats.csv.delimiter import DelimitedFile
@@ -22,6 +23,7 @@ class Csv(BlockFormat):
     is_text = True
     has_totals = True
     output_suffixes = (".csv", ".tsv")
+    output_dialect = ("delimiter", "quoteChar", "lineTerminator", "nullSequence", "header")
 
     def recognises(self, start: bytes, suffix: str) -> bool:
         return True
@@ -38,17 +40,25 @@ class Csv(BlockFormat):
         line = 1 + len(io.StringIO(head, newline="").readlines())
         return RawTable(header, _blocks(file, line, BlockParser(reading, layout), len(header.labels)))
 
-    def write(self, db: Database, query: str, path: Path) -> int:
+    def write(self, db: Database, query: str, path: Path, dialect: Dialect) -> int:
         """Lists, structs and maps are written as JSON."""
         cells = {name: nested_as_json(sql.quote(name), type_) for name, type_ in db.columns(query).items()}
         # DuckDB quotes an empty text, which tells a record that is all null from a blank row.
         first = next(iter(cells))
         is_all_null = " AND ".join(f"{sql.quote(name)} IS NULL" for name in cells)
-        cells[first] = f"CASE WHEN {is_all_null} THEN '' ELSE {cells[first]}::VARCHAR END"
-        delimiter = "\t" if path.suffix.lower() == ".tsv" else ","
+        if not dialect.null_sequence:
+            cells[first] = f"CASE WHEN {is_all_null} THEN '' ELSE {cells[first]}::VARCHAR END"
+        marks = {
+            "DELIMITER": dialect.delimiter or ("\t" if path.suffix.lower() == ".tsv" else ","),
+            "QUOTE": dialect.quote_char,
+            "ESCAPE": dialect.quote_char,
+            "NEW_LINE": (dialect.line_terminator or "\n").encode("unicode_escape").decode(),
+            "NULLSTR": dialect.null_sequence or "",
+        }
+        options = ", ".join(f"{name} {sql.literal(mark)}" for name, mark in marks.items())
         copy = f"""
             COPY (SELECT {sql.aliased(cells)} FROM ({query}))
-            TO {sql.literal(str(path))} (FORMAT csv, HEADER, DELIMITER {sql.literal(delimiter)})"""
+            TO {sql.literal(str(path))} (FORMAT csv, HEADER {dialect.header}, {options})"""
         return int(db.value(copy))
 
     def survey(self, db: Database, file: InputFile) -> Survey:

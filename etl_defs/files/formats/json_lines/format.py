@@ -18,6 +18,7 @@ from etl_defs.files.arrays import emptied
 from etl_defs.files.base import BlockFormat, RawTable
 from etl_defs.files.blocks import Block, blocks_of, in_parallel, interleaved
 from etl_defs.files.defaults import default_text
+from etl_defs.files.dialect import Dialect
 from etl_defs.files.encoding import lines_of, open_text
 from etl_defs.files.errors import FileRefused, empty
 from etl_defs.files.formats.json_lines import bulk
@@ -54,7 +55,7 @@ class JsonLines(BlockFormat):
                 raise FileRefused("json", problem, line) from None
         return bool(last)
 
-    def write(self, db: Database, query: str, path: Path) -> int:
+    def write(self, db: Database, query: str, path: Path, dialect: Dialect) -> int:
         types = db.columns(query)
         options = "FORMAT json"
         if any(type_.contains(JSON) for type_ in types.values()):

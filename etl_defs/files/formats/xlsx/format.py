@@ -5,10 +5,16 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from pathlib import Path
 
+from etl_defs import sql
 from etl_defs.contracts.model import Column
+from etl_defs.database import Database
+from etl_defs.errors import LoadError
 from etl_defs.files import blocks
 from etl_defs.files.blocks import Block, Record, blocks_of, in_parallel
+from etl_defs.files.dialect import Dialect
+from etl_defs.files.formats.json_lines.writer import nested_as_json
 from etl_defs.files.formats.workbook.base import Workbook
+from etl_defs.files.formats.workbook.cells import LAST_ROW
 from etl_defs.files.formats.workbook.format import WorkbookFormat
 from etl_defs.files.formats.workbook.sheet import SheetReader, records_of
 from etl_defs.files.formats.xlsx import markup
@@ -18,9 +24,13 @@ from etl_defs.files.header import (
     Header,
 )
 from etl_defs.files.layout import Layout
+from etl_defs.sql.types import BOOLEAN, DATE, TIME, TIMESTAMP, TIMESTAMPTZ, SqlType
 
 
 class Xlsx(WorkbookFormat):
+    output_suffixes = (".xlsx",)
+    output_dialect = ("sheetName",)
+
     def recognises(self, start: bytes, suffix: str) -> bool:
         return start.startswith((b"PK\x03\x04", b"PK\x05\x06"))
 
@@ -54,3 +64,23 @@ class Xlsx(WorkbookFormat):
                 due, parsed[0] = parsed[0].cut(block.last_line)
                 block = Block.merged([due, block])
             yield block
+
+    def write(self, db: Database, query: str, path: Path, dialect: Dialect) -> int:
+        """What a cell cannot hold exactly is written as text. What a sheet cannot hold at all is refused."""
+        from etl_defs.files.formats.xlsx.writer import Sheet, write_workbook
+
+        count = int(db.value(f"SELECT count(*) FROM ({query})"))
+        if count >= LAST_ROW:
+            raise LoadError(f"A sheet holds {LAST_ROW - 1:,} records, and there are {count:,}. Write CSV or Parquet.")
+        cells = {name: _as_cell(sql.quote(name), type_) for name, type_ in db.columns(query).items()}
+        batches = db.batches(f"SELECT {sql.aliased(cells)} FROM ({query})")
+        rows = (row for batch in batches for row in zip(*batch.to_pydict().values(), strict=True))
+        if write_workbook(path, [Sheet(dialect.sheet_name or "Sheet1", list(cells), rows)]):
+            raise LoadError("A text is longer than the 32,767 characters that a cell holds. Write CSV or Parquet.")
+        return count
+
+
+def _as_cell(value: str, type_: SqlType) -> str:
+    if type_.is_number or type_ in (BOOLEAN, DATE, TIME, TIMESTAMP, TIMESTAMPTZ):
+        return value
+    return f"{nested_as_json(value, type_)}::VARCHAR"
