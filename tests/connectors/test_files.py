@@ -59,7 +59,7 @@ def test_a_sinks_format_is_checked_as_soon_as_it_is_known():
     sink = etl.FileSink("v1.2/${name}")
     sink.check({"name": "a.csv"})
     with pytest.raises(etl.ConfigError, match="Cannot tell the format"):
-        sink.check({"name": "a.xlsx"})
+        sink.check({"name": "a.xls"})
 
 
 def test_folder_names_give_columns(tmp_path):

@@ -64,7 +64,7 @@ def infer_contract(paths: Sequence[Path], *, encoding: str | None = None) -> str
     Example:
         >>> Path("contract.yaml").write_text(infer_contract([Path("expenses.csv")]))
     """
-    files = [_File(path, member) for path in dict.fromkeys(paths) for member in members_of(path, path.name) or [None]]
+    files = [file for path in dict.fromkeys(paths) for file in _files_in(path)]
     with scratch_database() as db:
         groups: dict[object, list[_Sample]] = defaultdict(list)
         for file in files:
@@ -78,6 +78,10 @@ def infer_contract(paths: Sequence[Path], *, encoding: str | None = None) -> str
         ]
     name = roles[0].replace("_", "-") if len(roles) == 1 else "delivery"
     return f"{_INTRODUCTION}name: {_yaml(name)}\nversion: 1\n\nsources:\n" + "\n".join(sources)
+
+
+def _files_in(path: Path) -> list[_File]:
+    return [_File(path, member) for member in members_of(path, path.name) or ()] or [_File(path)]
 
 
 def _fields(file: _File, labels: Sequence[str]) -> list[str]:

@@ -68,7 +68,7 @@ def _items(file: InputFile) -> Iterator[bytes]:
         is_line_end = (marks == _LF) | (marks == _CR)
         is_separator = (marks == _COMMA) & (depths == 1) & ~inside
         if (broken := np.flatnonzero(is_line_end & inside)).size:
-            raise _malformed("A text in it lacks a quote.", item + np.count_nonzero(is_separator[: broken[0]]))
+            raise _malformed("A text in it lacks a quote.", item + int(is_separator[: broken[0]].sum()))
         text = np.frombuffer(chunk, np.uint8).copy()
         text[places[is_line_end]] = _SPACE
         text[places[is_separator]] = _LF
@@ -87,7 +87,7 @@ def _items(file: InputFile) -> Iterator[bytes]:
 
 
 def _malformed(cause: str, item: int) -> FileRefused:
-    return FileRefused("json", f"The file is not one JSON array. {cause}", int(item))
+    return FileRefused("json", f"The file is not one JSON array. {cause}", item)
 
 
 def _table_of_arrays(blocks: Iterator[Lines], layout: Layout) -> RawTable:

@@ -1,10 +1,11 @@
 """Excel's binary workbooks (.xlsb), through calamine. It shows stored results, but no formulas or number formats."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from datetime import date, datetime, time
 from functools import lru_cache, partial
 from pathlib import Path
+from typing import TypeAlias
 from zipfile import ZipFile
 
 import python_calamine as calamine
@@ -22,6 +23,7 @@ from etl_defs.files.formats.workbook.cells import Area, NumberReader, SheetRow, 
 from etl_defs.files.formats.workbook.format import WorkbookFormat
 from etl_defs.files.typed_cells import Cell, Number, Truncated, Unformatted
 
+_Value: TypeAlias = Cell | float | date | calamine.CellError
 _NUMBERS = NumberReader()
 
 
@@ -55,7 +57,8 @@ class _Book(Workbook):
         if sheet.start is None:
             return
         # The rows begin at the top of the sheet, but their cells at its first column that holds something.
-        for line, row in enumerate(sheet.iter_rows(preserve_errors=True), 1):
+        rows: Iterator[Sequence[_Value]] = sheet.iter_rows(preserve_errors=True)
+        for line, row in enumerate(rows, 1):
             cells = enumerate(row, sheet.start[1])
             yield SheetRow(line, {position: _cell(value) for position, value in cells if value != ""})
 
@@ -74,7 +77,7 @@ def _load(book: calamine.CalamineWorkbook, name: str) -> calamine.CalamineSheet:
         raise
 
 
-def _cell(value: Cell | float | date | calamine.CellError) -> Cell:
+def _cell(value: _Value) -> Cell:
     if isinstance(value, calamine.CellError):
         return error_cell(value.value)
     if isinstance(value, int | float) and not isinstance(value, bool):

@@ -11,6 +11,7 @@ from django.templatetags.static import static
 from django.utils.html import format_html
 from django.utils.text import get_text_list
 
+from etl_defs.files import WORKBOOK_SUFFIXES
 from etl_defs.portal import mail, wording
 from etl_defs.portal.store.models import STAGES, Workspace
 
@@ -31,6 +32,7 @@ register.filter(wording.humanize)
 register.filter(wording.status_label)
 register.filter(wording.duration)
 register.filter(wording.number)
+register.filter("is_workbook", lambda name: name.lower().endswith(WORKBOOK_SUFFIXES))
 register.filter("shown_to", lambda email, person: person.shown_address(email))
 register.simple_tag(wording.column_label)
 register.filter("error_words", lambda error_class: wording.ERROR_CLASSES.get(error_class))

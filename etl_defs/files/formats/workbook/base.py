@@ -57,8 +57,9 @@ def has_password() -> FileRefused:
 @contextmanager
 def refusing_damage(*others: type[Exception]) -> Iterator[None]:
     """`others` are a library's own errors."""
+    damage: tuple[type[Exception], ...] = (*_DAMAGE, *others)
     try:
         yield
-    except (*_DAMAGE, *others) as error:
+    except damage as error:
         problem = "The workbook is damaged or incomplete. Open it in Excel, and save it again."
         raise FileRefused("damaged", problem, detail=repr(error)) from None
