@@ -13,11 +13,13 @@ import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import chdir, contextmanager
+from dataclasses import astuple
+from datetime import date
 from pathlib import Path
 
 from benchmarks.harness import ETL, ROOT, options, print_table, sql, timed
 
-DELIVERIES, PROVIDERS = 10_000, 100
+DELIVERIES, PROVIDERS = 10_000, 200
 UPLOAD_BYTES_PER_ROW = 200
 CONTRACT = "monthly-ledger"
 CSRF = "b" * 32
@@ -38,28 +40,37 @@ def fill_store() -> str:
     from etl_defs.portal.store import open_store
 
     open_store()
-    from datetime import date
-
+    from django.db.models import OuterRef, Subquery
     from django.test import Client
 
     from etl_defs.deliveries import Period
     from etl_defs.portal import workspace
-    from etl_defs.portal.store.models import Delivery
+    from etl_defs.portal.store.models import Delivery, Revision
+    from etl_defs.portal.store.snapshots import take_snapshot
 
     owner = workspace.create_first_owner("owner@example.org", "Owner")
-    months = [Period.around(date(2017 + n // 12, n % 12 + 1, 1), "month") for n in range(DELIVERIES // PROVIDERS)]
+    uploader = workspace.add_provider(owner, "Provider of large files")
+    workspace.assign_contract(owner, uploader, CONTRACT, Period.parse("2026-03"), {})
+    months = [Period.around(date.today(), "month").previous]
+    while len(months) < DELIVERIES // PROVIDERS:
+        months.append(months[-1].previous)
     states = [("exported", "EXPORTED", "ok")] * 7 + [
         ("blocked", "VALIDATED", "blocked"),
         ("to_approve", "CONFIRMED", "ok"),
     ]
     for number in range(PROVIDERS):
         provider = workspace.add_provider(owner, f"Provider {number}")
-        workspace.assign_contract(owner, provider, CONTRACT, months[0], {})
+        workspace.assign_contract(owner, provider, CONTRACT, months[-1], {})
         Delivery.objects.bulk_create(
-            Delivery(provider=provider, contract=CONTRACT, period_start=month.start, period_end=month.end, **state)
-            for month in months
+            Delivery(provider=provider, contract=CONTRACT, period_start=start, period_end=end, due_on=end, **state)
+            for start, end in map(astuple, months)
             for state in [dict(zip(("status", "stage", "health"), random.choice(states), strict=True))]
         )
+    snapshot = take_snapshot(CONTRACT)
+    Revision.objects.bulk_create(
+        Revision(delivery=each, number=1, snapshot=snapshot) for each in Delivery.objects.all()
+    )
+    Delivery.objects.update(revision=Subquery(Revision.objects.filter(delivery=OuterRef("pk")).values("pk")))
     client = Client()
     client.force_login(owner)
     return client.cookies["etl_session"].value
@@ -152,12 +163,15 @@ def main() -> None:
             def pages(last: int) -> list[int]:
                 return [1, last, *(random.randint(1, last) for _ in range(30))]
 
-            violations, filters = rows // 50, ["health=blocked", "provider=7", "period=2020", "show=missing"]
+            last_year, violations = date.today().year - 1, rows // 50
+            filters = ["health=blocked", "provider=7", f"period={last_year}", "show=missing"]
+            overviews = [f"/periods/{CONTRACT}/?period={last_year}-{month:02}" for month in range(1, 13)] * 3
             lists = [f"/?page={page}" for page in pages(DELIVERIES // 50)] + [f"/?{each}" for each in filters]
             grids = [f"{big}?page={page}" for page in pages(rows // 25)]
             listed = [f"{big}violations/?page={page}" for page in pages(violations // 100)]
             results = [
                 (f"the list, of {DELIVERIES:,} deliveries", *portal.answers(lists, "Provider ")),
+                (f"the overview, of {PROVIDERS} providers by 24 months", *portal.answers(overviews, "Provider 199")),
                 (f"a delivery with any page of its {rows:,} rows", *portal.answers(grids, f"of {rows:,}")),
                 (f"any page of its {violations:,} violations", *portal.answers(listed, f"of {violations:,}")),
             ]

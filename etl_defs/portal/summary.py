@@ -5,7 +5,7 @@ from typing import Any
 
 from django.utils import timezone
 
-from etl_defs.deliveries import Violation
+from etl_defs.deliveries import Period, Violation
 from etl_defs.deliveries.results.summary import printable, told
 from etl_defs.portal.errors import Refused
 from etl_defs.portal.store import exports
@@ -57,11 +57,11 @@ def list_text(person: Person, *, closed: bool) -> str:
     return _table(_listed(person, closed=closed))
 
 
-def overview_text(person: Person, contract: str, periods: int) -> str:
+def overview_text(person: Person, contract: str, periods: int, until: Period | None) -> str:
     """The table of `etl delivery overview`, with the latest periods."""
     person.require_role(ORGANISATION)
     terms = current_contracts().named(contract)
-    table = overview(terms, periods_of(terms)[:periods])
+    table = overview(terms, [each for each in periods_of(terms) if not until or each.start <= until.end][:periods])
     rows: list[list[object]] = [["PROVIDER", *table.periods]]
     for provider, cells in table.rows.items():
         words = ([f"{item.state} {item.number or ''}".strip() for item in items] for items in cells)

@@ -1,19 +1,25 @@
 import hashlib
 import shutil
 import tempfile
+import threading
 from pathlib import Path
 
 import django
 import pytest
+from cheroot import wsgi
 from django.conf import settings
 from django.contrib.auth.hashers import PBKDF2PasswordHasher
 from django.core.management import call_command
+from django.core.wsgi import get_wsgi_application
 from django.db import connections
 from django.test import override_settings
 
 import etl_defs.portal
 from etl_defs import deliveries
 from etl_defs.portal.settings import django_settings
+from tests.servers import HOST
+
+AXE = Path(__file__).parents[1] / "node_modules/axe-core/axe.min.js"
 
 # The test modules import the models, so Django is set up before they are collected. Each test then gets its own store.
 with tempfile.TemporaryDirectory() as _home, pytest.MonkeyPatch.context() as _patch:
@@ -110,3 +116,62 @@ def books(team):
     from tests.portal.books import Books
 
     return Books(team)
+
+
+@pytest.fixture
+def store_beside_playwright(monkeypatch):
+    """Playwright keeps an event loop in this thread, which Django takes for asynchronous code."""
+    monkeypatch.setenv("DJANGO_ALLOW_ASYNC_UNSAFE", "true")
+
+
+@pytest.fixture
+def site(store_beside_playwright, store):
+    """The pages without the workers, so that a delivery stays in the state that a test gives it."""
+    server = wsgi.Server((HOST, 0), get_wsgi_application())
+    server.prepare()
+    threading.Thread(target=server.serve, daemon=True).start()
+    url = f"http://{HOST}:{server.bind_addr[1]}"
+    with override_settings(ALLOWED_HOSTS=[HOST, "testserver"], PORTAL_URL=url, PORTAL_DEMO_KEY="key"):
+        yield url
+    server.stop()
+
+
+@pytest.fixture
+def page_of(store_beside_playwright, browser):
+    from tests.portal.team import signed_in
+
+    contexts = []
+
+    def page_of(person, url, **options):
+        contexts.append(browser.new_context(base_url=url, **options))
+        contexts[-1].set_default_timeout(90_000)
+        if person:
+            name = settings.SESSION_COOKIE_NAME
+            contexts[-1].add_cookies([{"name": name, "value": signed_in(person).cookies[name].value, "url": url}])
+        return contexts[-1].new_page()
+
+    yield page_of
+    for context in contexts:
+        context.close()
+
+
+@pytest.fixture
+def audit():
+    """Checks the page as it stands, with everything unfolded. The test fails at its end with all that was found."""
+    if not AXE.exists():
+        pytest.skip("axe-core is not installed: run `npm install --prefix tests --no-package-lock`")
+    source, faults = AXE.read_text(), []
+
+    def audit(page):
+        folded = page.evaluate_handle("[...document.querySelectorAll('main details:not([open])')]")
+        folded.evaluate("folded => folded.forEach((each) => (each.open = true))")
+        page.evaluate(source)
+        options = {"rules": {"target-size": {"enabled": True}}, "resultTypes": ["violations"]}
+        for rule in page.evaluate("options => axe.run(options)", options)["violations"]:
+            faults.extend(f"{page.url} {rule['id']}: {node['html'][:150]}" for node in rule["nodes"])
+        if page.evaluate("document.documentElement.scrollWidth > innerWidth"):
+            faults.append(f"{page.url} is wider than the screen")
+        folded.evaluate("folded => folded.forEach((each) => (each.open = false))")
+
+    yield audit
+    assert not faults, "\n".join(faults)

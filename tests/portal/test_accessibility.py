@@ -1,14 +1,9 @@
 """axe-core on every page, and the portal without a mouse."""
 
 import re
-import threading
-from pathlib import Path
 
 import pytest
-from cheroot import wsgi
 from django.conf import settings
-from django.core.wsgi import get_wsgi_application
-from django.test import override_settings
 from django.urls import get_resolver, reverse
 from playwright.sync_api import expect
 
@@ -28,70 +23,16 @@ from tests.portal.team import (
     serving,
     signed_in,
 )
-from tests.servers import HOST
 
-AXE = Path(__file__).parents[1] / "node_modules/axe-core/axe.min.js"
 PASSWORD = "three unrelated words"
 NARROW = {"viewport": {"width": 390, "height": 800}}
 SCREENS = {"wide": {"viewport": {"width": 1280, "height": 800}}, "narrow and dark": NARROW | {"color_scheme": "dark"}}
 # Dagster cannot run its own event loop to an end in the thread that has Playwright's.
-pytestmark = pytest.mark.filterwarnings("ignore:coroutine .*shutdown_asyncgens")
+pytestmark = [
+    pytest.mark.filterwarnings("ignore:coroutine .*shutdown_asyncgens"),
+    pytest.mark.usefixtures("store_beside_playwright"),
+]
 expect.set_options(timeout=90_000)
-
-
-@pytest.fixture(autouse=True)
-def store_beside_playwright(monkeypatch):
-    """Playwright keeps an event loop in this thread, which Django takes for asynchronous code."""
-    monkeypatch.setenv("DJANGO_ALLOW_ASYNC_UNSAFE", "true")
-
-
-@pytest.fixture
-def site(store):
-    """The pages without the workers, so that a delivery stays in the state that a test gives it."""
-    server = wsgi.Server((HOST, 0), get_wsgi_application())
-    server.prepare()
-    threading.Thread(target=server.serve, daemon=True).start()
-    url = f"http://{HOST}:{server.bind_addr[1]}"
-    with override_settings(ALLOWED_HOSTS=[HOST, "testserver"], PORTAL_URL=url, PORTAL_DEMO_KEY="key"):
-        yield url
-    server.stop()
-
-
-@pytest.fixture
-def page_of(browser):
-    contexts = []
-
-    def page_of(person, url, **options):
-        contexts.append(browser.new_context(base_url=url, **options))
-        contexts[-1].set_default_timeout(90_000)
-        if person:
-            name = settings.SESSION_COOKIE_NAME
-            contexts[-1].add_cookies([{"name": name, "value": signed_in(person).cookies[name].value, "url": url}])
-        return contexts[-1].new_page()
-
-    yield page_of
-    for context in contexts:
-        context.close()
-
-
-@pytest.fixture
-def audit():
-    """Checks the page as it stands, with everything unfolded. The test fails at its end with all that was found."""
-    if not AXE.exists():
-        pytest.skip("axe-core is not installed: run `npm install --prefix tests --no-package-lock`")
-    source, faults = AXE.read_text(), []
-
-    def audit(page):
-        page.evaluate("document.querySelectorAll('main details').forEach((each) => (each.open = true))")
-        page.evaluate(source)
-        options = {"rules": {"target-size": {"enabled": True}}, "resultTypes": ["violations"]}
-        for rule in page.evaluate("options => axe.run(options)", options)["violations"]:
-            faults.extend(f"{page.url} {rule['id']}: {node['html'][:150]}" for node in rule["nodes"])
-        if page.evaluate("document.documentElement.scrollWidth > innerWidth"):
-            faults.append(f"{page.url} is wider than the screen")
-
-    yield audit
-    assert not faults, "\n".join(faults)
 
 
 def deliveries_in_every_state(team):

@@ -124,10 +124,21 @@ def test_the_demo_shows_every_state_on_a_narrow_screen_and_leaves_nothing(visit,
         page.get_by_role("button", name="Sign in as Controller").click()
         for state in ["System", "Format", "Content", "Warning", "Sent back", "Awaiting approval", "Ready to export"]:
             expect(page.locator("tbody")).to_contain_text(state)
-        expect(page.locator("tbody")).to_contain_text(re.compile("Overdue.*Exported", re.S))
+        expect(page.locator("tbody")).to_contain_text(
+            re.compile("Waiver requested.*flagged.*Overdue.*Superseded", re.S)
+        )
 
         deliveries = [link.get_attribute("href") for link in page.locator("a.whole").all()]
-        for path in ["/", *deliveries, "/deliveries/new/", "/people/", "/providers/", "/providers/1/", "/settings/"]:
+        for path in [
+            "/",
+            *deliveries,
+            "/deliveries/new/",
+            "/periods/",
+            "/people/",
+            "/providers/",
+            "/providers/1/",
+            "/settings/",
+        ]:
             page.goto(server.url + path)
             assert page.evaluate("document.documentElement.scrollWidth") <= 360, path
     assert not [*tmp_path.glob("etl-demo-*"), *tmp_path.glob("real")]

@@ -63,7 +63,7 @@ def test_the_overview_shows_each_state(team, books, south_too):
         "North": [["missing"], ["flagged"], ["exported", "superseded"]],
         "South": [["waiting"], ["blocked"], ["overdue"]],
     }
-    text = " ".join(summary.overview_text(team.member, BALANCES, 6).split())
+    text = " ".join(summary.overview_text(team.member, BALANCES, 6, None).split())
     assert "north missing flagged 2 exported 3, superseded 1 south waiting 5 blocked 4 overdue" in text
 
 

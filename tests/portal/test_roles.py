@@ -271,3 +271,13 @@ def test_the_files_in_a_zip_are_stored_one_by_one(team, tmp_path):
     path.write_bytes(path.read_bytes()[:-30])
     with pytest.raises(Refused, match=r"March\.zip cannot be read.*damaged"):
         workflow.upload(team.provider, delivery, [DeliveredFile(None, path)])
+
+
+def test_a_contract_can_have_other_files_left_out(team):
+    change_contract("approval: dual", "otherFiles: ignore")
+    delivery = team.created()
+    form = form_on(signed_in(team.provider), f"/deliveries/{delivery.pk}/", "upload/")
+    assert "upload it for its role" in form.post(files=[SimpleUploadedFile("March.csv", JOURNAL.encode())]).text
+    files = [SimpleUploadedFile("journal.csv", JOURNAL.encode()), SimpleUploadedFile("letter.pdf", b"%PDF-1.7")]
+    assert "Left out, since no role fits: letter.pdf" in form.post(files=files).text
+    assert roles(run_jobs(delivery)) == [("journal.csv", "journal")]

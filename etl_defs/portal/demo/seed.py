@@ -114,7 +114,9 @@ def _close_two_months(samples: Path, month: Period, clerk: Person, approver: Per
 
     close(deliver("Harbour Estates", month, middle, end))
     correction = workflow.correct(clerk, harbour)
-    close(upload(correction, "correction", start, middle | {"1400": 1_840}))
+    corrected = middle | {"1400": 1_840}
+    close(upload(correction, "correction", start, corrected))
+    (samples / "balances/harbour-estates-to-clear-the-flag.csv").write_bytes(balances_file("british", corrected, end))
 
     restated = deliver("Linden Residential", month, middle | {"1600": -4_200}, end)
     workflow.waive(approver, restated, 1, "opening-balance", "A supplier's credit note of 60.00 was dated back.")

@@ -13,7 +13,7 @@ from etl_defs.portal.store.models import Assignment, Delivery, Provider, Shown, 
 from etl_defs.portal.store.snapshots import current_contracts
 
 _DAY = timedelta(days=1)
-_UNPROVEN = (Status.WAITING, Status.CHECKING, Status.BLOCKED, Status.BROKEN, Status.SENT_BACK)
+_UNPROVEN = {Status.WAITING, Status.CHECKING, Status.BLOCKED, Status.BROKEN, Status.SENT_BACK}
 _WITH_THE_PROVIDER = (Status.WAITING, Status.BLOCKED, Status.SENT_BACK, Status.TO_CONFIRM)
 
 
@@ -66,7 +66,8 @@ def expected(assignments: QuerySet) -> list[Expected]:
     """
     contracts, today = current_contracts().contracts, timezone.localdate()
     covered = defaultdict[tuple[int, str], list[tuple[date, date]]](list)
-    deliveries = Delivery.objects.exclude(status=Status.WITHDRAWN).filter(provider__in=assignments.values("provider"))
+    theirs = {"provider__in": assignments.values("provider"), "contract__in": assignments.values("contract")}
+    deliveries = Delivery.objects.filter(**theirs).exclude(status__in=(Status.WITHDRAWN, Status.SUPERSEDED))
     spans = deliveries.values_list("provider", "contract", "status", "period_start", "period_end")
     for provider, name, status, start, end in spans:
         due = name in contracts and contracts[name].due

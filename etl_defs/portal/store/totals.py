@@ -71,5 +71,5 @@ def totals_of(revision: Revision) -> dict[tuple[str, str], Decimal]:
                 continue
             figures[each["entity"], f"sum of {field}"] = Decimal(total["sum"])
             if Decimal(total["positive"]) and Decimal(total["negative"]):  # A ledger's sum is always zero.
-                figures[each["entity"], f"positive {field}"] = Decimal(total["positive"])
+                figures[each["entity"], f"sum of {field} above zero"] = Decimal(total["positive"])
     return figures

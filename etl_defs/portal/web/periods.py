@@ -27,6 +27,8 @@ from etl_defs.portal.workflow.periods import late_by_provider
 
 _COLUMNS = 24
 _ENTRIES = 100
+_COLUMNS_IN_WORDS = 4
+"""With more, only the chosen period has room for words."""
 
 
 def page(request: HttpRequest, contract: str | None = None) -> HttpResponse:
@@ -148,21 +150,20 @@ def _bar(counts: dict[str, int]) -> Iterator[tuple[str, int, int]]:
 
 def _cells(table: Overview, provider: Provider, chosen: Period) -> str:
     """A row's cells. There can be thousands, for which a template is too slow."""
-    cells = []
+    cells, has_room = [], len(table.periods) <= _COLUMNS_IN_WORDS
     for period, items in zip(table.periods, table.rows[provider], strict=True):
         is_chosen = period == chosen
-        marks = "".join(_mark(item, in_words=is_chosen) for item in items)
+        marks = "".join(_mark(item, in_words=is_chosen or has_room) for item in items)
         cells.append(f'<td class="chosen">{marks}</td>' if is_chosen else f"<td>{marks}</td>")
     return mark_safe("".join(cells))  # It holds only numbers and our own words.
 
 
 def _mark(item: Item, *, in_words: bool) -> str:
-    """The keyboard passes through the chosen period alone."""
+    """The keyboard passes through those in words alone, and reaches the others by choosing their period."""
     label = status_label(item.status)
+    tag = f'a href="/deliveries/{item.number}/"' if item.number else "span"
+    end = "</a>" if item.number else "</span>"
     if in_words:
-        text, attributes = label, f'class="state {item.state}"'
-    else:
-        text, attributes = "", f'class="state {item.state}" title="{label}" aria-label="{label}"'
-    if item.number is None:
-        return f"<span {attributes}{'' if in_words else ' role=img'}>{text}</span>"
-    return f'<a {attributes} href="/deliveries/{item.number}/"{"" if in_words else " tabindex=-1"}>{text}</a>'
+        return f'<{tag} class="state {item.state}">{label}{end}'
+    role = 'tabindex="-1"' if item.number else 'role="img"'
+    return f'<{tag} class="state {item.state}" {role} title="{label}" aria-label="{label}">{end}'

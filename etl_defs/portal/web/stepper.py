@@ -52,7 +52,8 @@ def _notes(revision: Revision, contract: DeliveryContract, sign_offs: list[SignO
     }
     if result := revision.result:
         notes["PARSED"] = counted(sum(file["rows"] or 0 for file in result["files"]), "row")
-        notes["TRANSFORMED"] = counted(sum(each["rows"] or 0 for each in result["transformers"]), "row")
+        if result["transformers"]:
+            notes["TRANSFORMED"] = counted(sum(each["rows"] or 0 for each in result["transformers"]), "row")
         notes["VALIDATED"] = "No errors"
     return notes
 

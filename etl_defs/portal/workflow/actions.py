@@ -27,7 +27,9 @@ from etl_defs.portal.workflow import trail
 from etl_defs.portal.workflow.files import (
     File,
     files_of,
+    is_ignored,
     merge_uploads,
+    shown_name,
     side_effects,
     store_uploads,
     under_contract,
@@ -75,10 +77,15 @@ def upload(
     require(person, "upload", delivery, version=version)
     if not files:
         raise Refused("Choose a file first.")
-    stored, sheets = store_uploads(
-        contract_in_layout(delivery.revision), files, move=move
-    )  # It is slow, so it holds no lock.
-    return add_files(person, delivery, stored, sheets, version=version)
+    contract = contract_in_layout(delivery.revision)
+    ignored = [file for file in files if is_ignored(contract, files_of(delivery), file)]
+    left_out = f"Left out, since no role fits: {', '.join(shown_name(file.shown) for file in ignored)}."
+    wanted = [file for file in files if file not in ignored]
+    if not wanted:
+        raise Refused(f"{left_out} To deliver a file of another name, upload it for its role.")
+    stored, sheets = store_uploads(contract, wanted, move=move)  # It is slow, so it holds no lock.
+    notice = add_files(person, delivery, stored, sheets, version=version)
+    return f"{notice} {left_out}".strip() if ignored else notice
 
 
 def add_files(

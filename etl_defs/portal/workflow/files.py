@@ -62,6 +62,14 @@ def missing_roles(contract: DeliveryContract, files: Sequence[File]) -> list[str
     return [" or ".join(roles) for roles in contract.missing_roles({file.role for file in files if file.role})]
 
 
+def is_ignored(contract: DeliveryContract, files: Sequence[File], upload: DeliveredFile) -> bool:
+    """Whether the contract says to leave an upload out, since neither its name nor its sheets give it a role."""
+    name = shown_name(upload.shown)
+    if contract.other_files != "ignore" or upload.role or contract.roles_of(name):
+        return False
+    return all(file.name != name for file in files) and not Sheets.of(contract, upload.path).filled
+
+
 def store_uploads(
     contract: DeliveryContract, uploads: Sequence[DeliveredFile], *, move: bool
 ) -> tuple[list[File], dict[str, Sheets]]:

@@ -18,10 +18,12 @@ group = click.Group()
 @group.command()
 @click.argument("contract")
 @click.option("--periods", type=click.IntRange(1), default=6, show_default=True, help="How many, from the latest back.")
+@click.option("--until", metavar="PERIOD", help="The latest period to show.")
 @acting
-def overview(person: "Person", contract: str, periods: int) -> None:
+def overview(person: "Person", contract: str, periods: int, until: str | None) -> None:
     """Show where each provider stands in each period, with the deliveries' numbers."""
-    click.echo(portal.summary.overview_text(person, contract, periods))
+    latest = deliveries.Period.parse(until) if until else None
+    click.echo(portal.summary.overview_text(person, contract, periods, latest))
 
 
 @group.command()
