@@ -40,6 +40,9 @@ class ConsoleProgress(ProgressReporter):
         if node.finished_at:
             self._console.print(node_line(node), style="yellow" if node.rejected else None)
 
+    def on_errors_caught(self, guard: NodeReport, node_id: str, count: int) -> None:
+        self._console.print(f"{node_id}: {count:,} caught by {guard.id}", style="yellow")
+
     def on_run_end(self, report: GraphRunReport) -> None:
         if self._console.is_terminal:
             self._bar.stop()

@@ -35,6 +35,7 @@ def test_the_report_follows_its_schema_and_progress_ends_with_it(project):
         "pipeline.completed orders-enriched-daily status=partial extracted=11"
     )
     assert "STEP_START" not in done.stderr
+    assert ": 1 caught by " in done.stderr
     assert json.loads((project.root / "progress.json").read_text()) == report
 
 
