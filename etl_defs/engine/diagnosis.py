@@ -4,11 +4,16 @@ import dis
 import os
 import sys
 import traceback
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
 
 import duckdb
 
 from etl_defs.connectors.retries import error_chain, http_status
 from etl_defs.connectors.secrets import scrub
+from etl_defs.database import Database
+from etl_defs.engine.handle import Handle
 from etl_defs.engine.outcome import Abort
 from etl_defs.errors import (
     CancelledError,
@@ -21,6 +26,7 @@ from etl_defs.errors import (
     nearest,
     redacted,
 )
+from etl_defs.files import ensure_sound
 from etl_defs.plan.model import Node, Plan
 from etl_defs.report.model import RunError
 from etl_defs.sql.backtracking import timeout_in
@@ -44,6 +50,18 @@ def abort_of(error: BaseException, node: Node | None, plan: Plan | None = None) 
         ),
         detail=scrub("".join([*traceback.format_exception(error), *details])),
     )
+
+
+@contextmanager
+def blaming_damaged_files(db: Database, handles: Iterable[Handle | None]) -> Iterator[None]:
+    """A file that is read in place is checked for damage only once a step has failed, since that takes a whole scan."""
+    try:
+        yield
+    except Exception as error:
+        if not any(map(_is_cancellation, error_chain(error))):
+            for path in dict.fromkeys(path for handle in filter(None, handles) for path in handle.fingerprints):
+                ensure_sound(db, Path(path))
+        raise
 
 
 def frames_of(error: BaseException) -> str:

@@ -10,7 +10,7 @@ from pydantic_core import to_json
 
 from etl_defs.connectors.context import Context
 from etl_defs.engine.context import StepContext
-from etl_defs.engine.diagnosis import abort_of, frames_of
+from etl_defs.engine.diagnosis import abort_of, blaming_damaged_files, frames_of
 from etl_defs.engine.dropped_columns import note_dropped_columns
 from etl_defs.engine.evaluation.unconverted import unconverted_in
 from etl_defs.engine.failures.raw import PLACE, RAW
@@ -74,7 +74,8 @@ def collect(run: Run, guard: str, log: logging.Logger) -> Handle | None:
 def _complete(context: StepContext, inputs: Sequence[Handle | None]) -> None:
     step, outcome = context.node.step, context.outcome
     try:
-        output = _output(context, inputs)
+        with blaming_damaged_files(context.db, inputs):
+            output = _output(context, inputs)
     except Unisolated as unisolated:
         tell_guard(context, unisolated.error)
         raise unisolated.error from unisolated.error.__cause__
@@ -89,7 +90,8 @@ def _complete(context: StepContext, inputs: Sequence[Handle | None]) -> None:
     if step.per_record:
         consulted = filter(None, inputs[len(step.followed(inputs)) :])
         context.check_counts(outcome.extracted - sum(each.count for each in consulted), output.count)
-    shared = context.run.staging.share(context.db, _bounded(context, output.without(RAW, PLACE, ROW)))
+    with blaming_damaged_files(context.db, [output]):
+        shared = context.run.staging.share(context.db, _bounded(context, output.without(RAW, PLACE, ROW)))
     check_files([output])
     given = list(filter(None, inputs))
     all_failed = not output.count and _failures_explain(context, given)

@@ -12,7 +12,7 @@ from etl_defs.files.formats.xlsx.archive import open_workbook
 from etl_defs.files.input import InputFile
 from etl_defs.files.many import batches_of, read_files
 from etl_defs.files.paths import ensure_unchanged, fingerprint_of, path_in_sql
-from etl_defs.files.reader import FileTable, OpenFile, PreambleCell, Reader, probe, read_file, survey
+from etl_defs.files.reader import FileTable, OpenFile, PreambleCell, Reader, ensure_sound, probe, read_file, survey
 from etl_defs.files.stream import ColumnsChanged, Stream, stream_of
 from etl_defs.files.writer import output_format, write_file
 
@@ -33,6 +33,7 @@ __all__ = [
     "batches_of",
     "check_upload_size",
     "codec_name",
+    "ensure_sound",
     "ensure_unchanged",
     "fingerprint_of",
     "listed",

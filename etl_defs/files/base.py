@@ -101,6 +101,9 @@ class QueryFormat(Format):
     def query(self, db: Database, file: InputFile, layout: Layout) -> RawQuery:
         """Raises `FileRefused` for the whole file."""
 
+    def verify(self, db: Database, file: InputFile) -> None:
+        """Reads all of the file, and raises `FileRefused` for damage that only shows then."""
+
     def survey(self, db: Database, file: InputFile) -> Survey:
         return Survey(self.query(db, file, Layout()).header, self.is_text)
 

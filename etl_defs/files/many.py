@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 
+import duckdb
 import numpy as np
 import pyarrow as pa
 
@@ -28,14 +29,25 @@ def batches_of(files: Iterable[tuple[str, OpenFile]]) -> Iterator[pa.RecordBatch
 def read_files(
     db: Database, files: Iterable[tuple[str, OpenFile]], columns: Sequence[Column], *, in_place: bool = True
 ) -> Part:
-    """Files of text are staged together. Without `in_place`, a file may go as soon as the next is asked for."""
+    """Files of text are staged together. Without `in_place`, a file may go as soon as the next is asked for.
+
+    With it, damage inside a typed file shows only when a query fails. `ensure_sound` then names the file.
+    """
     parts: list[Part] = []
+    unverified: list[OpenFile] = []
     for is_typed, group in groupby(files, key=lambda each: each[1].is_typed):
         if not is_typed:
             parts += stage(db, batches_of(group), columns)
             continue
         for name, file in group:
-            query, count = file.query(db)
+            query, count = file.query(db, verify=not in_place)
             query = f"SELECT *, {literal(name)} AS {FILE} FROM ({query})"
             parts.append(Part(query if in_place else db.stage(query).query, count))
-    return unite(db, parts, columns)
+            if in_place:
+                unverified.append(file)
+    try:
+        return unite(db, parts, columns)
+    except duckdb.Error:
+        for file in unverified:
+            file.query(db)
+        raise

@@ -46,7 +46,6 @@ class FileTable:
     count: int
     fingerprint: list[int]
     header_line: int | None = None
-    first_line: int | None = None
     surplus: tuple[str, ...] = ()
     preamble: Mapping[str, PreambleCell] = field(default_factory=dict)
     sheet: str | None = None
@@ -138,10 +137,14 @@ class OpenFile:
             labels=self.labels,
         )
 
-    def query(self, db: Database) -> Part:
+    def query(self, db: Database, *, verify: bool = True) -> Part:
+        """Without `verify`, whoever fails to run the query must call `ensure_sound`, which blames the file."""
         assert isinstance(self.format, QueryFormat)
+        is_copy = self._content.path != self._file.path
         with _blaming(self._file, self.fingerprint):
             self.header, query, count = self.format.query(db, self._content, self._layout)
+            if verify or is_copy:
+                self.format.verify(db, self._content)
             self._layout.check_spelling(self.header.labels, self.header.line)
             positions, constants = self._select(self.header.labels, margins=set())
         selected = {name: position_name(position) for name, position in positions.items()}
@@ -150,7 +153,6 @@ class OpenFile:
             selected |= {n: f"nullif({s}, {sql.literal(null)})" for n, s in selected.items() if types[s] == "VARCHAR"}
         selected |= {name: sql.literal(value) for name, value in constants.items()}
         query = f"SELECT {sql.aliased(selected)}, {sql.LINE} FROM ({query})"
-        is_copy = self._content.path != self._file.path
         return Part(db.stage(query).query if is_copy else query, count)
 
     def batches(self) -> Iterator[pa.RecordBatch]:
@@ -265,6 +267,18 @@ def probe(path: Path, name: str, encoding: str | None = None) -> None:
         content, format_ = _recognised(file)
         if not format_.has_content(content):
             raise empty()
+
+
+def ensure_sound(db: Database, path: Path) -> None:
+    """Raises `FileRefused` if the file is one that is read in place, and is damaged."""
+    file = InputFile(path, path.name, codec_name(None))
+    try:
+        format_ = format_of(file)
+    except (FileRefused, OSError):  # It was read in some other way, or has gone.
+        return
+    if isinstance(format_, QueryFormat) and not file.is_packed:
+        with _blaming(file, _fingerprint(file)):
+            format_.verify(db, file)
 
 
 def _recognised(file: InputFile, dialect: Dialect | None = None) -> tuple[InputFile, Format]:

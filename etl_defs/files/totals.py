@@ -3,9 +3,9 @@
 import re
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import compress, islice
-from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -33,14 +33,21 @@ _TAIL_LINES = 100
 """How far from the end of a table footnotes are looked for."""
 
 
-class _Row(NamedTuple):
+@dataclass
+class _Row:
     line: int
     cells: Sequence[str]
     is_malformed: bool
+    labels: list[int] | None = None
+    """Where its texts mention a total, once that is known."""
 
-    @property
+    @cached_property
     def filled(self) -> list[int]:
         return [position for position, cell in enumerate(self.cells) if cell]
+
+    @cached_property
+    def texts(self) -> list[int]:
+        return [position for position in self.filled if _TEXT.search(self.cells[position])]
 
 
 def mark_totals(
@@ -173,7 +180,7 @@ class _TotalFinder:
 
     def _candidates(self, block: Block, suspects: Positions) -> list[_Row]:
         """Those with a label, or with no text at all."""
-        return [row for row in _rows(block, suspects) if self._labels(row) or not _texts(row)]
+        return [row for row in _rows(block, suspects) if self._labels(row) or not row.texts]
 
     def _summed(self, block: Block, rows: Sequence[_Row]) -> list[_Row]:
         """Adds a block to the sums, and tells which of its `rows` are totals."""
@@ -193,12 +200,14 @@ class _TotalFinder:
         return totals
 
     def _labels(self, row: _Row) -> list[int]:
-        return [position for position in _texts(row) if _is_label(self._columns[position], row.cells[position])]
+        if row.labels is None:
+            row.labels = [at for at in row.texts if _is_label(self._columns[at], row.cells[at])]
+        return row.labels
 
     def _leading_label(self, row: _Row) -> int | None:
         """Where the row's first text is, if that mentions a total."""
         labels = self._labels(row)
-        return labels[0] if labels and labels[0] == _texts(row)[0] else None
+        return labels[0] if labels and labels[0] == row.texts[0] else None
 
     def _is_plainly_total(self, row: _Row) -> bool:
         """Whether its label makes it a total, whatever the rows above it hold."""
@@ -228,9 +237,9 @@ class _TotalFinder:
         fewest_records = _EVIDENCE if not labels else 1 if is_marked else 2
         groups = above - np.array([np.zeros_like(above), *starts])
         sums = groups[groups[:, -1] >= fewest_records, width:-1].reshape(-1, *numbers.shape)
-        matches = np.isclose(sums, numbers, rtol=1e-11, atol=0.005)
+        matches = np.abs(sums - numbers) <= 0.005 + 1e-11 * np.abs(numbers)
         adds_up = np.logical_or(matches[:, 0], matches[:, 1])  # With either decimal mark.
-        if np.any(np.all(adds_up[:, is_number], axis=1)):
+        if adds_up[:, is_number].all(axis=1).any():
             return True
 
         # It may still be a wrong total, which is the sign of a lost row.
@@ -251,7 +260,3 @@ class _TotalFinder:
         # The wrong decimal mark only makes a number larger.
         sums = np.fmin.reduce(np.where(np.isnan(numbers), np.nan, sums), axis=1)
         return bool(np.all(2 * np.fmin(*numbers) <= sums))
-
-
-def _texts(row: _Row) -> list[int]:
-    return [position for position in row.filled if _TEXT.search(row.cells[position])]

@@ -1,4 +1,4 @@
-"""Finding, quickly, the rows of a block that hold one of some rare words."""
+"""Finding, quickly, the rows of a block that have a cell that starts or ends with one of some rare words."""
 
 from collections.abc import Sequence
 
@@ -34,15 +34,13 @@ def rows_with_word(columns: Sequence[pa.Array], words: str) -> Positions:
     if not searched:
         return np.empty(0, np.int64)
     places, parts = zip(*searched, strict=True)
-    found = matching(pa.concat_arrays(parts), rf"(?i)(?:\A|[^a-z])(?:{words})(?:[^a-z]|\z)")
+    pattern = rf"(?i)\A[^a-z0-9]*(?:{words})(?:[^a-z]|\z)|[^a-z](?:{words})[^a-z0-9]*\z"
+    found = matching(pa.concat_arrays(parts), pattern)
     return np.unique(np.concatenate(places)[found])
 
 
 def rows_with_mark(columns: Sequence[pa.Array], mark: str) -> Positions:
-    """The rows in which a cell holds this ASCII character."""
-    rows = [np.empty(0, np.int64)]
-    for codes, offsets in map(unpacked, columns):
-        is_mark = codes == ord(mark)
-        if is_mark.any():
-            rows.append(np.searchsorted(offsets, np.flatnonzero(is_mark), "right") - 1)
-    return np.unique(np.concatenate(rows))
+    """The rows in which a cell starts with this ASCII character, after any spaces."""
+    marked = (cells for cells in columns if ord(mark) in unpacked(cells)[0])
+    rows = [np.flatnonzero(matching(cells, rf"\A *\x{ord(mark):02x}")) for cells in marked]
+    return np.unique(np.concatenate([np.empty(0, np.int64), *rows]))

@@ -11,6 +11,7 @@ from etl_defs.connectors.custom import FunctionSource
 from etl_defs.contracts import Column
 from etl_defs.database import Database
 from etl_defs.engine.context import StepContext
+from etl_defs.engine.diagnosis import blaming_damaged_files
 from etl_defs.engine.failures.lineage import RECORD_ID
 from etl_defs.engine.handle import Handle, check_files
 from etl_defs.engine.passes.feed import feeding
@@ -59,7 +60,8 @@ class Read(Step):
         records = replace(Handle.extracted(context.db, self.source.read(context.user_context, wanted)), as_read=True)
         context.outcome.extracted = records.count
         records = records.without(ROW)
-        output = lead(context, records, self._stages(context, records))
+        with blaming_damaged_files(context.db, [records]):
+            output = lead(context, records, self._stages(context, records))
         check_files([records])
         return output
 

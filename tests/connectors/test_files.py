@@ -47,6 +47,28 @@ def test_many_files_keep_their_order_and_their_lines(tmp_path, monkeypatch):
     assert [(found["source"], found["line"]) for found in rejects.records] == [(str(tmp_path / "4.csv"), 3)]
 
 
+@pytest.mark.parametrize("files", [1, 3])
+@pytest.mark.parametrize(
+    "below",
+    [
+        lambda flow: flow,
+        lambda flow: flow.map("shout", {"a": "upper(a)"}, dead_letter=etl.MemorySink()),
+        lambda flow: flow.apply("copy", dict, dead_letter=etl.MemorySink()),
+    ],
+    ids=["sink", "sql", "python"],
+)
+def test_damage_inside_parquet_is_blamed_on_the_file(tmp_path, monkeypatch, files, below):
+    monkeypatch.setattr(staging, "_PARTS_PER_QUERY", 2)
+    for n in range(files):
+        pq.write_table(pa.table({"a": [f"text {n}" for n in range(5000)]}), tmp_path / f"{n}.parquet")
+    content = (tmp_path / "0.parquet").read_bytes()
+    (tmp_path / "0.parquet").write_bytes(content[:30] + b"\xff" * 3000 + content[3030:])
+    source, out = etl.FileSource(tmp_path / "*.parquet"), etl.FileSink(tmp_path / "out.csv")
+    with pytest.raises(etl.ExtractError, match=r"0\.parquet: The file is damaged"):
+        etl.run(etl.Pipeline("p", lambda g: below(g.source("in", source)).sink("out", out)))
+    assert not (tmp_path / "out.csv").exists()
+
+
 def test_a_pattern_passes_over_hidden_files_and_excels_locks(tmp_path):
     for name in ("a.csv", "._a.csv", "~$a.csv"):
         (tmp_path / name).write_text(f"name\n{name}\n")

@@ -187,7 +187,7 @@ def test_csv_in_bulk_agrees_with_the_csv_module_on_any_bytes(read, monkeypatch, 
 
 def json_value(rng, depth=0):
     texts = [*PLAIN, ",", ", ", '"', ":", "}", "{", "[", "\\", "/", "\n", ',"b":', "\\u0041"]
-    kind = rng.choice(["scalar"] * 3 + ["text"] * 3 + ["list", "object"] * (depth < 3))
+    kind = rng.choice(["scalar"] * 3 + ["text"] * 3 + ["list", "object"] * (depth < 4))
     if kind == "list":
         return [json_value(rng, depth + 1) for _ in range(rng.randrange(3))]
     if kind == "object":
@@ -200,6 +200,7 @@ def test_json_lines_in_bulk_agree_with_the_json_module(read, monkeypatch, seed):
     rng = random.Random(seed)
     monkeypatch.setattr(tokens, "_WORTH_A_PATTERN", 3)
     pieces = [b"", b",", b'"', b" ", b"\n", b"\r", b"\\", b"0", b"}", b":", b',"b":', b"\t", b"\\/", b"\\ud83d", b"[]"]
+    pieces += [b"[", b"]", b"{", b",,", b"1 ", b"null"]
     contracts = [
         [],
         [Column("a", "VARCHAR"), Column("b", "BOOLEAN", true_values=("ja",))],
@@ -207,13 +208,16 @@ def test_json_lines_in_bulk_agree_with_the_json_module(read, monkeypatch, seed):
         [Column("a", "DATE"), Column("é", "BIGINT", default=5, may_be_absent=True)],
     ]
     for _ in range(ROUNDS):
-        spelling = {"separators": rng.choice([(",", ":"), (", ", ": "), (" , ", " : ")])}
+        spelling = {"separators": rng.choice([(",", ":"), (", ", ": "), (" , ", " : "), ("\t,", ":  ")])}
         spelling["ensure_ascii"] = rng.random() < 0.5
         keys = rng.choice([["a", "b", "é"], ["a", "A", "b", "é", "x y", "x_y", ""]])
         records = [
             {key: json_value(rng) for key in rng.sample(keys, rng.randint(1, 3))} for _ in range(rng.choice([1, 60]))
         ]
         text = "".join(json.dumps(record, **spelling) + rng.choice(["\n", "\r\n"]) for record in records)
-        data = mutated(rng, text.encode(), pieces)
+        data = b"".join(
+            mutated(rng, line, pieces) if rng.random() < 0.3 else line for line in text.encode().splitlines(True)
+        )
+        data = data.decode(errors="ignore").encode()
         reading = partial(outcome, read, data, *rng.choice(contracts), file="data.jsonl")
         assert_agree(rng, monkeypatch, reading, (json_bulk, "proven", lambda lines: np.zeros(len(lines), bool)), data)

@@ -40,9 +40,8 @@ class Parquet(QueryFormat):
                 if layout.column(field.name) or not layout.columns:
                     _check_exact(name, field.type)
             names = list(map(position_name, range(len(schema))))
-            scan = f"read_parquet({path_in_sql(db, file.path)}, hive_partitioning = false) AS file({', '.join(names)})"
-            # Decoding every page now blames the file for damage, rather than the step that would meet it.
-            count = db.value(f"SELECT count(*), bit_xor(hash({', '.join(names)})) FROM {scan}")
+            scan = f"{_scan(db, file)} AS file({', '.join(names)})"
+            count = db.value(f"SELECT count(*) FROM {scan}")
             source = _with_nanoseconds(db, stream) or scan
         values = ", ".join(_value(db, source, *each, layout) for each in zip(names, schema, strict=True))
         # Counting the rows keeps a scan to one thread, so it serves only where DuckDB's own number is out of reach.
@@ -51,12 +50,20 @@ class Parquet(QueryFormat):
         query = f"SELECT {values}, {line} AS {sql.LINE} FROM {source}"
         return RawQuery(Header(schema.names), query, count)
 
+    def verify(self, db: Database, file: InputFile) -> None:
+        with _refusing_damage():
+            db.value(f"SELECT bit_xor(hash(*COLUMNS(*))) FROM {_scan(db, file)}")
+
     def write(self, db: Database, query: str, path: Path, dialect: Dialect) -> int:
         return db.write_parquet(query, path)
 
     def has_content(self, file: InputFile) -> bool:
         with _refusing_damage():
             return bool(pq.read_schema(file.path).names)
+
+
+def _scan(db: Database, file: InputFile) -> str:
+    return f"read_parquet({path_in_sql(db, file.path)}, hive_partitioning = false)"
 
 
 @contextmanager
@@ -76,7 +83,9 @@ def _value(db: Database, source: str, name: str, field: pa.Field, layout: Layout
     if not pa.types.is_duration(field.type) or (declared and declared.sql_type.is_number):
         return name
     unit = field.type.unit
-    if unit == "ns" and db.value(f"SELECT bool_or({name} % 1000 <> 0) FROM {source}"):
+    with _refusing_damage():
+        is_finer = unit == "ns" and db.value(f"SELECT bool_or({name} % 1000 <> 0) FROM {source}")
+    if is_finer:
         problem = f'Column "{field.name}" has durations finer than a microsecond. Round them.'
         raise FileRefused("limit", problem, column=field.name)
     return f"to_microseconds({name} {_TO_MICROSECONDS[unit]}) AS {name}"

@@ -120,6 +120,8 @@ def _spaces(codes: Bytes, starts: Positions, step: int) -> Positions:
     inside = np.flatnonzero((starts >= 0) & (starts < len(codes)))
     spaced = inside[codes[starts[inside]] == _SPACE]
     counts = np.zeros(len(starts), np.int64)
+    counts[spaced] = 1
+    spaced = spaced[codes.take(starts[spaced] + step, mode="clip") == _SPACE]
     if len(spaced):
         bounds = np.flatnonzero(np.diff(codes == _SPACE, prepend=False, append=False))
         ends = np.searchsorted(bounds, starts[spaced], "right")

@@ -11,10 +11,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from etl_defs.contracts.model import Column
-from etl_defs.files.arrays import Bytes, Mask, Positions, byte_set, spans, texts_at, unpacked
+from etl_defs.files.arrays import Bytes, Mask, Positions, byte_set, spans, unpacked
 from etl_defs.files.blocks import block_rows
 from etl_defs.files.formats.json_lines.objects import NULL, Keys, has_default, spell_json
-from etl_defs.files.formats.json_lines.tokens import BACKSLASH, QUOTE, SPACE, Pairs, is_quote, pairs_in, proven
+from etl_defs.files.formats.json_lines.tokens import (
+    BACKSLASH,
+    QUOTE,
+    Pairs,
+    pairs_in,
+    proven,
+    without_spaces,
+)
 from etl_defs.files.lines import Lines
 from etl_defs.files.typed_cells import Number
 
@@ -135,13 +142,8 @@ def _unescaped(texts: pa.Array) -> pa.Array:
 
 def _compact(values: pa.Array) -> pa.Array:
     """Lists and objects without spaces between their tokens, and with no more escapes than they need."""
-    codes, offsets = unpacked(values)
-    spaces = np.flatnonzero(codes == SPACE)
-    if len(spaces):
-        spaces = spaces[np.searchsorted(np.flatnonzero(is_quote(codes)), spaces) & 1 == 0]
-    if len(spaces):
-        values = texts_at(np.delete(codes, spaces), offsets - np.searchsorted(spaces, offsets))
-    if BACKSLASH in codes:
+    values = without_spaces(values)
+    if BACKSLASH in unpacked(values)[0]:
         text = _ESCAPES.sub(lambda match: _least_escaped(match[0]), _joined(values, "\n"))
         values = pc.split_pattern(pa.array([text], pa.string()), "\n").values
     return values

@@ -10,13 +10,15 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from etl_defs.files.arrays import Bytes, Mask, Positions, matching, spanned, unpacked
+from etl_defs.files.arrays import Bytes, Mask, Positions, matching, spanned, texts_at, unpacked
 
-SPACE, QUOTE, BACKSLASH, _COLON, _OPEN, _CLOSE = b' "\\:{}'
-_DEPTHS = (1, 2, 4)
-"""The levels of nesting that are tried in turn. The pattern grows fourfold with each."""
+SPACE, _TAB, QUOTE, BACKSLASH, _COLON, _OPEN, _CLOSE = b' \t"\\:{}'
+_DEEPEST = 7
+"""The pattern doubles with each level of nesting."""
 _WORTH_A_PATTERN = 64
 
+_GAP = r"[ \t]*"
+_END = r"[ \t\r\n]*\z"
 _HEX = "[0-9a-fA-F]"
 _UNIT = rf"[0-9a-ce-fA-CE-F]{_HEX}{{3}}|[dD][0-7]{_HEX}{{2}}|[dD][89abAB]{_HEX}{{2}}\\u[dD][c-fC-F]{_HEX}{{2}}"
 _TEXT = rf'"(?:[^"\\\x00-\x1f]|\\(?:["\\/bfnrt]|u(?:{_UNIT})))*"'
@@ -37,35 +39,49 @@ class Pairs(NamedTuple):
 
 
 def proven(lines: pa.Array) -> Mask:
-    """Which lines are one object that is not empty, with at most one space between two tokens."""
+    """Which lines are one object that is not empty."""
     data = lines.view(pa.binary())
-    is_proven = matching(data, _line(_DEPTHS[0]))
-    for depth in _DEPTHS[1:]:
-        rest = np.flatnonzero(~is_proven)
-        if len(rest) >= _WORTH_A_PATTERN:
-            is_proven[rest] = matching(data.take(rest), _line(depth))
+    is_proven = matching(data, _SHALLOW)
+    rest = np.flatnonzero(~is_proven)
+    if len(rest) >= _WORTH_A_PATTERN:
+        others = data.take(rest)
+        is_proven[rest] = matching(others, _ORDER_OF_TOKENS) & matching(others, _nesting())
     return is_proven
 
 
-@cache
-def _line(depth: int) -> str:
-    value = f"(?:{_SCALAR})"
-    for _ in range(depth):
-        value = rf"(?:{_SCALAR}|\[ ?(?:{_listed(value)})?\]|\{{ ?(?:{_listed(_pair(value))})?\}})"
-    return rf"\A\{{ ?{_listed(_pair(value))}\}}[ \t\r\n]*\z"
-
-
-def _pair(value: str) -> str:
-    return f"{_TEXT} ?: ?{value}"
-
-
 def _listed(item: str) -> str:
-    return f"(?:{item} ?, ?)*{item} ?"
+    return f"(?:{item}{_GAP},{_GAP})*{item}{_GAP}"
+
+
+def _object(value: str) -> str:
+    return rf"\{{{_GAP}{_listed(f'{_TEXT}{_GAP}:{_GAP}(?:{value})')}\}}"
+
+
+_EMPTY = rf"\[{_GAP}\]|\{{{_GAP}\}}"
+_FLAT = rf"{_SCALAR}|{_EMPTY}|\[{_GAP}{_listed(f'(?:{_SCALAR})')}\]|{_object(_SCALAR)}"
+_SHALLOW = rf"\A{_GAP}{_object(_FLAT)}{_END}"
+"""An object with one level of nesting. An exact pattern grows fourfold with each, so deeper lines must match two."""
+_BRACKETED = rf"(?:[\[{{]{_GAP})*(?:{_SCALAR}|{_EMPTY})(?:{_GAP}[\]}}])*"
+_ORDER_OF_TOKENS = rf"\A{_GAP}(?:{_BRACKETED}{_GAP}[,:]{_GAP})+{_BRACKETED}{_END}"
+"""Each token is sound, and one comma or colon stands between two values. It does not pair the brackets."""
+
+
+@cache
+def _nesting() -> str:
+    """The brackets pair up, and there are keys in objects and nowhere else. It minds neither spelling nor commas."""
+    text, gap = r'"(?:[^"\\]|\\.)*"', r"[ \t,]"
+    value = scalar = rf"{text}|[-+.\w]+"
+    for _ in range(_DEEPEST):
+        value = rf"{scalar}|\[(?:{gap}|{value})*\]|\{{(?:{gap}|{text}{_GAP}:{_GAP}(?:{value}))*\}}"
+    return rf"\A{_GAP}\{{(?:{gap}|{text}{_GAP}:{_GAP}(?:{value}))*\}}{_END}"
 
 
 def pairs_in(lines: pa.Array) -> Pairs:
     """Of lines that are `proven`."""
     codes, offsets = unpacked(lines)
+    is_space = codes == SPACE
+    if _TAB in codes or np.any(is_space[:-1] & is_space[1:]):  # What follows can skip only one space.
+        codes, offsets = unpacked(without_spaces(lines))
     quotes = np.flatnonzero(is_quote(codes)).astype(np.int32)
     openings, following = quotes[::2], quotes[1::2] + 1
     after_text = codes.take(following)
@@ -94,6 +110,15 @@ def pairs_in(lines: pa.Array) -> Pairs:
     ends -= codes.take(ends - 1) == SPACE
     starts += codes.take(starts) == SPACE
     return Pairs(codes, np.diff(firsts), spanned(codes, openings + 1, closings), starts, ends)
+
+
+def without_spaces(values: pa.Array) -> pa.Array:
+    """JSON with nothing between its tokens."""
+    codes, offsets = unpacked(values)
+    spaces = np.flatnonzero(codes <= SPACE)
+    if len(spaces):
+        spaces = spaces[np.searchsorted(np.flatnonzero(is_quote(codes)), spaces) & 1 == 0]
+    return texts_at(np.delete(codes, spaces), offsets - np.searchsorted(spaces, offsets)) if len(spaces) else values
 
 
 def is_quote(codes: Bytes) -> Mask:
