@@ -27,10 +27,10 @@ def can_prove(dialect: Dialect, delimiter: str) -> bool:
 
 
 class _Proof(NamedTuple):
-    """The lines where records of each kind begin, and last the end of the block."""
-
     irregular: list[int]
-    padded: list[int]
+    """The lines where irregular records begin, and last the end of the block."""
+    padded: Positions
+    """For each line, how many padded quotes there are before it."""
 
 
 class Quotes:
@@ -61,7 +61,7 @@ class Quotes:
             self._proofs[parity] = self._prove(parity)
         irregular, padded = self._proofs[parity]
         stop = irregular[bisect_left(irregular, start)]
-        self.is_padded |= padded[bisect_left(padded, start)] < stop
+        self.is_padded |= bool(padded[start] < padded[stop])
         begins: Mask = self._parities[start:stop] == parity
         return begins
 
@@ -70,11 +70,13 @@ class Quotes:
         opening, closing = self._quotes[parity::2], self._quotes[1 - parity :: 2]
         padded_opening, stray_opening = self._off_the_edge(opening, -1)
         padded_closing, stray_closing = self._off_the_edge(closing, 1)
-        padded = np.concatenate([padded_opening, padded_closing])
+        padded = np.zeros(len(offsets), np.int64)
+        for places in filter(len, (padded_opening, padded_closing)):
+            padded += np.searchsorted(places, offsets)
         unclosed = offsets[-1:][self._parities[-1:] != parity] - 1
         strays = np.concatenate([stray_opening, stray_closing, unclosed, *self._foreign])
-        if len(codes) <= limits.LINE_LENGTH and not len(strays) and not len(padded):
-            return _Proof([end], [end])
+        if len(codes) <= limits.LINE_LENGTH and not len(strays) and not len(padded_opening):
+            return _Proof([end], padded)
         starts = np.flatnonzero(self._parities == parity)
 
         def records_at(places: Positions) -> Positions:
@@ -85,8 +87,8 @@ class Quotes:
         if len(padded_opening):  # To `csv` such a quote opens nothing, so a delimiter or line end ends its field.
             reopening = records_at(closing[codes.take(closing - 1) == self._delimiter])
             misread = np.concatenate([reopening, starts[:-1][np.diff(starts) > 1]])
-            irregular.append(misread[np.isin(misread, records_at(padded_opening))])
-        return _Proof([*np.sort(np.concatenate(irregular)).tolist(), end], [*np.sort(records_at(padded)).tolist(), end])
+            irregular.append(misread[np.isin(misread, records_at(padded_opening))] if len(misread) else misread)
+        return _Proof([*np.sort(np.concatenate(irregular)).tolist(), end], padded)
 
     def _off_the_edge(self, quotes: Positions, step: int) -> tuple[Positions, Positions]:
         """Those that spaces part from the edge of their field, and those that anything else does."""
