@@ -14,7 +14,7 @@ UPLOAD_BYTES = 5 * 1024**3
 
 UNPACKED_BYTES = 100 * 1024**3
 UNPACKED_RATIO = 200
-UNPACKED_ALLOWANCE = 256 * 1024**2
+UNPACKED_ALLOWANCE = 64 * 1024**2
 """A compressed file or a zip archive, unpacked. Past the allowance, it may be only so many times its packed size."""
 
 MEMBERS = 10_000

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from urllib.parse import quote, unquote
+from uuid import uuid4
 
 from etl_defs import sql
 from etl_defs.connectors import s3
@@ -16,7 +17,6 @@ MOST_PARTITIONS = 10_000
 """In one run. More are a sign of the wrong column."""
 _PARTITION = re.compile(r"([\w%][\w %.-]*)=(.*)", re.DOTALL)
 _NULL = "__HIVE_DEFAULT_PARTITION__"
-_ROWS_PER_GROUP = 16_384
 _FOLDER, _POSITION = f"{sql.HIDDEN}folder", f"{sql.HIDDEN}position"
 
 
@@ -42,15 +42,16 @@ def split(db: Database, query: str, texts: Mapping[str, str]) -> Iterator[tuple[
     others = sql.names([name for name in db.columns(query) if name not in texts])
     numbered = f"SELECT {others}, {values} AS {_FOLDER}, row_number() OVER () AS {_POSITION} FROM ({query})"
     ranked = f"SELECT *, dense_rank() OVER (ORDER BY {_FOLDER}) AS {sql.ROW} FROM ({numbered})"
-    # Sorted, a partition's rows lie in a few row groups, and the others are skipped.
-    staged = db.stage(f"{ranked} ORDER BY {sql.ROW}, {_POSITION}", _ROWS_PER_GROUP).query
-    found = db.rows(f"SELECT DISTINCT {sql.ROW}, {_FOLDER} FROM ({staged}) ORDER BY 1 LIMIT {MOST_PARTITIONS + 1}")
+    # Sorted, a partition's rows lie together, and a scan skips the others.
+    table = f"partitions_{uuid4().hex}"
+    db.rows(f"CREATE TEMP TABLE {table} AS {ranked} ORDER BY {sql.ROW}, {_POSITION}")
+    found = db.rows(f"SELECT DISTINCT {sql.ROW}, {_FOLDER} FROM {table} ORDER BY 1 LIMIT {MOST_PARTITIONS + 1}")
     if len(found) > MOST_PARTITIONS:
         raise LoadError(f"The records have more than {MOST_PARTITIONS:,} partitions. Partition by a coarser column.")
     for number, own in found:
         pairs = zip(texts, own, strict=True)
         folders = "/".join(f"{quote(name, safe='')}={quote(value or _NULL, safe='')}" for name, value in pairs)
-        yield folders, f"SELECT {others} FROM ({staged}) WHERE {sql.ROW} = {number}"
+        yield folders, f"SELECT {others} FROM {table} WHERE {sql.ROW} = {number}"
 
 
 def check_columns(names: Sequence[str], columns: sql.Columns) -> None:

@@ -20,7 +20,9 @@ from etl_defs.files.layout import Layout
 from etl_defs.files.lines import Lines, blocks_of_lines
 from etl_defs.files.typed_cells import UNDECLARED
 
-_MARKS = byte_set(b'"[]{},\r\n')
+_BLANKS = byte_set(b" \t\r\n")
+_MARKS = _BLANKS | byte_set(b'"[]{},')
+_NEEDS_NO_SPACE = _BLANKS | byte_set(b"[{,:")
 _QUOTE, _COMMA, _LF, _CR, _SPACE = b'",\n\r '
 _DEPTH = byte_set(b"[{").astype(np.int8) - byte_set(b"]}")
 
@@ -52,38 +54,65 @@ class JsonArray(BlockFormat):
 
 
 def _items(file: InputFile) -> Iterator[bytes]:
-    """The text inside the array, with a line end in place of each of its commas, and none elsewhere."""
+    """The text inside the array, with one line for each item."""
     chunks = utf8_chunks(file, lambda: BLOCK_BYTES)
     first = next((chunk for chunk in map(bytes.lstrip, chunks) if chunk), b"")
-    depth, in_text, is_escaped, item = 1, 0, False, 1
-    for chunk in chain([first[1:]], chunks):
-        bare = b"_" + chunk[1:] if is_escaped and chunk else chunk
-        bare = bare.replace(b"\\\\", b"__").replace(b'\\"', b"__") if b"\\" in bare else bare
-        is_escaped = bare.endswith(b"\\")
-        codes = np.frombuffer(bare, np.uint8)
+    splitter = _Splitter()
+    for chunk in filter(None, chain([first[1:]], chunks)):
+        text, rest = splitter.split(chunk)
+        if rest is not None and any(each.strip(b" \t\r\n\0") for each in chain([rest], chunks)):
+            raise _malformed("Something follows its end, or a bracket is out of place.", splitter.item)
+        yield text
+        if rest is not None:
+            return
+    raise _malformed("It is cut off, or a bracket or quote is missing.", splitter.item)
+
+
+class _Splitter:
+    """Finds the array's own commas, by counting quotes and brackets. Whether an item is valid is not its concern."""
+
+    def __init__(self) -> None:
+        self.item = 1
+        self._depth = 1
+        self._in_text = self._is_escaped = False
+        self._last_byte = _COMMA
+
+    def split(self, chunk: bytes) -> tuple[bytes, bytes | None]:
+        """The chunk with line ends for those commas and without indentation, and what follows the array, if it ends."""
+        codes = np.frombuffer(self._without_escapes(chunk), np.uint8)
         places = np.flatnonzero(_MARKS.take(codes))
         marks = codes.take(places)
-        inside = np.logical_xor.accumulate(marks == _QUOTE) ^ bool(in_text)
-        depths = depth + np.cumsum(_DEPTH.take(marks) * ~inside, dtype=np.int32)
-        is_line_end = (marks == _LF) | (marks == _CR)
-        is_separator = (marks == _COMMA) & (depths == 1) & ~inside
-        if (broken := np.flatnonzero(is_line_end & inside)).size:
-            raise _malformed("A text in it lacks a quote.", item + int(is_separator[: broken[0]].sum()))
+        in_text = np.logical_xor.accumulate(marks == _QUOTE) ^ self._in_text
+        depths = self._depth + np.cumsum(_DEPTH.take(marks) * ~in_text, dtype=np.int32)
+        is_separator = (marks == _COMMA) & (depths == 1) & ~in_text
+        broken = np.flatnonzero(((marks == _LF) | (marks == _CR)) & in_text)
+        if broken.size:
+            raise _malformed("A text in it lacks a quote.", self.item + int(is_separator[: broken[0]].sum()))
+
         text = np.frombuffer(chunk, np.uint8).copy()
-        text[places[is_line_end]] = _SPACE
+        blanks = places[_BLANKS.take(marks) & ~in_text]
+        before = np.where(blanks > 0, text.take(blanks - 1), self._last_byte)
+        is_kept = np.ones(len(text), bool)
+        is_kept[blanks[_NEEDS_NO_SPACE.take(before)]] = False
+        text[blanks] = _SPACE
         text[places[is_separator]] = _LF
-        item += int(np.count_nonzero(is_separator))
-        if (ends := places[depths == 0]).size:
-            if chunk[ends[0]] != ord("]") or any(
-                rest.strip(b" \t\r\n\0") for rest in chain([chunk[ends[0] + 1 :]], chunks)
-            ):
-                raise _malformed("Something follows its end, or a bracket is out of place.", item)
-            yield text[: ends[0]].tobytes()
-            return
+
+        self.item += int(is_separator.sum())
+        self._last_byte = chunk[-1]
         if places.size:
-            depth, in_text = int(depths[-1]), int(inside[-1])
-        yield text.tobytes()
-    raise _malformed("It is cut off, or a bracket or quote is missing.", item)
+            self._depth, self._in_text = int(depths[-1]), bool(in_text[-1])
+        end = next(iter(places[depths == 0]), len(chunk))
+        rest = chunk[end:].removeprefix(b"]") if end < len(chunk) else None
+        return text[:end][is_kept[:end]].tobytes(), rest
+
+    def _without_escapes(self, chunk: bytes) -> bytes:
+        """Of the same length, and every quote in it opens or closes a text."""
+        if self._is_escaped:
+            chunk = b"_" + chunk[1:]
+        if b"\\" in chunk:
+            chunk = chunk.replace(b"\\\\", b"__").replace(b'\\"', b"__")
+        self._is_escaped = chunk.endswith(b"\\")
+        return chunk
 
 
 def _malformed(cause: str, item: int) -> FileRefused:
