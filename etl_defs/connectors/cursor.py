@@ -10,7 +10,7 @@ from typing import Any
 
 from etl_defs.connectors.base import Extract
 from etl_defs.connectors.context import Context
-from etl_defs.connectors.databases.watermark import DEFAULT_LOOKBACK, Watermark
+from etl_defs.connectors.databases.watermark import DEFAULT_LOOKBACK, MANY_VALUES, Watermark, epoch_span
 from etl_defs.contracts import Column
 from etl_defs.contracts.readers import value_of
 from etl_defs.errors import ConfigError, ExtractError, nearest
@@ -101,8 +101,23 @@ class Cursor:
     def _reached(self, records: Extract, value: str) -> Any:
         past = f"{value} BETWEEN '0001-01-02' AND {literal(str(self._horizon))}" if self._is_time else "true"
         highest = self._ctx.db.value(f"SELECT max({value}) FROM ({records.query}) WHERE {past}")
+        if highest is not None and self._kind in (int, float, Decimal) and not self._watermark.strictly_increasing:
+            highest = self._before_future_times(records, value, highest)
         known = [] if highest is None else [self._typed(highest)]
         return max([*known, *([] if self._since is None else [self._since])], default=None)
+
+    def _before_future_times(self, records: Extract, value: str, highest: Decimal) -> Any:
+        """Numbers that count the time since 1970 stay behind the clock, as times do."""
+        span = epoch_span(highest, self._horizon)
+        if not span:
+            return highest
+        first, present = span
+        past, future = self._ctx.db.row(f"""
+            SELECT max({value}) FILTER ({value} BETWEEN {first} AND {present}),
+                count(DISTINCT {value}) FILTER ({value} > {present})
+            FROM ({records.query})""")
+        holds_times = past is not None or (self._since is not None and first <= self._since <= present)
+        return past if holds_times and future < MANY_VALUES else highest
 
     def _typed(self, value: Any) -> Any:
         """In the parameter's type, rounded down."""

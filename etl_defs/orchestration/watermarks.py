@@ -1,11 +1,15 @@
 """Where a run starts reading: where the last comparable run has got to."""
 
 import os
-from collections.abc import Collection, Iterator, Mapping
-from typing import Any
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import suppress
+from decimal import Decimal
+from heapq import merge
+from typing import Any, NamedTuple
 
 import dagster as dg
 
+from etl_defs.connectors.settings import Param
 from etl_defs.engine.reporting import shown_params
 from etl_defs.errors import ConfigError
 from etl_defs.orchestration import tags
@@ -16,6 +20,13 @@ from etl_defs.plan.params import checked_value, resolve_params
 from etl_defs.report.model import GraphRunReport
 
 _PAGE_SIZE = 100
+_MOST_RUNS_TRACED = 30
+
+
+class _PastRun(NamedTuple):
+    report: GraphRunReport
+    is_trusted: bool
+    """Whether it is known to have skipped no records."""
 
 
 def watermark_params(plan: Plan) -> dict[str, list[str]]:
@@ -36,9 +47,17 @@ def next_watermarks(instance: dg.DagsterInstance, plan: Plan, given: Mapping[str
     # Dagster counts exactly the `ok` runs of our jobs as successes. An asset job may fail in another asset.
     job_runs = dg.RunsFilter(job_name=dagster_name(plan.name), statuses=[dg.DagsterRunStatus.SUCCESS])
     asset_runs = dg.RunsFilter(tags={tags.status_of(plan.name): ["success", "partial"]})
-    found = [_last_comparable(instance, runs, plan.name, params, sources) for runs in (job_runs, asset_runs)]
-    last = max(filter(None, found), key=lambda report: report.started_at, default=None)
-    return _watermarks_in(last, plan) if last else {}
+    found = (_comparable(instance, runs, plan.name, params, sources) for runs in (job_runs, asset_runs))
+    history = merge(*found, key=lambda past: past.report.started_at, reverse=True)
+    defaults = {name: plan.params[name].default for name in sources}
+    # A run by hand may have started past the watermark, and so have skipped records. Then it must move nothing.
+    marks: dict[str, object] = {}
+    for past in reversed(_since_the_last_trusted(history)):
+        for name, value in _watermarks_in(past.report, plan).items():
+            start, mark = past.report.params.get(name), marks.get(name, defaults[name])
+            if past.is_trusted or _is_not_later(plan.params[name], start, mark):
+                marks[name] = value
+    return marks
 
 
 def resumed_watermarks(instance: dg.DagsterInstance, plan: Plan, given: Mapping[str, object]) -> dict[str, object]:
@@ -85,18 +104,37 @@ def _watermarks_in(report: GraphRunReport, plan: Plan) -> dict[str, object]:
     return {name: value for name, value in values.items() if value is not None}
 
 
-def _last_comparable(
+def _comparable(
     instance: dg.DagsterInstance,
     runs: dg.RunsFilter,
     pipeline: str,
     params: Mapping[str, object],
     watermarks: Collection[str],
-) -> GraphRunReport | None:
+) -> Iterator[_PastRun]:
     for run in filter(_had_own_connectors, _newest_first(instance, runs)):
         report = logged_reports(instance, run.run_id).get(pipeline)
         if report and report.ok and _had_params(run, report, params, watermarks):
-            return report
-    return None
+            read_everything = all(report.params.get(name) is None for name in watermarks)
+            yield _PastRun(report, is_trusted=read_everything or tags.SCHEDULE in run.tags)
+
+
+def _since_the_last_trusted(history: Iterable[_PastRun]) -> list[_PastRun]:
+    """Newest first. Where no schedule has run for long, the oldest of the latest runs is trusted."""
+    latest: list[_PastRun] = []
+    for past in history:
+        latest.append(past._replace(is_trusted=True) if len(latest) == _MOST_RUNS_TRACED else past)
+        if latest[-1].is_trusted:
+            break
+    return latest
+
+
+def _is_not_later(param: Param[Any], start: object, mark: object) -> bool:
+    """A run without a value reads everything, and a watermark without one has read nothing."""
+    if start is None or mark is None:
+        return start is None
+    with suppress(ArithmeticError):  # Also where the parameter is text.
+        return Decimal(str(start)) <= Decimal(str(mark))
+    return bool(checked_value(param, start) <= checked_value(param, mark))
 
 
 def _newest_first(instance: dg.DagsterInstance, runs: dg.RunsFilter) -> Iterator[dg.DagsterRun]:

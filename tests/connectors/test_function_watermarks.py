@@ -37,6 +37,7 @@ def test_a_time_is_compared_as_an_instant_and_never_passes_the_clock():
         (["9", "10"], int, None, {}, (None, 10)),
         ([], int, 7, {"lookback": 2}, (5, 7)),
         ([3], int, 7, {}, (7, 7)),
+        ([1_700_000_000, 31_000_000_000], int, None, {}, (None, 1_700_000_000)),
         ([1.25], Decimal, None, {}, (None, "1.25")),
         (["2026-03-05"], date, "2026-03-04", {"lookback": timedelta(days=2)}, (date(2026, 3, 2), "2026-03-05")),
         (["01HB", "01HA"], str, "01H0", {}, ("01H0", "01HB")),

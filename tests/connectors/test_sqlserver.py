@@ -74,6 +74,8 @@ class Server:
             self.answer = [(0,)]
         elif "SYSUTCDATETIME" in text:
             self.answer = [(datetime.now(UTC), datetime.now())]
+        elif text.startswith("SELECT [day] FROM"):
+            self.answer = [row[:1] for row in self.data]
         elif text.startswith("SELECT"):
             self.answer = self.data
 

@@ -1,15 +1,17 @@
 """An incremental source misses no row, and an appending sink gets none twice."""
 
 import json
+import time
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 
 import pytest
 
 import etl_defs as etl
-from etl_defs.connectors.databases import watermark
+from etl_defs.connectors.databases import increments
 from etl_defs.plan.params import checked_value
-from tests.connectors.systems import context, on, write
+from tests.connectors.systems import System, context, on, write
+from tests.servers import Postgres, program, running
 
 URL = "postgresql://"
 NOON = datetime(2026, 3, 1, 12, tzinfo=UTC)
@@ -43,8 +45,8 @@ def insert(db, marks):
 
 
 @pytest.fixture(autouse=True)
-def impatient(monkeypatch):
-    monkeypatch.setattr(watermark, "_WRITER_WAIT_SECONDS", 0.3)
+def short_waits(monkeypatch):
+    monkeypatch.setattr(increments, "_WRITER_WAIT_SECONDS", 0.3)
 
 
 @pytest.mark.parametrize(("type_", "values"), RISING)
@@ -70,7 +72,7 @@ def test_ties_and_nulls_are_read_again(db, type_, values):
 
 def test_times_look_back_and_a_row_from_the_future_stalls_nothing(db):
     run = Reader(db, datetime)
-    insert(db, {0: NOON - timedelta(hours=2), 1: NOON, 2: NOON.replace(year=2962)})
+    insert(db, {0: NOON - timedelta(hours=14), 1: NOON, 2: NOON.replace(year=2962)})
     assert (run(), run.mark) == ([0, 1, 2], NOON.isoformat())
     insert(db, {3: NOON - timedelta(minutes=59), 4: NOON + timedelta(days=1)})
     assert run() == [1, 2, 3, 4]
@@ -83,11 +85,13 @@ def test_times_look_back_and_a_row_from_the_future_stalls_nothing(db):
 @on("postgresql", "mariadb")
 @pytest.mark.parametrize("options", [{"strictly_increasing": True}, {}], ids=["strict", "default"])
 @pytest.mark.parametrize("type_", [int, datetime])
-def test_a_row_that_is_committed_late_is_read(db, type_, options):
+@pytest.mark.parametrize("may_only_select", [False, True])
+def test_a_row_that_is_committed_late_is_read(db, type_, options, may_only_select):
     column, now = ("timestamptz", "now()") if db.name == "postgresql" else ("DATETIME(6)", "UTC_TIMESTAMP(6)")
     column, values = (column, [now, now]) if type_ is datetime else ("INTEGER", [1, 2])
     db.execute(f"CREATE TABLE t (id INTEGER, mark {column})")
-    run = Reader(db, type_, **(options or {"lookback": timedelta() if type_ is datetime else 0}))
+    account = db.account("SELECT ON t") if may_only_select else db
+    run = Reader(account, type_, **(options or {"lookback": timedelta() if type_ is datetime else 0}))
     with db.cursor() as slow:
         slow.execute("BEGIN")
         slow.execute(f"INSERT INTO t VALUES (1, {values[0]})")
@@ -96,6 +100,74 @@ def test_a_row_that_is_committed_late_is_read(db, type_, options):
         slow.execute("COMMIT")
     db.execute("DO sleep(0.2)" if db.name != "postgresql" else "SELECT 1")
     assert [first, run()] == [[] if options else [2], [1, 2]]
+
+
+SPELLINGS = {
+    "iso": (str, lambda moment: moment.isoformat()),
+    "space": (str, lambda moment: f"{moment:%Y-%m-%d %H:%M:%S}"),
+    "seconds": (int, lambda moment: int(moment.timestamp())),
+    "milliseconds": (int, lambda moment: int(moment.timestamp() * 1000)),
+}
+
+
+@pytest.mark.parametrize("spelling", SPELLINGS)
+def test_a_time_in_the_future_stalls_nothing_as_text_or_as_a_number(db, spelling):
+    type_, spell = SPELLINGS[spelling]
+    future, run, once = spell(NOON.replace(year=2962)), Reader(db, type_), Reader(db, type_, strictly_increasing=True)
+    insert(db, {0: spell(NOON - timedelta(days=3)), 1: spell(NOON), 2: future})
+    assert (run(), once(), run.mark) == ([0, 1, 2], [0, 1], spell(NOON))
+    insert(db, {3: spell(NOON + timedelta(days=1))})
+    assert (run(), once()) == ([1, 2, 3], [3])
+    assert Reader(db, type_, future)() == [0, 1, 2, 3]
+
+
+@on("sqlite")
+def test_a_counter_may_pass_the_number_of_seconds_since_1970(db):
+    insert(db, {0: 10**9, **{id: 10**11 + id for id in range(1, 1001)}})
+    run = Reader(db, int, strictly_increasing=True)
+    assert (len(run()), run()) == (1001, [])
+
+
+@on("postgresql")
+def test_a_writer_in_the_west_is_not_missed_in_a_column_without_a_zone(db):
+    db.execute(
+        "CREATE TABLE t (id int, mark timestamp DEFAULT now())", "SET TimeZone = 'UTC'", "INSERT INTO t VALUES (1)"
+    )
+    run = Reader(db, datetime)
+    assert run() == [1]
+    db.execute("SET TimeZone = 'Pacific/Pago_Pago'", "INSERT INTO t VALUES (2)")
+    assert run() == [1, 2]
+
+
+@pytest.fixture
+def replica(postgres):
+    class Replica(Postgres):
+        def set_up(self):
+            command = program("pg_basebackup"), "-d", postgres.url(), "-D", "data", "-R", "-N", "--checkpoint=fast"
+            assert self.spawn(*command).wait() == 0, self.log()
+
+    yield from running(Replica())
+
+
+@on("postgresql")
+def test_a_replica_waits_for_the_primarys_writers(db, replica):
+    copy = System(db.name, replica.url(db.url.rpartition("/")[2]))
+
+    def catch_up():
+        [(position,)] = db.rows("SELECT pg_current_wal_lsn()::text")
+        while System(db.name, replica.url()).rows(f"SELECT pg_last_wal_replay_lsn() < '{position}'") == [(True,)]:
+            time.sleep(0.05)
+
+    db.execute("CREATE TABLE t (id int, mark int)")
+    run = Reader(copy, int)
+    with db.cursor() as slow:
+        slow.execute("BEGIN; INSERT INTO t VALUES (1, 1)")
+        db.execute("INSERT INTO t VALUES (2, 2)")
+        catch_up()
+        assert run() == [2]
+        slow.execute("COMMIT")
+    catch_up()
+    assert (run(), run.mark) == ([1, 2], 2)
 
 
 @on("postgresql")
@@ -124,7 +196,7 @@ def test_odd_values_never_carry_the_watermark_past_a_row(db):
 def test_sqlite_compares_times_however_they_are_spelt(db):
     marks = "(1, '2026-03-01T07:00:00Z'), (2, '2026-03-01 07:00-03:00'), (3, '')"
     db.execute("CREATE TABLE t (id INTEGER, mark TEXT)", f"INSERT INTO t VALUES {marks}")
-    assert Reader(db, datetime, "2026-03-01T09:00Z")() == [2, 3]
+    assert Reader(db, datetime, "2026-03-01T09:00Z", lookback=timedelta(hours=1))() == [2, 3]
 
 
 def test_a_query_that_names_the_parameter_does_its_own_filtering(db):

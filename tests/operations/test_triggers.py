@@ -234,6 +234,18 @@ def test_a_preview_moves_no_watermark_and_materializes_nothing(instance, regiona
     assert instance.get_asset_keys() == []
 
 
+def test_a_run_that_starts_past_the_watermark_does_not_move_it(instance, regional):
+    def after(*starts):
+        for start in starts:
+            launch(regional, {"after": start})
+        return params_in(*scheduled(instance, regional)).get("after")
+
+    assert [after(2), after(None)] == [None, 2]
+    with closing(sqlite3.connect("events.db")) as db, db:
+        db.execute("INSERT INTO events VALUES (3, 'eu'), (5, 'eu')")
+    assert [after(4, 5), after(2)] == [2, 5]
+
+
 def test_a_run_with_other_parameters_moves_no_watermark(instance, regional):
     launch(regional, {"region": "us"})
     assert params_in(*scheduled(instance, regional)) == {}

@@ -18,7 +18,7 @@ from etl_defs.errors import ConfigError
 from etl_defs.spool import table_of
 from etl_defs.sql import HIDDEN, ROW, Columns, quote
 from etl_defs.sql.parameters import STANDARD_QUOTING
-from etl_defs.sql.types import BIGINT, BLOB, BOOLEAN, DATE, JSON, MAX_DIGITS, TEXT, TIMESTAMP, SqlType
+from etl_defs.sql.types import BIGINT, BLOB, BOOLEAN, DATE, JSON, MAX_DIGITS, TEXT, TIMESTAMP, TIMESTAMPTZ, SqlType
 
 _PORTABLE_TYPES: dict[str, str] = {
     "TINYINT": "SMALLINT",
@@ -98,6 +98,19 @@ class Session(Connection):
         With `undated`, only those whose start `earliest_start` cannot see.
         """
         return set()
+
+    def shows_writers(self) -> bool:
+        """Whether `open_writers` misses none. A file has one writer at a time, whose rows follow all before them."""
+        return True
+
+    @contextmanager
+    def reading_uncommitted(self) -> Iterator[None]:
+        """For a database that does not show its writers: queries in the block also see what is not committed."""
+        yield
+
+    def has_zone(self, db_type: DbType) -> bool:
+        """Whether a column's times mean the same, whatever zone their writer was in."""
+        return db_type.type == TIMESTAMPTZ
 
     def refresh_snapshot(self) -> None:
         """Lets the next query see all that has been committed."""

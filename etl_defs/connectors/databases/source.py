@@ -8,11 +8,12 @@ from etl_defs.connectors.base import Extract, Source
 from etl_defs.connectors.context import Context
 from etl_defs.connectors.databases.column_types import VALUE, DbTypes, column_named, convert
 from etl_defs.connectors.databases.connector import RETRIES, TIMEOUT, DatabaseConnector
+from etl_defs.connectors.databases.increments import increment_of
 from etl_defs.connectors.databases.reading import stage_batches
 from etl_defs.connectors.databases.session import Session, rows_of
 from etl_defs.connectors.databases.statement import BIND, Statement, bound, parameter_references
 from etl_defs.connectors.databases.systems import system_of
-from etl_defs.connectors.databases.watermark import Watermark, increment_of
+from etl_defs.connectors.databases.watermark import Watermark
 from etl_defs.connectors.settings import Setting, params_in, variables_in
 from etl_defs.contracts import Column
 from etl_defs.errors import ConfigError, ExtractError

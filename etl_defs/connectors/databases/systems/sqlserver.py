@@ -7,8 +7,8 @@ import json
 import math
 import os
 import re
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from datetime import date, datetime
 from decimal import Decimal
@@ -68,6 +68,8 @@ _CAUSES = {
     701: Cause.MEMORY,
 }
 _STATES = {"22": Cause.VALUE, "23": Cause.CONSTRAINT, "08": Cause.LOST, "HYT": Cause.SLOW, "42S02": Cause.MISSING}
+_READ_COMMITTED = "SET TRANSACTION ISOLATION LEVEL READ COMMITTED"
+"""Also for a new connection, since one from the pool keeps its last level."""
 _OPENJSON_LEVEL = 130
 
 
@@ -104,7 +106,7 @@ class SQLServer(Session):
         except self.mssql.ConnectionStringParseError as error:
             raise ConfigError(f"The options of the SQL Server URL are not valid: {self.message(error)}") from None
         self.connection.timeout = math.ceil(self.timeout)
-        self.execute("SET NOCOUNT ON; SET XACT_ABORT OFF; SET ANSI_WARNINGS ON")
+        self.execute(f"SET NOCOUNT ON; SET XACT_ABORT OFF; SET ANSI_WARNINGS ON; {_READ_COMMITTED}")
         return self.connection
 
     def close(self) -> None:
@@ -134,6 +136,15 @@ class SQLServer(Session):
 
     def earliest_start(self) -> Sequence[object]:
         return self.rows("SELECT SYSUTCDATETIME(), SYSDATETIME()")[0]
+
+    def shows_writers(self) -> bool:
+        return False
+
+    @contextmanager
+    def reading_uncommitted(self) -> Iterator[None]:
+        self.execute("SET TRANSACTION ISOLATION LEVEL READ UNCOMMITTED")
+        yield
+        self.execute(_READ_COMMITTED)
 
     def describe(self, query: Statement) -> DbTypes:
         kinds = (_PARAMETER_TYPES.get(type(value), "nvarchar(max)") for value in query.values)

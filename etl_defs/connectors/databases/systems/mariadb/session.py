@@ -7,7 +7,7 @@ import math
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing
+from contextlib import closing, contextmanager
 from typing import Any, ClassVar
 
 import pyarrow as pa
@@ -140,6 +140,19 @@ class MariaDB(Session):
     def open_writers(self, *, undated: bool) -> set[object]:
         """InnoDB does not tell which tables a transaction has written."""
         return set() if undated else set(self._transactions("trx_id", "trx_rows_modified > 0"))
+
+    def shows_writers(self) -> bool:
+        return bool(self._transactions("count(*)", "true"))
+
+    @contextmanager
+    def reading_uncommitted(self) -> Iterator[None]:
+        self.commit()
+        self.execute("SET TRANSACTION ISOLATION LEVEL READ UNCOMMITTED")
+        yield
+        self.commit()
+
+    def has_zone(self, db_type: DbType) -> bool:
+        return db_type.declared.startswith("timestamp")
 
     def _transactions(self, column: str, condition: str) -> list[Any]:
         """None, for an account without the PROCESS privilege."""

@@ -20,8 +20,15 @@ OPEN_WRITERS = f"""
     JOIN pg_locks AS theirs USING (database, relation)
     LEFT JOIN pg_stat_activity AS activity ON activity.pid = theirs.pid
     WHERE ours.pid = pg_backend_pid() AND theirs.mode = 'RowExclusiveLock'
-        AND (NOT {BIND} OR activity.xact_start IS NULL)"""
-"""Describing has locked what is read. Every account sees all locks, but only its own transactions' starts."""
+        AND (NOT {BIND} OR activity.xact_start IS NULL)
+    UNION ALL
+    SELECT id::text
+    FROM txid_current_snapshot() AS seen, generate_series(txid_snapshot_xmin(seen), txid_snapshot_xmax(seen) - 1) AS id
+    WHERE pg_is_in_recovery() AND txid_status(id) = 'in progress'"""
+"""Describing has locked what is read. Every account sees all locks, but only its own transactions' starts.
+
+A replica knows only which of the primary's transactions are open, on any table.
+"""
 
 REACHED = f"""
     WITH RECURSIVE target AS (
