@@ -1,11 +1,13 @@
 """Timeouts, and retries after transient faults."""
 
+import errno
 import threading
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator
 from concurrent.futures import Future, wait
 from queue import SimpleQueue
 from typing import Any, Self, TypeVar
+from urllib.error import URLError
 
 from tenacity import Retrying, retry_if_exception, stop_after_attempt, wait_exponential
 
@@ -29,6 +31,7 @@ _UNSENT_ERRORS = {
 _TRANSIENT_ERRORS = _UNSENT_ERRORS | {
     "builtins.ConnectionError",
     "builtins.TimeoutError",
+    *("ENETDOWN", "ENETUNREACH", "EHOSTDOWN", "EHOSTUNREACH"),  # These are plain OSErrors, and go by their code.
     "http.IncompleteRead",
     "ssl.SSLEOFError",
     "requests.ConnectionError",
@@ -68,8 +71,12 @@ def had_no_effect(error: BaseException) -> bool:
 def _is_caused_by(error: BaseException, classes: Collection[str], statuses: Collection[int]) -> bool:
     if not isinstance(error, Exception) or isinstance(error, EtlError):
         return False
-    for cause in error_chain(error):
+    # urllib keeps what went wrong as the `reason` of a URLError.
+    reasons = [cause.reason for cause in error_chain(error) if isinstance(cause, URLError)]
+    for cause in (*error_chain(error), *(reason for reason in reasons if isinstance(reason, Exception))):
         names = (f"{kind.__module__.partition('.')[0]}.{kind.__name__}" for kind in type(cause).__mro__)
+        if isinstance(cause, OSError) and errno.errorcode.get(cause.errno or 0) in classes:
+            return True
         if http_status(cause) in statuses or any(name in classes for name in names):
             return True
     return False

@@ -5,7 +5,7 @@ import os
 import re
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from fnmatch import fnmatchcase
 from functools import lru_cache
 from pathlib import Path
@@ -111,8 +111,10 @@ def upload(path: Path, url: str, shown: str | None = None) -> None:
 
 
 def move(url: str, target: str) -> None:
+    """The original stays if it cannot be deleted, since many accounts may write but not delete."""
     with translating_errors(LoadError, f"Cannot write {target}"):
         filesystem().cp_file(url, target)
+    with suppress(LoadError), translating_errors(LoadError, f"Cannot delete {url}"):
         filesystem().rm_file(url)
 
 

@@ -1,9 +1,12 @@
 """A pipeline's own sources and sinks, and records on their way into Python."""
 
+import errno
+import socket
 import sqlite3
 import threading
 import time
 from datetime import date
+from urllib.error import URLError
 
 import duckdb
 import httpx
@@ -131,6 +134,7 @@ def answered(library, status):
 
 
 UNSENT = [requests.ConnectTimeout(), httpx.ConnectError(""), ConnectionError(), answered(httpx, 429)]
+UNSENT += [URLError(ConnectionRefusedError()), URLError(socket.gaierror())]
 IN_DOUBT = [
     requests.ConnectionError(),
     requests.Timeout(),
@@ -138,6 +142,8 @@ IN_DOUBT = [
     httpx.ReadTimeout(""),
     httpx.RemoteProtocolError(""),
     ConnectionResetError(),
+    URLError(TimeoutError()),
+    URLError(OSError(errno.ENETUNREACH, "")),
     answered(requests, 502),
 ]
 

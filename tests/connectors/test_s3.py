@@ -120,7 +120,7 @@ def faults(s3_bucket, monkeypatch):
             self.end_headers()
             self.wfile.write(body)
 
-        do_GET = do_HEAD = do_PUT = answer
+        do_GET = do_HEAD = do_PUT = do_DELETE = answer
 
     with ThreadingHTTPServer((HOST, 0), Proxy) as proxy:
         threading.Thread(target=proxy.serve_forever, daemon=True).start()
@@ -146,6 +146,18 @@ def test_a_listing_that_is_denied_is_not_taken_for_an_empty_one(s3_bucket, fault
     faults.status = lambda request: 403 if "list-type" in request else None
     with pytest.raises(etl.ExtractError, match="Cannot read"):
         read(etl.FileSource(f"{s3_bucket}/{pattern}"))
+
+
+def test_dead_letters_are_replaced_by_an_account_that_may_not_delete(s3_bucket, faults):
+    faults.status = lambda request: 403 if request.startswith("DELETE") else None
+    rejects = etl.FileSink(f"{s3_bucket}/rejects.jsonl", mode="replace")
+
+    def declare(g):
+        numbers = g.source("in", etl.MemorySource([{"n": 1}, {"n": 0}]))
+        numbers.map("inverse", {"n": "1 / n"}, dead_letter=rejects).sink("out", etl.MemorySink())
+
+    assert etl.run(etl.Pipeline("p", declare)).status == "partial"
+    assert len(s3.filesystem().cat(f"{s3_bucket}/rejects.jsonl").splitlines()) == 1
 
 
 def test_other_urls_do_not_become_local_folders():
