@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Iterable
 
 MASK = "***"
 
@@ -20,10 +21,14 @@ def without_passwords(text: str) -> str:
     return _ASSIGNMENT.sub(rf"\1{MASK}", _URL_PASSWORD.sub(rf"\1{MASK}", text))
 
 
-def scrub(text: str) -> str:
-    """Also masks the values of secret environment variables."""
+def secret_values() -> list[str]:
+    """Those of the secret environment variables."""
+    return [value for name, value in os.environ.items() if len(value) >= _SHORTEST_SECRET and is_secret(name)]
+
+
+def scrub(text: str, secrets: Iterable[str] | None = None) -> str:
+    """Also masks the `secret_values`, which a caller with many texts can look up once."""
     text = without_passwords(text)
-    for name, value in os.environ.items():
-        if len(value) >= _SHORTEST_SECRET and is_secret(name):
-            text = text.replace(value, MASK)
+    for value in secret_values() if secrets is None else secrets:
+        text = text.replace(value, MASK)
     return text

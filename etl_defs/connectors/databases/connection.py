@@ -14,7 +14,7 @@ from etl_defs.connectors.databases.address import Address
 from etl_defs.connectors.databases.statement import BIND
 from etl_defs.connectors.refusals import Refused
 from etl_defs.connectors.retries import with_retries
-from etl_defs.connectors.secrets import MASK, scrub
+from etl_defs.connectors.secrets import MASK, scrub, secret_values
 from etl_defs.database import Database
 from etl_defs.errors import ConfigError, EtlError, ExtractError, LoadError, redacted
 
@@ -68,6 +68,7 @@ class Connection(ABC):
     def __init__(self, url: str, timeout: float) -> None:
         self.address = (Address.of_file if self.is_file else Address.of_server)(self.schemes[0], url)
         self.timeout = timeout
+        self._secrets = secret_values()
         # A server should give up on a lock before its client gives up on the server.
         self.lock_milliseconds = max(1, round(timeout * 900))
 
@@ -126,7 +127,7 @@ class Connection(ABC):
 
     def message(self, error: Any) -> str:
         text = " ".join(str(error).partition("\nLINE ")[0].split())
-        return scrub(text.replace(self.address.password, MASK) if self.address.password else text)
+        return scrub(text.replace(self.address.password, MASK) if self.address.password else text, self._secrets)
 
     def refusal(self, error: Exception) -> Refused:
         """Raises the error again unless records are to blame."""
