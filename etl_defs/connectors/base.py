@@ -19,7 +19,7 @@ from etl_defs.contracts import Column
 from etl_defs.files import Stream
 from etl_defs.sql import Columns
 
-Mode: TypeAlias = Literal["replace", "append", "upsert", "per-run"]
+Mode: TypeAlias = Literal["replace", "append", "upsert", "scd2", "per-run"]
 
 
 class Connector(ABC):

@@ -61,6 +61,10 @@ def budget_of(node: Json) -> str:
 def idempotency_of(connector: Json) -> tuple[bool, str]:
     """Whether running twice leaves a sink as running once does, and why."""
     match connector.get("mode"):
+        case "replace" if connector.get("replaceWhere"):
+            return True, f"Each run replaces the rows where {connector['replaceWhere']}."
+        case "scd2":
+            return True, f"A changed record becomes the next version of its {', '.join(connector['key'])}."
         case "replace":
             return True, "Each run replaces the content."
         case "upsert":
