@@ -25,7 +25,7 @@ _LISTED = 10
 
 
 def constraint_checks(column: Column, typed: str) -> Iterator[Check]:
-    for rules, is_range in ((_format_rules, False), (_range_rules, True)):
+    for rules, is_range in ((_format_rules, False), (_range_rules, True), (_rules_within, False)):
         for rule, broken, fault in rules(column, typed):
             message = value_message(column.name, _display(column, typed), literal(fault))
             yield Check(column.name, rule, broken, message, f"{label(column.name)} {fault}", is_range)
@@ -54,6 +54,8 @@ def _format_rules(column: Column, typed: str) -> Iterator[tuple[str, str, str]]:
     if column.enum is not None:
         broken = f"{typed} IS NOT NULL AND NOT {_among(typed, column.enum, type_)}"
         yield "enum", broken, f"is not one of {_listed(column.enum)}"
+    for rule in column.other_rules:
+        yield rule.name, rule.broken.format(typed), rule.fault
     if column.excluded:
         yield "excluded", _among(typed, column.excluded, type_), f"must not be any of {_listed(column.excluded)}"
     text = typed if type_ == TEXT else f"CAST({typed} AS VARCHAR)"
@@ -74,6 +76,25 @@ def _format_rules(column: Column, typed: str) -> Iterator[tuple[str, str, str]]:
         yield "minLength", f"{length} < {least}", f"has fewer than {least} {unit}{'s' * (least != 1)}"
     if (most := column.max_length) is not None:
         yield "maxLength", f"{length} > {most}", f"has more than {most} {unit}{'s' * (most != 1)}"
+
+
+def _rules_within(column: Column, typed: str) -> Iterator[tuple[str, str, str]]:
+    """Those of a nested value's parts, at any depth."""
+    for part in column.parts:
+        if column.type.is_list:
+            item = f"__item{len(column.type)}"  # The type of any list within is shorter.
+            for rule, broken, fault in _rules_of_part(part, item):
+                yield rule, f"len(list_filter({typed}, lambda {item}: {broken})) > 0", f"has an item that {fault}"
+        else:
+            for rule, broken, fault in _rules_of_part(part, f"struct_extract({typed}, {literal(part.name)})"):
+                yield rule, f"({typed} IS NOT NULL AND ({broken}))", f'has a field "{part.name}" that {fault}'
+
+
+def _rules_of_part(part: Column, value: str) -> Iterator[tuple[str, str, str]]:
+    if part.required:
+        yield "required", f"{value} IS NULL", "is missing"
+    for rules in (_format_rules, _range_rules, _rules_within):
+        yield from rules(part, value)
 
 
 def _mismatch(pattern: Pattern) -> str:

@@ -52,6 +52,16 @@ class Pattern:
         return self.written or self.regex
 
 
+class Rule(NamedTuple):
+    """A constraint that has no property of its own in a `Column`."""
+
+    name: str
+    broken: str
+    """A predicate, with `{0}` for the typed value."""
+    fault: str
+    """For messages, such as "is not finite"."""
+
+
 @dataclass(frozen=True)
 class Column:
     """One column of a contract: its type, how a file spells its values, and its constraints.
@@ -107,6 +117,9 @@ class Column:
     exclusive_minimum: Any = None
     exclusive_maximum: Any = None
     multiple_of: Any = None
+    other_rules: tuple[Rule, ...] = field(default=(), metadata=UNRECORDED)
+    parts: tuple["Column", ...] = field(default=(), metadata=UNRECORDED)
+    """The constraints on a struct's fields, or in one column without a name, those on a list's items."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "type", SqlType(self.type))

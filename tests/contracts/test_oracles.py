@@ -12,7 +12,7 @@ from contextlib import suppress
 from datetime import UTC, date, datetime, time, timedelta, timezone
 from decimal import Decimal
 from enum import Enum
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 from uuid import UUID
 
 import pyarrow as pa
@@ -20,6 +20,7 @@ import pydantic
 import pytest
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, StringConstraints, WrapValidator
 
+from etl_defs.contracts import schema_of
 from tests.contracts.support import validate
 
 MODELS = int(os.environ.get("ETL_ORACLE_MODELS", "25"))
@@ -48,6 +49,13 @@ class Priced(BaseModel):
     cost: int = Field(0, exclude=True)
 
 
+class Order(BaseModel):
+    items: list[Item] = Field(min_length=1)
+    side: Side | None
+    code: Annotated[str, Field(min_length=1, pattern="^a")]
+    price: Decimal = Field(gt=0, max_digits=4, decimal_places=2)
+
+
 class Closed(BaseModel, extra="forbid"):
     sku: str
 
@@ -65,6 +73,9 @@ def random_type(rng):
     lengths = some(rng, min_length=[1, 2], max_length=[2, 3])
     digits = rng.choice([{}, {"decimal_places": 2}, {"max_digits": 4}, {"max_digits": 4, "decimal_places": 2}])
     items = [{"sku": "a"}, {"sku": "abc"}, {"sku": "b", "note": "x"}, {"note": "x"}]
+    order = {"items": items[2:3], "side": "D", "code": "a", "price": DECIMALS[3]}
+    changes = [{}, {"side": None}, {"side": "x"}, {"code": ""}, {"code": "b"}, {"items": []}, {"items": items}]
+    changes += [{"price": price} for price in DECIMALS[:3]]
     return rng.choice(
         [
             (Annotated[str, StringConstraints(**lengths, **some(rng, pattern=PATTERNS, to_upper=[True]))], TEXTS),
@@ -90,6 +101,10 @@ def random_type(rng):
             ),
             (list[Item], [[], items[:1], items[:2], items[::2], items[3:]]),
             (rng.choice([Item, Closed]), items),
+            (Order, [order | change for change in changes]),
+            (list[list[Annotated[str, Field(**lengths)] | None]], [[], [[]], [None], [[None, "abc"]], [["ab"], [""]]]),
+            (pydantic.FiniteFloat, [*FLOATS, float("inf")]),
+            (rng.choice([dict, dict[str, Any]]), [{}, {"a": 1}, {"a": {"b": "c"}}]),
             (Priced, [{}, {"count": 0}, {"count": 2, "cost": 5}]),
             (rng.choice([dict[str, int], dict[str, int | None]]), [{}, {"a": 1}, {"b": None}, {"a": 1, "A": 2}]),
         ]
@@ -133,6 +148,8 @@ def comparable(value, like):
         return like if json.loads(like) == value else value
     if isinstance(value, UUID):
         return str(value)
+    if isinstance(value, dict):
+        return {name: comparable(each, None) for name, each in value.items()}
     return value.value if isinstance(value, Enum) else value
 
 
@@ -155,6 +172,41 @@ def test_verdicts_and_values_are_pydantics(seed):
             assert (theirs is None) == isinstance(ours, str), (record, ours, declared)
         else:
             assert ours == {name: comparable(value, ours.get(name)) for name, value in theirs.items()}, declared
+
+
+class Reading(BaseModel):
+    name: str
+    count: int | None = None
+    share: float | None = None
+    amount: Annotated[Decimal, Field(max_digits=30, decimal_places=8)] | None = None
+    days: list[date] | None = None
+
+
+class Report(BaseModel):
+    readings: list[Reading]
+
+
+def test_nested_json_text_is_read_as_pydantic_reads_it_however_it_is_spaced():
+    """Compact text takes a quicker way than any other, and neither runs Python."""
+    members = {
+        "name": ['"a"', '""', '" é\\n\\"\\\\"', '"\\u00e9"', "null"],
+        "count": ["0", "-7", "123456789012345678", "9223372036854775807", "1.5", "null"],
+        "share": ["0", "0.1", "-12.50", "1e-7", "0.30000000000000004", "123456789012345678"],
+        "amount": ["0.000001", "123456789.123456", "999999999999999", '"1234567890123456789.12345678"', '"x"'],
+        "days": ["[]", '["2026-02-28"]', '["2026-02-30"]', "[null]", "null"],
+    }
+    rng, texts = random.Random(0), []
+    for _ in range(300):
+        comma, colon = rng.choice([(",", ":"), (", ", ": "), (" , ", " : ")])
+        names = rng.sample(list(members), rng.randint(3, 5))
+        texts.append("[{" + comma.join(f'"{name}"{colon}{rng.choice(members[name])}' for name in names) + "}]")
+
+    assert not schema_of(Report).runs_python
+    for text, ours in zip(texts, validate(Report, [{"readings": text} for text in texts]), strict=True):
+        try:
+            assert ours == Report(readings=json.loads(text)).model_dump(), text
+        except pydantic.ValidationError:
+            assert isinstance(ours, str), text
 
 
 def random_column(rng, pandera):

@@ -56,7 +56,11 @@ def value_of(column: Column, source: str, source_type: str) -> Value:
     if type_ == TEXT:
         return Value(cell(column, text), cell(column, text))
     reader = reader_for(column)
-    value = reader.read(cell(column, text)) if type_.is_nested else read(column, reader, text)
+    if type_.is_nested:
+        is_marker = any(marker.startswith(("[", "{")) for marker in column.missing_values)
+        value = case({} if is_marker else _NESTED.fast_paths(type_, text), reader.read(cell(column, text)))
+    else:
+        value = read(column, reader, text)
     if source_type.is_float and type_.is_integer:
         # Beyond that, a float stands for several integers.
         value = case({f"abs({source}) <= {2 ** (53 if source_type == DOUBLE else 24)}": value})

@@ -9,7 +9,9 @@ def reader(column: Column) -> Reader:
     words = column.true_values + column.false_values
 
     def fast_paths(text: str) -> dict[str, str]:
-        return {f"{text} IN {literals(words)}": f"{text} IN {literals(column.true_values)}"}
+        # DuckDB makes a join of an IN with six values or more, and takes long to plan many joins.
+        is_true = f"{text} IN {literals(column.true_values)}"
+        return {f"({is_true} OR {text} IN {literals(column.false_values)})": is_true}
 
     fault = Fault("true", "invalid", f"is not a valid yes or no; the agreed values are {', '.join(words)}")
     return Reader("yes or no", lambda text: case(fast_paths(text)), fast_paths, lambda text: [fault])

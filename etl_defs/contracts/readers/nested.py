@@ -9,10 +9,11 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from etl_defs.contracts.model import Column
+from etl_defs.contracts.readers import usual_json
 from etl_defs.contracts.readers.base import Value
 from etl_defs.contracts.readers.json import is_json
 from etl_defs.sql import json_pointer, literal, quote
-from etl_defs.sql.expressions import case, escape, let, rewrite
+from etl_defs.sql.expressions import case, escape, let, matches, rewrite
 from etl_defs.sql.types import JSON, NULL_TYPE, TEXT, SqlType
 
 _JSON_PART = SqlType("JSON PART")
@@ -35,6 +36,14 @@ class Nested:
 
     def from_nested(self, type_: SqlType, source: str, source_type: SqlType) -> str:
         return f"to_json({source})" if type_ == JSON else self._part(type_, source, source_type).if_valid
+
+    def fast_paths(self, type_: SqlType, text: str) -> dict[str, str]:
+        if not (form := usual_json.usual_form(type_)):
+            return {}
+        value, parsed_type = usual_json.parsed(text, type_), usual_json.parsed_type(type_)
+        if parsed_type != type_:
+            value = let("__parsed", value, self._part(type_, "__parsed", parsed_type).if_valid)
+        return {matches(text, form): value}
 
     def from_text(self, column: Column, text: str) -> str:
         # With its numbers in quotation marks, the JSON parser keeps every digit.

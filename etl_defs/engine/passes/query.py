@@ -111,8 +111,9 @@ def _judged(query: str, stage: Stage, number: int, stop: str | None) -> str:
 
 
 def _working(query: str, stage: Stage, values: Mapping[str, str]) -> str:
-    rows = f"(SELECT *, {aliased(values)} FROM ({query}))" if values else f"({query})"
-    return f"{rows} {stage.joined}"
+    for columns in filter(None, (stage.groundwork, values)):
+        query = f"SELECT *, {aliased(columns)} FROM ({query})"
+    return f"({query}) {stage.joined}"
 
 
 def _packed(types: Columns, values: Mapping[str, str]) -> str:

@@ -19,6 +19,8 @@ class Stage:
     """What comes in."""
     output: Handle
     """What is known of the records that go on. See `Handle.in_flight`."""
+    groundwork: Mapping[str, str] = field(default_factory=dict)
+    """Working columns that several `values` read."""
     values: Mapping[str, str] = field(default_factory=dict)
     """Working columns, computed from those that come in. All SQL below may read them."""
     joined: str = ""

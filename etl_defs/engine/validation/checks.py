@@ -16,11 +16,13 @@ from etl_defs.engine.passes.stage import Stage
 from etl_defs.plan.matching import sources_of
 from etl_defs.sql import HIDDEN, aliased, any_of, literal, quote
 from etl_defs.sql.expressions import case
-from etl_defs.sql.types import NULL_TYPE
+from etl_defs.sql.types import NULL_TYPE, SqlType
 
 REQUIRED = "required"
 """How a proven check starts that a left join undoes."""
 
+_MANY_ALIKE = 8
+_ANY = "__source"
 _BROKEN = f"{HIDDEN}broken_check"
 
 
@@ -32,9 +34,14 @@ class Broken(NamedTuple):
 
     @classmethod
     def among(cls, db: Database, rows: str, checks: Sequence[Check]) -> "Broken":
-        flags = ", ".join(f"bool_or({check.broken})" for check in checks)
-        found = db.row(f"SELECT {flags} FROM ({rows})") if checks else ()
-        return cls(rows, [check for check, is_broken in zip(checks, found, strict=True) if is_broken])
+        def holding(tests: Sequence[str]) -> set[str]:
+            tests = list(dict.fromkeys(tests))
+            flags = db.row(f"SELECT {', '.join(f'bool_or({test})' for test in tests)} FROM ({rows})") if tests else ()
+            return {test for test, holds in zip(tests, flags, strict=True) if holds}
+
+        found = holding([check.prefilter or check.broken for check in checks])
+        found |= holding([check.broken for check in checks if check.prefilter in found])
+        return cls(rows, [check for check in checks if check.broken in found])
 
     def first_in_each_row(self) -> str:
         """For a `FROM` clause: each row that breaks a check, once."""
@@ -59,6 +66,13 @@ class Broken(NamedTuple):
         return case({f"{_BROKEN} = {number}": value for number, value in enumerate(values) if value}, otherwise)
 
 
+class Conversion(NamedTuple):
+    source: str
+    value: str
+    of_any: tuple[SqlType, str]
+    """The source's type, and the value of `_ANY` source of that type."""
+
+
 @dataclass(frozen=True)
 class Checks:
     """A schema in SQL, for certain records."""
@@ -67,7 +81,7 @@ class Checks:
     columns: tuple[Column, ...]
     outputs: Mapping[str, str]
     """Where each of them is: in a column of the records, or in one of the `conversions`."""
-    conversions: Mapping[str, str]
+    conversions: Mapping[str, Conversion]
     checks: Sequence[Check]
     proven: dict[str, list[str]]
     marks: Mapping[str, str] = field(default_factory=dict)
@@ -75,10 +89,12 @@ class Checks:
 
     def stage(self, dropped: Collection[str] = ()) -> Stage:
         types = {column.name: column.sql_type for column in self.columns if column.name not in dropped}
+        groundwork, values = self._layers()
         return Stage(
             self.records,
             self.records.in_flight(columns=types, schemaless=False, proven=self.proven),
-            values={**self.conversions, **self.marks},
+            groundwork=groundwork,
+            values={**values, **self.marks},
             computed={name: value for name, value in self.outputs.items() if value != quote(name)},
             fails=any_broken(self.checks) if self.checks else None,
             evidence={name: name for name in self.marks},
@@ -87,11 +103,26 @@ class Checks:
 
     def converted(self, rows: str) -> str:
         """Some of the records as the checks see them."""
-        return f"SELECT *, {aliased(self.conversions)} FROM ({rows})"
+        for columns in filter(None, self._layers()):
+            rows = f"SELECT *, {aliased(columns)} FROM ({rows})"
+        return rows
 
     def broken_among(self, db: Database, failing: str) -> Broken:
         rows = db.stage(self.converted(failing), BATCH_ROWS).query if self.conversions else failing
         return Broken.among(db, rows, self.checks)
+
+    def _layers(self) -> tuple[dict[str, str], dict[str, str]]:
+        """DuckDB takes milliseconds to plan a conversion, so many like columns go through one, as a list."""
+        alike = defaultdict(list)
+        for typed, conversion in self.conversions.items():
+            alike[conversion.of_any].append(typed)
+        lists, values = {}, {typed: conversion.value for typed, conversion in self.conversions.items()}
+        for number, ((_, value), members) in enumerate(alike.items()):
+            if len(members) >= _MANY_ALIKE:
+                name, sources = f"{HIDDEN}alike_{number}", (self.conversions[typed].source for typed in members)
+                lists[name] = f"list_transform([{', '.join(sources)}], lambda {_ANY}: {value})"
+                values |= {typed: f"{name}[{place}]" for place, typed in enumerate(members, 1)}
+        return lists, values
 
 
 def compile_checks(
@@ -126,7 +157,9 @@ def compile_checks(
         value, own = _compile(labelled, records, found.get(column.name), typed)
         outputs[column.name] = typed if value else sources[column.name]
         if value:
-            conversions[typed] = value
+            type_ = records.columns[found[column.name]] if column.name in found else NULL_TYPE
+            of_any = convert(column, _ANY, type_, typed).value if column.name in found else value
+            conversions[typed] = Conversion(sources[column.name], value, (type_, of_any))
         checks += [replace(check, column=column.name) for check in own if ranges or not check.is_range]
     proven = {column.name: _facts(column) for column in schema.columns if ranges and column.default is None}
     return Checks(records, schema.columns, outputs, conversions, checks, proven)

@@ -19,14 +19,15 @@ def with_unique_keys(db: Database, checks: Checks, keys: Sequence[Key], rows: st
     if not keys:
         return checks
     outputs = {name: checks.outputs[name] for key in keys for name in key}
-    converted = {name: checks.conversions.get(output, output) for name, output in outputs.items()}
+    values = {typed: conversion.value for typed, conversion in checks.conversions.items()}
+    converted = {name: values.get(output, output) for name, output in outputs.items()}
     if not (repeated := repeated_values(db, f"SELECT {aliased(converted)} FROM ({rows})", keys)):
         return checks
 
     # Hashes only pick the few rows that are worth converting. Their keys are then compared by value.
     is_involved = any_of(
-        f"hash({', '.join(converted[name] for name in key)}) IN (SELECT hash({names(key)}) FROM ({values.query}))"
-        for key, values in repeated.items()
+        f"hash({', '.join(converted[name] for name in key)}) IN (SELECT hash({names(key)}) FROM ({found.query}))"
+        for key, found in repeated.items()
     )
     numbered = f"SELECT *, {_NUMBER} AS {POSITION} FROM ({rows})"
     involved = db.stage(f"FROM ({numbered}) WHERE {is_sound} AND ({is_involved})").query

@@ -6,22 +6,12 @@ from typing import Annotated, Any, ClassVar, get_args
 from pydantic import BaseModel, Field, PydanticUserError
 
 from etl_defs.contracts.frontends.pydantic.core_schema import Node, definitions, is_users, users_serializer, walk
-from etl_defs.contracts.frontends.pydantic.fields import FieldCompiler, PythonNeeds
+from etl_defs.contracts.frontends.pydantic.fields import HARMLESS_CONFIG, FieldCompiler, PythonNeeds
 from etl_defs.contracts.frontends.pydantic.validators import with_validators
 from etl_defs.contracts.frontends.spelling import Spelling
 from etl_defs.contracts.model import Column, Schema
 from etl_defs.contracts.patterns import RUST_WORD, WORD
 from etl_defs.errors import ConfigError
-
-_HARMLESS_CONFIG = {
-    *("title", "model_title_generator", "field_title_generator", "use_attribute_docstrings", "protected_namespaces"),
-    *("alias_generator", "populate_by_name", "validate_by_name", "validate_by_alias", "serialize_by_alias"),
-    *("json_schema_extra", "json_encoders", "hide_input_in_errors", "loc_by_alias", "validation_error_cause"),
-    *("frozen", "validate_assignment", "revalidate_instances", "from_attributes", "arbitrary_types_allowed"),
-    *("extra", "strict", "use_enum_values", "coerce_numbers_to_str", "str_strip_whitespace", "regex_engine"),
-    *("defer_build", "cache_strings", "ignored_types"),
-}
-"""Settings that change no verdict, or that SQL follows. With any other, pydantic itself judges each record too."""
 
 
 class Contract(BaseModel):
@@ -76,7 +66,8 @@ def pydantic_schema(model: type[BaseModel]) -> Schema:
             column = spelling.applied_to(column, compiler(name).place)
         result, dumping = compiler(name, dumping=True).compile(name, info, node["fields"][name])
         python[name].dumped = dumping.dumped and not info.exclude
-        python[name].after |= bool(model.model_config.keys() - _HARMLESS_CONFIG)
+        python[name].after |= bool(model.model_config.keys() - HARMLESS_CONFIG)
+        python[name].after |= column.type.is_nested and bool(model.model_config.get("str_strip_whitespace"))
         python[name].whole |= bool(python[name].before and model.model_config.get("validate_default"))
         columns.append(column)
         results.append(Column.verbatim(name, result.type if python[name].dumped else column.type))

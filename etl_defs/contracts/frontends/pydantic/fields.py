@@ -1,6 +1,6 @@
 """Turns a pydantic field into a column, and notes what SQL cannot do for it."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from enum import Enum
 from typing import Any
@@ -17,7 +17,7 @@ from etl_defs.contracts.frontends.pydantic.core_schema import (
     users_serializer,
     walk,
 )
-from etl_defs.contracts.model import Column, Pattern
+from etl_defs.contracts.model import Column, Pattern, Rule
 from etl_defs.contracts.patterns import portable
 from etl_defs.errors import ConfigError
 from etl_defs.sql.types import (
@@ -35,6 +35,17 @@ from etl_defs.sql.types import (
     UUID,
     SqlType,
 )
+
+HARMLESS_CONFIG = {
+    *("title", "model_title_generator", "field_title_generator", "use_attribute_docstrings", "protected_namespaces"),
+    *("alias_generator", "populate_by_name", "validate_by_name", "validate_by_alias", "serialize_by_alias"),
+    *("json_schema_extra", "json_encoders", "hide_input_in_errors", "loc_by_alias", "validation_error_cause"),
+    *("frozen", "validate_assignment", "revalidate_instances", "from_attributes", "arbitrary_types_allowed"),
+    *("extra", "strict", "use_enum_values", "coerce_numbers_to_str", "str_strip_whitespace", "regex_engine"),
+    *("defer_build", "cache_strings", "ignored_types"),
+}
+"""Settings that change no verdict, or that SQL follows. With any other, pydantic itself judges each record too."""
+_HARMLESS_WITHIN = HARMLESS_CONFIG - {"str_strip_whitespace", "regex_engine"}
 
 _SCALARS = {
     "str": TEXT,
@@ -159,8 +170,16 @@ class FieldCompiler:
             return self._union(column, node)
         if kind == "any" and not nested:
             raise ConfigError(f"{self.place} needs a type. For JSON, declare a dict or a list.")
-        self.needs.after = True
-        return self._compound(column, node)
+        if not nested and _is_any_object(node):
+            is_object = Rule("type", "json_type({0}) <> 'OBJECT'", "is not a JSON object")
+            return replace(column, type=JSON, other_rules=(is_object,))
+        column = self._compound(column, node)
+        self.needs.after |= column.type == JSON or not _is_plain_compound(node)
+        return column
+
+    def _part(self, name: str, node: Node) -> Column:
+        """Within a list or struct, empty text is a value."""
+        return self._column(Column(name, TEXT, required=True, keeps_empty=True), node)
 
     def _function(self, column: Column, node: Node, annotation: Any) -> Column:
         kind = node["type"]
@@ -182,8 +201,9 @@ class FieldCompiler:
         left = {key: value for key, value in node.items() if key not in _NO_CHECK and value is not None}
         type_ = _SCALARS.get(node["type"]) or self._decimal(left, nested)
         column = replace(column, type=type_, **{_LIMITS[key]: left.pop(key) for key in _LIMITS if key in left})
-        if "strip_whitespace" in left:
+        if "strip_whitespace" in left and not (nested and left["strip_whitespace"]):
             column = replace(column, trim=left.pop("strip_whitespace"))
+        column = replace(column, other_rules=tuple(_other_rules(left)))
         if isinstance(left.get("pattern"), str) and (regex := portable(left["pattern"], self.word)):
             column = replace(column, patterns=(Pattern(regex, whole=False, written=left.pop("pattern")),))
         if type_ == TIMESTAMPTZ and not nested and left.get("tz_constraint") in ("aware", "naive"):
@@ -218,8 +238,11 @@ class FieldCompiler:
         kind = node["type"]
         if kind in ("list", "set", "frozenset") or (kind == "tuple" and node.get("variadic_item_index") == 0):
             items = node.get("items_schema", _ANY)
-            item = self._column(Column("", TEXT), items[0] if kind == "tuple" else items).type
-            return replace(column, type=JSON if item == JSON else SqlType.list_of(item))
+            item = self._part("", items[0] if kind == "tuple" else items)
+            if item.type == JSON:
+                return replace(column, type=JSON)
+            lengths = tuple(_length_rules(node)) if kind == "list" else ()
+            return replace(column, type=SqlType.list_of(item.type), parts=(item,), other_rules=lengths)
         if kind in ("model", "dataclass"):
             # A struct has lost any other keys.
             extra = node.get("config", {}).get("extra_fields_behavior")
@@ -227,16 +250,19 @@ class FieldCompiler:
             self.needs.whole |= bool(node.get("custom_init"))
             if extra == "allow":
                 return replace(column, type=JSON)
-            return replace(column, type=self._column(column, node["schema"]).type)
+            inner = self._part("", node["schema"])
+            self.needs.after |= bool(node.get("root_model"))
+            return replace(column, type=inner.type, parts=inner.parts)
         if kind in ("model-fields", "typed-dict", "dataclass-args"):
             fields = node["fields"] if kind != "dataclass-args" else {each["name"]: each for each in node["fields"]}
             self.needs.closed |= node.get("extra_behavior") == "forbid"
             if self.dumping:
                 fields = self._dumped_fields(node, fields)
-            types = {name: self._column(Column("", TEXT), each["schema"]).type for name, each in fields.items()}
+            parts = tuple(self._part(name, each["schema"]) for name, each in fields.items())
+            types = {part.name: part.type for part in parts}
             if JSON in types.values() or not types or not all(map(_fits_struct, fields.values())):
                 return replace(column, type=JSON)
-            return replace(column, type=SqlType.struct_of(types))
+            return replace(column, type=SqlType.struct_of(types), parts=parts)
         if kind in ("dict", "any", "tuple", "tagged-union"):
             self.needs.whole |= any(is_users(each) and each["type"] != "function-after" for each in self._within(node))
             self.needs.dumped |= any(map(_changes_on_dump, self._within(node)))
@@ -273,6 +299,43 @@ class FieldCompiler:
         if type_ := (next(iter(types)) if len(types) == 1 else widest.get(frozenset(types))):
             return replace(column, type=type_)
         raise ConfigError(f"{self.place} is a union of {' and '.join(sorted(types))}, but a column has one type.")
+
+
+def _is_any_object(node: Node) -> bool:
+    keys, values = node.get("keys_schema", _ANY), node.get("values_schema", _ANY)
+    is_free = node.keys() <= {"keys_schema", "values_schema", *_NO_CHECK} and not users_serializer(node)
+    return node["type"] == "dict" and is_free and keys in (_ANY, {"type": "str"}) and values == _ANY
+
+
+def _is_plain_compound(node: Node) -> bool:
+    """Whether it asks nothing of a value that its parts do not, apart from a list's length."""
+    match node["type"]:
+        case "list":
+            return node.keys() <= {"items_schema", "min_length", "max_length", "fail_fast", *_NO_CHECK}
+        case "model":
+            return not node.get("post_init") and node["cls"].model_config.keys() <= _HARMLESS_WITHIN
+        case "model-fields":
+            known = _KNOWN_KEYS["model-field"] | _NO_CHECK
+            return all(each.keys() <= known for each in node["fields"].values())
+    return False
+
+
+def _length_rules(node: Node) -> Iterator[Rule]:
+    if least := node.get("min_length"):
+        yield Rule("minLength", f"len({{0}}) < {least}", f"has fewer than {least} item{'s' * (least != 1)}")
+    if (most := node.get("max_length")) is not None:
+        yield Rule("maxLength", f"len({{0}}) > {most}", f"has more than {most} item{'s' * (most != 1)}")
+
+
+def _other_rules(left: dict[str, Any]) -> Iterator[Rule]:
+    """Takes what it can check out of what is `left` of a scalar's schema."""
+    if left.pop("allow_inf_nan", True) is False:
+        yield Rule("finite_number", "NOT isfinite({0})", "is not finite")
+    if version := left.pop("version", None):
+        shape = f"{'?' * 8}-????-{version}???-[89ab]*"
+        yield Rule(
+            "uuid_version", f"NOT (CAST({{0}} AS VARCHAR) GLOB '{shape}')", f"is not a UUID of version {version}"
+        )
 
 
 def _changes_on_dump(node: Node) -> bool:
