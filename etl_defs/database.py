@@ -38,9 +38,6 @@ _SETTINGS = """
     SET enable_external_file_cache = false;
     SET python_enable_replacements = false;
     SET ieee_floating_point_ops = false;  -- 1e0 / 0 is an error, not infinity
-    -- The first turns TRY_CAST over a CSV file into CAST. The second takes any CSV file for 42 rows,
-    -- and so would build a join's hash table on its large left side.
-    SET disabled_optimizers = 'type_pushdown, build_side_probe_side';
 """
 
 
@@ -131,6 +128,15 @@ class Database:
         except OSError as error:  # Arrow passes on only the text of DuckDB's error.
             kind = _ERRORS.get(str(error).partition(" Error: ")[0].replace(" ", "").lower(), duckdb.Error)
             raise kind(str(error)) from None
+
+    @contextmanager
+    def keeping_join_sides(self) -> Iterator[None]:
+        """Each join builds its hash table on its right side, so that the left one can be a stream."""
+        self.rows("SET disabled_optimizers = 'build_side_probe_side'")
+        try:
+            yield
+        finally:
+            self.rows("RESET disabled_optimizers")
 
     @contextmanager
     def profiling(self) -> Iterator[dict[str, Any]]:

@@ -1,20 +1,35 @@
 """Arrow's rows as Python's records. Some dates and times have no form in Python."""
 
 from collections.abc import Iterator
+from datetime import date, datetime
+from decimal import Decimal
+from itertools import repeat
 from typing import Any
+from zoneinfo import ZoneInfo
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from etl_defs.errors import EtlError, LoadError, Unisolated
 from etl_defs.sql import Record
 
-_UNFIT = (OverflowError, ValueError)
+_UNFIT = (OverflowError, ValueError, TypeError)
+_NOT_A_TIME = -(2**63)
+"""NumPy would make None of it."""
+_EPOCHS: dict[pa.DataType, tuple[date, str]] = {
+    pa.date32(): (date(1970, 1, 1), "D"),
+    pa.timestamp("us"): (datetime(1970, 1, 1), "us"),
+    pa.timestamp("us", "UTC"): (datetime(1970, 1, 1, tzinfo=ZoneInfo("UTC")), "us"),
+}
 
 
 def records_of(batch: pa.RecordBatch) -> list[Record | EtlError]:
     """An error stands for each record that Python cannot hold as it is. Its message quotes no value."""
     try:
-        return _in_python(batch)
+        columns, names = list(map(_in_python, batch.columns)), batch.schema.names
+        rows = zip(*columns, strict=True) if columns else [()] * batch.num_rows
+        return list(map(dict, map(zip, repeat(names), rows)))
     except _UNFIT:
         return [_record(batch.take([row])) for row in range(batch.num_rows)]
 
@@ -40,6 +55,18 @@ def _record(row: pa.RecordBatch) -> Record | EtlError:
     return record
 
 
-def _in_python(values: pa.RecordBatch | pa.Array) -> list[Any]:
+def _in_python(values: pa.Array) -> list[Any]:
+    """Arrow takes microseconds for each date, time or decimal, so the usual ones go another way."""
     values.validate(full=True)  # Or 24:00 would become 00:00.
-    return list(values.to_pylist())
+    if pa.types.is_decimal(values.type):
+        return [None if text is None else Decimal(text) for text in values.cast(pa.string()).to_pylist()]
+    if values.type not in _EPOCHS:
+        return list(values.to_pylist())
+    epoch, unit = _EPOCHS[values.type]
+    counts = values.view(pa.int32() if unit == "D" else pa.int64())
+    spans = counts.fill_null(0).to_numpy().astype(f"timedelta64[{unit}]")
+    if counts.null_count < len(counts) and pc.min(counts).as_py() == _NOT_A_TIME:
+        raise OverflowError
+    moments = spans.astype(object) + np.array(epoch, object)
+    moments[np.asarray(values.is_null())] = None
+    return list(moments.tolist())

@@ -7,10 +7,12 @@ from dataclasses import asdict, is_dataclass
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from enum import Enum
-from itertools import accumulate
+from itertools import accumulate, chain
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from pydantic import BaseModel
 
 from etl_defs.errors import ConfigError
@@ -22,11 +24,14 @@ NO_FIELD = f"{HIDDEN}no_field"
 
 _MOST_FIELDS = 512
 """Dicts with more keys than this use them as data, and a struct of them would be nearly all nulls."""
+_EPOCH, _EPOCH_IN_UTC = datetime(1970, 1, 1), datetime(1970, 1, 1, tzinfo=UTC)
 _PLAIN = {str, int, float, bool, bytes, Decimal, date, datetime, time, timedelta, list, dict}
 _NUMBERS = {int, float, Decimal}
 
 
 def as_record(item: object) -> Record:
+    if isinstance(item, dict):  # It comes first, since the other two tests are slow.
+        return dict(item)
     if isinstance(item, BaseModel):
         return item.model_dump(warnings=False)  # A warning would quote a value.
     if isinstance(item, Mapping):
@@ -39,7 +44,7 @@ def table_of(records: Sequence[Record]) -> pa.Table:
 
     Values that no one type holds exactly, such as numbers among words, become text for a contract to convert.
     """
-    names = dict.fromkeys(name for record in records for name in record) or {ROW: None}
+    names = dict.fromkeys(chain.from_iterable(records)) or {ROW: None}
     if not all(name and isinstance(name, str) for name in names):
         raise ConfigError("A record's keys name its columns, so each must be a text that is not empty.")
     return pa.table({name: _array([record.get(name) for record in records]) for name in names})
@@ -57,9 +62,10 @@ def json_text(value: Any) -> str:
 
 
 def _array(values: list[Any], nested: bool = False) -> pa.Array:
-    if not _types(values) <= _PLAIN:
-        values = [_plain(value) for value in values]
     types = _types(values)
+    if not types <= _PLAIN:
+        values = [_plain(value) for value in values]
+        types = _types(values)
     if float in types and not types <= {int, float}:
         values = [None if _is_nan(value) else value for value in values]
         types = _types(values)
@@ -155,8 +161,8 @@ def _timestamp_array(values: list[Any], nested: bool) -> pa.Array:
     moments = [datetime.combine(value, time()) if type(value) is date else value for value in values]
     if nested and not any(moment and moment.tzinfo for moment in moments):
         return pa.array(moments, pa.timestamp("us"))
-    instants = [moment.astimezone(UTC) if moment and moment.tzinfo else moment for moment in moments]
-    return pa.array(instants, pa.timestamp("us", "UTC"))
+    spans = [moment and moment - (_EPOCH if moment.utcoffset() is None else _EPOCH_IN_UTC) for moment in moments]
+    return pa.array(spans, pa.duration("us")).view(pa.timestamp("us", "UTC"))
 
 
 def _decimal_array(numbers: list[Any]) -> pa.Array | None:
@@ -164,12 +170,24 @@ def _decimal_array(numbers: list[Any]) -> pa.Array | None:
     if _types(numbers) != {Decimal}:
         numbers = [None if number is None or _is_nan(number) else Decimal(str(number)) for number in numbers]
     with suppress(pa.ArrowException, TypeError):
-        array = pa.array(numbers)
+        array = pa.array(numbers, _decimal_type(numbers))
         if pa.types.is_decimal128(array.type) and array.type.scale >= 0:
             # With no digit before the point, 0.5 would print as .5
             precision = max(array.type.precision, min(array.type.scale + 1, MAX_DIGITS))
             return array.cast(pa.decimal128(precision, array.type.scale))
     return None
+
+
+def _decimal_type(numbers: list[Any]) -> pa.DataType | None:
+    """Arrow takes far longer to infer it. None where a number is not written out in at most 38 digits."""
+    texts = pc.ascii_ltrim(pa.array([str(number) for number in numbers if number is not None], pa.string()), "-")
+    if not pc.all(pc.ascii_is_decimal(pc.replace_substring(texts, ".", ""))).as_py():
+        return None
+    lengths, points = np.asarray(pc.binary_length(texts)), np.asarray(pc.find_substring(texts, "."))
+    whole = np.where(points < 0, lengths, points)
+    scale = max(0, int((lengths - whole).max()) - 1)
+    precision = int(whole.max()) + scale
+    return pa.decimal128(precision, scale) if precision <= MAX_DIGITS else None
 
 
 def _text(value: object) -> str | None:

@@ -187,12 +187,12 @@ def test_nested_models():
 
     assert one(list[Item], '[{"sku": "a", "count": 2}]', '[{"sku": "a", "count": 0}]') == [
         [{"sku": "a", "count": 2}],
-        "x:greater_than",
+        "x:exclusiveMinimum",
     ]
     assert one(list[Item], [{"sku": "a", "count": 1.5}]) == ["x:type"]
     assert one(Box, "{}") == ['{"size":3}']
     exact = '{"n": 0.12345678901234567890}'
-    assert one(dict[str, Any], exact, "[]") == [exact, "x:dict_type"]
+    assert one(dict[str, Any], exact, "[]") == [exact, "x:type"]
 
 
 @pytest.mark.parametrize("annotation", [Annotated[str, Unique] | None, Annotated[str | None, Unique()]])

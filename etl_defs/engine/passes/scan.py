@@ -56,7 +56,8 @@ class Scanned(NamedTuple):
 
 def split(db: Database, records: Handle, stages: Sequence[Stage]) -> Split:
     """A pass within one node."""
-    output, tallies, _ = scan(db, records, stages, Wanted())
+    with db.keeping_join_sides():
+        output, tallies, _ = scan(db, records, stages, Wanted())
     failing = ((stage, tally.failing) for stage, tally in zip(stages, tallies, strict=True))
     return Split(output, [failures for stage, rows in failing if rows for failures in stage.explain(rows)])
 

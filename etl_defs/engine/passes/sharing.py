@@ -97,7 +97,8 @@ def lead(context: StepContext, source: Handle | Feed, stages: Sequence[Stage], *
 
     try:
         started = time.perf_counter()
-        scanned = scan(context.db, source, [stage for member in members for stage in member.stages], wanted)
+        with context.db.keeping_join_sides():
+            scanned = scan(context.db, source, [stage for member in members for stage in member.stages], wanted)
         seconds = time.perf_counter() - started
         shares = _shares(members, scanned, source.count, seconds)
     except duckdb.InterruptException:

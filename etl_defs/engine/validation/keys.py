@@ -12,7 +12,7 @@ from etl_defs.engine.handle import Handle
 from etl_defs.errors import EtlError
 from etl_defs.spool import Spool
 from etl_defs.sql import HIDDEN, any_of, literal, names, quote
-from etl_defs.sql.types import SqlType
+from etl_defs.sql.types import BIGINT, SqlType
 
 Key = tuple[str, ...]
 
@@ -32,8 +32,13 @@ def repeated_values(db: Database, query: str, keys: Sequence[Key]) -> dict[Key, 
         values = f"SELECT {names(key)} FROM ({query}) WHERE {complete(key)}"
         # Running numbers prove that they are unique without a hash table, and other keys soon show that they are none.
         descents = f"SELECT ({names(key)}) <= lag(({names(key)})) OVER () AS descends FROM ({values})"
-        if db.rows(f"FROM ({descents}) WHERE descends LIMIT 1"):
-            found[key] = db.stage(f"{values} GROUP BY ALL HAVING count(*) > 1")
+        if not db.rows(f"FROM ({descents}) WHERE descends LIMIT 1"):
+            continue
+        # A table of hashes is far smaller than one of the values, which are then compared only where a hash repeats.
+        hashed = f"hash({names(key)})"
+        hashes = db.stage(f"SELECT {hashed} FROM ({values}) GROUP BY 1 HAVING count(*) > 1")
+        if hashes.count:
+            found[key] = db.stage(f"{values} AND {hashed} IN ({hashes.query}) GROUP BY ALL HAVING count(*) > 1")
     return {key: values for key, values in found.items() if values.count}
 
 
@@ -101,4 +106,4 @@ def _duplicates_by_any_key(db: Database, numbered: str, repeated: Mapping[Key, S
                 failed[position] = conflict
         if failed:
             spool.add(pa.table({POSITION: list(failed), "key": list(failed.values())}))
-    return spool.finish()
+    return spool.finish({POSITION: BIGINT, "key": BIGINT})
