@@ -1,6 +1,7 @@
 """What real standards need, tried on the GTFS contract."""
 
 from pathlib import Path
+from zipfile import ZIP_DEFLATED, ZipFile
 
 import pytest
 
@@ -24,16 +25,19 @@ def check_feed(folder, **changed):
     files = {
         name: text for name, text in (FEED | {f"{name}.txt": text for name, text in changed.items()}).items() if text
     }
-    for name, text in files.items():
-        (folder / name).write_text(text)
-    return check_delivery(GTFS, [DeliveredFile(None, folder / name) for name in files])
+    with ZipFile(folder / "feed.zip", "w", ZIP_DEFLATED) as feed:
+        for name, text in files.items():
+            feed.writestr(name, text)
+    return check_delivery(GTFS, [DeliveredFile(None, folder / "feed.zip")])
 
 
 @pytest.mark.slow
 def test_a_sound_feed_passes_and_its_other_files_are_ignored(tmp_path):
     result = check_feed(tmp_path)
     assert (result.health, result.violations) == ("ok", [])
-    assert [(file.name, file.status) for file in result.files if not file.role] == [("feed_info.txt", "IGNORED")]
+    assert [(file.name, file.status) for file in result.files if not file.role] == [
+        ("feed.zip/feed_info.txt", "IGNORED")
+    ]
 
 
 @pytest.mark.slow
@@ -44,9 +48,9 @@ def test_a_feeds_faults_are_found_at_their_cells(tmp_path):
         stop_times=FEED["stop_times.txt"].replace("25:10:00,25", "9:52:00,25"),
     )
     assert [(each.rule, each.file, each.line, each.value) for each in result.violations] == [
-        ("service-known", "trips.txt", 2, "winter"),
-        ("shape-known", "trips.txt", 2, "bay"),
-        ("time-runs-forward", "stop_times.txt", 3, "9:52:00"),
+        ("service-known", "feed.zip/trips.txt", 2, "winter"),
+        ("shape-known", "feed.zip/trips.txt", 2, "bay"),
+        ("time-runs-forward", "feed.zip/stop_times.txt", 3, "9:52:00"),
     ]
 
 

@@ -46,6 +46,8 @@ class Setup:
     keep_delivered: bool = False
     on_result: Callable[[CheckResult], None] | None = None
     waivers: Sequence[Waiver] = ()
+    matched: dict[str, Delivery] = field(default_factory=dict, init=False, compare=False, repr=False)
+    """The last run's files with their roles, by its id. Each node needs them, and matching opens every file."""
     previous: Package | None = None
     """The package at the parameter `previous`, where the caller knows more of it than it says itself."""
 
@@ -84,6 +86,13 @@ class DeliveryContext(StepContext):
 
     @cached_property
     def delivery(self) -> Delivery:
+        run_id = self.user_context.run_id
+        delivery = self.setup.matched.get(run_id) or self._match_files()
+        self.setup.matched.clear()
+        self.setup.matched[run_id] = delivery
+        return delivery
+
+    def _match_files(self) -> Delivery:
         given = map(DeliveredFile.parse, self.user_context.params["files"])
         names = dict(enumerate(self.setup.shown_names))
         files = [DeliveredFile(file.role, file.path, names.get(position)) for position, file in enumerate(given)]

@@ -146,7 +146,12 @@ class _Summary:
         if id not in self._done or self._found[id].absent or self._found[id].blocks:
             return None
         rows = self._done[id]
-        return f"{rows.records} ORDER BY {ROW_ORDER}" if rows.shuffled else rows.records
+        return f"{rows.records} ORDER BY {self._order(id)}" if rows.shuffled else rows.records
+
+    def _order(self, id: str) -> str:
+        """Sorting by a number alone takes half the time."""
+        tables = [each.table for each in self._contract.transformers if id == f"transformer.{each.name}"]
+        return "_line" if tables and len(self._context.delivery.files.get(tables[0], ())) <= 1 else ROW_ORDER
 
     def _entity(self, table: Entity | Source) -> str | None:
         """An entity with one transformer has its very query, so that its file is a copy."""

@@ -50,7 +50,8 @@ def convert_rows(
     The `stored` columns pass through, and `added` ones are computed from those on reading.
     `place` may say where a field came from, and `labels` what messages call it. None quotes a `private` field.
     """
-    cells = {name: type_ for name, type_ in db.columns(query).items() if name in (*schema.types, FAULTS)}
+    wanted = {*schema.types, FAULTS}
+    cells = {name: type_ for name, type_ in db.columns(query).items() if name in wanted}
     passed, failed, broken = check_records(
         db,
         Handle(query, 0, cells, tuple(stored), schemaless=True),

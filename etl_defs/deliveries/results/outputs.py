@@ -3,7 +3,7 @@
 import shutil
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 
 import pyarrow.parquet as pq
@@ -15,6 +15,7 @@ from etl_defs.deliveries.parsing.constraints import subject
 from etl_defs.deliveries.results.model import FileResult, Violation
 from etl_defs.deliveries.results.violations import COLUMNS, IN_CELL, as_query
 from etl_defs.deliveries.results.workbook import write_violations_workbook
+from etl_defs.engine.passes.writer import Writer, carried
 from etl_defs.engine.staging.folder import scratch_database
 from etl_defs.errors import EtlError, LoadError
 from etl_defs.sql import HIDDEN, literal, names, quote
@@ -83,13 +84,29 @@ def write_out(
             if query in written:
                 shutil.copyfile(written[query], drafts / name)
             else:
-                db.write_parquet(query, written.setdefault(query, drafts / name))
+                _write_parquet(db, query, written.setdefault(query, drafts / name))
         write_violations_workbook(db, drafts / VIOLATIONS, drafts / WORKBOOK, files)
         for path in earlier:
             path.unlink()
         for name in [*tables, VIOLATIONS, WORKBOOK]:
             (out / name).parent.mkdir(exist_ok=True)
             (drafts / name).replace(out / name)
+
+
+def _write_parquet(db: Database, query: str, path: Path) -> None:
+    """PyArrow is the quicker writer, but not every type comes through it unchanged."""
+    columns = db.columns(query)
+    if any(carried(type_) != type_ for type_ in columns.values()):
+        db.write_parquet(query, path)
+        return
+
+    def write() -> None:
+        with closing(Writer(path, columns, draft=True)) as writer:
+            for batch in db.batches(query, at_least_one=True):
+                writer.add(batch)
+            writer.finish()
+
+    db.with_enough_memory(write)
 
 
 def write_failure(out: Path, violation: Violation) -> None:
