@@ -35,7 +35,7 @@ class Cause(Enum):
     BUSY = "another session holds a lock"
     DISK = "the database's disk is full"
     MEMORY = "the database is out of memory"
-    OTHER = "of an error that --show-values prints"
+    OTHER = "of another error"
 
 
 TRANSIENT = (Cause.LOST, Cause.SLOW, Cause.BUSY)

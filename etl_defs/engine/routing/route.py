@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import NoReturn
 
 from etl_defs.connectors.base import Rows, Sink
+from etl_defs.connectors.databases.sink import DatabaseSink
 from etl_defs.database import Database
 from etl_defs.engine.context import StepContext
 from etl_defs.engine.dropped_columns import note_dropped_columns
@@ -99,8 +100,11 @@ def _reject(context: StepContext, dead_letter: DeadLetterSink, reasons: dict[str
 
 def _write(context: StepContext, dead_letter: DeadLetterSink, envelopes: Handle) -> None:
     rows, _ = rows_for(context.db, envelopes, dead_letter.sink, tolerant=False)
+    ctx = replace(context.user_context, node_id=dead_letter.id)
+    if isinstance(dead_letter.sink, DatabaseSink):  # Its counts of rows would pass for the node's own.
+        ctx = replace(ctx, metrics={})
     try:
-        with dead_letter.sink.write(replace(context.user_context, node_id=dead_letter.id), rows) as load:
+        with dead_letter.sink.write(ctx, rows) as load:
             if load.written != envelopes.count:
                 raise LoadError(f'The dead-letter sink "{dead_letter.id}" did not take every envelope.')
     except Unisolated as refusal:
