@@ -1,4 +1,4 @@
-"""Copies a table from one PostgreSQL database to another, beside dlt with ConnectorX and its two bulk loaders."""
+"""Copies a table from one PostgreSQL database to another, beside a pipe of psql and dlt with ConnectorX."""
 
 import sys
 import tempfile
@@ -6,7 +6,7 @@ import tempfile
 import psycopg
 
 from benchmarks.harness import PEERS_PYTHON, ROOT, median, options, print_table, timed
-from tests.servers import Postgres
+from tests.servers import Postgres, program
 
 ORDERS = """
     CREATE TABLE orders AS SELECT
@@ -36,9 +36,18 @@ def copy_orders(g):
 
 etl.run(copy_orders)
 """
+REFUSING = OURS.replace("create=True)", 'create=True), dead_letter=etl.FileSink(etl.Env("REJECTS"))')
+PIPE = """
+    "$PSQL" -qc 'CREATE TABLE copy.orders ({columns})' "$TARGET" &&
+    "$PSQL" -qc 'COPY orders TO STDOUT (FORMAT binary)' "$SOURCE" |
+    "$PSQL" -qc 'COPY copy.orders FROM STDIN (FORMAT binary)' "$TARGET"
+"""
+COLUMNS = """order_id bigint, customer_id text, amount numeric(18, 2), quantity integer, paid boolean, due date,
+    created_at timestamptz, note text"""
 DLT = (PEERS_PYTHON, ROOT / "benchmarks" / "peers" / "postgres_dlt.py")
 PROGRAMS = {
     "etl-defs": (sys.executable, "-c", OURS),
+    "psql: a pipe of binary COPY": ("sh", "-c", PIPE.format(columns=COLUMNS)),
     "dlt: ConnectorX streamed, CSV by COPY": (*DLT, "csv", "arrow_stream"),
     "dlt: ConnectorX streamed, Parquet by ADBC": (*DLT, "parquet", "arrow_stream"),
     "dlt: ConnectorX in memory, Parquet by ADBC": (*DLT, "parquet", "arrow"),
@@ -58,26 +67,39 @@ def orders(server, rows):
     return url, execute(url, DIGEST.format(table="orders"))
 
 
-def copy(server, source, digest, program):
+def copy(server, source, digest, command):
     """Into an empty database, and checked."""
     execute(target := server.new_database(), "CREATE SCHEMA copy")
     server.execute("CHECKPOINT")
     with tempfile.TemporaryDirectory() as state:
-        variables = {"SOURCE": source, "TARGET": target, "DLT_DATA_DIR": state}
-        timing = timed(*program, env=variables)
+        variables = {"SOURCE": source, "TARGET": target, "DLT_DATA_DIR": state, "PSQL": program("psql")}
+        timing = timed(*command, env=variables)
     assert execute(target, DIGEST.format(table="copy.orders")) == digest
     server.execute(f"DROP DATABASE {target.rpartition('/')[2]}")
     return timing
 
 
+def copy_with_refusals(server, rows):
+    """The table's check refuses three rows in ten."""
+    source, _ = orders(server, rows)
+    target = server.new_database()
+    execute(target, f"CREATE SCHEMA copy; CREATE TABLE copy.orders ({COLUMNS}, CHECK (order_id % 10 >= 3))")
+    with tempfile.TemporaryDirectory() as folder:
+        variables = {"SOURCE": source, "TARGET": target, "REJECTS": f"{folder}/rejects.parquet"}
+        timing = timed(sys.executable, "-c", REFUSING, env=variables)
+    kept = "orders WHERE order_id % 10 >= 3"
+    assert execute(target, DIGEST.format(table="copy.orders")) == execute(source, DIGEST.format(table=kept))
+    return timing
+
+
 def main():
-    arguments = options(__doc__, rows=1_000_000)
+    arguments = options(__doc__, rows=3_000_000)
     with Postgres(fsync="on", max_wal_size="8GB") as server:
         table = orders(server, arguments.rows)
         turns = [{name: copy(server, *table, one) for name, one in PROGRAMS.items()} for _ in range(arguments.rounds)]
         results = [(name, arguments.rows, median([turn[name] for turn in turns])) for name in PROGRAMS]
-        larger = 10 * arguments.rows  # To show that memory does not grow with the table.
-        results.append(("etl-defs", larger, copy(server, *orders(server, larger), PROGRAMS["etl-defs"])))
+        few = arguments.rows // 30
+        results.append(("etl-defs, with 30% of the rows refused", few, copy_with_refusals(server, few)))
     print_table(
         ["program", "rows", "seconds", "rows a second", "CPU seconds, client", "peak MB"],
         (
