@@ -1,6 +1,7 @@
 """Infers what a contract leaves to the data: a number's scale, and the order of day and month."""
 
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from decimal import Decimal
 
@@ -8,7 +9,7 @@ from etl_defs.contracts.model import Column, Schema
 from etl_defs.contracts.readers import as_text, numbers, times
 from etl_defs.contracts.readers.base import Reader, read
 from etl_defs.database import Database
-from etl_defs.sql import literal, quote
+from etl_defs.sql import literal, names, quote
 from etl_defs.sql.expressions import case, escape, extract, let, matches
 from etl_defs.sql.types import (
     MAX_DIGITS,
@@ -32,12 +33,34 @@ def infer_types(schema: Schema, db: Database, query: str) -> Schema:
     """
     if not (open_columns := [column for column in schema.columns if is_open(column)]):
         return schema
-    types = db.columns(query)
-    evidence = {column.name: _evidence(column, types.get(column.name)) for column in open_columns}
-    histograms = ", ".join(f"histogram(CAST({expression} AS SMALLINT))" for expression in evidence.values())
-    found = dict(zip(evidence, db.row(f"SELECT {histograms} FROM ({query})"), strict=True))
-    columns = (_inferred(each, found[each.name] or {}) if each.name in found else each for each in schema.columns)
+    found = _histograms(db, open_columns, query)
+    columns = (_inferred(each, found[each.name]) if each.name in found else each for each in schema.columns)
     return replace(schema, columns=tuple(columns))
+
+
+def _histograms(db: Database, columns: Sequence[Column], query: str) -> dict[str, dict[int, int]]:
+    """Counts each column's evidence. Columns that are read alike are stacked, and so share one expression.
+
+    DuckDB's time to plan many such expressions grows faster than their number.
+    """
+    types = db.columns(query)
+    alike: defaultdict[tuple[str, SqlType | None], list[Column]] = defaultdict(list)
+    for column in columns:
+        type_ = types.get(column.name)
+        alike[_evidence(replace(column, name="stack"), type_), type_].append(column)
+    stacks = [f"unnest(range({max(map(len, alike.values()))})) AS position"]
+    counts = []
+    for number, ((_, type_), own) in enumerate(alike.items()):
+        stack = replace(own[0], name=f"stack_{number}")
+        stacks.append(f"unnest([{names(column.name for column in own) if type_ else ''}]) AS {stack.name}")
+        counts.append(f"histogram(CAST({_evidence(stack, type_)} AS SMALLINT))")
+    stacked = f"SELECT {', '.join(stacks)} FROM ({query})"
+    found: dict[str, dict[int, int]] = {column.name: {} for column in columns}
+    for position, *histograms in db.rows(f"SELECT position, {', '.join(counts)} FROM ({stacked}) GROUP BY position"):
+        for own, histogram in zip(alike.values(), histograms, strict=True):
+            if position < len(own):
+                found[own[position].name] = histogram or {}
+    return found
 
 
 def is_open(column: Column) -> bool:
