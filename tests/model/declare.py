@@ -1,12 +1,16 @@
 """A random graph as a real pipeline, through the public API."""
 
+from pathlib import Path
 from typing import NamedTuple
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 from pydantic import create_model
 
 from etl_defs import (
     CustomSink,
     DeadLetterSink,
+    FileSink,
     FileSource,
     Flow,
     MemorySink,
@@ -39,6 +43,16 @@ class WholeSink(CustomSink):
 class NarrowingSink(WholeSink):
     def load_one(self, record, ctx):
         self.load([record], ctx)
+
+
+class ParquetSink(FileSink):
+    def for_failed_records(self):
+        """On a catch branch too, it replaces its file at once, as the other sinks do."""
+        return self
+
+    @property
+    def records(self):
+        return pq.read_table(self.path).to_pylist() if Path(self.path).exists() else OLD
 
 
 class Declared:
@@ -113,6 +127,9 @@ class Declared:
                 return flow.born_in(id, given["origin"].rpartition("/")[2])
             case "restore":
                 return flow.restore(id, contract, **options)
+            case "sink" if "parquet" in given:
+                self._sinks[node.id] = ParquetSink(self._folder / f"{id}.parquet")
+                return flow.sink(id, self._sinks[node.id])
             case "sink":
                 return flow.sink(id, self._kept(node.id, _sink(given["refuses"], given["mode"])), **options)
             case "instance":
@@ -134,6 +151,10 @@ class Declared:
 
     def _source(self, node):
         records = node.options["records"]
+        if node.options["form"] == "parquet":
+            schema = pa.schema({"tag": pa.string(), "k": pa.int64(), "n": pa.int64()})
+            pq.write_table(pa.Table.from_pylist(records, schema), path := self._folder / f"{node.id}.parquet")
+            return FileSource(path)
         if node.options["form"] != "csv":
             return MemorySource(records)
         path = self._folder / f"{node.id}.csv"

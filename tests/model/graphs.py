@@ -75,7 +75,7 @@ class _Maker:
         return self.random.choice([each for each in RULES if flow.ordered or each is not Keyed])
 
     def source(self):
-        pick, form = self.random.choice, self.random.choice(["numbers", "numbers", "text", "csv"])
+        pick, form = self.random.choice, self.random.choice(["numbers", "parquet", "text", "csv", "csv"])
         records = [
             {
                 "tag": f"s{len(self.nodes)}r{number}",
@@ -84,19 +84,19 @@ class _Maker:
             }
             for number in range(pick([0, 1, 3, 5, 6, 8, 10]))
         ]
-        if form != "numbers":
+        if form in ("text", "csv"):
             for record in records:
                 record.update({name: "" if record[name] is None else str(record[name]) for name in "kn"})
                 record["n"] = "x" if self.chance(0.1) else record["n"]
         if form == "csv":
             records = [MALFORMED if self.chance(0.1) else record for record in records]
         flow = self.add("", "source", [], form=form, records=records, **self.dead_letter(Flow("", False)))
-        return replace(flow, typed=form == "numbers")
+        return replace(flow, typed=form in ("numbers", "parquet"))
 
     def grow(self, prefix, flows, steps):
         for _ in range(steps):
             flow = flows[-1] if self.chance(0.65) else self.random.choice(flows)
-            kinds = [self.validate, self.guard, self.guard, self.union, self.instance, self.catch]
+            kinds = [self.validate, self.guard, self.guard, self.union, self.instance, self.catch, self.chain]
             if flow.typed:
                 kinds += [self.map, self.filter, self.apply, self.lookup, self.join, self.join, self.group, self.group]
                 kinds += [self.sink, self.catch, self.explode, *([self.latest] if flow.ordered else [])]
@@ -123,6 +123,15 @@ class _Maker:
     def validate(self, prefix, flow, flows):
         made = self.add(prefix, "validate", [flow], contract=self.contract(flow), **self.dead_letter(flow))
         return [replace(made, typed=True)]
+
+    def chain(self, prefix, flow, flows):
+        """Row-by-row nodes from which nothing else branches off, so that they share a pass."""
+        for _ in range(self.random.randint(2, 5)):
+            typed = [self.map, self.map, self.filter, self.join] if flow.typed else [self.sift]
+            if not any(other.typed for other in flows):
+                typed = typed[:3]
+            [flow] = self.random.choice([self.validate, self.validate, self.guard, *typed])(prefix, flow, flows)
+        return [flow]
 
     def sift(self, prefix, flow, flows):
         return [self.add(prefix, "sift", [flow])]
@@ -163,7 +172,7 @@ class _Maker:
         others = [other for other in flows if other.typed == flow.typed and other.guards[:1] == flow.guards[:1]]
         other = self.random.choice(others)
         common = tuple(ours for ours, theirs in zip(flow.guards, other.guards, strict=False) if ours == theirs)
-        no_files = all(node.options.get("form") != "csv" for node in self.nodes)
+        no_files = all(node.options.get("form") not in ("csv", "parquet") for node in self.nodes)
         united = self.add(prefix, "union", [flow, other])
         return [replace(united, guards=common, ordered=flow.ordered and other.ordered and no_files)]
 
@@ -220,5 +229,8 @@ class _Maker:
     def sink(self, prefix, flow, flows):
         refuses = self.random.choice([None] * 6 + ["each", "each", "narrowing", "narrowing", "all"])
         options = self.dead_letter(flow) if refuses in ("each", "narrowing") else {}
-        self.add(prefix, "sink", [flow], refuses=refuses, mode=self.random.choice(["append", "replace"]), **options)
+        mode = self.random.choice(["append", "replace"])
+        if not refuses and self.chance(0.4):
+            mode, options = "replace", {"parquet": True}
+        self.add(prefix, "sink", [flow], refuses=refuses, mode=mode, **options)
         return []

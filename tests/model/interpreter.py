@@ -209,6 +209,8 @@ class Interpreter:
             record = Record(MALFORMED_RECORD if values == MALFORMED else values)
             if node.options["form"] == "csv":
                 record = replace(record, file=f"{node.id}.csv", line=number + 1)
+            elif node.options["form"] == "parquet":
+                record = replace(record, file=f"{node.id}.parquet", line=number)
             records.append(replace(record, id=f"{node.id}:{number}" if self.record_ids else None))
         self.counts[node.id]["extracted"] = len(records)
         return self._each(node, records, (lambda record: record) if self._will_be_validated(node.id) else _well_formed)

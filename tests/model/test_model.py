@@ -81,12 +81,13 @@ def check(graph, execute):
                 reject()
             raise
         report, order = execute(declared.pipeline, plan)
+        ours = declared.committed()
     note(f"In the order {order}, the error was {report.error}")
     model = Interpreter(graph).run(order)
     event(report.status + (", undecided" if model.undecided else ""))
 
     assert (report.error and report.error.node_id) == (model.error and model.error[1])
-    ours, theirs = declared.committed(), model.committed
+    theirs = model.committed
     if model.undecided:
         # Either record may be the first, so what a catch branch then does is open too.
         ours, theirs = ({id: sinks[id] for id in sinks if model.is_ordinary_sink(id)} for sinks in (ours, theirs))

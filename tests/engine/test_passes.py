@@ -1,0 +1,197 @@
+"""Consecutive row-by-row nodes share one pass, and each is still accounted for on its own."""
+
+import json
+from typing import Annotated
+
+import duckdb
+import pyarrow.parquet as pq
+import pytest
+from pydantic import Field, create_model
+
+from etl_defs import Contract, FileSink, FileSource, MemorySource, Unique, pipeline
+from etl_defs.engine.passes import sharing
+from etl_defs.plan.model import Outlet
+from etl_defs.plan.order import preferred_order
+from tests.engine.running import run_plan
+from tests.engine.support import Number, catching, numbers, run_graph, through
+
+
+class Positive(Contract):
+    n: int = Field(gt=0)
+
+
+class Keyed(Contract):
+    n: Annotated[int, Unique]
+
+
+@pytest.fixture
+def passes(monkeypatch):
+    """The nodes of each pass that has run to its end."""
+    seen, shares = [], sharing._shares
+
+    def noting(members, *arguments):
+        seen.append([member.node.id for member in members])
+        return shares(members, *arguments)
+
+    monkeypatch.setattr(sharing, "_shares", noting)
+    return seen
+
+
+def csv_of(folder, *cells, name="in.csv"):
+    (folder / name).write_text("n\n" + "".join(f"{cell}\n" for cell in cells))
+    return FileSource(folder / name, dialect={"delimiter": ","})
+
+
+def test_each_node_of_a_pass_has_its_own_counts_and_failures(tmp_path, passes):
+    def nodes(flow, sinks):
+        valid = catching(flow.validate("valid", Number, dead_letter=sinks["bad"]), "guard", sinks["caught"])
+        return valid.filter("odd", "n % 2 = 1").map("map", {"n": "10 // (5 - n)"}).validate("positive", Positive)
+
+    result = through(csv_of(tmp_path, 1, "x", 2, 5, "1,2", 7, 3), nodes)
+
+    assert passes == [["in", "valid", "guard", "odd", "map", "positive"]]
+    assert [result.counts(id) for id in ("in", "valid", "odd", "map", "positive")] == [
+        (7, 7, 0, 0, 0),
+        (7, 5, 2, 0, 0),
+        (5, 4, 0, 0, 1),
+        (4, 3, 0, 1, 0),
+        (3, 2, 0, 1, 0),
+    ]
+    assert result.column("out") == [2, 5]
+    assert sorted(result.column("bad", "line")) == [3, 6]
+    caught = zip(result.errors("caught", "nodeId"), result.raws("caught"), result.column("caught", "line"), strict=True)
+    assert sorted(caught) == [("map", {"n": 5}, 5), ("positive", {"n": -5}, 7)]
+
+
+def test_a_run_that_stops_within_a_pass_leaves_no_trace_below(tmp_path):
+    def declare(g, sinks):
+        valid = g.source("in", csv_of(tmp_path, 1, "x", -1)).validate("valid", Number)
+        valid.validate("positive", Positive, dead_letter=sinks["bad"]).sink("out", FileSink(tmp_path / "o/out.parquet"))
+
+    result = run_graph(declare)
+
+    assert (result.error, result["bad"]) == (("ValidationError", "valid"), [])
+    assert result.report.node("positive").extracted == 0
+    assert not (tmp_path / "o").exists()
+
+
+def test_sql_that_try_cannot_isolate_still_fails_its_own_record(tmp_path):
+    def nodes(flow, sinks):
+        volatile = {"n": "n::UTINYINT + (random() * 0)::BIGINT"}
+        return flow.validate("valid", Number).map("map", volatile, dead_letter=sinks["bad"]).filter("some", "n > 1")
+
+    result = through(csv_of(tmp_path, 1, -1, 2), nodes)
+
+    assert (result.column("out"), result.errors("bad", "nodeId"), result.column("bad", "line")) == ([2], ["map"], [3])
+    assert result.counts("in") == (3, 3, 0, 0, 0)
+
+
+def test_a_late_refusal_of_a_file_lands_on_its_source(tmp_path):
+    csv_of(tmp_path, 1, 2, name="a.csv")
+    (tmp_path / "b.csv").write_bytes(b'n\n3\n"4\n')
+
+    result = through(FileSource(tmp_path / "*.csv"), lambda flow, sinks: flow.validate("valid", Number))
+
+    assert (result.error, result["out"]) == (("ExtractError", "in"), [])
+    assert "b.csv" in result.report.error.message
+
+
+def test_a_column_that_a_later_file_brings_is_kept(tmp_path):
+    (tmp_path / "a.jsonl").write_text('{"n": 1}\n')
+    (tmp_path / "b.jsonl").write_text('{"n": 2, "note": "x"}\n')
+
+    result = through(FileSource(tmp_path / "*.jsonl"), lambda flow, sinks: flow.filter("all", "n IS NOT NULL"))
+
+    assert result["out"] == [{"n": "1", "note": None}, {"n": "2", "note": "x"}]
+
+
+def test_a_join_shares_the_pass_of_its_left_side_once_its_right_side_is_finished(tmp_path, passes):
+    def declare(g, sinks):
+        left = g.source("left", csv_of(tmp_path, 1, 2, 3)).validate("valid", Number)
+        right = g.source("right", MemorySource([{"n": 2, "name": "two"}]))
+        left.join("join", right, on="n", how="inner").sink("out", sinks["out"])
+
+    plan = pipeline("test")(lambda g: declare(g, {"out": FileSink(tmp_path / "out.parquet")})).plan()
+    report = run_plan(plan, [Outlet(id) for id in preferred_order(plan)])
+
+    assert passes == [["right"], ["left", "valid", "join"]]
+    assert (report.metrics["join:unmatched"], report.metrics["join:filtered"]) == (2, 2)
+    assert pq.read_table(tmp_path / "out.parquet").to_pylist() == [{"n": 2, "name": "two"}]
+
+
+def test_a_delivered_draft_has_no_hidden_column_while_other_readers_keep_their_lines(tmp_path):
+    def declare(g, sinks):
+        valid = g.source("in", csv_of(tmp_path, "x", 1, -1)).validate("valid", Number, dead_letter=sinks["bad"])
+        valid.sink("file", FileSink(tmp_path / "out.parquet"))
+        valid.validate("positive", Positive, dead_letter=sinks["negative"]).sink("out", sinks["out"])
+
+    result = run_graph(declare)
+
+    assert pq.read_table(tmp_path / "out.parquet").to_pylist() == numbers(1, -1)
+    assert [(each["source"], each["line"]) for each in result["negative"]] == [(str(tmp_path / "in.csv"), 4)]
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        "'infinity'::DATE",
+        "'-infinity'::TIMESTAMP",
+        "'2026-01-02 03:04:05.123456789'::TIMESTAMP_NS",
+        "'2026-01-02 03:04:05+01'::TIMESTAMPTZ",
+        "'24:00'::TIME",
+        "'1 month 2 days'::INTERVAL",
+        "'nan'::DOUBLE",
+        "18446744073709551615::UBIGINT",
+        "-1234567890123456789012345678.0123456789::DECIMAL(38, 10)",
+        "'\\x00\\xff'::BLOB",
+        "'00000000-0000-0000-0000-000000000001'::UUID",
+        "'{\"a\": 1.50}'::JSON",
+        "[{'a b': [NULL, 1.5], 'at': '12:00:00+01'::TIMETZ}, NULL]",
+        "MAP {'a': [1], 'b': NULL}",
+    ],
+)
+def test_a_value_comes_through_a_pass_unchanged_whether_it_passes_or_fails(tmp_path, value):
+    def declare(g, sinks):
+        made = g.source("in", csv_of(tmp_path, 1, 0)).validate("valid", Number).map("value", {"v": value})
+        divided = made.map("divide", {"n": "1 // n"}, dead_letter=sinks["bad"])
+        divided.sink("out", FileSink(tmp_path / "out.parquet"))
+
+    result = run_graph(declare)
+
+    with duckdb.connect() as db:
+        same = f"SELECT cast_to_type(v, {value}) IS NOT DISTINCT FROM {value} FROM '{tmp_path}/out.parquet'"
+        assert db.sql(same).fetchall() == [(True,)]
+    assert json.loads(result["bad"][0]["raw"])["v"] is not None
+
+
+def test_a_repeated_key_fails_as_it_came_and_the_others_keep_their_order(tmp_path):
+    source = csv_of(tmp_path, 3, "x", 1, " 03", 2, "1,", "x")
+
+    result = through(source, lambda flow, sinks: flow.validate("valid", Keyed, dead_letter=sinks["bad"]))
+
+    assert result.column("out") == [3, 1, 2]
+    repeats = [(each["line"], each["raw"]) for each in result["bad"] if each["error"]["reason"] == "n:unique"]
+    assert repeats == [(5, '{"n":" 03"}')]
+
+
+def test_many_like_columns_are_each_converted_and_blamed_on_their_own():
+    wide = create_model("Wide", **{f"c{n}": (int | None, ...) for n in range(20)})
+    row = {f"c{n}": f" {n}" for n in range(20)} | {"c3": ""}
+
+    result = through([row, row | {"c17": "x"}], lambda f, sinks: f.validate("valid", wide, dead_letter=sinks["bad"]))
+
+    assert result["out"] == [{f"c{n}": n for n in range(20)} | {"c3": None}]
+    assert result.errors("bad", "reason") == ["c17:type"]
+
+
+@pytest.mark.slow
+def test_the_time_of_a_pass_shows_on_its_costly_node(tmp_path):
+    def nodes(flow, sinks):
+        costly = {"h": "sha256(repeat(n::VARCHAR, 10000))"}
+        return flow.validate("valid", Number).map("costly", costly).filter("none", "h = ''")
+
+    report = through(csv_of(tmp_path, *range(20_000)), nodes).report
+
+    assert max(report.nodes, key=lambda node: node.duration_ms).id == "costly"
+    assert all(node.duration_ms >= 0 for node in report.nodes)
+    assert sum(node.duration_ms for node in report.nodes) <= report.duration_ms + 1
