@@ -1,6 +1,5 @@
 """What a provider hands in, and which role each file has."""
 
-import hashlib
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -9,6 +8,7 @@ from pathlib import Path
 from typing import Self
 
 from etl_defs.deliveries.contract.model import DeliveryContract
+from etl_defs.deliveries.package.descriptor import sha256_of
 from etl_defs.deliveries.parsing.roles import Sheets, match_roles
 from etl_defs.deliveries.results.model import Violation
 from etl_defs.errors import nearest
@@ -63,8 +63,7 @@ class DeliveredFile:
         return self.member.info.file_size if self.member else self.path.stat().st_size
 
     def sha256(self) -> str:
-        with self.member.open() if self.member else self.path.open("rb") as stream:
-            return hashlib.file_digest(stream, "sha256").hexdigest()
+        return sha256_of(self.member.open() if self.member else self.path)
 
 
 def with_members(contract: DeliveryContract, files: Sequence[DeliveredFile]) -> Iterator[DeliveredFile]:

@@ -7,7 +7,6 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from io import BufferedReader
 from pathlib import Path, PurePath
-from uuid import uuid4
 
 from etl_defs.files import limits
 from etl_defs.files.archives import Member
@@ -55,7 +54,7 @@ class InputFile:
     def unpacked(self) -> "InputFile":
         """A plain copy, for a format that seeks. It is removed when nothing refers to it any more."""
         with ExitStack() as stack:
-            folder = stack.enter_context(scratch_folder(Path(tempfile.gettempdir()), uuid4().hex))
+            folder = stack.enter_context(scratch_folder(Path(tempfile.gettempdir())))
             copy = InputFile(folder / "unpacked", self.name, self.encoding)
             with self.open() as source, copy.path.open("wb") as target:
                 shutil.copyfileobj(source, target)

@@ -20,6 +20,7 @@ from etl_defs.pages import wording
 from etl_defs.pages.page import Page
 from etl_defs.report.model import GraphRunReport
 from etl_defs.report.text import health_of
+from etl_defs.scratch import translating_write_errors, write_atomically
 from etl_defs.versions.difference import facts_of, is_sql
 from etl_defs.versions.subject import Subject
 
@@ -54,28 +55,25 @@ def write_site(
             raise ConfigError(f"{name}: {error.message}") from None
     texts["index.html"] = templates.get_template("index.html").render(runs=runs, signature=_signature("index.html"))
 
-    try:
+    with translating_write_errors(f"the pages to {out}"):
         out.mkdir(parents=True, exist_ok=True)
         for path in out.glob("*.html"):
             if path.name not in texts and _is_ours(path):
                 path.unlink()
         for file, text in texts.items():
             (out / file).write_text(text, encoding="utf-8", newline="\n")
-    except OSError as error:
-        raise ConfigError(f"Cannot write the pages to {out}: {error.strerror}.") from None
     return out / "index.html"
 
 
 def relay(progress: Path, out: Path) -> None:
     """Until interrupted, copies a progress file into a script, which even a page opened from a file may load."""
-    script, draft, relayed = out / PROGRESS_SCRIPT, out / f".{PROGRESS_SCRIPT}", None
+    script, relayed = out / PROGRESS_SCRIPT, None
     try:
         while True:
             # The run may not have started yet.
             with suppress(FileNotFoundError, ValueError):
                 if (content := progress.read_bytes()) != relayed:
-                    draft.write_text(f"etlProgress({json.dumps(json.loads(content))});\n", encoding="ascii")
-                    draft.replace(script)
+                    write_atomically(script, f"etlProgress({json.dumps(json.loads(content))});\n")
                     relayed = content
             time.sleep(0.2)
     finally:

@@ -7,9 +7,9 @@ from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
-from uuid import uuid4
 
 from etl_defs.report.model import GraphRunReport, NodeReport
+from etl_defs.scratch import write_atomically
 
 _RENEW_SECONDS = 2
 
@@ -78,7 +78,7 @@ class ProgressFile(ProgressReporter):
     def on_run_end(self, report: GraphRunReport) -> None:
         with self._lock:
             self._ended.set()
-            self._write(report.to_json())
+            write_atomically(self.path, report.to_json())
 
     def _renew(self, ended: threading.Event) -> None:
         while not ended.wait(_RENEW_SECONDS):
@@ -91,10 +91,4 @@ class ProgressFile(ProgressReporter):
             yield self._progress
             if not self._ended.is_set():
                 self._progress["updatedAt"] = datetime.now(UTC).isoformat(timespec="seconds")
-                self._write(json.dumps(self._progress))
-
-    def _write(self, text: str) -> None:
-        self.path.parent.mkdir(parents=True, exist_ok=True)
-        draft = self.path.with_name(f".{self.path.name}.{uuid4().hex}")
-        draft.write_text(text, encoding="utf-8")
-        draft.replace(self.path)
+                write_atomically(self.path, json.dumps(self._progress))

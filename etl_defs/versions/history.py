@@ -13,6 +13,7 @@ from ruamel.yaml.error import YAMLError
 
 from etl_defs.errors import ConfigError
 from etl_defs.plan.document import Json
+from etl_defs.scratch import write_atomically
 
 FORMAT = 1
 
@@ -66,10 +67,9 @@ class History:
         yaml.dump(changelog, text)
 
         # The snapshot comes first: until the changelog names it, it is only a stray file.
-        self.folder.mkdir(parents=True, exist_ok=True)
         snapshot = json.dumps({"format": FORMAT, "plan": plan}, indent=2, ensure_ascii=False) + "\n"
-        _write(self.folder / f"{number}.json", snapshot)
-        _write(self.changelog, text.getvalue())
+        write_atomically(self.folder / f"{number}.json", snapshot)
+        write_atomically(self.changelog, text.getvalue())
         return version
 
     def _changelog(self) -> Json:
@@ -87,9 +87,3 @@ def _read(path: Path, parse: Callable[[str], object]) -> Json:
     if content["format"] > FORMAT:
         raise ConfigError(f"{path} has format {content['format']}, which needs a newer release of etl-defs.")
     return content
-
-
-def _write(path: Path, text: str) -> None:
-    draft = path.with_name(f".{path.name}.draft")
-    draft.write_text(text, encoding="utf-8", newline="\n")
-    draft.replace(path)

@@ -38,13 +38,12 @@ def infer(files: tuple[Path, ...], encoding: str | None) -> None:
 def template(contract: Path, out: Path | None, layout: str | None) -> None:
     """Write an empty workbook for providers to fill in, with a sheet for each role."""
     from etl_defs.deliveries import load_contract, write_template
+    from etl_defs.scratch import translating_write_errors
 
     loaded = load_contract(contract).in_layout(layout)
     out = out or Path(f"{loaded.name}-template.xlsx")
     if out.exists():
         raise click.ClickException(f"{out} exists, and may have been filled in. Remove it, or name another with --out.")
-    try:
+    with translating_write_errors(out):
         write_template(loaded, out)
-    except OSError as error:
-        raise click.ClickException(f"Cannot write {out}: {error.strerror}.") from None
     click.echo(out)

@@ -4,13 +4,10 @@ import glob
 import os
 import stat
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from fnmatch import fnmatchcase
 from pathlib import Path
-from uuid import uuid4
 
 from etl_defs.errors import ExtractError
-from etl_defs.scratch import scratch_folder
 
 
 def local_files(pattern: str) -> list[str]:
@@ -63,14 +60,6 @@ def matching(pattern: str) -> list[str]:
     if paths := sorted(local_files(pattern)):
         return paths
     raise ExtractError(f"No file matches {pattern}." if glob.has_magic(pattern) else f"There is no file {pattern}.")
-
-
-@contextmanager
-def drafting(folder: Path) -> Iterator[Path]:
-    """A private folder beside the targets, because a rename is atomic only within one file system."""
-    folder.mkdir(parents=True, exist_ok=True)
-    with scratch_folder(folder, uuid4().hex) as drafts:
-        yield drafts
 
 
 def replace_file(target: Path, draft: Path) -> None:

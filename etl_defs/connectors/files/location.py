@@ -14,6 +14,7 @@ from etl_defs.errors import ConfigError, LoadError
 from etl_defs.files import (
     split_compression,
 )
+from etl_defs.scratch import scratch_folder, translating_write_errors
 
 
 def location_of(setting: str, params: Mapping[str, Any]) -> str:
@@ -33,15 +34,15 @@ def writing(ctx: Context, folder: str, locations: Sequence[str], shown: str) -> 
     """
     is_remote = s3.is_s3(folder)
     with ExitStack() as stack:
-        with _translating_errors(shown):
-            private = stack.enter_context(local.drafting(ctx.db.new_file("") if is_remote else Path(folder)))
+        with translating_write_errors(shown):
+            private = stack.enter_context(scratch_folder(ctx.db.new_file("") if is_remote else Path(folder)))
             for path in () if is_remote else map(Path, locations):
                 if path.is_dir():
                     raise LoadError(f"Cannot write the file {shown}: a folder has that name.")
                 path.resolve().parent.mkdir(parents=True, exist_ok=True)
         drafts = [private / f"{number}{suffix_of(location)}" for number, location in enumerate(locations)]
         yield drafts
-        with _translating_errors(shown):
+        with translating_write_errors(shown):
             for location, draft in zip(locations, drafts, strict=True):
                 if is_remote:
                     s3.upload(draft, location, shown)
@@ -53,11 +54,3 @@ def suffix_of(location: str) -> str:
     """The extension, with that of a compression."""
     plain, compression = split_compression(location)
     return Path(plain).suffix + compression
-
-
-@contextmanager
-def _translating_errors(shown: str) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise LoadError(f"Cannot write {shown}: {error.strerror}.") from None

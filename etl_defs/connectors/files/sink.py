@@ -26,6 +26,7 @@ from etl_defs.database import Database
 from etl_defs.errors import ConfigError, LoadError
 from etl_defs.files import Dialect, output_format, split_compression, write_file
 from etl_defs.files.base import QueryFormat
+from etl_defs.scratch import scratch_folder, translating_write_errors
 
 
 class FileSink(Sink):
@@ -145,13 +146,11 @@ class FileSink(Sink):
                 s3.move(url, path)
             return
         target = Path(path).resolve()
-        try:
+        with translating_write_errors(path):
             for own in sorted(local.local_files(pattern)):
-                with local.drafting(target.parent) as drafts:
+                with scratch_folder(target.parent) as drafts:
                     local.replace_file(target, Path(shutil.copyfile(own, drafts / target.name)))
                 Path(own).unlink()
-        except OSError as error:
-            raise LoadError(f"Cannot write {path}: {error.strerror}.") from None
 
     def _check_format(self, path: str) -> None:
         output_format(f"data.{self.format}" if self.partition_by else path, self._dialect)

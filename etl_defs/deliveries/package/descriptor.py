@@ -3,7 +3,7 @@
 import hashlib
 from datetime import datetime
 from pathlib import Path
-from typing import Literal
+from typing import IO, Literal
 
 from etl_defs.deliveries.results.model import Model
 
@@ -50,6 +50,7 @@ class Inputs(Model):
     files: list[InputFile]
 
 
-def sha256_of(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+def sha256_of(file: Path | IO[bytes]) -> str:
+    """A stream is read to its end, and closed."""
+    with file.open("rb") if isinstance(file, Path) else file as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()  # type: ignore[arg-type]

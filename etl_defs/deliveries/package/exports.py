@@ -5,14 +5,13 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
-from uuid import uuid4
 
 from etl_defs.database import Database
 from etl_defs.errors import LoadError
 from etl_defs.files import nested_as_json, path_in_sql, write_file
 from etl_defs.files.formats.workbook.cells import LAST_ROW
 from etl_defs.files.formats.xlsx.writer import Sheet, write_workbook
-from etl_defs.scratch import scratch_folder
+from etl_defs.scratch import scratch_folder, translating_write_errors
 from etl_defs.sql import aliased, literal, quote
 from etl_defs.sql.types import JSON, TEXT, TIMESTAMPTZ, SqlType
 
@@ -62,13 +61,9 @@ WRITERS: dict[str, Callable[[Database, Path, Path], dict[str, Any]]] = {"parquet
 
 @contextmanager
 def drafting(target: Path, folder: Path) -> Iterator[Path]:
-    """A place for drafts in `folder`, since a rename is atomic only within one file system."""
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        with scratch_folder(folder, uuid4().hex) as drafts:
-            yield drafts
-    except OSError as error:
-        raise LoadError(f"Cannot write {target}: {error.strerror}.") from None
+    """A place for the drafts of `target`, in `folder`."""
+    with translating_write_errors(target), scratch_folder(folder) as drafts:
+        yield drafts
 
 
 def scan(db: Database, path: Path) -> str:

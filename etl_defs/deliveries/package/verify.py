@@ -1,6 +1,5 @@
 """Checks a package against the hashes in its descriptor, offline."""
 
-import hashlib
 import json
 import zlib
 from collections import Counter
@@ -13,6 +12,8 @@ from typing import IO, Any, NamedTuple
 from zipfile import BadZipFile, ZipFile
 
 from pydantic import BaseModel, Field, ValidationError
+
+from etl_defs.deliveries.package.descriptor import sha256_of
 
 DESCRIPTOR = "datapackage.json"
 FORMAT = 2
@@ -88,7 +89,7 @@ def _problems(resources: list[_Resource], members: list[_Member]) -> Iterator[st
     for resource in resources:
         if not (member := found.get(resource.path)):
             yield f"{resource.path} is missing."
-        elif _hash(member) != resource.hash:
+        elif f"sha256:{sha256_of(member.open())}" != resource.hash:
             yield f"{resource.path} has changed."
     listed = {DESCRIPTOR, *(resource.path for resource in resources)}
     for path, count in Counter(member.path for member in members).items():
@@ -96,11 +97,6 @@ def _problems(resources: list[_Resource], members: list[_Member]) -> Iterator[st
             yield f"{path} does not belong to the package."
         elif count > 1:
             yield f"{path} is in the archive twice."
-
-
-def _hash(member: _Member) -> str:
-    with member.open() as file:
-        return f"sha256:{hashlib.file_digest(file, 'sha256').hexdigest()}"  # type: ignore[call-overload]
 
 
 @contextmanager

@@ -132,7 +132,7 @@ def _is_running(pid: int) -> bool:
 def scratch_database() -> Iterator[Database]:
     """For records outside a run. It stages as a run does, but never in a bucket."""
     parent = os.environ.get("ETL_STAGING", "")
-    with scratch_folder(private_root(None if "://" in parent else parent), uuid4().hex) as path, Database(path) as db:
+    with scratch_folder(private_root(None if "://" in parent else parent)) as path, Database(path) as db:
         yield db
 
 

@@ -7,7 +7,6 @@ from dataclasses import replace
 from datetime import timedelta
 from pathlib import Path
 from typing import Any
-from uuid import uuid4
 
 from etl_defs.connectors import s3
 from etl_defs.database import Database, staged_names
@@ -81,7 +80,7 @@ class S3Staging(Staging):
 
 @contextmanager
 def s3_staging(parent: str, name: str, role: Role) -> Iterator[Staging]:
-    with scratch_folder(private_root(), uuid4().hex) as folder, ExitStack() as stack:
+    with scratch_folder(private_root()) as folder, ExitStack() as stack:
         staging = S3Staging(folder, f"{parent.rstrip('/')}/etl-staging/{name}")
         if role != "join":
             staging.create()

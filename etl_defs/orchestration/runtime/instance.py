@@ -4,7 +4,6 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from uuid import uuid4
 
 import dagster as dg
 
@@ -41,7 +40,7 @@ def instance_for_a_run(shared: bool, verbose: bool) -> Iterator[dg.DagsterInstan
         # A step's process logs its start at the instance's level, whatever the run's loggers say.
         settings = {**_NO_TELEMETRY, "python_logs": {"python_log_level": "DEBUG" if verbose else "INFO"}}
         with (
-            scratch_folder(private_root(), uuid4().hex) as home,
+            scratch_folder(private_root()) as home,
             dg.DagsterInstance.local_temp(str(home), settings) as instance,
         ):
             yield instance

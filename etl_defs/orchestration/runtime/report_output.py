@@ -12,6 +12,7 @@ from etl_defs.connectors import s3
 from etl_defs.engine.diagnosis import frames_of
 from etl_defs.report.model import GraphRunReport
 from etl_defs.report.progress import ProgressFile, ProgressReporter
+from etl_defs.scratch import write_atomically
 
 
 class ReportOutput:
@@ -68,7 +69,7 @@ def _save(url: str, report: GraphRunReport) -> None:
     if s3.is_s3(url):
         s3.filesystem().pipe_file(url, report.to_json().encode())
     else:
-        ProgressFile(Path(url)).on_run_end(report)
+        write_atomically(Path(url), report.to_json())
 
 
 def _append_privately(path: Path, text: str) -> None:

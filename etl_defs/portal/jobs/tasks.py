@@ -13,13 +13,14 @@ from django.utils import timezone
 
 from etl_defs import deliveries
 from etl_defs.database import Database
+from etl_defs.deliveries.package.descriptor import sha256_of
 from etl_defs.errors import CancelledError, EtlError, redacted
 from etl_defs.portal import mail
 from etl_defs.portal.errors import Refused
 from etl_defs.portal.store import exports, results
 from etl_defs.portal.store.models import Delivery, Entry, Job, Revision, Status, Timing, Waiver, Workspace
 from etl_defs.portal.store.snapshots import contract_of, restore
-from etl_defs.portal.store.storage import Storage, scratch, sha256_of
+from etl_defs.portal.store.storage import Storage, scratch
 from etl_defs.portal.store.totals import totals_of
 from etl_defs.portal.workflow import trail
 from etl_defs.portal.workflow.corrections import follow_export

@@ -20,9 +20,10 @@ import pyarrow.parquet as pq
 
 from etl_defs.database import Database
 from etl_defs.deliveries import CheckResult, Violation
+from etl_defs.deliveries.package.descriptor import sha256_of
 from etl_defs.deliveries.results.model import GROUP_KEYS
 from etl_defs.deliveries.results.violations import COLUMNS
-from etl_defs.portal.store.storage import Storage, sha256_of
+from etl_defs.portal.store.storage import Storage
 from etl_defs.sql import Record, literal, names, nothing, quote
 
 FORMAT = 2

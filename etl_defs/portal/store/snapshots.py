@@ -10,10 +10,11 @@ from django.db.models import Exists, OuterRef, Q, QuerySet
 
 from etl_defs.catalogue import Catalogue
 from etl_defs.deliveries import DeliveryContract, contract_bytes, load_contract
+from etl_defs.deliveries.package.descriptor import sha256_of
 from etl_defs.errors import ConfigError, nearest
 from etl_defs.portal.errors import Refused
 from etl_defs.portal.store.models import CLOSED, Assignment, Delivery, Revision, Snapshot, Status
-from etl_defs.portal.store.storage import Storage, scratch, sha256_of
+from etl_defs.portal.store.storage import Storage, scratch
 
 
 @dataclass(frozen=True)

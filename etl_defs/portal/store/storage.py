@@ -1,10 +1,9 @@
 """The store's files, in a local folder or on S3. No key is ever made from a name that someone gave."""
 
-import hashlib
 import os
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import IO
 from uuid import uuid4
@@ -14,6 +13,7 @@ from filelock import FileLock
 from fsspec import url_to_fs
 from fsspec.implementations.local import LocalFileSystem
 
+from etl_defs.deliveries.package.descriptor import sha256_of
 from etl_defs.errors import ConfigError, LoadError
 from etl_defs.scratch import scratch_folder
 
@@ -90,18 +90,9 @@ class Storage:
         return self.fetch(f"content/{sha256}", target, sha256)
 
 
-def sha256_of(file: Path) -> str:
-    with file.open("rb") as stream:
-        return hashlib.file_digest(stream, "sha256").hexdigest()
-
-
-@contextmanager
-def scratch() -> Iterator[Path]:
+def scratch() -> AbstractContextManager[Path]:
     """A working folder in the portal's home, from which local files reach the store without a copy."""
-    parent = settings.PORTAL_HOME / "scratch"
-    parent.mkdir(exist_ok=True)
-    with scratch_folder(parent, uuid4().hex) as folder:
-        yield folder
+    return scratch_folder(settings.PORTAL_HOME / "scratch")
 
 
 def _holds(file: Path, sha256: str) -> bool:

@@ -11,6 +11,7 @@ import click
 from etl_defs import portal
 from etl_defs.deliveries.results.summary import printable
 from etl_defs.errors import ConfigError
+from etl_defs.scratch import translating_write_errors
 
 if TYPE_CHECKING:
     from etl_defs.portal.store.models import Delivery, Person
@@ -90,8 +91,5 @@ def changing(command: Command) -> Command:
 
 
 def save(stream: IO[bytes], target: Path) -> None:
-    try:
-        with stream, target.open("wb") as file:
-            shutil.copyfileobj(stream, file, 4_000_000)
-    except OSError as error:
-        raise ConfigError(f"Cannot write {target}: {error.strerror}.") from None
+    with translating_write_errors(target), stream, target.open("wb") as file:
+        shutil.copyfileobj(stream, file, 4_000_000)
