@@ -9,7 +9,7 @@ from dotenv import load_dotenv
 from pydantic import Field
 
 from etl_defs.catalogue import Catalogue
-from etl_defs.errors import ConfigError, nearest
+from etl_defs.errors import ConfigError, check_known
 from etl_defs.graph.pipeline import Pipeline
 from etl_defs.graph.triggers import CompletePeriods, NewFiles
 from etl_defs.orchestration.asset_map import AssetMap, Key, map_assets
@@ -112,9 +112,7 @@ def _sensor_of(trigger: NewFiles | CompletePeriods, job: dg.JobDefinition) -> dg
 
 
 def _check_names(pipelines: Mapping[str, Pipeline], mentioned: Iterable[str]) -> None:
-    for name in mentioned:
-        if name not in pipelines:
-            raise ConfigError(f'There is no pipeline "{name}". {nearest(name, pipelines)}')
+    check_known("pipeline", mentioned, pipelines)
     by_job: dict[str, str] = {}
     for name in pipelines:
         if (other := by_job.setdefault(dagster_name(name), name)) != name:

@@ -4,7 +4,7 @@ A message that the library writes never quotes a record's values, so it may go i
 Whatever does quote them goes into `detail`.
 """
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from difflib import get_close_matches
 
 
@@ -95,3 +95,10 @@ def nearest(name: str, valid: Iterable[str], *, listing: bool = True) -> str:
     if not names:
         return "There are none."
     return f"Choose from: {', '.join(names[:20])}{', ...' if len(names) > 20 else ''}."
+
+
+def check_known(noun: str, names: Iterable[str], valid: Collection[str]) -> None:
+    """Raises a `ConfigError` for the first of the names that is not valid."""
+    for name in names:
+        if name not in valid:
+            raise ConfigError(f'There is no {noun} "{name}". {nearest(name, valid)}')

@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 from pydantic.alias_generators import to_camel
-from pydantic_core import InitErrorDetails, PydanticCustomError
 
+from etl_defs.contracts.frontends.table_schema import refuse
 from etl_defs.errors import ConfigError, nearest
 
 _UNSUPPORTED = ("property", "itemType", "itemKeys", "table")
@@ -50,27 +50,27 @@ class Dialect(BaseModel):
         keys = [field.alias or name for name, field in cls.model_fields.items()]
         for key in given if isinstance(given, dict) else ():
             if key in _UNSUPPORTED:
-                raise _error_at(key, f'The dialect key "{key}" is not supported.')
+                refuse([str(key)], f'The dialect key "{key}" is not supported.')
             if key not in keys and key not in cls.model_fields:
-                raise _error_at(key, f'Unknown key "{key}". {nearest(str(key), keys)}')
+                refuse([str(key)], f'Unknown key "{key}". {nearest(str(key), keys)}')
         return given
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         if self.delimiter == r"\t":
-            raise _error_at("delimiter", r'Write a tab in double quotes, as "\t".')
+            refuse(["delimiter"], r'Write a tab in double quotes, as "\t".')
         taken = "\r\n"
         marks = {"quoteChar": self.quote_char, "escapeChar": self.escape, "delimiter": self.delimiter}
         for key, mark in marks.items():
             if set(mark or "") & set(taken):
-                raise _error_at(key, f'"{key}" must differ from the other marks of the dialect and from a line end.')
+                refuse([str(key)], f'"{key}" must differ from the other marks of the dialect and from a line end.')
             taken += mark or ""
         if self.header_rows and not self.header:
-            raise _error_at("headerRows", 'A file with "header: false" has no header rows.')
+            refuse(["headerRows"], 'A file with "header: false" has no header rows.')
         if self.widths and self.delimiter:
-            raise _error_at("etl:widths", 'Give either "delimiter" or "etl:widths".')
+            refuse(["etl:widths"], 'Give either "delimiter" or "etl:widths".')
         if self.sheet_name and self.sheet_number:
-            raise _error_at("sheetNumber", 'Give either "sheetName" or "sheetNumber".')
+            refuse(["sheetNumber"], 'Give either "sheetName" or "sheetNumber".')
         return self
 
     @classmethod
@@ -85,8 +85,3 @@ class Dialect(BaseModel):
     def escape(self) -> str | None:
         """The escape character, unless it is only another way to say that quotes are doubled."""
         return None if self.escape_char == self.quote_char else self.escape_char
-
-
-def _error_at(key: object, message: str) -> ValidationError:
-    error = PydanticCustomError("dialect", "{message}", {"message": message})
-    return ValidationError.from_exception_data("Dialect", [InitErrorDetails(type=error, loc=(str(key),), input=key)])

@@ -15,7 +15,7 @@ from etl_defs.connectors.settings import Param, params_in, variables_in
 from etl_defs.contracts import ContractLike, Schema, TableSchema
 from etl_defs.contracts.frontends import PanderaSchema
 from etl_defs.database import BATCH_ROWS, Database
-from etl_defs.errors import ConfigError, nearest
+from etl_defs.errors import ConfigError, check_known, nearest
 from etl_defs.graph.rules import finished
 from etl_defs.nodes.apply import Apply
 from etl_defs.nodes.apply_batch import ApplyBatch
@@ -235,8 +235,7 @@ class Graph:
     ) -> "Flow[Any]":
         """Adds a node. Whatever is wrong with it, also while `make` builds its step, is told with its id."""
         with self._blaming(id):
-            for option in options.keys() - Options.__annotations__.keys():
-                raise ConfigError(f'There is no option "{option}". {nearest(option, Options.__annotations__)}')
+            check_known("option", options, Options.__annotations__)
             self._claim(id)
             for flow in inputs:
                 if not isinstance(flow, Flow):
@@ -773,8 +772,7 @@ def _with_variables(text: str, variables: Mapping[str, str]) -> str:
         raise ConfigError(f"It needs SQL as text, not a {type(text).__name__}. For Python, use apply.")
 
     def variable(name: str) -> str:
-        if name not in variables:
-            raise ConfigError(f'There is no parameter "{name}". {nearest(name, variables)}')
+        check_known("parameter", [name], variables)
         return f"getvariable({literal(variables[name])})"
 
     if references := params_in(text) + variables_in(text):

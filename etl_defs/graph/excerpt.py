@@ -1,18 +1,19 @@
 """The part of a plan that one node needs, with other sinks in place of its own."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
 from etl_defs.connectors.base import Sink
 from etl_defs.connectors.settings import Param, params_in
-from etl_defs.errors import ConfigError, nearest
+from etl_defs.errors import check_known
 from etl_defs.graph.rules import faults_reach_contracts
 from etl_defs.nodes.sink import Write
 from etl_defs.nodes.source import Read
 from etl_defs.plan.failures import DeadLetterSink
 from etl_defs.plan.model import Node, Outlet, Plan
+from etl_defs.plan.order import reachable
 
 
 def excerpt(plan: Plan, id: str, records: Sink, failures: Callable[[], Sink]) -> Plan:
@@ -20,11 +21,10 @@ def excerpt(plan: Plan, id: str, records: Sink, failures: Callable[[], Sink]) ->
 
     A failed record goes to a sink from `failures`, without any budget, unless a catch branch above `id` needs it.
     """
-    if id not in plan.nodes:
-        raise ConfigError(f'There is no node "{id}". {nearest(id, plan.nodes)}')
+    check_known("node", [id], plan.nodes)
     target = plan.nodes[id]
     outlet = target.inputs[0] if target.step.kind == "sink" else Outlet(id)
-    needed = _needed(plan, outlet)
+    needed = reachable([outlet], lambda each: _needs(plan, each))
 
     nodes: dict[str, Node] = {}
     for node in (node for node in plan.nodes.values() if Outlet(node.id) in needed):
@@ -42,18 +42,10 @@ def excerpt(plan: Plan, id: str, records: Sink, failures: Callable[[], Sink]) ->
     return replace(cut, nodes=nodes, params=params)
 
 
-def _needed(plan: Plan, outlet: Outlet) -> set[Outlet]:
-    needed, pending = set(), [outlet]
-    while pending:
-        outlet = pending.pop()
-        if outlet in needed:
-            continue
-        needed.add(outlet)
-        if outlet.catch:
-            pending += [Outlet(outlet.node), *(Outlet(n.id) for n in plan.scopes[outlet.node] if n.step.kind != "sink")]
-        else:
-            pending += plan.nodes[outlet.node].inputs
-    return needed
+def _needs(plan: Plan, outlet: Outlet) -> Sequence[Outlet]:
+    if outlet.catch:
+        return [Outlet(outlet.node), *(Outlet(n.id) for n in plan.scopes[outlet.node] if n.step.kind != "sink")]
+    return plan.nodes[outlet.node].inputs
 
 
 def _failing_faults(plan: Plan, node: Node) -> Node:

@@ -4,7 +4,7 @@ import inspect
 import re
 import traceback
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from types import NoneType
 from typing import Any, TypedDict, Unpack
 
@@ -97,6 +97,16 @@ class Pipeline:
         for trigger in self.triggers:
             check_trigger(trigger, plan.params, self.partitions)
         return plan
+
+
+@dataclass(frozen=True)
+class DerivedPipeline(Pipeline):
+    """Runs a plan that was made from another pipeline's, as a preview and a replay do."""
+
+    derived: Plan = field(kw_only=True)
+
+    def plan(self, connectors: Mapping[str, Connector] | None = None) -> Plan:
+        return self.derived
 
 
 def pipeline(

@@ -8,7 +8,7 @@ from etl_defs.connectors.settings import params_in
 from etl_defs.contracts import Column, name_key
 from etl_defs.errors import ConfigError, nearest
 from etl_defs.plan.model import Node, Outlet, Plan
-from etl_defs.plan.order import order_of
+from etl_defs.plan.order import order_of, reachable
 
 
 def finished(plan: Plan, discarded: Collection[Outlet]) -> Plan:
@@ -64,27 +64,17 @@ def _catch_branches_reach_a_sink(plan: Plan) -> None:
 
 
 def _keeps_every_envelope(plan: Plan, guard: Node) -> bool:
-    pending, seen = [Outlet(guard.id, catch=True)], set()
-    while pending:
-        outlet = pending.pop()
+    finished = reachable(guard.inputs, lambda outlet: () if outlet.catch else plan.nodes[outlet.node].inputs)
+
+    def passing_all_on(outlet: Outlet) -> Iterator[Outlet]:
+        """A join must follow the envelopes, and consult only what has finished before the guard."""
         for node in plan.consumers.get(outlet, []):
-            if node.step.kind == "sink":
-                return True
-            if node.consulted and not (node.inputs[0] == outlet and _above(plan, guard).issuperset(node.consulted)):
-                continue
-            if node.catching and not node.step.filters and node.id not in seen:
-                seen.add(node.id)
-                pending.append(Outlet(node.id))
-    return False
+            can_run = not node.consulted or (node.inputs[0] == outlet and finished.issuperset(node.consulted))
+            if can_run and node.catching and not node.step.filters:
+                yield Outlet(node.id)
 
-
-def _above(plan: Plan, node: Node) -> set[Outlet]:
-    """What is sure to have finished once the node has run."""
-    above = set(node.inputs)
-    for other in reversed(list(plan.nodes.values())):
-        if Outlet(other.id) in above:
-            above.update(other.inputs)
-    return above
+    complete = reachable([Outlet(guard.id, catch=True)], passing_all_on)
+    return any(node.step.kind == "sink" for outlet in complete for node in plan.consumers.get(outlet, []))
 
 
 def _origins_are_in_scope(plan: Plan) -> None:

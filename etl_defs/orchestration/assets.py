@@ -7,7 +7,7 @@ from pathlib import PurePosixPath
 
 import dagster as dg
 
-from etl_defs.errors import ConfigError, nearest
+from etl_defs.errors import ConfigError, check_known
 from etl_defs.graph.pipeline import Pipeline
 from etl_defs.orchestration.asset_events import describe
 from etl_defs.orchestration.asset_map import AssetMap, Endpoint, Key, map_assets
@@ -124,8 +124,7 @@ def _config_schema(pipeline: Pipeline, plan: Plan, params: Mapping[str, object])
     for name in watermark_params(plan):
         schema[name] = config_field(plan.params[name], without_default=True)
     for name, value in params.items():
-        if name not in plan.params:
-            raise ConfigError(f'There is no parameter "{name}". {nearest(name, plan.params)}')
+        check_known("parameter", [name], plan.params)
         param = plan.params[name]
         schema[name] = config_field(replace(param, required=False, default=checked_value(param, value)))
     return schema

@@ -67,7 +67,7 @@ def run(
         'success'
     """
     report = launch(pipeline, params or {}, connectors=connectors, reporters=reporters, after=after, resume=resume)
-    return _raise_if_failed(report)
+    return raise_if_failed(report)
 
 
 def run_sub_pipeline(
@@ -88,7 +88,7 @@ def run_sub_pipeline(
         [{'tier': 'gold', 'total': 5}]
     """
     sinks = {field: MemorySink() for field in sub.signature.ports}
-    _raise_if_failed(launch(alone(sub, records, sinks), params, preview=True))
+    raise_if_failed(launch(alone(sub, records, sinks), params, preview=True))
     return {field: sink.records for field, sink in sinks.items()}
 
 
@@ -160,7 +160,7 @@ class _Ending(ProgressReporter):
         self.report = report
 
 
-def _raise_if_failed(report: GraphRunReport) -> GraphRunReport:
+def raise_if_failed(report: GraphRunReport) -> GraphRunReport:
     if report.error:
         raise error_of(report)
     return report

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -11,25 +10,17 @@ from etl_defs.connectors.base import Connector, Load, Mode, Rows, Sink
 from etl_defs.connectors.context import Context
 from etl_defs.errors import ConfigError
 from etl_defs.graph.excerpt import excerpt
-from etl_defs.graph.pipeline import Pipeline
-from etl_defs.orchestration.launch import launch
-from etl_defs.plan.model import Plan
-from etl_defs.report.failure import error_of
+from etl_defs.graph.pipeline import DerivedPipeline, Pipeline
+from etl_defs.orchestration.launch import launch, raise_if_failed
+from etl_defs.plan.failures import FailureGroup
 from etl_defs.report.model import GraphRunReport
-
-
-class Failures(NamedTuple):
-    node: str
-    reason: str
-    envelopes: int
-    example: str
 
 
 class Preview(NamedTuple):
     records: pa.Table
     total: int
     """How many records there are without the limit."""
-    failures: list[Failures]
+    failures: list[FailureGroup]
     report: GraphRunReport
 
 
@@ -60,8 +51,7 @@ def preview(
         >>> etl.preview(orders, "valid", {"day": "2026-03-02"}, limit=5).to_pandas()
     """
     result = look_at(pipeline, node_id, params or {}, limit, connectors=connectors)
-    if result.report.error:
-        raise error_of(result.report)
+    raise_if_failed(result.report)
     return result.records
 
 
@@ -77,19 +67,11 @@ def look_at(
     """Returns whatever the run's status. Raises only for a pipeline or node that is wrongly declared or named."""
     if limit is not None and limit < 0:
         raise ConfigError("The limit must be 0 or more.")
-    sample, failures = _Sample(limit), list[Failures]()
+    sample, failures = _Sample(limit), list[FailureGroup]()
     plan = excerpt(pipeline.plan(connectors), node_id, sample, lambda: _Summary(failures))
-    part = _Excerpt(pipeline.name, pipeline.declare, part=plan)
+    part = DerivedPipeline(pipeline.name, pipeline.declare, derived=plan)
     report = launch(part, params, preview=True, report_config={"show_values": show_values})
     return Preview(sample.records, sample.total, failures, report)
-
-
-@dataclass(frozen=True)
-class _Excerpt(Pipeline):
-    part: Plan = field(kw_only=True)
-
-    def plan(self, connectors: Mapping[str, Connector] | None = None) -> Plan:
-        return self.part
 
 
 class _PreviewSink(Sink):
@@ -111,7 +93,7 @@ class _Sample(_PreviewSink):
 
 
 class _Summary(_PreviewSink):
-    def __init__(self, failures: list[Failures]) -> None:
+    def __init__(self, failures: list[FailureGroup]) -> None:
         self._failures = failures
 
     @contextmanager
@@ -120,5 +102,5 @@ class _Summary(_PreviewSink):
             SELECT error.nodeId, error.reason, count(*), arg_min(error.message, coalesce(line, 0))
             FROM ({rows.query}) GROUP BY 1, 2 ORDER BY 3 DESC, 2
         """
-        self._failures += (Failures(*row) for row in ctx.db.rows(groups))
+        self._failures += (FailureGroup(*row) for row in ctx.db.rows(groups))
         yield Load(rows.count)

@@ -1,7 +1,7 @@
 """Where failed records go, how many may, and the envelope in which they travel."""
 
 from dataclasses import KW_ONLY, dataclass
-from typing import Literal, TypeAlias, TypedDict
+from typing import Literal, NamedTuple, TypeAlias, TypedDict
 
 from etl_defs.connectors.base import Sink
 from etl_defs.errors import ConfigError
@@ -115,6 +115,15 @@ class DeadLetter(TypedDict):
     line: int | None
     lastConsumed: str | None
     guardSnapshots: list[str] | None
+
+
+class FailureGroup(NamedTuple):
+    """The envelopes that share a node and a reason, with the message of one of them."""
+
+    node: str
+    reason: str
+    envelopes: int
+    example: str
 
 
 ENVELOPE_COLUMNS = {

@@ -1,11 +1,14 @@
 """What must finish before what. A task is the work that fills one outlet: a node, or collecting a guard's errors."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from graphlib import CycleError, TopologicalSorter
+from typing import TypeVar
 
 from etl_defs.errors import ConfigError
 from etl_defs.plan.model import Outlet, Plan
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -61,13 +64,26 @@ def preferred_order(plan: Plan) -> list[str]:
         first = node
         while first.inputs and len(plan.consumers[first.inputs[0]]) == 1 and not first.inputs[0].catch:
             first = plan.nodes[first.inputs[0].node]
-        needed = {outlet.node for outlet in node.consulted}
-        for other in reversed(list(plan.nodes.values())):
-            if other.id in needed:
-                needed.update(outlet.node for outlet in other.inputs)
+        needed = with_upstream(plan, node.consulted)
         start = order.index(first.id)
         order[start:] = sorted(order[start:], key=lambda id: id not in needed)
     return order
+
+
+def reachable(starts: Iterable[T], neighbours: Callable[[T], Iterable[T]]) -> set[T]:
+    """The starts, their neighbours, the neighbours of those, and so on."""
+    found, pending = set[T](), list(starts)
+    while pending:
+        item = pending.pop()
+        if item not in found:
+            found.add(item)
+            pending += neighbours(item)
+    return found
+
+
+def with_upstream(plan: Plan, outlets: Iterable[Outlet]) -> set[str]:
+    """The ids of these outlets' nodes, and of all the nodes above them."""
+    return {outlet.node for outlet in reachable(outlets, lambda outlet: plan.nodes[outlet.node].inputs)}
 
 
 def _sorted(needs: Mapping[Outlet, tuple[Outlet, ...]]) -> tuple[Outlet, ...]:

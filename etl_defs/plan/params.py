@@ -13,7 +13,7 @@ from pydantic_core import to_jsonable_python
 from etl_defs.connectors.secrets import MASK, is_secret, scrub
 from etl_defs.connectors.settings import Param, path_text
 from etl_defs.database import Database
-from etl_defs.errors import ConfigError, nearest
+from etl_defs.errors import ConfigError, check_known
 from etl_defs.sql import quote
 
 GIVE_PARAMS = "Give each a value."
@@ -59,8 +59,7 @@ def checked_value(param: Param[Any], value: object) -> Any:
 
 
 def resolve_params(declared: Mapping[str, Param[Any]], given: Mapping[str, object]) -> dict[str, Any]:
-    for name in given.keys() - declared.keys():
-        raise ConfigError(f'There is no parameter "{name}". {nearest(name, declared)}')
+    check_known("parameter", given, declared)
     if missing := [name for name, param in declared.items() if param.required and name not in given]:
         raise ConfigError(f"Required parameters are missing: {', '.join(missing)}. {GIVE_PARAMS}")
     return {name: checked_value(param, given.get(name, param.default)) for name, param in declared.items()}

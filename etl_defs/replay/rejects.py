@@ -4,7 +4,6 @@ import json
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
 
 from etl_defs.connectors.refusals import DUPLICATE_KEY
 from etl_defs.contracts import Column
@@ -14,7 +13,7 @@ from etl_defs.engine.failures.raw import keys_in, restored
 from etl_defs.engine.handle import Handle
 from etl_defs.errors import ExtractError
 from etl_defs.files import Dialect, FileRefused, read_file
-from etl_defs.plan.failures import ENVELOPE_COLUMNS
+from etl_defs.plan.failures import ENVELOPE_COLUMNS, FailureGroup
 from etl_defs.replay.tables import EnvelopeTable
 from etl_defs.sql import FAULTS, FILE, LINE, json_pointer, literal
 from etl_defs.sql.types import BIGINT, BOOLEAN, TEXT, SqlType
@@ -39,13 +38,6 @@ the columns that their envelopes did not show to be text, or JSON's null if the 
 """
 
 
-class Group(NamedTuple):
-    node: str
-    reason: str
-    envelopes: int
-    example: str
-
-
 @dataclass(frozen=True)
 class Rejects:
     path: Path
@@ -61,9 +53,9 @@ class Rejects:
     def table(self) -> str:
         return f"read_parquet({literal(str(self.path))})"
 
-    def groups(self, db: Database) -> list[Group]:
+    def groups(self, db: Database) -> list[FailureGroup]:
         summary = f"SELECT node, reason, count(*), arg_min_null(message, file_row_number) FROM {self.table}"
-        return [Group(*row) for row in db.rows(f"{summary} GROUP BY 1, 2 ORDER BY 1, 3 DESC, 2")]
+        return [FailureGroup(*row) for row in db.rows(f"{summary} GROUP BY 1, 2 ORDER BY 1, 3 DESC, 2")]
 
     def nodes(self, db: Database) -> list[str]:
         """The nodes that have records here. An error of a whole node has an envelope, but no record."""

@@ -4,12 +4,11 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from etl_defs.connectors.base import Connector
 from etl_defs.connectors.files import FileSink
 from etl_defs.database import Database
 from etl_defs.errors import ConfigError, nearest
 from etl_defs.files import FAULT_RULES
-from etl_defs.graph.pipeline import Pipeline
+from etl_defs.graph.pipeline import DerivedPipeline, Pipeline
 from etl_defs.plan.model import Plan
 from etl_defs.replay.column_types import InputTypes
 from etl_defs.replay.reach import below_skipped_sql, reach_of
@@ -38,15 +37,11 @@ _IS_READERS_FAULT = f"""(
 
 
 @dataclass(frozen=True)
-class Replay(Pipeline):
+class Replay(DerivedPipeline):
     """It runs under a name of its own, so that no schedule takes it for one of the pipeline's runs."""
 
-    rewired: Plan = field(kw_only=True)
     notes: Sequence[str] = field(kw_only=True)
     """What it leaves out, in sentences."""
-
-    def plan(self, connectors: Mapping[str, Connector] | None = None) -> Plan:
-        return self.rewired
 
 
 def replay_of(
@@ -90,7 +85,7 @@ def replay_of(
         return FileSink(path.with_name(f"{path.stem}-again.parquet"), mode="per-run")
 
     replay = rewired(plan, entries, reach.live, InputTypes(db, plan, rejects, params, types or {}), failures_sink)
-    return Replay(replay.name, pipeline.declare, pipeline.about, rewired=replay, notes=notes)
+    return Replay(replay.name, pipeline.declare, pipeline.about, derived=replay, notes=notes)
 
 
 def _read(db: Database, pipeline: str, place: Path | EnvelopeTable, runs: Collection[str]) -> tuple[Rejects, list[str]]:

@@ -17,6 +17,7 @@ from etl_defs.nodes.union import Union
 from etl_defs.nodes.validate import Validate
 from etl_defs.plan.failures import DeadLetterSink
 from etl_defs.plan.model import Node, Outlet, Plan
+from etl_defs.plan.order import with_upstream
 from etl_defs.plan.step import Step
 from etl_defs.replay.column_types import InputTypes
 from etl_defs.replay.rejects import NOT_FINITE, Rejects
@@ -81,13 +82,8 @@ def _needed(plan: Plan, live: frozenset[str]) -> tuple[set[str], set[str], set[s
         if node.catching and any(o.node in (guards if o.catch else catching) for o in node.inputs):
             catching.add(id)
     joins = [plan.nodes[id] for id in live | catching if plan.nodes[id].consulted]
-    pending = [outlet.node for join in joins for outlet in join.inputs if outlet.node not in live | catching]
-    read_again: set[str] = set()
-    while pending:
-        if (id := pending.pop()) not in read_again:
-            read_again.add(id)
-            pending += (outlet.node for outlet in plan.nodes[id].inputs)
-    return guards, catching, read_again
+    other_inputs = [outlet for join in joins for outlet in join.inputs if outlet.node not in live | catching]
+    return guards, catching, with_upstream(plan, other_inputs)
 
 
 def _keeping_failures(node: Node, failures_sink: Callable[[], Sink]) -> Node:

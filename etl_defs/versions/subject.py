@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Literal
 
 from etl_defs.catalogue import Catalogue
-from etl_defs.errors import ConfigError, nearest
+from etl_defs.errors import ConfigError, check_known
 from etl_defs.graph.pipeline import Pipeline
 from etl_defs.graph.sub_pipeline import alone
 from etl_defs.plan.document import Json, document_of
@@ -69,9 +69,7 @@ def subjects(names: Sequence[str] = ()) -> list[Subject]:
         if name in found:
             raise ConfigError(f'A pipeline and a sub-pipeline are both called "{name}". Rename one.')
         found[name] = Subject("sub-pipeline", alone(sub_pipeline), catalogue.root)
-    for name in names:
-        if name not in found:
-            raise ConfigError(f'There is no pipeline "{name}". {nearest(name, found)}')
+    check_known("pipeline", names, found)
     return [found[name] for name in dict.fromkeys(names or found)]
 
 

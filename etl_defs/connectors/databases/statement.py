@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from etl_defs.errors import ConfigError, nearest
+from etl_defs.errors import check_known
 from etl_defs.sql.parameters import parameters_in, replace_parameters
 
 BIND = "\0"
@@ -40,8 +40,7 @@ def bound(query: str, params: Mapping[str, object], quoting: str) -> Statement:
     values: list[object] = []
 
     def marker(name: str) -> str:
-        if name not in params:
-            raise ConfigError(f'There is no parameter "{name}". {nearest(name, params)}')
+        check_known("parameter", [name], params)
         value = params[name]
         if isinstance(value, list):
             values.extend(value)

@@ -6,8 +6,8 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, StrictInt, model_validator
 from pydantic.alias_generators import to_camel
 
-from etl_defs.contracts.frontends.table_schema import refuse
-from etl_defs.errors import ConfigError, nearest
+from etl_defs.contracts.frontends.table_schema import refuse, refuse_unknown
+from etl_defs.errors import ConfigError
 from etl_defs.files import codec_name
 
 
@@ -40,8 +40,7 @@ class Part(BaseModel):
     def _known_keys(cls, given: Any) -> Any:
         keys = [field.alias or name for name, field in cls.model_fields.items()]
         for key in given if isinstance(given, dict) else ():
-            if key not in keys:
-                refuse((str(key),), f'Unknown key "{key}". {nearest(str(key), keys)}')
+            refuse_unknown((str(key),), "key", [str(key)], keys)
         return given
 
 

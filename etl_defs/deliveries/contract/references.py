@@ -6,7 +6,7 @@ from typing import TypeAlias
 from pydantic import ValidationError
 
 from etl_defs.contracts import name_key
-from etl_defs.contracts.frontends.table_schema import refuse
+from etl_defs.contracts.frontends.table_schema import refuse, refuse_unknown
 from etl_defs.contracts.frontends.table_schema.field import SQL_TYPES
 from etl_defs.deliveries.contract.layouts import CONTENT, VALUES, SourceLayout
 from etl_defs.deliveries.contract.model import (
@@ -48,17 +48,15 @@ def check_references(contract: DeliveryContract) -> None:
         for n, table in enumerate(getattr(contract, key)):
             if isinstance(table, ApprovedCatalogue):
                 targets = [target.name for target in contract.targets]
-                _known((key, n, "approved", "entity"), "entity", table.approved.entity, targets)
+                refuse_unknown((key, n, "approved", "entity"), "entity", [table.approved.entity], targets)
             else:
                 _check_fields(table, (key, n))
                 _check_foreign_keys(contract, table, (key, n, "schema", "foreignKeys"))
     for place, rule in rules:
-        for name in rule.absent_as_empty:
-            _known((*place, "absentAsEmpty"), "table", name, contract.tables)
+        refuse_unknown((*place, "absentAsEmpty"), "table", rule.absent_as_empty, contract.tables)
     optional = [source.role for source in contract.sources if not source.required]
     for n, roles in enumerate(contract.at_least_one):
-        for role in roles:
-            _known(("atLeastOne", n), "optional role", role, optional)
+        refuse_unknown(("atLeastOne", n), "optional role", roles, optional)
     for n, source in enumerate(contract.sources):
         _check_totals(source, source.totals, ("sources", n, "totals"))
     _check_layouts(contract)
@@ -85,9 +83,10 @@ def _check_foreign_keys(contract: DeliveryContract, table: Source | Catalogue | 
         other = contract.referenced(table, key.resource)
         if other is None:
             valid = [name for name in contract.inputs | contract.tables if contract.referenced(table, name)]
-            refuse((*place, n, "reference", "resource"), _unknown("table", key.resource or "", valid))
+            advice = nearest(key.resource or "", valid)
+            refuse((*place, n, "reference", "resource"), f'Unknown table "{key.resource}". {advice}')
         for column, reference in zip(key.columns, key.references, strict=True):
-            _known((*place, n, "reference", "fields"), "field", reference, other.compiled.types)
+            refuse_unknown((*place, n, "reference", "fields"), "field", [reference], other.compiled.types)
             types = {table.compiled.types[column], other.compiled.types[reference]}
             if len(types) > 1 and not all(type_.is_number for type_ in types):
                 refuse((*place, n, "fields"), f'"{column}" needs the type of "{reference}" in "{other.name}".')
@@ -99,10 +98,10 @@ def _check_totals(source: Source, totals: ControlTotals | None, place: Place) ->
     fields = source.table_schema.fields
     if not totals.sums and totals.count is None:
         refuse(place, 'A total row is dropped only once it is verified. Give it "sums" or a "count".')
-    for name in totals.sums:
-        _known((*place, "sums"), "number field", name, [f.name for f in fields if f.type in ("number", "integer")])
+    numbers = [field.name for field in fields if field.type in ("number", "integer")]
+    refuse_unknown((*place, "sums"), "number field", totals.sums, numbers)
     if isinstance(totals.count, str):
-        _known((*place, "count"), "field", totals.count, [field.name for field in fields])
+        refuse_unknown((*place, "count"), "field", [totals.count], [field.name for field in fields])
 
 
 def _check_layouts(contract: DeliveryContract) -> None:
@@ -110,17 +109,17 @@ def _check_layouts(contract: DeliveryContract) -> None:
     for n, named in enumerate(contract.layouts):
         for role, layout in named.sources.items():
             place = ("layouts", n, "sources", role)
-            _known(place, "role", role, sources)
+            refuse_unknown(place, "role", [role], sources)
             _check_layout(sources[role], layout, place)
             _check_totals(sources[role], layout.totals, (*place, "totals"))
 
 
 def _check_layout(source: Source, layout: SourceLayout, place: Place) -> None:
     for type_, properties in layout.types.items():
-        _known((*place, "types", type_), "type", type_, SQL_TYPES)
+        refuse_unknown((*place, "types", type_), "type", [type_], SQL_TYPES)
         _check_only_spelling((*place, "types", type_), properties, (*CONTENT, "name", VALUES))
     for name, properties in layout.field_layouts.items():
-        _known((*place, "fields", name), "field", name, source.compiled.types)
+        refuse_unknown((*place, "fields", name), "field", [name], source.compiled.types)
         _check_only_spelling((*place, "fields", name), properties, CONTENT)
         codes = properties.get(VALUES, {})
         if not isinstance(codes, dict) or not all(isinstance(text, str) for pair in codes.items() for text in pair):
@@ -148,16 +147,16 @@ def _check_transformers(contract: DeliveryContract) -> None:
     entities = {entity.name: entity for entity in contract.entities}
     for n, transformer in enumerate(contract.transformers):
         place = ("transformers", n)
-        _known((*place, "entity"), "entity", transformer.entity, entities)
-        _known((*place, "from"), "table", transformer.table, contract.inputs)
+        refuse_unknown((*place, "entity"), "entity", [transformer.entity], entities)
+        refuse_unknown((*place, "from"), "table", [transformer.table], contract.inputs)
         names = {transformer.table.lower()}
         for m, join in enumerate(transformer.join):
-            _known((*place, "join", m, "table"), "table", join.table, contract.inputs)
+            refuse_unknown((*place, "join", m, "table"), "table", [join.table], contract.inputs)
             if join.name.lower() in names:
                 refuse((*place, "join", m), f'"{join.name}" is read twice. Give it another name with "as".')
             names.add(join.name.lower())
         for field in transformer.map:
-            _known((*place, "map", field), "field", field, entities[transformer.entity].compiled.types)
+            refuse_unknown((*place, "map", field), "field", [field], entities[transformer.entity].compiled.types)
 
 
 def _distinct(names: Iterable[tuple[Place, str]]) -> None:
@@ -166,12 +165,3 @@ def _distinct(names: Iterable[tuple[Place, str]]) -> None:
         if name_key(name) in seen:
             refuse(place, f'The name "{name}" is used twice.')
         seen.add(name_key(name))
-
-
-def _known(place: Place, noun: str, name: str, valid: Collection[str]) -> None:
-    if name not in valid:
-        refuse(place, _unknown(noun, name, valid))
-
-
-def _unknown(noun: str, name: str, valid: Collection[str]) -> str:
-    return f'Unknown {noun} "{name}". {nearest(name, valid)}'

@@ -1,12 +1,12 @@
 """How a plan's tasks sit in Dagster: in which nested graph, and under which name."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from etl_defs.orchestration.names import UniqueNames
 from etl_defs.plan.model import Outlet, Plan
-from etl_defs.plan.order import Order, order_of
+from etl_defs.plan.order import Order, order_of, reachable
 
 OPENING_OP, CLOSING_OP = "start", "finish"
 
@@ -37,8 +37,8 @@ class Layout:
 
 def layout_of(plan: Plan) -> Layout:
     order = order_of(plan)
-    finals = [Outlet(id) for id, node in plan.nodes.items() if node.final]
-    never_skipped = _ancestors(order, finals)
+    before_finals = [need for id, node in plan.nodes.items() if node.final for need in order.needs[Outlet(id)]]
+    never_skipped = reachable(before_finals, lambda task: order.needs[task])
 
     names: dict[tuple[str, ...], UniqueNames] = defaultdict(UniqueNames)
     names[()] = UniqueNames(OPENING_OP, CLOSING_OP)
@@ -55,16 +55,6 @@ def layout_of(plan: Plan) -> Layout:
         paths[task] = (*graph, names[graph].new(name))
     graphs = {path: id for id, path in graph_paths.items() if id}
     return Layout(plan, order, paths, graphs, frozenset(never_skipped))
-
-
-def _ancestors(order: Order, tasks: Iterable[Outlet]) -> set[Outlet]:
-    found: set[Outlet] = set()
-    pending = [need for task in tasks for need in order.needs[task]]
-    while pending:
-        if (task := pending.pop()) not in found:
-            found.add(task)
-            pending += order.needs[task]
-    return found
 
 
 def _hoisted(plan: Plan, order: Order) -> set[Outlet]:

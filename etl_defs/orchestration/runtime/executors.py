@@ -7,7 +7,7 @@ from typing import Any
 import dagster as dg
 
 from etl_defs.connectors.drivers import driver
-from etl_defs.errors import ConfigError, nearest
+from etl_defs.errors import check_known
 
 
 @dg.executor(name="celery", config_schema={}, requirements=dg.multiple_process_executor_requirements())
@@ -27,8 +27,7 @@ _SETTINGS = {"multiprocess": {"start_method": {"forkserver": {"preload_modules":
 
 def execution_config(name: str) -> dict[str, Any]:
     keys = {key.replace("_", "-"): key for key in EXECUTORS}
-    if name not in keys:
-        raise ConfigError(f'There is no executor "{name}". {nearest(name, keys)}')
+    check_known("executor", [name], keys)
     return {keys[name]: _SETTINGS.get(name, {})}
 
 

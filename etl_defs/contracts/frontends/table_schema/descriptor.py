@@ -1,7 +1,7 @@
 """The base of Table Schema's objects: custom properties are kept, and nothing that looks standard is ignored."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from difflib import get_close_matches
 from typing import Any, ClassVar, NoReturn
 
@@ -76,6 +76,12 @@ def refuse(place: Iterable[str | int], message: str) -> NoReturn:
     """Fails a validator at a key below the object that it checks."""
     error = PydanticCustomError("table_schema", "{message}", {"message": message})
     raise ValidationError.from_exception_data("TableSchema", [{"type": error, "loc": tuple(place), "input": None}])
+
+
+def refuse_unknown(place: Iterable[str | int], noun: str, names: Iterable[str], valid: Collection[str]) -> None:
+    for name in names:
+        if name not in valid:
+            refuse(place, f'Unknown {noun} "{name}". {nearest(name, valid)}')
 
 
 def _squeezed(name: str) -> str:

@@ -5,10 +5,9 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from etl_defs.contracts.frontends.table_schema.descriptor import Descriptor, refuse
+from etl_defs.contracts.frontends.table_schema.descriptor import Descriptor, refuse, refuse_unknown
 from etl_defs.contracts.frontends.table_schema.field import TableField, markers
 from etl_defs.contracts.model import ForeignKey, Schema, name_key
-from etl_defs.errors import nearest
 
 Names = Annotated[
     list[str],
@@ -73,10 +72,7 @@ class TableSchema(Descriptor):
         return self
 
     def _declared(self, names: list[str], *place: str | int) -> None:
-        declared = [field.name for field in self.fields]
-        for name in names:
-            if name not in declared:
-                refuse(place, f'Unknown field "{name}". {nearest(name, declared)}')
+        refuse_unknown(place, "field", names, [field.name for field in self.fields])
 
     def compile(self) -> Schema:
         primary = tuple(self.primary_key or ())
