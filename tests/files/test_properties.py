@@ -16,7 +16,7 @@ from etl_defs.contracts import Column
 from etl_defs.files import FileRefused, blocks
 from etl_defs.files.formats.csv import bulk
 from etl_defs.files.formats.json_lines import bulk as json_bulk
-from etl_defs.files.formats.json_lines import tokens
+from etl_defs.files.formats.json_lines import tokens, uniform
 
 ROUNDS = int(os.environ.get("PROPERTY_ROUNDS", "40"))
 SEEDS = [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 4))]
@@ -185,6 +185,17 @@ def test_csv_in_bulk_agrees_with_the_csv_module_on_any_bytes(read, monkeypatch, 
         assert_agree(rng, monkeypatch, reading, (bulk, "can_prove", lambda *_: False), (data, dialect))
 
 
+def one_by_one(lines, keys):
+    return json_bulk.Parsed(lines, np.zeros(len(lines), bool), {})
+
+
+def like(rng, model):
+    """A value with the same keys."""
+    if isinstance(model, dict):
+        return {key: like(rng, each) for key, each in model.items()}
+    return [like(rng, None) for _ in range(rng.randrange(3))] if isinstance(model, list) else json_value(rng, depth=4)
+
+
 def json_value(rng, depth=0):
     texts = [*PLAIN, ",", ", ", '"', ":", "}", "{", "[", "\\", "/", "\n", ',"b":', "\\u0041"]
     kind = rng.choice(["scalar"] * 3 + ["text"] * 3 + ["list", "object"] * (depth < 4))
@@ -198,6 +209,7 @@ def json_value(rng, depth=0):
 @pytest.mark.parametrize("seed", SEEDS)
 def test_json_lines_in_bulk_agree_with_the_json_module(read, monkeypatch, seed):
     rng = random.Random(seed)
+    monkeypatch.setattr(uniform, "_LEAST_SHARE", 0.3)
     monkeypatch.setattr(tokens, "_WORTH_A_PATTERN", 3)
     pieces = [b"", b",", b'"', b" ", b"\n", b"\r", b"\\", b"0", b"}", b":", b',"b":', b"\t", b"\\/", b"\\ud83d", b"[]"]
     pieces += [b"[", b"]", b"{", b",,", b"1 ", b"null"]
@@ -214,10 +226,12 @@ def test_json_lines_in_bulk_agree_with_the_json_module(read, monkeypatch, seed):
         records = [
             {key: json_value(rng) for key in rng.sample(keys, rng.randint(1, 3))} for _ in range(rng.choice([1, 60]))
         ]
+        if rng.random() < 0.5:
+            records = [like(rng, records[0]) for _ in records]
         text = "".join(json.dumps(record, **spelling) + rng.choice(["\n", "\r\n"]) for record in records)
         data = b"".join(
             mutated(rng, line, pieces) if rng.random() < 0.3 else line for line in text.encode().splitlines(True)
         )
         data = data.decode(errors="ignore").encode()
         reading = partial(outcome, read, data, *rng.choice(contracts), file="data.jsonl")
-        assert_agree(rng, monkeypatch, reading, (json_bulk, "proven", lambda lines: np.zeros(len(lines), bool)), data)
+        assert_agree(rng, monkeypatch, reading, (json_bulk, "parse", one_by_one), data)

@@ -11,17 +11,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from etl_defs.contracts.model import Column
-from etl_defs.files.arrays import Bytes, Mask, Positions, byte_set, spans, unpacked
+from etl_defs.files.arrays import Bytes, Mask, byte_set, spans, unpacked
 from etl_defs.files.blocks import block_rows
 from etl_defs.files.formats.json_lines.objects import NULL, Keys, has_default, spell_json
 from etl_defs.files.formats.json_lines.tokens import (
     BACKSLASH,
     QUOTE,
-    Pairs,
     pairs_in,
-    proven,
     without_spaces,
 )
+from etl_defs.files.formats.json_lines.uniform import uniform_pairs
 from etl_defs.files.lines import Lines
 from etl_defs.files.typed_cells import Number
 
@@ -43,13 +42,11 @@ class Parsed(NamedTuple):
 def parse(lines: Lines, keys: Keys) -> Parsed:
     """Any thread may do this, for any block."""
     nothing = Parsed(lines, np.zeros(len(lines), bool), {})
-    in_bulk = proven(lines.array)
-    count = int(np.count_nonzero(in_bulk))
-    if not count:
+    pairs = uniform_pairs(lines.array) or pairs_in(lines.array)
+    if not pairs:
         return nothing
-    pairs = pairs_in(lines.array if count == len(lines) else lines.array.filter(in_bulk))
-    distinct, key_numbers = _numbered(pairs)
-    identified = [keys.identify(key) for key in _unescaped(distinct).to_pylist()]
+    in_bulk, count = pairs.is_held, int(np.count_nonzero(pairs.is_held))
+    identified = [keys.identify(key) for key in _unescaped(pairs.keys).to_pylist()]
     columns = dict(identified)
     if count > 4 * block_rows(len(columns)):  # Such a table would be far larger than its text.
         return nothing
@@ -59,11 +56,13 @@ def parse(lines: Lines, keys: Keys) -> Parsed:
     # For each column and object, the index of its value among the spans.
     indices = np.arange(0, 2 * len(pairs.starts), 2, dtype=np.int32)
     is_kept = np.ones(count, bool)
-    if key_numbers is None and len(columns) == len(distinct):
+    if pairs.key_numbers is None or pairs.counts is None:
+        if len(columns) < len(pairs.keys):  # Every line has a key twice.
+            return nothing
         grid = indices.reshape(count, -1).T
     else:
         objects = np.repeat(np.arange(count), pairs.counts)
-        cells = (np.tile(targets, count) if key_numbers is None else targets.take(key_numbers)) * count + objects
+        cells = targets.take(pairs.key_numbers) * count + objects
         grid = np.full((len(columns), count), _ABSENT, np.int32)
         grid.ravel()[cells] = indices
         is_kept[objects[grid.ravel().take(cells) != indices]] = False  # A key occurs twice.
@@ -89,18 +88,6 @@ def parse(lines: Lines, keys: Keys) -> Parsed:
         places = np.ascontiguousarray(all_places[kept])
         spelt[identity] = _spelt(values.take(places), initials.take(places), column)
     return Parsed(lines, in_bulk, spelt)
-
-
-def _numbered(pairs: Pairs) -> tuple[pa.Array, Positions | None]:
-    """The distinct keys, and which of them each pair has. That is None if every object has all of them, in order."""
-    count = len(pairs.counts)
-    codes, offsets = unpacked(pairs.keys)
-    if np.all(pairs.counts == pairs.counts[0]) and len(codes) % count == 0:
-        spellings, lengths = codes.reshape(count, -1), np.diff(offsets).reshape(count, -1)
-        if np.all(spellings == spellings[0]) and np.all(lengths == lengths[0]):
-            return pairs.keys[: pairs.counts[0]], None
-    encoded = pairs.keys.dictionary_encode()
-    return encoded.dictionary, np.asarray(encoded.indices)
 
 
 def _respells_numbers(column: Column) -> bool:

@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from etl_defs.files.arrays import Bytes, Mask, Positions, matching, spanned, texts_at, unpacked
 
-SPACE, _TAB, QUOTE, BACKSLASH, _COLON, _OPEN, _CLOSE = b' \t"\\:{}'
+SPACE, _TAB, QUOTE, BACKSLASH, COLON, _OPEN, CLOSE = b' \t"\\:{}'
 _DEEPEST = 7
 """The pattern doubles with each level of nesting."""
 _WORTH_A_PATTERN = 64
@@ -22,23 +22,27 @@ _END = r"[ \t\r\n]*\z"
 _HEX = "[0-9a-fA-F]"
 _UNIT = rf"[0-9a-ce-fA-CE-F]{_HEX}{{3}}|[dD][0-7]{_HEX}{{2}}|[dD][89abAB]{_HEX}{{2}}\\u[dD][c-fC-F]{_HEX}{{2}}"
 _TEXT = rf'"(?:[^"\\\x00-\x1f]|\\(?:["\\/bfnrt]|u(?:{_UNIT})))*"'
-_SCALAR = rf"{_TEXT}|-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?(?:[eE][+-]?[0-9]+)?|true|false|null"
+SCALAR = rf"{_TEXT}|-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?(?:[eE][+-]?[0-9]+)?|true|false|null"
 
 
 class Pairs(NamedTuple):
     """The outermost keys and values of some objects, in the order of the text."""
 
+    is_held: Mask
+    """Which lines are those objects."""
     codes: Bytes
-    counts: Positions
-    """How many pairs each object has."""
-    keys: pa.Array
-    """As they are written, without their quotes."""
     starts: Positions
     ends: Positions
     """Where each value starts and ends in `codes`."""
+    keys: pa.Array
+    """The distinct ones, as they are written, without their quotes."""
+    key_numbers: Positions | None = None
+    """Which of them each pair has. None if every object has all of them, in order."""
+    counts: Positions | None = None
+    """How many pairs each object has, if there are `key_numbers`."""
 
 
-def proven(lines: pa.Array) -> Mask:
+def _proven(lines: pa.Array) -> Mask:
     """Which lines are one object that is not empty."""
     data = lines.view(pa.binary())
     is_proven = matching(data, _SHALLOW)
@@ -58,10 +62,10 @@ def _object(value: str) -> str:
 
 
 _EMPTY = rf"\[{_GAP}\]|\{{{_GAP}\}}"
-_FLAT = rf"{_SCALAR}|{_EMPTY}|\[{_GAP}{_listed(f'(?:{_SCALAR})')}\]|{_object(_SCALAR)}"
+_FLAT = rf"{SCALAR}|{_EMPTY}|\[{_GAP}{_listed(f'(?:{SCALAR})')}\]|{_object(SCALAR)}"
 _SHALLOW = rf"\A{_GAP}{_object(_FLAT)}{_END}"
 """An object with one level of nesting. An exact pattern grows fourfold with each, so deeper lines must match two."""
-_BRACKETED = rf"(?:[\[{{]{_GAP})*(?:{_SCALAR}|{_EMPTY})(?:{_GAP}[\]}}])*"
+_BRACKETED = rf"(?:[\[{{]{_GAP})*(?:{SCALAR}|{_EMPTY})(?:{_GAP}[\]}}])*"
 _ORDER_OF_TOKENS = rf"\A{_GAP}(?:{_BRACKETED}{_GAP}[,:]{_GAP})+{_BRACKETED}{_END}"
 """Each token is sound, and one comma or colon stands between two values. It does not pair the brackets."""
 
@@ -76,23 +80,27 @@ def _nesting() -> str:
     return rf"\A{_GAP}\{{(?:{gap}|{text}{_GAP}:{_GAP}(?:{value}))*\}}{_END}"
 
 
-def pairs_in(lines: pa.Array) -> Pairs:
-    """Of lines that are `proven`."""
+def pairs_in(lines: pa.Array) -> Pairs | None:
+    """Those of each line that is one object, if any is."""
+    is_held = _proven(lines)
+    if not is_held.any():
+        return None
+    lines = lines if is_held.all() else lines.filter(is_held)
     codes, offsets = unpacked(lines)
     is_space = codes == SPACE
     if _TAB in codes or np.any(is_space[:-1] & is_space[1:]):  # What follows can skip only one space.
         codes, offsets = unpacked(without_spaces(lines))
-    quotes = np.flatnonzero(is_quote(codes)).astype(np.int32)
+    quotes = np.flatnonzero(is_quote(codes))
     openings, following = quotes[::2], quotes[1::2] + 1
     after_text = codes.take(following)
     if SPACE in after_text:
         following += after_text == SPACE
         after_text = codes.take(following)
-    is_key = after_text == _COLON
+    is_key = after_text == COLON
 
-    braces = np.flatnonzero((codes == _OPEN) | (codes == _CLOSE))
+    braces = np.flatnonzero((codes == _OPEN) | (codes == CLOSE))
     if len(braces) > 2 * len(lines):
-        quotes_before = np.searchsorted(quotes, braces.astype(np.int32))
+        quotes_before = np.searchsorted(quotes, braces)
         is_outside = quotes_before & 1 == 0
         braces = braces[is_outside]
         depths = np.cumsum(np.where(codes.take(braces) == _OPEN, 1, -1))
@@ -109,7 +117,8 @@ def pairs_in(lines: pa.Array) -> Pairs:
     ends -= codes.take(ends) == SPACE  # It is now at the comma or brace after the value.
     ends -= codes.take(ends - 1) == SPACE
     starts += codes.take(starts) == SPACE
-    return Pairs(codes, np.diff(firsts), spanned(codes, openings + 1, closings), starts, ends)
+    encoded = spanned(codes, openings + 1, closings).dictionary_encode()
+    return Pairs(is_held, codes, starts, ends, encoded.dictionary, np.asarray(encoded.indices), np.diff(firsts))
 
 
 def without_spaces(values: pa.Array) -> pa.Array:
