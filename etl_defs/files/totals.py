@@ -67,12 +67,12 @@ def mark_totals(
         return
     end = Block.merged([block for block, _ in held])
     footnotes, unlabelled = _judge_tail(end, columns)
-    totals = finder.totals(end, np.unique(np.concatenate([unlabelled, *(lines for _, lines in held)])))
+    totals = finder.totals(end, np.unique(np.concatenate([lines for _, lines in held])), unlabelled)
     yield _with_faults(end, dict.fromkeys(footnotes, FOOTNOTE) | dict.fromkeys(totals, TOTAL_ROW))
 
 
-def _judge_tail(end: Block, columns: Sequence[Column | None]) -> tuple[set[int], Positions]:
-    """The lines of the footnotes, and that of the last row above them if it may be a total without a label."""
+def _judge_tail(end: Block, columns: Sequence[Column | None]) -> tuple[set[int], list[_Row]]:
+    """The lines of the footnotes, and the last row above them if it may be a total that no word marks."""
     last_line = int(end.lines[-1])
     last_record = last_line - _TAIL_LINES
     tail: list[_Row] = []
@@ -87,11 +87,14 @@ def _judge_tail(end: Block, columns: Sequence[Column | None]) -> tuple[set[int],
     blanks = [line for line in end.blank_lines if line > last_record]
     notes = [row.line for row in lone if re.match(f"(?i){_NOTE}", row.cells[row.filled[0]])]
     if len(columns) == 1:  # Each record is a lone text, and there is nothing to sum.
-        return {line for line in notes if line - 1 in blanks}, _NO_LINES
+        return {line for line in notes if line - 1 in blanks}, []
     footnotes = {row.line for row in lone if row.line >= min(blanks + notes, default=last_line + 1)}
     last = [row for row in tail if row.line not in footnotes][-1:]
-    unlabelled = [row.line for row in last if not row.cells[0] and not any(map(_TEXT.search, row.cells))]
-    return footnotes, np.array(unlabelled, np.int64)
+    # Summing is costly, so the row must leave empty a column that the records near it fill.
+    is_filled = [cells.null_count <= len(tail) + len(end.faults) for cells in end.columns]
+    return footnotes, [
+        row for row in last if not (row.cells[0] or row.texts) or not all(compress(row.cells, is_filled))
+    ]
 
 
 def _cells(block: Block, lines: Positions) -> Iterator[tuple[str | None, ...]]:
@@ -161,11 +164,12 @@ class _TotalFinder:
         worded = rows_with_word(block.columns, total_labels.WORDS)
         return block.lines[np.union1d(worded, rows_with_mark(block.columns, "*"))]
 
-    def totals(self, block: Block, suspects: Positions) -> list[int]:
+    def totals(self, block: Block, suspects: Positions, unlabelled: Sequence[_Row] = ()) -> list[int]:
         """The lines of the totals. Every block must come here, in order."""
         if not block:
             return []
-        rows = self._candidates(block, suspects)
+        by_line = {row.line: row for row in (*self._candidates(block, suspects), *unlabelled)}
+        rows = [by_line[line] for line in sorted(by_line)]
         if self._unsummed is None:
             totals = self._summed(block, rows)
         elif all(map(self._is_plainly_total, rows)):
@@ -231,7 +235,7 @@ class _TotalFinder:
         lacks_cell = any(not row.cells[at] and above[at] == above[-1] for at in described)
         has_gap = lacks_cell and above[-1] >= _EVIDENCE
         labels = [row.cells[position] for position in self._labels(row)]
-        if not labels and not has_gap:
+        if not labels and not (has_gap and (np.nan_to_num(numbers).any() or not row.texts)):
             return False
         is_marked = lacks_cell or not all(map(total_labels.is_stars, labels))  # A star may also be a wildcard.
         fewest_records = _EVIDENCE if not labels else 1 if is_marked else 2

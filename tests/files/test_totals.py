@@ -31,6 +31,8 @@ TOTAL, NOTE = "total_row", "footnote"
         ("80,Somme,7\nSummer sale,x,38.5\nnorth,Total,3", [None, None, None]),
         ("\nsouth,,\nsouth,a,2\nwest,,", [None, None, None]),
         (",,7", [None]),
+        ("All of it,,31.5", [TOTAL]),
+        ("south,a,-31.5\nwest,,0", [None, None]),
         ("Closing balance,,131.5\nBalance c/f,x,7\nEndsaldo per 31.03.2026,x,7", [TOTAL] * 3),
         ("Übertrag von Seite 1,x,7\nUebertrag,x,7\nÜbertrag auf Sparkonto,x,8", [TOTAL, TOTAL, None]),
         ("*,,31.5\nsouth,a,2\n* south,,2\n**,,33.5", [TOTAL, None, TOTAL, TOTAL]),
