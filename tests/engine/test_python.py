@@ -215,3 +215,11 @@ def test_a_missing_key_is_named_unless_it_could_be_a_value():
 
     assert 'There is no key "nmae"' in message(lambda record: {"n": record["nmae"]})
     assert "S3CRET" not in message(lambda record: {"n": {}[record["name"]]})
+
+
+def test_a_missing_key_is_named_if_the_plan_has_such_a_column():
+    def nodes(flow, _):
+        renamed = flow.validate("v", Number).map("m", {"nr": "n"}, drop="n")
+        return renamed.apply("a", lambda record: {name: record[name] for name in Number.model_fields})
+
+    assert 'There is no column "n". Did you mean "nr"?' in through([{"n": 1}], nodes).report.error.message
