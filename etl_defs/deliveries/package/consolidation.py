@@ -91,7 +91,9 @@ def _is_within(package: Package, period: Period | None) -> bool:
 
 
 def _supersedes(later: Package, earlier: Package) -> bool:
-    return later.period == earlier.period and any(
+    if later is earlier or later.period != earlier.period:
+        return False
+    return any(
         id.sha256 == earlier.sha256 or (id.delivery is not None and id.delivery == earlier.delivery)
         for id in later.supersedes
     )

@@ -9,7 +9,7 @@ _WHO_ACTS = {
     "system": "A step could not run. The organisation must mend that; delivering again will not help.",
     "format": "The files break the agreed format. The provider must mend them.",
     "content": "The data breaks a rule. Whoever owns the figures must mend them.",
-    "not_applicable": "A rule could not run, because an optional file was not delivered. Nobody needs to act.",
+    "not_applicable": "A rule needs an optional file or an earlier period, and there is none. Nobody needs to act.",
 }
 
 
