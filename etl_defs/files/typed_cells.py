@@ -62,7 +62,8 @@ UNDECLARED = Undeclared("", TEXT)
 
 NOISY_DIGITS = 12
 """A number with fewer significant digits is as someone typed it."""
-_NOISE = re.compile(r"-?(?:[1-9]\d*\.|0\.0*(?=[1-9]))\d*?(?=0{7}|9{7})")
+NOISE_RUN = "0{7}|9{7}"
+_NOISE = re.compile(rf"-?(?:[1-9]\d*\.|0\.0*(?=[1-9]))\d*?(?={NOISE_RUN})")
 _SERIAL_DIGITS = 7
 _IDENTIFIER = re.compile(
     r"(?:.*[\W_])?(?i:id|no|nr|key|code|ref|zip|postcode|year|jahr)\W*|.*[a-z](?:Id|ID|No)|#"

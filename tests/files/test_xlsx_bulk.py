@@ -6,13 +6,17 @@ from functools import partial
 from xml.sax.saxutils import escape
 from zipfile import ZipFile
 
+import numpy as np
 import pytest
 
 from etl_defs.contracts import Column
 from etl_defs.files import blocks
+from etl_defs.files.formats.workbook.cells import NumberReader
 from etl_defs.files.formats.xlsx import format as xlsx
 from etl_defs.files.formats.xlsx import markup
 from etl_defs.files.formats.xlsx.cells import CUT
+from etl_defs.files.formats.xlsx.numbers import spelt_numbers
+from etl_defs.files.typed_cells import spell
 from tests.files.test_properties import ROUNDS, SEEDS, outcome
 from tests.files.workbooks import workbook, zipped
 
@@ -116,3 +120,15 @@ def test_sheets_in_bulk_agree_with_the_xml_parser(read, monkeypatch, seed):
             assert reading() == fast, turn
         rows += len(fast) if isinstance(fast, list) else 0
     assert sum(record.cells is not None for record in singly) < 0.9 * rows
+
+
+@pytest.mark.parametrize("type_", ["VARCHAR", "DOUBLE", "DECIMAL", "DECIMAL(18,2)"])
+def test_numbers_in_bulk_have_the_digits_that_python_gives(type_):
+    rng, column = random.Random(type_), Column("a", type_)
+    drawn = [rng.uniform(-1, 1) * 10 ** rng.randint(-7, 12) for _ in range(1500)]
+    edges = [10.0**exponent * (1 + step * 2e-16) for exponent in range(-6, 11) for step in range(-9, 9)]
+    values = [*drawn, *edges, *(round(each, 2) for each in drawn), *(round(each, 1) + 1e4 - 1e4 for each in drawn)]
+    texts = spelt_numbers(np.array(values), 0, column, from_1904=False).to_pylist()
+    spelt = {value: text for value, text in zip(values, texts, strict=True) if text}
+    assert spelt == {value: spell(NumberReader().read(repr(value), 0), column) for value in spelt}
+    assert len(spelt) > len(drawn) / 2

@@ -40,9 +40,10 @@ def format_of(file: InputFile, dialect: Dialect | None = None) -> Format:
         start = stream.read(1024)
     if not start:
         raise empty()
-    found = next(each for each in FORMATS if each.recognises(start, file.suffix))
+    suffix = file.suffix
+    found = next(each for each in FORMATS if each.recognises(start, suffix))
     if found.is_text:
-        _check_is_text(start, file.suffix)
+        _check_is_text(start, suffix)
         check_encoding(start, file.encoding)
         return next((each for each in FORMATS if dialect and each.is_declared_by(dialect)), found)
     return found

@@ -49,6 +49,8 @@ class Reading:
         """How many fields a row has, with the empty ones that some programs write after the last column."""
         columns = len(self.header.labels)
         in_header = max(columns, len(self.header.rows[-1].cells)) if self.header.line else columns
+        if all(len(row.cells) == columns == in_header for row in self.sample):
+            return columns
         widths = Counter(len(r.cells) for r in self.sample if len(r.cells) >= columns and is_blank(r.cells[columns:]))
         usual = max(widths, key=lambda width: (widths[width], width == in_header, -width), default=in_header)
         # Rows that a delimiter has shifted look the same, so a habit that the header lacks must be all but uniform.

@@ -85,7 +85,7 @@ def xml_of(elements: pa.Array, which: Mask) -> bytes:
 
 def past_text_tag(codes: Bytes, tags: Positions) -> Positions:
     """Where the content of each `<t>` or `<v>` starts."""
-    return tags + len("<t>") + len(KEEPS_SPACE) * (codes.take(tags + 2) != ord(">"))
+    return tags + np.where(codes.take(tags + 2) == ord(">"), len("<t>"), len(f"<t{KEEPS_SPACE}>"))
 
 
 def unescaped(texts: pa.Array) -> pa.Array:

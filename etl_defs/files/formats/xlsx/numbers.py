@@ -8,15 +8,15 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from etl_defs.contracts.model import Column
-from etl_defs.files.arrays import NO_TEXT
+from etl_defs.files.arrays import NO_TEXT, matching
 from etl_defs.files.formats.workbook.cells import DIGITS
-from etl_defs.files.typed_cells import NOISY_DIGITS, Number, Percentage, spell
+from etl_defs.files.typed_cells import NOISE_RUN, NOISY_DIGITS, Number, Percentage, spell
 
-_SHORT = NOISY_DIGITS - 1
-_SAME_IN_15_DIGITS = 3e-16
-"""Half a unit of the fifteenth digit is at least 5e-16 of a number, and a double is off by up to 1.2e-16."""
+_DOUBT = 10**DIGITS * float(np.finfo(np.longdouble).eps)
+"""How far a number may be off, in units of its fifteenth digit, once it is scaled."""
 _SMALLEST, _LARGEST = 1e-5, 1e9
 """Between these, Arrow spells a double without an exponent."""
+_POWERS = np.array([float(10**exponent) for exponent in range(23)])
 _DAY = 86_400
 _SAMPLE_DAY = datetime(2001, 2, 3, 4, 5, 6)
 _UNIX_DAY_1900, _UNIX_DAY_1904 = 25_569, 24_107
@@ -30,13 +30,13 @@ def spelt_numbers(values: NDArray[np.float64], style: str | int, column: Column,
         return _moments(values, _UNIX_DAY_1904 if from_1904 else _UNIX_DAY_1900)
     sample = spell(Percentage("1.5") if style == "percent" else Number("1.5"), column)
     if style in (0, "percent") and isinstance(sample, str) and sample[::2] == "15" and len(sample) == len("1.5"):
-        digits = _digits(values)
+        digits = _digits(values, column)
         return digits if sample[1] == "." else pc.replace_substring(digits, ".", sample[1])
     return pa.nulls(len(values), pa.string())
 
 
-def _digits(values: NDArray[np.float64]) -> pa.Array:
-    """Of whole numbers, and of those that someone could have typed, whatever noise their sixteenth digit holds."""
+def _digits(values: NDArray[np.float64], column: Column) -> pa.Array:
+    """At Excel's 15 digits, of the numbers that cannot hold the noise of arithmetic."""
     sizes = np.abs(values)
     is_whole = (sizes < 10**DIGITS) & (values == np.rint(values))
     wholes = pa.array(np.where(is_whole, values, 0).astype(np.int64)).cast(pa.string())
@@ -44,10 +44,16 @@ def _digits(values: NDArray[np.float64]) -> pa.Array:
         return wholes
     in_range = (sizes >= _SMALLEST) & (sizes < _LARGEST)
     values = np.where(in_range, values, 1)
-    scales = 10.0 ** (_SHORT - 1 - np.floor(np.log10(np.abs(values))))
-    rounded = np.rint(values * scales) / scales
-    is_short = in_range & (np.abs(values - rounded) <= _SAME_IN_15_DIGITS * np.abs(values))
-    return pc.if_else(is_whole, wholes, pc.if_else(is_short, pa.array(rounded).cast(pa.string()), NO_TEXT))
+    scales = _POWERS.take(DIGITS - 1 - np.floor(np.log10(np.abs(values))).astype(np.int64))
+    scaled = values.astype(np.longdouble) * scales
+    figures = np.rint(scaled).astype(np.int64)
+    is_sure = in_range & (np.abs(scaled - figures) < 0.5 - _DOUBT) & (np.abs(scaled) >= 10 ** (DIGITS - 1))
+    is_sure &= np.abs(figures) <= 10**DIGITS
+    texts = pa.array(figures / scales).cast(pa.string())
+    is_short = figures % 10 ** (DIGITS - NOISY_DIGITS + 1) == 0
+    if not column.type.is_float and not is_short.all():
+        is_sure &= is_short if column.type.is_exact else is_short | ~matching(texts, NOISE_RUN)
+    return pc.if_else(is_whole, wholes, pc.if_else(is_sure, texts, NO_TEXT))
 
 
 def _moments(days: NDArray[np.float64], unix_day: int) -> pa.Array:
