@@ -64,7 +64,7 @@ class DeliverySource(Source):
         period = Period.parse(ctx.resolve(self.period)) if self.period else None
         with TemporaryDirectory() as downloads:
             if self.packages is None:
-                packages, due = self._in_store(period, Path(downloads))
+                packages, due = self._in_store(ctx, period, Path(downloads))
             else:
                 packages, due = self._in_folder(Path(ctx.resolve(self.packages)), period), []
             delivered = {package.provider for package in packages}
@@ -89,12 +89,15 @@ class DeliverySource(Source):
         count = ctx.db.count(query)
         return Extract(query, count, schemaless=not count)
 
-    def _in_store(self, period: Period | None, downloads: Path) -> tuple[list[Package], list[str]]:
+    def _in_store(self, ctx: Context, period: Period | None, downloads: Path) -> tuple[list[Package], list[str]]:
         """The current exports, and the providers that are due and have none."""
         with visiting_store():
             from etl_defs.portal.store import exports
 
             closing = exports.closings(self.contract, [period])[0] if period else exports.closing_so_far(self.contract)
+            if flagged := exports.flagged_among(closing.exports):
+                ctx.log.warning("These deliveries rest on a period that has been corrected since: %s.", flagged)
+                ctx.count("flagged", len(flagged))
             return exports.packages_of(closing.exports, downloads), [each.name for each in closing.missing]
 
     def _in_folder(self, folder: Path, period: Period | None) -> list[Package]:

@@ -108,7 +108,7 @@ def _table(cells: Iterable[Iterable[object]]) -> str:
 
 
 def _status(delivery: Delivery) -> str:
-    also = [Shown.TO_ASSIGN] if delivery.overdue and delivery.needs_role else []
+    also = [str(Shown.TO_ASSIGN)] if delivery.overdue and delivery.needs_role else []
     return ". ".join(map(status_label, [delivery.shown_status, *also]))
 
 

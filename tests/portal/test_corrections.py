@@ -8,6 +8,7 @@ from pathlib import Path
 import openpyxl
 import pytest
 
+from etl_defs import DeliverySource, MemorySink, pipeline, run
 from etl_defs.portal import summary, workflow, workspace
 from etl_defs.portal.errors import AlreadyExists, Refused
 from etl_defs.portal.store.snapshots import newer_parts
@@ -59,6 +60,8 @@ def test_a_correction_supersedes_and_flags_the_month_that_rested_on_it(team, boo
     assert (said["delivery"], said["revision"], said["supersedes"][0]["delivery"]) == (correction.pk, 2, january.pk)
     assert (run_jobs(february).status, february.shown_status) == ("exported", "flagged")
     assert "Flagged" in february.entries.last().text and "is flagged" in summary.status_text(correction)
+    source = DeliverySource(BALANCES, "balances", period="2026-02")
+    assert run(pipeline("load")(lambda g: g.source("in", source).sink("out", MemorySink()))).metrics["in:flagged"] == 1
     assert "<b>1</b> Flagged" in signed_in(team.provider).get("/").text
 
     form_on(signed_in(team.provider), f"/deliveries/{february.pk}/", "correct/").post()

@@ -281,3 +281,20 @@ def test_a_contract_can_have_other_files_left_out(team):
     files = [SimpleUploadedFile("journal.csv", JOURNAL.encode()), SimpleUploadedFile("letter.pdf", b"%PDF-1.7")]
     assert "Left out, since no role fits: letter.pdf" in form.post(files=files).text
     assert roles(run_jobs(delivery)) == [("journal.csv", "journal")]
+
+
+def test_a_zip_with_a_whole_delivery_replaces_an_earlier_one_whole(team, tmp_path):
+    change_contract("approval: dual", "otherFiles: ignore")
+    delivery, both = team.created(), {"journal.csv": JOURNAL, "rent_roll.csv": RENT_ROLL}
+
+    def upload(members):
+        (tmp_path / "March.zip").write_bytes(zipped(members))
+        notice = workflow.upload(team.provider, delivery, [DeliveredFile(None, tmp_path / "March.zip")])
+        return notice, sorted(role for _, role in roles(delivery))
+
+    everything = ["deposits", "journal", "rent_roll"]
+    first = both | {"deposits.csv": DEPOSITS, "letter.pdf": "%PDF-1.7"}
+    assert upload(first) == ("Left out, since no role fits: letter.pdf.", everything)
+    assert upload({"journal.csv": BAD_DATE}) == ("", everything)
+    notice, held = upload(both)
+    assert "Deposits came from deposits.csv" in notice and held == ["journal", "rent_roll"]

@@ -39,7 +39,7 @@ class Expected:
 
     @property
     def shown_status(self) -> str:
-        return Shown.OVERDUE if self.overdue else Shown.DUE
+        return str(Shown.OVERDUE if self.overdue else Shown.DUE)
 
 
 def deadline(contract: DeliveryContract, period: Period) -> date | None:

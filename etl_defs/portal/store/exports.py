@@ -127,3 +127,8 @@ def packages_of(numbers: list[int], folder: Path) -> list[Package]:
             )
         latest[key] = export
     return [package_of(found[number], folder) for number in numbers]
+
+
+def flagged_among(numbers: list[int]) -> list[int]:
+    flagged = Delivery.objects.filter(status=Status.EXPORTED, revision__basis__status=Status.SUPERSEDED)
+    return sorted(set(flagged.values_list("pk", flat=True)).intersection(numbers))

@@ -33,7 +33,7 @@ def steps(
         states[reached + 1] = "running" if delivery.status in (Status.CHECKING, Status.EXPORTING) else "next"
     if result.get("health") == "warning":
         warnings, waived = _count(result, "warning"), _count(result, "waived")
-        found = [warnings and counted(warnings, "warning"), waived and f"{waived:,} waived"]
+        found = [counted(warnings, "warning") if warnings else "", f"{waived:,} waived" if waived else ""]
         states[validated], notes["VALIDATED"] = "warned", ", ".join(filter(None, found))
 
     timings = timing.stages if timing else {}

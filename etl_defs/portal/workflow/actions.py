@@ -7,6 +7,7 @@ from typing import IO
 from django.db import transaction
 
 from etl_defs.deliveries import DeliveredFile
+from etl_defs.deliveries.delivery import with_members
 from etl_defs.deliveries.parsing.roles import Sheets
 from etl_defs.portal import mail
 from etl_defs.portal.errors import Refused
@@ -78,9 +79,10 @@ def upload(
     if not files:
         raise Refused("Choose a file first.")
     contract = contract_in_layout(delivery.revision)
-    ignored = [file for file in files if is_ignored(contract, files_of(delivery), file)]
-    left_out = f"Left out, since no role fits: {', '.join(shown_name(file.shown) for file in ignored)}."
-    wanted = [file for file in files if file not in ignored]
+    held, wanted, ignored = files_of(delivery), list[DeliveredFile](), list[DeliveredFile]()
+    for file in with_members(contract, files):
+        (ignored if is_ignored(contract, held, file) else wanted).append(file)
+    left_out = f"Left out, since no role fits: {', '.join(shown_name(file.file_name) for file in ignored)}."
     if not wanted:
         raise Refused(f"{left_out} To deliver a file of another name, upload it for its role.")
     stored, sheets = store_uploads(contract, wanted, move=move)  # It is slow, so it holds no lock.

@@ -4,13 +4,12 @@ import re
 import shutil
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
 from etl_defs.deliveries import DeliveredFile, DeliveryContract
-from etl_defs.deliveries.delivery import with_members
 from etl_defs.deliveries.parsing.roles import Sheets, match_roles
 from etl_defs.errors import nearest
 from etl_defs.files import WORKBOOK_SUFFIXES, FileRefused, check_upload_size, probe
@@ -31,6 +30,8 @@ class File:
     sha256: str
     size: int
     role: str | None = None
+    zipped: bool = field(default=False, compare=False)
+    """Whether it came in a zip archive."""
 
     @property
     def is_workbook(self) -> bool:
@@ -48,7 +49,9 @@ def files_of(delivery: Delivery) -> list[File]:
 
 
 def as_stored(files: Sequence[File]) -> list[dict[str, Any]]:
-    return [asdict(file) for file in sorted(files, key=lambda file: (file.role or "", file.name))]
+    """A file that came alone has no key `zipped`."""
+    stored = (asdict(file) for file in sorted(files, key=lambda file: (file.role or "", file.name)))
+    return [{key: value for key, value in file.items() if value is not False} for file in stored]
 
 
 def shown_name(name: str) -> str:
@@ -64,10 +67,10 @@ def missing_roles(contract: DeliveryContract, files: Sequence[File]) -> list[str
 
 def is_ignored(contract: DeliveryContract, files: Sequence[File], upload: DeliveredFile) -> bool:
     """Whether the contract says to leave an upload out, since neither its name nor its sheets give it a role."""
-    name = shown_name(upload.shown)
+    name = shown_name(upload.file_name)
     if contract.other_files != "ignore" or upload.role or contract.roles_of(name):
         return False
-    return all(file.name != name for file in files) and not Sheets.of(contract, upload.path).filled
+    return all(file.name != name for file in files) and not Sheets.of(contract, upload.content).filled
 
 
 def store_uploads(
@@ -75,14 +78,15 @@ def store_uploads(
 ) -> tuple[list[File], dict[str, Sheets]]:
     """Puts local files into the storage, and returns them with the sheets of each workbook, by its hash.
 
-    The files in a zip archive are stored one by one, so that each can be replaced alone.
+    The files in a zip archive, as `with_members` gives them, are stored one by one, so that each can be replaced alone.
 
     Raises:
         Refused: One of the files is unreadable. None is stored.
     """
     with TemporaryDirectory() as folder:
-        files = enumerate(with_members(contract, uploads))
-        return _store(contract, [_extracted(file, Path(folder, str(number))) for number, file in files], move=move)
+        extracted = [_extracted(file, Path(folder, str(number))) for number, file in enumerate(uploads)]
+        files, sheets = _store(contract, extracted, move=move)
+    return [replace(file, zipped=bool(upload.member)) for file, upload in zip(files, uploads, strict=True)], sheets
 
 
 def _extracted(file: DeliveredFile, path: Path) -> DeliveredFile:
@@ -169,6 +173,9 @@ def merge_uploads(
         if _roles_held(placed, upload):
             by_sheet = Sheets() if upload.role else sheets.get(upload.sha256, Sheets())
             merged = _without_predecessors(contract, earlier, merged, upload, by_sheet)
+    zipped = [file for file in placed if file.zipped and file.role]
+    if zipped and not missing_roles(contract, zipped):  # A whole delivery in an archive replaces an earlier one whole.
+        merged = [file for file in merged if not file.zipped or file in placed]
     return merged
 
 
