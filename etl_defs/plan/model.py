@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -117,13 +117,23 @@ class Plan:
         return ((outlet, node) for node in self.nodes.values() for outlet in dict.fromkeys(node.inputs))
 
     def next_columns(self, node: Node) -> tuple[Column, ...]:
-        """The columns of the contract that a node's records meet before anything else reads them, if there is one."""
+        """The columns of the contract that a node's records meet before anything else reads them, if there is one.
+
+        Otherwise, those with a time zone further down, for which a local time must not become UTC on the way.
+        """
         if node.step.contract:
             return node.step.contract.columns
         match [consumer.step for consumer in self.consumers.get(Outlet(node.id), [])]:
             case [step] if step.validates and step.contract:
                 return step.contract.columns
-        return ()
+        below = {node.id}
+        local: dict[str, Column] = {}
+        for other in self.nodes.values():  # Each comes after its inputs.
+            if any(outlet.node in below for outlet in other.inputs):
+                below.add(other.id)
+                columns = other.step.contract.columns if other.step.contract else ()
+                local |= {column.name: replace(column, default=None) for column in columns if column.time_zone}
+        return tuple(local.values())
 
     def connectors(self) -> Iterator[tuple[str, Connector]]:
         """Every connector, with the id of its node or dead-letter sink."""

@@ -10,6 +10,7 @@ import pandera.pyarrow as pa
 import pytest
 from pydantic import BaseModel, BeforeValidator, Field, WrapValidator, create_model
 
+import etl_defs as etl
 from etl_defs.contracts import Spelling, schema_of
 from etl_defs.errors import ConfigError
 from tests.contracts.support import Refused, field, read, validate
@@ -104,3 +105,15 @@ def test_pythons_naive_times_and_limits_are_local(format_):
     contract = model(Annotated[datetime, spelling, Field(le=datetime(2026, 7, 1, 12))])
     times = [datetime(2026, 7, 1, 12), NOON, datetime(2026, 7, 1, 12, 1), datetime(2026, 3, 29, 2, 30)]
     assert validate(contract, [{"x": time} for time in times]) == [{"x": NOON}, {"x": NOON}, "x:maximum", "x:type"]
+
+
+def test_a_naive_time_stays_local_on_its_way_to_the_contract():
+    source, kept = etl.MemorySource([{"x": datetime(2026, 7, 1, 12)}]), etl.MemorySink()
+    contract = {"fields": [{"name": "x", "type": "datetime", **BERLIN}]}
+
+    def graph(g):
+        copied = g.source("in", source).filter("all", "true").apply("copy", lambda record: record)
+        copied.filter("still", "true").validate("valid", contract).sink("out", kept)
+
+    etl.run(etl.Pipeline("p", graph))
+    assert kept.records == [{"x": NOON}]
