@@ -1,10 +1,8 @@
 """The rows of one sheet, with merged cells filled in, as text."""
 
-import heapq
 from collections import defaultdict
 from collections.abc import Iterator
-from itertools import islice
-from operator import itemgetter
+from itertools import chain, islice
 
 from etl_defs.contracts.model import Column
 from etl_defs.files import limits
@@ -40,20 +38,28 @@ class SheetReader:
                 covering[line].append(merge)
         values: dict[Area, Cell | None] = {}
         previous: dict[int, Cell] = {}
-        stored = stored or self.workbook.rows(self.part)
-        # A sheet does not store its empty rows, even where a merged cell covers them.
-        covered = (SheetRow(line, {}) for line in sorted(covering))
-        for line, cells, is_total in heapq.merge(stored, covered, key=itemgetter(0)):
-            if line <= after:
-                continue
-            after = line
+        reach = 0
+
+        def with_covered(rows: Iterator[SheetRow]) -> Iterator[SheetRow]:
+            """A sheet does not store its empty rows, even where a merged cell that holds something covers them."""
+            last = after
+            for row in chain(rows, [None]):
+                while last < reach and (not row or last + 1 < row.line):
+                    last += 1
+                    yield SheetRow(last, {})
+                if row and row.line > last:
+                    last = row.line
+                    yield row
+
+        for line, cells, is_total in with_covered(stored or self.workbook.rows(self.part)):
             inherited = not cells
             for merge in covering.get(line, ()):
                 if line == merge.lines[0]:
                     values[merge] = cells.get(merge.positions[0])
+                    reach = reach if values[merge] is None else max(reach, merge.lines[-1])
                 for position in merge.positions:
                     cells.pop(position, None)
-                if (value := values[merge]) is not None:
+                if (value := values.get(merge)) is not None:
                     cells |= dict.fromkeys(merge.positions, Covered(value))
                     if line == merge.lines[0]:
                         cells[merge.positions[0]] = value
