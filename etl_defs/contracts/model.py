@@ -10,10 +10,7 @@ import pyarrow as pa
 
 from etl_defs.errors import EtlError
 from etl_defs.sql import Record
-from etl_defs.sql.types import MAX_DIGITS, SqlType
-
-OPEN_DECIMAL = SqlType("DECIMAL")
-"""A decimal whose size no contract fixes."""
+from etl_defs.sql.types import MAX_DIGITS, OPEN_DECIMAL, SqlType
 
 Validator: TypeAlias = Callable[[list[Record]], list[Record | EtlError]]
 """Python that runs over a batch. It gives one result for each record, in order."""

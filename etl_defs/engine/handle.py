@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Self
 from etl_defs.connectors.base import Extract
 from etl_defs.database import Database, Staged
 from etl_defs.files import ensure_unchanged
-from etl_defs.sql import ROW, Columns, aliased, names, quote, visible
+from etl_defs.sql import ROW, Columns, names, quote, replacing, visible
 from etl_defs.sql.types import SqlType
 
 
@@ -101,10 +101,8 @@ class Handle:
     def cast(self, types: Columns) -> Self:
         """Gives those of its columns that `types` has another type."""
         types = {name: type_ for name, type_ in types.items() if name in self.columns}
-        if not types:
-            return self
-        casts = aliased({name: f"{quote(name)}::{type_}" for name, type_ in types.items()})
-        return replace(self, query=f"SELECT * REPLACE ({casts}) FROM ({self.query})", columns=self.columns | types)
+        casts = {name: f"{quote(name)}::{type_}" for name, type_ in types.items()}
+        return replace(self, query=replacing(self.query, casts), columns=self.columns | types)
 
     def without(self, *hidden: str) -> Self:
         kept = tuple(name for name in self.hidden if name not in hidden)

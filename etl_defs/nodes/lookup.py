@@ -12,7 +12,7 @@ from etl_defs.contracts import Column, Schema, convert
 from etl_defs.database import Database
 from etl_defs.engine.context import StepContext
 from etl_defs.engine.evaluation.python import results_beside
-from etl_defs.engine.failures.queries import ERROR, ERROR_TYPE, Split, error_sql, failures_of, united
+from etl_defs.engine.failures.queries import ERROR, ERROR_TYPE, Split, error_sql, failures_of
 from etl_defs.engine.failures.raw import as_json
 from etl_defs.engine.handle import Handle, check_files
 from etl_defs.engine.validation import split_valid
@@ -21,7 +21,7 @@ from etl_defs.errors import ConfigError, EtlError, ExtractError, TransformError
 from etl_defs.nodes.options import check_at_least, check_returns, extended
 from etl_defs.plan.matching import require, sources_of
 from etl_defs.plan.step import ColumnSources, Step, passed_through
-from etl_defs.sql import FAULTS, HIDDEN, ROW, Columns, Record, aliased, literal, names, nothing, quote
+from etl_defs.sql import FAULTS, HIDDEN, ROW, Columns, Record, aliased, literal, names, nothing, quote, union_by_name
 
 _FOUND = f"{HIDDEN}found"
 
@@ -97,7 +97,7 @@ class Lookup(Step):
         else:
             given, refused = self._from_function(context, self.using, keys)
         found, invalid = split_valid(context.db, given, replace(self.returns, unique_keys=(), closed=False))
-        return united(
+        return union_by_name(
             [
                 f"SELECT {names([*keys.hidden, *found.columns])}, true AS {_FOUND} FROM ({found.query})",
                 nothing({ERROR: ERROR_TYPE}),

@@ -14,8 +14,9 @@ from etl_defs.engine.handle import Handle
 from etl_defs.engine.routing.route import validated_whole
 from etl_defs.errors import ConfigError, TransformError, Unisolated, redacted
 from etl_defs.plan.step import ColumnSources, Step
-from etl_defs.sql import NULL_TYPE, Columns, nothing, quote, visible
+from etl_defs.sql import Columns, nothing, quote, visible
 from etl_defs.sql.authored import Sql, exact_query, explained, unknown_column
+from etl_defs.sql.types import NULL_TYPE
 
 
 @dataclass(frozen=True)

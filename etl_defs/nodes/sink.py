@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 from etl_defs.connectors.base import Sink
 from etl_defs.connectors.refusals import Refusals
-from etl_defs.contracts.model import OPEN_DECIMAL, Column
+from etl_defs.contracts import Column
 from etl_defs.database import Database
 from etl_defs.engine.context import StepContext
 from etl_defs.engine.diagnosis import abort_of
@@ -15,8 +15,8 @@ from etl_defs.engine.signals import signals_held
 from etl_defs.errors import LoadError
 from etl_defs.plan.model import Node
 from etl_defs.plan.step import Step
-from etl_defs.sql import ROW, Columns, decimal_size
-from etl_defs.sql.types import MAX_DIGITS
+from etl_defs.sql import ROW, Columns
+from etl_defs.sql.types import MAX_DIGITS, OPEN_DECIMAL, SqlType
 
 _ALL_FAILED = "Every record for this sink has failed, so it keeps its old content."
 
@@ -83,10 +83,9 @@ def _refused_among(db: Database, fixed: Handle, refusals: Refusals) -> str:
 def _inferred_decimals(records: Handle, planned: Columns | None) -> frozenset[str]:
     """The decimal columns whose size nothing declares. A scale that comes from the data has 38 digits around it."""
 
-    def is_inferred(name: str, type_: str, precision: int) -> bool:
+    def is_inferred(name: str, type_: SqlType) -> bool:
         if planned and name in planned:
             return planned[name] != type_ or type_ == Column(name, OPEN_DECIMAL).sql_type
-        return precision == MAX_DIGITS or records.schemaless
+        return type_.precision == MAX_DIGITS or records.schemaless
 
-    sizes = {name: size for name, type_ in records.columns.items() if (size := decimal_size(type_))}
-    return frozenset(name for name, size in sizes.items() if is_inferred(name, records.columns[name], size[0]))
+    return frozenset(name for name, type_ in records.columns.items() if type_.is_decimal and is_inferred(name, type_))

@@ -9,7 +9,7 @@ from etl_defs.engine.evaluation.sql import VALUE_ERRORS
 from etl_defs.engine.handle import Handle
 from etl_defs.errors import ConfigError, TransformError, Unisolated, redacted
 from etl_defs.plan.step import Step
-from etl_defs.sql import Columns, distinct_names, nothing, tight_decimals
+from etl_defs.sql import Columns, distinct_names, nothing, tight_decimals, union_by_name
 from etl_defs.sql.types import NULL_TYPE
 
 _INTEGERS = ("TINYINT", "SMALLINT", "INTEGER", "BIGINT")
@@ -30,16 +30,13 @@ class Union(Step):
             if family != first_family:
                 raise ConfigError(f'The column "{name}" is {first_type} in one input and {type_} in another.')
         distinct_names(families)
-        return db.columns(self.query([nothing(columns) for columns in inputs])) | tight_decimals(inputs)
-
-    def query(self, inputs: Sequence[str]) -> str:
-        return " UNION ALL BY NAME ".join(f"({query})" for query in inputs)
+        return db.columns(union_by_name([nothing(columns) for columns in inputs])) | tight_decimals(inputs)
 
     def execute(self, context: StepContext, *given: Handle | None) -> Handle:
         inputs = [records for records in given if records]  # On a catch branch, some may never have come.
         self.shape(context.db, [records.columns for records in inputs])
         tight = tight_decimals(records.columns for records in inputs)
-        query = self.query([records.cast(tight).query for records in inputs])
+        query = union_by_name([records.cast(tight).query for records in inputs])
         schemaless = any(records.schemaless for records in inputs)
         if not tight:
             return Handle.view(context.db, query, context.db.count(query), *inputs, schemaless=schemaless)

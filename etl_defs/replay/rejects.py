@@ -15,7 +15,7 @@ from etl_defs.errors import ExtractError
 from etl_defs.files import Dialect, FileRefused, read_file
 from etl_defs.plan.failures import ENVELOPE_COLUMNS, FailureGroup
 from etl_defs.replay.tables import EnvelopeTable
-from etl_defs.sql import FAULTS, FILE, LINE, json_pointer, literal
+from etl_defs.sql import FAULTS, FILE, LINE, json_pointer, literal, union_by_name
 from etl_defs.sql.types import BIGINT, BOOLEAN, TEXT, SqlType
 
 COLUMNS = {
@@ -46,7 +46,7 @@ class Rejects:
     @classmethod
     def of(cls, db: Database, queries: Sequence[str]) -> "Rejects":
         path = db.new_file()
-        db.write_parquet(" UNION ALL BY NAME ".join(f"({query})" for query in queries), path)
+        db.write_parquet(union_by_name(queries), path)
         return cls(path)
 
     @property

@@ -21,7 +21,7 @@ from etl_defs.plan.order import with_upstream
 from etl_defs.plan.step import Step
 from etl_defs.replay.column_types import InputTypes
 from etl_defs.replay.rejects import NOT_FINITE, Rejects
-from etl_defs.sql import Columns, aliased, quote
+from etl_defs.sql import Columns, quote, replacing
 from etl_defs.sql.expressions import case, matches
 from etl_defs.sql.types import DATE, TEXT
 
@@ -134,5 +134,4 @@ class Replayed(Source):
                 # Or else it stays text, so that the contract says which correction does not fit.
                 if ctx.db.value(f"SELECT count({text}) = count({value}) FROM ({records.query})"):
                     decoded[name] = value
-        query = f"SELECT * REPLACE ({aliased(decoded)}) FROM ({records.query})" if decoded else records.query
-        return Extract(query, records.count, schemaless=True)
+        return Extract(replacing(records.query, decoded), records.count, schemaless=True)

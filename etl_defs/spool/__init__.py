@@ -10,9 +10,9 @@ import pyarrow.parquet as pq
 from etl_defs.database import Database, Staged
 from etl_defs.spool.arrays import as_record, table_of
 from etl_defs.spool.union import united
-from etl_defs.sql import aliased, distinct_names, nothing, quote
+from etl_defs.sql import distinct_names, nothing, quote, replacing
 
-__all__ = ["Spool", "as_record", "table_of", "united"]
+__all__ = ["Spool", "as_record", "spooled", "table_of", "united"]
 
 
 class Spool:
@@ -45,8 +45,7 @@ class Spool:
         self._close()
         if not self._parts:
             return nothing(if_empty or {})
-        intervals = aliased({name: f"{quote(name)}::INTERVAL" for name in sorted(self._durations)})
-        return f"SELECT * REPLACE ({intervals}) FROM ({self._whole()})" if intervals else self._whole()
+        return replacing(self._whole(), {name: f"{quote(name)}::INTERVAL" for name in sorted(self._durations)})
 
     def _whole(self) -> str:
         parts = [Staged(path.name, 0).query for path in self._parts]
@@ -57,3 +56,10 @@ class Spool:
         if self._writer:
             self._writer.close()
             self._writer = None
+
+
+def spooled(db: Database, table: pa.Table) -> str:
+    """A query over one table that is at hand."""
+    spool = Spool(db)
+    spool.add(table)
+    return spool.finish()

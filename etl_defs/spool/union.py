@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from etl_defs.database import Database
 from etl_defs.spool.arrays import NO_FIELD, fit_a_struct
-from etl_defs.sql import aliased, literal, quote
+from etl_defs.sql import literal, quote, replacing, union_by_name
 from etl_defs.sql.types import BIGINT, DOUBLE, JSON, MAX_DIGITS, NULL_TYPE, TEXT, TIMESTAMPTZ, SqlType
 
 _EXACT_IN_A_DOUBLE = 2**53
@@ -42,8 +42,8 @@ def united(db: Database, queries: Sequence[str]) -> str:
             for name, type_ in columns.items()
             if type_ != common[name.lower()]
         }
-        selects.append(f"(SELECT * REPLACE ({aliased(changed)}) FROM ({query}))" if changed else f"({query})")
-    return " UNION ALL BY NAME ".join(selects)
+        selects.append(replacing(query, changed))
+    return union_by_name(selects)
 
 
 def _common_type(db: Database, parts: Iterable[_Values]) -> SqlType:

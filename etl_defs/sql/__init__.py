@@ -1,13 +1,11 @@
 """Spelling names and values in DuckDB's SQL, and the columns that travel unseen with a record."""
 
-import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from typing import Any, TypeAlias, TypeVar
 
 from etl_defs.errors import ConfigError
 from etl_defs.sql.types import MAX_DIGITS, SqlType
-from etl_defs.sql.types import NULL_TYPE as NULL_TYPE
 
 Columns: TypeAlias = Mapping[str, SqlType]
 """Column names with their DuckDB types, in order."""
@@ -64,6 +62,16 @@ def nothing(columns: Mapping[str, str]) -> str:
     return f"SELECT {aliased(nulls)} WHERE false"
 
 
+def replacing(query: str, expressions: Mapping[str, str]) -> str:
+    """The query with these expressions in place of some of its columns."""
+    return f"SELECT * REPLACE ({aliased(expressions)}) FROM ({query})" if expressions else query
+
+
+def union_by_name(queries: Iterable[str]) -> str:
+    """All their rows, in the types that DuckDB chooses. `spool.united` chooses types that keep every value."""
+    return " UNION ALL BY NAME ".join(f"({query})" for query in queries)
+
+
 def visible(columns: Columns) -> dict[str, SqlType]:
     return {name: type_ for name, type_ in columns.items() if not name.startswith(HIDDEN)}
 
@@ -75,12 +83,6 @@ def distinct_names(columns: Named) -> Named:
         if (other := seen.setdefault(name.lower(), name)) != name:
             raise ConfigError(f'The columns "{other}" and "{name}" differ only in letter case.')
     return columns
-
-
-def decimal_size(type_: str) -> tuple[int, int] | None:
-    """The precision and scale of a decimal type."""
-    match = re.fullmatch(r"DECIMAL\((\d+),\s*(\d+)\)", type_)
-    return (int(match[1]), int(match[2])) if match else None
 
 
 def tight_decimals(tables: Iterable[Columns]) -> dict[str, SqlType]:

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from etl_defs.connectors.databases.column_types import DbTypes
 from etl_defs.connectors.databases.session import Session
-from etl_defs.spool import Spool
+from etl_defs.spool import Spool, spooled
 from etl_defs.sql import ROW, Columns, names, nothing
 
 
@@ -96,9 +96,8 @@ class LocalStage(Stage):
 
     def remove(self, positions: Sequence[int]) -> None:
         if positions:
-            gone = Spool(self.session.local)
-            gone.add(pa.table({ROW: positions}))
-            self._query = f"FROM ({self._query}) ANTI JOIN ({gone.finish()}) USING ({ROW})"
+            gone = spooled(self.session.local, pa.table({ROW: positions}))
+            self._query = f"FROM ({self._query}) ANTI JOIN ({gone}) USING ({ROW})"
 
     def select(self, part: range, columns: Sequence[str] = ()) -> StagedRows:
         db_types = {name: self.columns[name] for name in columns or self.columns}

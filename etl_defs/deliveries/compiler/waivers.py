@@ -11,7 +11,7 @@ import pyarrow as pa
 from etl_defs.database import Database, Staged
 from etl_defs.deliveries.contract.model import Source
 from etl_defs.engine.handle import Handle
-from etl_defs.spool import Spool
+from etl_defs.spool import spooled
 from etl_defs.sql import Columns, literal, nothing, quote
 from etl_defs.sql.expressions import rewrite
 from etl_defs.sql.types import SqlType
@@ -35,8 +35,6 @@ def with_waivers(db: Database, violations: Staged, rows: Collection[str], waived
 
     `rows` are `row_digests`. A query may select no more than a line, so the values on that line count too.
     """
-    spool = Spool(db)
-    spool.add(pa.table({"fingerprint": pa.array(waived, pa.string())}))
     no_rows = nothing({"role": "VARCHAR", "file": "VARCHAR", "line": "BIGINT", "row_digest": "VARCHAR"})
     hashed = f"""
         SELECT * EXCLUDE (row_digest) REPLACE (left(sha256(concat(rule, fingerprint, row_digest)), 32) AS fingerprint)
@@ -44,9 +42,15 @@ def with_waivers(db: Database, violations: Staged, rows: Collection[str], waived
         LEFT JOIN ({" UNION ALL ".join([no_rows, *rows])}) USING (role, file, line)"""
     twin = "row_number() OVER (PARTITION BY fingerprint ORDER BY position)"
     numbered = f"SELECT * REPLACE (fingerprint || '-' || {twin} AS fingerprint) FROM ({hashed})"
-    severity = f"if(fingerprint IN ({spool.finish()}), 'waived', severity)"
+    severity = f"if({is_among(db, waived)}, 'waived', severity)"
     marked = f"SELECT * REPLACE ({severity} AS severity) FROM ({numbered})"
     return db.stage(f"SELECT * EXCLUDE (position) FROM ({marked}) ORDER BY severity = 'waived', position")
+
+
+def is_among(db: Database, fingerprints: Collection[str]) -> str:
+    """A test of a violation's fingerprint. There can be too many to spell out."""
+    table = pa.table({"fingerprint": pa.array(fingerprints, pa.string())})
+    return f"fingerprint IN ({spooled(db, table)})"
 
 
 def _text(column: str, type_: SqlType) -> str:

@@ -1,7 +1,7 @@
 """Loads a catalogue as a typed table."""
 
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar
+from typing import Any
 
 from etl_defs.database import Database
 from etl_defs.deliveries.contract.model import Catalogue, FileCatalogue
@@ -11,13 +11,12 @@ from etl_defs.deliveries.parsing.files import Parsing
 from etl_defs.deliveries.results.violations import one_after_another
 from etl_defs.engine.handle import Handle, check_files
 from etl_defs.errors import ExtractError
-from etl_defs.report.model import Kind
 
 
 @dataclass(frozen=True)
 class LoadCatalogue(ContractStep):
     operation = "catalogue"
-    kind: ClassVar[Kind] = "source"
+    kind = "source"
 
     catalogue: FileCatalogue
 

@@ -9,13 +9,12 @@ from etl_defs.deliveries.parsing.files import Parsing
 from etl_defs.deliveries.results.model import Violation
 from etl_defs.deliveries.results.violations import as_query, one_after_another
 from etl_defs.engine.handle import Handle, check_files
-from etl_defs.report.model import Kind
 
 
 @dataclass(frozen=True)
 class ParseFiles(ContractStep):
     operation = "parse"
-    kind: ClassVar[Kind] = "source"
+    kind = "source"
     per_record: ClassVar[bool] = True
 
     source: Source

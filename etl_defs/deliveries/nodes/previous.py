@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any
 
 from etl_defs.deliveries.contract.model import ApprovedCatalogue
 from etl_defs.deliveries.contract.references import PROVENANCE
@@ -14,7 +14,6 @@ from etl_defs.deliveries.results.model import Violation
 from etl_defs.deliveries.results.violations import texts
 from etl_defs.engine.handle import Handle
 from etl_defs.errors import ConfigError, ExtractError
-from etl_defs.report.model import Kind
 from etl_defs.sql import aliased, nothing, quote
 
 MISSING_PREVIOUS = "missing_previous"
@@ -23,7 +22,7 @@ MISSING_PREVIOUS = "missing_previous"
 @dataclass(frozen=True)
 class LoadPrevious(ContractStep):
     operation = "catalogue"
-    kind: ClassVar[Kind] = "source"
+    kind = "source"
 
     catalogue: ApprovedCatalogue
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any
 
 from etl_defs.deliveries.contract.model import Entity, Rule, Source, Transformer
 from etl_defs.deliveries.nodes.base import CELLS, VIOLATIONS, ContractStep, DeliveryContext, Findings, node_of
@@ -24,7 +24,6 @@ from etl_defs.deliveries.results.outputs import VIOLATIONS as VIOLATIONS_FILE
 from etl_defs.deliveries.results.outputs import in_providers_terms, with_cells, write_out
 from etl_defs.deliveries.results.violations import COLUMNS, ROW_ORDER, as_query, one_after_another
 from etl_defs.engine.handle import Handle
-from etl_defs.report.model import Kind
 
 PARSED, TRANSFORMED, RESULT = "parsed", "transformed", "result"
 
@@ -32,7 +31,7 @@ PARSED, TRANSFORMED, RESULT = "parsed", "transformed", "result"
 @dataclass(frozen=True)
 class Conclude(ContractStep):
     operation = "result"
-    kind: ClassVar[Kind] = "sink"
+    kind = "sink"
     final = True
 
     def behaviour(self) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from etl_defs.database import Database
 from etl_defs.errors import LoadError
 from etl_defs.files import nested_as_json, path_in_sql, write_file
 from etl_defs.files.formats.workbook.cells import LAST_ROW
-from etl_defs.files.formats.xlsx.writer import Sheet, write_workbook
+from etl_defs.files.formats.xlsx.writer import sheet_of, write_workbook
 from etl_defs.scratch import scratch_folder, translating_write_errors
 from etl_defs.sql import aliased, literal, quote
 from etl_defs.sql.types import JSON, TEXT, TIMESTAMPTZ, SqlType
@@ -68,11 +68,6 @@ def drafting(target: Path, folder: Path) -> Iterator[Path]:
 
 def scan(db: Database, path: Path) -> str:
     return f"FROM read_parquet({path_in_sql(db, path)}, hive_partitioning = false)"
-
-
-def sheet_of(db: Database, name: str, query: str) -> Sheet:
-    rows = (row for batch in db.batches(query) for row in zip(*batch.to_pydict().values(), strict=True))
-    return Sheet(name, list(db.columns(query)), rows)
 
 
 def _table_schema_text(column: str, type_: SqlType) -> str:

@@ -13,17 +13,20 @@ from zipfile import ZIP_DEFLATED, ZipFile, ZipInfo
 from etl_defs.contracts import Column, table_schema_of
 from etl_defs.database import Database
 from etl_defs.deliveries.compiler.mapping import mappings_of
+from etl_defs.deliveries.compiler.waivers import is_among
 from etl_defs.deliveries.contract.model import DeliveryContract, Entity, Source
 from etl_defs.deliveries.contract.references import PROVENANCE
 from etl_defs.deliveries.package.descriptor import Inputs, PackageId, SignOff, sha256_of
-from etl_defs.deliveries.package.exports import WRITERS, drafting
-from etl_defs.deliveries.package.findings import waivers_in, warnings_in
+from etl_defs.deliveries.package.exports import WRITERS, drafting, scan
 from etl_defs.deliveries.package.verify import DESCRIPTOR, FORMAT, read_descriptor, verify_package
 from etl_defs.deliveries.period import Period
-from etl_defs.deliveries.results.model import Omission, Waiver
+from etl_defs.deliveries.results.model import LISTED_VIOLATIONS, Omission, Violation, Waiver
 from etl_defs.errors import LoadError
+from etl_defs.sql import literal
 
 _PROFILE = "https://datapackage.org/profiles/2.0/datapackage.json"
+_SHOWN = {"role", "file", "line", "column", "value", "message", "fingerprint"}
+"""Providers get their packages, so `detail` is not among them."""
 
 
 def write_package(
@@ -100,8 +103,8 @@ def write_package(
             "omissions": [omission.model_dump() for omission in omissions],
             "omittedEntities": [table.name for table in contract.targets if _is_omitted(contract, table, omitted)],
             # Without the file, the package does not claim that there were none.
-            "warnings": list(warnings_in(db, violations)) if violations.is_file() else None,
-            "waivers": list(waivers_in(db, violations, waivers)),
+            "warnings": list(_warnings_in(db, violations)) if violations.is_file() else None,
+            "waivers": list(_waivers_in(db, violations, waivers)),
             "resources": list(_resources(db, contract, results, draft, omitted)),
         }
         descriptor = {key: value for key, value in about.items() if value is not None}
@@ -197,3 +200,24 @@ def _zipped(folder: Path) -> Path:
             with path.open("rb") as source, zipped.open(member, "w") as packed:
                 shutil.copyfileobj(source, packed)
     return archive
+
+
+def _warnings_in(db: Database, violations: Path) -> Iterator[dict[str, Any]]:
+    warnings = f"{scan(db, violations)} WHERE severity = 'warning'"
+    for (rule,) in db.rows(f"SELECT DISTINCT rule {warnings} ORDER BY rule"):
+        yield {"rule": rule, **_count_and_examples(db, f"{warnings} AND rule = {literal(rule)}")}
+
+
+def _waivers_in(db: Database, violations: Path, waivers: Sequence[Waiver]) -> Iterator[dict[str, Any]]:
+    """Those that still hold for a violation."""
+    for waiver in waivers:
+        named = f"rule = {literal(waiver.rule)} AND {is_among(db, waiver.fingerprints)}"
+        listed = _count_and_examples(db, f"{scan(db, violations)} WHERE {named} ORDER BY file_row_number")
+        if listed["count"]:
+            yield waiver.model_dump(mode="json", exclude={"fingerprints"}) | listed
+
+
+def _count_and_examples(db: Database, query: str) -> dict[str, Any]:
+    rows = [row for batch in db.batches(f"{query} LIMIT {LISTED_VIOLATIONS}") for row in batch.to_pylist()]
+    first = [Violation(**row).model_dump(include=_SHOWN, exclude_none=True) for row in rows]
+    return {"count": db.count(query), "violations": first}

@@ -8,7 +8,7 @@ from etl_defs.database import Database
 from etl_defs.deliveries.results.violations import ViolationColumns, broken_checks, showing, texts
 from etl_defs.engine.handle import Handle
 from etl_defs.engine.validation.checks import Broken, check_records
-from etl_defs.sql import FAULTS, literal, tight_decimals
+from etl_defs.sql import FAULTS, literal, tight_decimals, union_by_name
 
 
 @dataclass(frozen=True)
@@ -79,7 +79,7 @@ def types_only(column: Column) -> Column:
 
 def united(db: Database, parts: Sequence[Handle]) -> Handle:
     tight = tight_decimals(part.columns for part in parts)
-    query = " UNION ALL BY NAME ".join(f"({part.cast(tight).query})" for part in parts)
+    query = union_by_name(part.cast(tight).query for part in parts)
     return Handle.of(db, query if parts[1:] else parts[0].query, sum(part.count for part in parts))
 
 

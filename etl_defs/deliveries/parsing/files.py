@@ -21,8 +21,8 @@ from etl_defs.deliveries.results.summary import counted
 from etl_defs.deliveries.results.violations import AT_ROW, as_query, texts
 from etl_defs.engine.handle import Handle
 from etl_defs.files import FileRefused
-from etl_defs.spool import Spool
-from etl_defs.sql import FILE, LINE, aliased, nothing, quote
+from etl_defs.spool import spooled
+from etl_defs.sql import FILE, LINE, aliased, nothing, quote, replacing
 from etl_defs.sql.expressions import case, literals
 
 _FORMAT = {**texts(class_="format"), **AT_ROW}
@@ -82,8 +82,7 @@ class Parsing:
             for name, files in bad_preambles.items()
             if files
         }
-        if emptied:
-            cells = cells._replace(query=f"SELECT * REPLACE ({aliased(emptied)}) FROM ({cells.query})")
+        cells = cells._replace(query=replacing(cells.query, emptied))
         columns = [types_only(column) if column.name in bad_preambles else column for column in schema.columns]
         converted = self._checked(cells, columns)
         if converted.failed:
@@ -109,9 +108,8 @@ class Parsing:
     def _check_single_cells(self, columns: Sequence[Column], rows: Sequence[Mapping[str, object]]) -> Converted:
         """For what stands outside the records. Each row has `sql.FILE`, `sql.LINE` and the columns' text."""
         schema = pa.schema({FILE: pa.string(), LINE: pa.int64(), **{column.name: pa.string() for column in columns}})
-        spool = Spool(self._db)
-        spool.add(pa.Table.from_pylist(rows, schema))
-        return self._checked(Cells(spool.finish(), FILE), columns)
+        cells = Cells(spooled(self._db, pa.Table.from_pylist(rows, schema)), FILE)
+        return self._checked(cells, columns)
 
     def _check_preambles(self, files: Sequence[ReadFile]) -> dict[str, set[str]]:
         """For each field of the preamble, the files in which it does not fit."""

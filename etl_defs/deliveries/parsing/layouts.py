@@ -6,7 +6,7 @@ from etl_defs.contracts import Column
 from etl_defs.contracts.readers.base import cell
 from etl_defs.database import Database
 from etl_defs.deliveries.contract.model import Source
-from etl_defs.sql import FAULTS, HIDDEN, aliased, literal, quote
+from etl_defs.sql import FAULTS, HIDDEN, aliased, literal, quote, replacing
 from etl_defs.sql.expressions import case
 from etl_defs.sql.types import TEXT
 
@@ -32,4 +32,4 @@ def with_agreed_values(db: Database, query: str, source: Source) -> str:
         trimmed = cell(Column(name, TEXT), text)
         codes = {f"coalesce({trimmed}, '') = {literal(own)}": literal(code) for own, code in translated[name].items()}
         replaced[name] = case(codes, text)
-    return f"SELECT * REPLACE ({aliased(replaced)}) FROM ({query})" if replaced else query
+    return replacing(query, replaced)

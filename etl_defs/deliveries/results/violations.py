@@ -8,7 +8,7 @@ import pyarrow as pa
 from etl_defs.database import Database
 from etl_defs.deliveries.results.model import Violation
 from etl_defs.engine.validation.checks import Broken
-from etl_defs.spool import Spool
+from etl_defs.spool import spooled
 from etl_defs.sql import HIDDEN, aliased, literal, quote
 from etl_defs.sql.types import BIGINT, BOOLEAN, TEXT
 
@@ -64,9 +64,8 @@ def broken_checks(
 def as_query(db: Database, violations: Sequence[Violation]) -> str:
     """For the few that are found in Python, such as a missing file."""
     schema = pa.schema({name: pa.int64() if type_ == BIGINT else pa.string() for name, type_ in COLUMNS.items()})
-    spool = Spool(db)
-    spool.add(pa.Table.from_pylist([violation.model_dump() for violation in violations], schema))
-    return f"SELECT *, false AS {IN_CELL} FROM ({spool.finish()})"
+    table = pa.Table.from_pylist([violation.model_dump() for violation in violations], schema)
+    return f"SELECT *, false AS {IN_CELL} FROM ({spooled(db, table)})"
 
 
 def one_after_another(queries: Sequence[str]) -> str:

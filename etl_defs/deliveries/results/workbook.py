@@ -7,10 +7,10 @@ from pathlib import Path
 import pyarrow as pa
 
 from etl_defs.database import Database
-from etl_defs.deliveries.package.exports import scan, sheet_of
+from etl_defs.deliveries.package.exports import scan
 from etl_defs.deliveries.results.model import GROUP_KEYS, LONGEST_TEXT, FileResult
-from etl_defs.files.formats.xlsx.writer import write_workbook
-from etl_defs.spool import Spool
+from etl_defs.files.formats.xlsx.writer import sheet_of, write_workbook
+from etl_defs.spool import spooled
 from etl_defs.sql import names
 
 WORKBOOK_ROWS = 20_000
@@ -54,11 +54,9 @@ def _with_own_headings(db: Database, violations: str, files: Sequence[FileResult
     ]
     if not headings:
         return violations
-    spool = Spool(db)
-    spool.add(pa.Table.from_pylist(headings))
     return f"""
         SELECT * EXCLUDE (heading) REPLACE (coalesce(heading, "column") AS "column")
-        FROM ({violations}) LEFT JOIN ({spool.finish()}) USING (role, file, "column")"""
+        FROM ({violations}) LEFT JOIN ({spooled(db, pa.Table.from_pylist(headings))}) USING (role, file, "column")"""
 
 
 def _share_of_each(sizes: Sequence[int]) -> int:

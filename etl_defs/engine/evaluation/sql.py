@@ -17,7 +17,7 @@ from etl_defs.engine.failures.raw import as_json
 from etl_defs.engine.handle import Handle
 from etl_defs.engine.passes.stage import Stage
 from etl_defs.errors import TransformError
-from etl_defs.spool import Spool
+from etl_defs.spool import spooled
 from etl_defs.sql import FAULTS, FAULTS_TYPE, HIDDEN, ROW, Columns, aliased, any_of, literal, names, nothing
 from etl_defs.sql.authored import Sql, explained
 from etl_defs.sql.expressions import case
@@ -151,9 +151,7 @@ def _causes(db: Database, failing: Staged, codes: list[str]) -> str:
     rows, failed, arguments = zip(*db.rows(f"SELECT {ROW}, {_FAILED}, {_ARGUMENTS} FROM asked"), strict=True)
     causes = [_cause(db, codes[n], f"FROM asked WHERE {ROW} = {row}") for row, n in zip(rows, failed, strict=True)]
     db.rows("DROP TABLE asked")
-    known = Spool(db)
-    known.add(pa.table({_FAILED: failed, _ARGUMENTS: arguments, _CAUSE: pa.array(causes, pa.string())}))
-    return known.finish()
+    return spooled(db, pa.table({_FAILED: failed, _ARGUMENTS: arguments, _CAUSE: pa.array(causes, pa.string())}))
 
 
 def _cause(db: Database, code: str, record: str) -> str | None:

@@ -9,7 +9,7 @@ from etl_defs.database import Database
 from etl_defs.engine.failures.raw import PLACE, RAW, raw_of
 from etl_defs.engine.handle import Handle
 from etl_defs.errors import CancelledError, EtlError, kind_of
-from etl_defs.sql import FAULTS, FILE, HIDDEN, LINE, aliased, literal, names, quote
+from etl_defs.sql import FAULTS, FILE, HIDDEN, LINE, aliased, literal, names, quote, union_by_name
 
 ERROR = f"{HIDDEN}error"
 ERROR_TYPE = 'STRUCT("type" VARCHAR, reason VARCHAR, message VARCHAR, summary VARCHAR)'
@@ -20,10 +20,6 @@ class Split(NamedTuple):
     passed: Handle
     failures: list[str]
     """Queries over staged files, since they are read several times."""
-
-
-def united(queries: Sequence[str]) -> str:
-    return " UNION ALL BY NAME ".join(f"({query})" for query in queries)
 
 
 def error_sql(kind: type[EtlError], reason: str, message: str, summary: str) -> str:
@@ -52,7 +48,7 @@ def failures_of(records: Handle, error: str, source: str, raw: str | None = None
 
 def earliest(db: Database, failures: Sequence[str], limit: int) -> str:
     """Those that came into the node first."""
-    query = united(failures)
+    query = union_by_name(failures)
     columns = db.columns(query)
     order = names(name for name in (FILE, LINE, PLACE) if name in columns)
     return f"FROM ({query}) {order and f'ORDER BY {order}'} LIMIT {limit}"

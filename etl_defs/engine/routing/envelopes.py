@@ -4,13 +4,13 @@ from dataclasses import dataclass
 
 from etl_defs.engine.context import StepContext
 from etl_defs.engine.failures.lineage import DERIVED_FROM, RECORD_ID, via
-from etl_defs.engine.failures.queries import ERROR, earliest, united
+from etl_defs.engine.failures.queries import ERROR, earliest
 from etl_defs.engine.failures.raw import RAW, as_json
 from etl_defs.engine.handle import Handle
 from etl_defs.engine.run import Run
 from etl_defs.plan.failures import ENVELOPE_COLUMNS
 from etl_defs.report.model import MOST_LISTED, CaughtError, ErrorContext
-from etl_defs.sql import FILE, HIDDEN, LINE, aliased, literal, names, nothing, quote
+from etl_defs.sql import FILE, HIDDEN, LINE, aliased, literal, names, nothing, quote, union_by_name
 
 LAST_CONSUMED = f"{HIDDEN}last_consumed"
 
@@ -56,9 +56,9 @@ def first_failures(context: StepContext, failures: list[str], limit: int) -> lis
 
 def envelopes_of(context: StepContext, failures: list[str], count: int) -> Handle:
     """Their hidden columns carry on, so that a restored record still knows where it came from."""
-    node, columns = context.node, context.db.columns(united(failures))
+    node, columns = context.node, context.db.columns(union_by_name(failures))
     if node.guard and via(node.guard) in columns:
-        failures = [_with_snapshots(context, node.guard, united(failures))]
+        failures = [_with_snapshots(context, node.guard, union_by_name(failures))]
     origin = f"{{'nodeId': {literal(node.id)}, 'recordId': {RECORD_ID}, 'derivedFrom': {DERIVED_FROM}}}"
     values = {
         "raw": RAW,
@@ -81,7 +81,7 @@ def no_envelopes() -> Handle:
 
 
 def _filled(failures: list[str]) -> str:
-    return united([*failures, nothing(_MAY_BE_ABSENT)])
+    return union_by_name([*failures, nothing(_MAY_BE_ABSENT)])
 
 
 def _with_snapshots(context: StepContext, guard: str, failures: str) -> str:
@@ -103,4 +103,4 @@ def caught_by(run: Run, guard_id: str) -> Handle:
     if not parts:
         return no_envelopes()
     run.staging.fetch(*parts)
-    return Handle.of(run.db, united([part.query for part in parts]), sum(part.count for part in parts))
+    return Handle.of(run.db, union_by_name([part.query for part in parts]), sum(part.count for part in parts))

@@ -8,7 +8,7 @@ from etl_defs.connectors.databases.sink import DatabaseSink
 from etl_defs.database import Database
 from etl_defs.engine.context import StepContext
 from etl_defs.engine.dropped_columns import note_dropped_columns
-from etl_defs.engine.failures.queries import ERROR, earliest, error_sql, united
+from etl_defs.engine.failures.queries import ERROR, earliest, error_sql
 from etl_defs.engine.failures.raw import RAW
 from etl_defs.engine.handle import Handle
 from etl_defs.engine.outcome import Abort
@@ -17,7 +17,7 @@ from etl_defs.engine.validation import split_valid
 from etl_defs.errors import EtlError, LoadError, TransformError, Unisolated, kind_of
 from etl_defs.plan.failures import DeadLetterSink, GuardPolicy
 from etl_defs.report.model import MOST_LISTED, RunError
-from etl_defs.sql import ROW, aliased, literal, names, quote
+from etl_defs.sql import ROW, aliased, literal, names, quote, union_by_name
 
 
 class Fatal(Exception):
@@ -36,7 +36,9 @@ def route(context: StepContext) -> None:
     if context.routed:
         return
     context.routed = True
-    by_reason = f"SELECT {ERROR}.reason, count(*) FROM ({united(context.failures)}) GROUP BY 1 ORDER BY 2 DESC, 1"
+    by_reason = (
+        f"SELECT {ERROR}.reason, count(*) FROM ({union_by_name(context.failures)}) GROUP BY 1 ORDER BY 2 DESC, 1"
+    )
     reasons: dict[str, int] = dict(context.db.rows(by_reason)) if context.failures else {}
     count = sum(reasons.values())
     if count and not context.node.read_again:

@@ -67,15 +67,14 @@ class Xlsx(WorkbookFormat):
 
     def write(self, db: Database, query: str, path: Path, dialect: Dialect) -> int:
         """What a cell cannot hold exactly is written as text. What a sheet cannot hold at all is refused."""
-        from etl_defs.files.formats.xlsx.writer import Sheet, write_workbook
+        from etl_defs.files.formats.xlsx.writer import sheet_of, write_workbook
 
-        count = int(db.value(f"SELECT count(*) FROM ({query})"))
+        count = db.count(query)
         if count >= LAST_ROW:
             raise LoadError(f"A sheet holds {LAST_ROW - 1:,} records, and there are {count:,}. Write CSV or Parquet.")
         cells = {name: _as_cell(sql.quote(name), type_) for name, type_ in db.columns(query).items()}
-        batches = db.batches(f"SELECT {sql.aliased(cells)} FROM ({query})")
-        rows = (row for batch in batches for row in zip(*batch.to_pydict().values(), strict=True))
-        if write_workbook(path, [Sheet(dialect.sheet_name or "Sheet1", list(cells), rows)]):
+        sheet = sheet_of(db, dialect.sheet_name or "Sheet1", f"SELECT {sql.aliased(cells)} FROM ({query})")
+        if write_workbook(path, [sheet]):
             raise LoadError("A text is longer than the 32,767 characters that a cell holds. Write CSV or Parquet.")
         return count
 

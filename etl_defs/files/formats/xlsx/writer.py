@@ -14,6 +14,7 @@ from typing import Any
 import xlsxwriter
 from xlsxwriter.utility import quote_sheetname, xl_range_abs
 
+from etl_defs.database import Database
 from etl_defs.errors import LoadError
 from etl_defs.files.formats.workbook.cells import DIGITS, LAST_COLUMN, LAST_ROW
 from etl_defs.files.formats.xlsx.cells import CUT
@@ -46,6 +47,11 @@ class Sheet:
     header_row: int = 1
     above: Mapping[tuple[int, int], SheetColumn] = field(default_factory=dict)
     """Empty cells to fill in above the header, by row and column from 1."""
+
+
+def sheet_of(db: Database, name: str, query: str) -> Sheet:
+    rows = (row for batch in db.batches(query) for row in zip(*batch.to_pydict().values(), strict=True))
+    return Sheet(name, list(db.columns(query)), rows)
 
 
 def write_workbook(path: Path, sheets: Iterable[Sheet]) -> int:
