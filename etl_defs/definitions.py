@@ -58,7 +58,7 @@ def dagster_definitions(
         sensors = [housekeeping_sensor(plans), *(alert_sensor(alert, plans) for alert in catalogue.alerts)]
         return dg.Definitions.merge(
             dg.Definitions(sensors=sensors),
-            *(_definitions(asset_map, params.get(name, {})) for name, asset_map in asset_maps.items()),
+            *(pipeline_definitions(asset_map, params.get(name, {})) for name, asset_map in asset_maps.items()),
             inbox_definitions(),
         )
 
@@ -92,11 +92,7 @@ def defs() -> dg.Definitions:
     return dagster_definitions()
 
 
-def definitions_of(pipeline: Pipeline) -> dg.Definitions:
-    return _definitions(map_assets(pipeline, pipeline.plan()), {})
-
-
-def _definitions(asset_map: AssetMap, params: Mapping[str, object]) -> dg.Definitions:
+def pipeline_definitions(asset_map: AssetMap, params: Mapping[str, object]) -> dg.Definitions:
     pipeline, plan = asset_map.pipeline, asset_map.plan
     job = build_job(pipeline, plan, asset_map)
     return dg.Definitions(

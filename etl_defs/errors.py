@@ -4,7 +4,8 @@ A message that the library writes never quotes a record's values, so it may go i
 Whatever does quote them goes into `detail`.
 """
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 
 
@@ -102,3 +103,12 @@ def check_known(noun: str, names: Iterable[str], valid: Collection[str]) -> None
     for name in names:
         if name not in valid:
             raise ConfigError(f'There is no {noun} "{name}". {nearest(name, valid)}')
+
+
+@contextmanager
+def blaming(part: str) -> Iterator[None]:
+    """Starts the message of a `ConfigError` with the part that is at fault, such as a node."""
+    try:
+        yield
+    except ConfigError as error:
+        raise ConfigError(f"{part}: {error.message}", detail=error.detail) from None

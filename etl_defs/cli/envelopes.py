@@ -8,7 +8,7 @@ import click
 from etl_defs.errors import ConfigError
 
 if TYPE_CHECKING:
-    from etl_defs.replay.tables import EnvelopeTable
+    from etl_defs.replay.rejects import EnvelopeTable
 
 table_option = click.option(
     "--table", metavar="NAME", help="Read this table. Give its database's URL in place of a file."
@@ -17,7 +17,7 @@ runs_option = click.option("--run", "runs", multiple=True, metavar="ID", help="T
 
 
 def place_of(argument: str, table: str | None) -> "Path | EnvelopeTable":
-    from etl_defs.replay.tables import EnvelopeTable
+    from etl_defs.replay.rejects import EnvelopeTable
 
     if table:
         return EnvelopeTable(argument, table)

@@ -2,8 +2,8 @@
 
 import hashlib
 import os
-from collections.abc import Iterator, Mapping
-from contextlib import AbstractContextManager, closing, contextmanager
+from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -15,7 +15,7 @@ from etl_defs.connectors.settings import Param
 from etl_defs.database import Database
 from etl_defs.engine.staging.folder import Role, Staging, local_staging
 from etl_defs.engine.staging.s3 import s3_staging
-from etl_defs.errors import ConfigError
+from etl_defs.errors import ConfigError, blaming
 from etl_defs.plan.model import Plan
 from etl_defs.plan.order import Order, order_of
 from etl_defs.plan.params import set_variable
@@ -53,12 +53,6 @@ def open_staging(pipeline: str, run_id: str, role: Role) -> AbstractContextManag
     return (s3_staging if is_s3(parent) else local_staging)(parent, name, role)
 
 
-@contextmanager
-def open_run(plan: Plan, run_id: str, params: Mapping[str, Any], role: Role = "own") -> Iterator[Run]:
-    with open_staging(plan.name, run_id, role) as staging, closing(Run(plan, run_id, params, staging)) as run:
-        yield run
-
-
 def finish_sinks(run: Run) -> None:
     """Call it once the run has ended without a fatal error. Only then do its dead letters replace the last run's."""
     for id, connector in run.plan.connectors():
@@ -70,10 +64,8 @@ def check_connectors(plan: Plan, params: Mapping[str, Any]) -> None:
     """Refuses, before the graph starts, a missing setting or a sink that would overwrite another's work."""
     writers: dict[str, tuple[str, Sink]] = {}
     for id, connector in plan.connectors():
-        try:
+        with blaming(f'Node "{id}"'):
             connector.check(params)
-        except ConfigError as error:
-            raise ConfigError(f'Node "{id}": {error.message}') from None
         if isinstance(connector, Sink) and (target := connector.target(params)):
             other_id, other = writers.setdefault(target, (id, connector))
             if other_id != id and "replace" in (connector.mode, other.mode):

@@ -6,8 +6,8 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 from pydantic.alias_generators import to_camel
 
-from etl_defs.contracts.frontends.table_schema import refuse
-from etl_defs.errors import ConfigError, nearest
+from etl_defs.contracts.frontends.table_schema import refuse, refuse_unknown
+from etl_defs.errors import ConfigError
 
 _UNSUPPORTED = ("property", "itemType", "itemKeys", "table")
 _Number = Annotated[int, Field(ge=1, strict=True)]
@@ -51,8 +51,8 @@ class Dialect(BaseModel):
         for key in given if isinstance(given, dict) else ():
             if key in _UNSUPPORTED:
                 refuse([str(key)], f'The dialect key "{key}" is not supported.')
-            if key not in keys and key not in cls.model_fields:
-                refuse([str(key)], f'Unknown key "{key}". {nearest(str(key), keys)}')
+            if key not in cls.model_fields:
+                refuse_unknown([str(key)], "key", [str(key)], keys)
         return given
 
     @model_validator(mode="after")

@@ -4,8 +4,8 @@ Each kind of node is registered here, as the method that adds it.
 """
 
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from typing import Any, Generic, Literal, TypeAlias, TypedDict, TypeVar, Unpack, get_args, overload
 
@@ -15,7 +15,7 @@ from etl_defs.connectors.settings import Param, params_in, variables_in
 from etl_defs.contracts import ContractLike, Schema, TableSchema
 from etl_defs.contracts.frontends import PanderaSchema
 from etl_defs.database import BATCH_ROWS, Database
-from etl_defs.errors import ConfigError, check_known, nearest
+from etl_defs.errors import ConfigError, blaming, check_known, nearest
 from etl_defs.graph.rules import finished
 from etl_defs.nodes.apply import Apply
 from etl_defs.nodes.apply_batch import ApplyBatch
@@ -308,12 +308,8 @@ class Graph:
         sink = self.connector(declared.id, declared.sink, Sink)
         return replace(declared, id=self.id_of(declared.id), sink=sink.for_failed_records())
 
-    @contextmanager
-    def _blaming(self, id: str) -> Iterator[None]:
-        try:
-            yield
-        except ConfigError as error:
-            raise ConfigError(f'Node "{self.id_of(id)}": {error.message}') from None
+    def _blaming(self, id: str) -> AbstractContextManager[None]:
+        return blaming(f'Node "{self.id_of(id)}"')
 
 
 @dataclass(frozen=True, eq=False, repr=False)

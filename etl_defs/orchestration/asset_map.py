@@ -11,6 +11,7 @@ from etl_defs.errors import ConfigError, nearest
 from etl_defs.graph.pipeline import Pipeline
 from etl_defs.orchestration.names import UniqueNames
 from etl_defs.plan.model import Node, Plan
+from etl_defs.plan.order import reachable
 
 Key: TypeAlias = str | Sequence[str] | dg.AssetKey | dg.AssetSpec | dg.AssetsDefinition
 """An asset, or its key. In a string, slashes separate the key's parts."""
@@ -105,14 +106,13 @@ def _checks(plan: Plan, sinks: Mapping[str, Endpoint]) -> dict[str, dg.AssetChec
     if not sinks:
         return {}
     first_below: dict[str, Endpoint] = {}
-    for sink in sinks.values():
-        pending = [] if sink.is_dead_letter else [sink.node]
-        while pending:
-            node = pending.pop()
-            if node.id not in first_below:
-                first_below[node.id] = sink
-                pending += (plan.nodes[outlet.node] for outlet in node.inputs if not outlet.catch)
 
+    def unclaimed_inputs(id: str) -> list[str]:
+        return [each.node for each in plan.nodes[id].inputs if not each.catch and each.node not in first_below]
+
+    for sink in sinks.values():
+        if not sink.is_dead_letter:
+            first_below |= dict.fromkeys(reachable([sink.id], unclaimed_inputs), sink)
     main_sink = min(sinks.values(), key=lambda sink: sink.is_dead_letter or bool(sink.node.catching))
     checks, names = {}, UniqueNames()
     for id, node in plan.nodes.items():

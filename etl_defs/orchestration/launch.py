@@ -21,8 +21,7 @@ from etl_defs.orchestration.graph.layout import layout_of
 from etl_defs.orchestration.job import build_job
 from etl_defs.orchestration.names import dagster_name
 from etl_defs.orchestration.params import params_config
-from etl_defs.orchestration.runtime.executor import CALLERS_REPORTERS, Supervisor
-from etl_defs.orchestration.runtime.executors import execution_config
+from etl_defs.orchestration.runtime.executor import CALLERS_REPORTERS, Supervisor, execution_config
 from etl_defs.orchestration.runtime.instance import instance_for_a_run
 from etl_defs.orchestration.runtime.pipeline_run import PipelineRun
 from etl_defs.orchestration.runtime.report_output import ReportOutput

@@ -15,7 +15,7 @@ from jinja2 import Environment, PackageLoader
 from markdown_it import MarkdownIt
 from markupsafe import Markup
 
-from etl_defs.errors import ConfigError
+from etl_defs.errors import ConfigError, blaming
 from etl_defs.pages import wording
 from etl_defs.pages.page import Page
 from etl_defs.report.model import GraphRunReport
@@ -43,7 +43,7 @@ def write_site(
     templates = _templates(pages)
     texts = {}
     for name, page in pages.items():
-        try:
+        with blaming(name):
             data = {**page.graph, "follow": follow and PROGRESS_SCRIPT}
             if run := runs.get(name):
                 data |= {"run": run.model_dump(mode="json"), "editedSinceRun": page.edited_since(run)}
@@ -51,8 +51,6 @@ def write_site(
             texts[page.file] = template.render(
                 page=page, subject=page.subject, data=data, signature=_signature(page.file)
             )
-        except ConfigError as error:
-            raise ConfigError(f"{name}: {error.message}") from None
     texts["index.html"] = templates.get_template("index.html").render(runs=runs, signature=_signature("index.html"))
 
     with translating_write_errors(f"the pages to {out}"):

@@ -1,10 +1,14 @@
-"""Stored envelopes as one table, whichever file sink wrote them, and what their JSON shows of their types."""
+"""Stored envelopes as one table, whichever sink wrote them, and what their JSON shows of their types."""
 
 import json
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from logging import getLogger
 from pathlib import Path
+from typing import NamedTuple
 
+from etl_defs.connectors import DatabaseSource
+from etl_defs.connectors.context import Context
 from etl_defs.connectors.refusals import DUPLICATE_KEY
 from etl_defs.contracts import Column
 from etl_defs.contracts.readers.uuids import UUID_SHAPE
@@ -14,7 +18,6 @@ from etl_defs.engine.handle import Handle
 from etl_defs.errors import ExtractError
 from etl_defs.files import Dialect, FileRefused, read_file
 from etl_defs.plan.failures import ENVELOPE_COLUMNS, FailureGroup
-from etl_defs.replay.tables import EnvelopeTable
 from etl_defs.sql import FAULTS, FILE, LINE, json_pointer, literal, union_by_name
 from etl_defs.sql.types import BIGINT, BOOLEAN, TEXT, SqlType
 
@@ -36,6 +39,23 @@ COLUMNS = {
 `kind` is the error's type. For the records of a workbook, whose cells are all text, `types` is a JSON object of
 the columns that their envelopes did not show to be text, or JSON's null if the workbook does not say.
 """
+
+
+class EnvelopeTable(NamedTuple):
+    """Envelopes that a database sink has written."""
+
+    url: str
+    name: str
+
+    def __str__(self) -> str:
+        return f"Table {self.name}"
+
+    def export(self, db: Database) -> Path:
+        """A Parquet file of its rows, in the scratch folder."""
+        ctx = Context("", "", self.name, {}, getLogger(__name__), db)
+        path = db.new_file()
+        db.write_parquet(DatabaseSource(self.url, self.name).read(ctx, ()).query, path)
+        return path
 
 
 @dataclass(frozen=True)

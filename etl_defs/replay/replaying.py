@@ -12,9 +12,8 @@ from etl_defs.graph.pipeline import DerivedPipeline, Pipeline
 from etl_defs.plan.model import Plan
 from etl_defs.replay.column_types import InputTypes
 from etl_defs.replay.reach import below_skipped_sql, reach_of
-from etl_defs.replay.rejects import Rejects, read_envelopes
+from etl_defs.replay.rejects import EnvelopeTable, Rejects, read_envelopes
 from etl_defs.replay.rewiring import SUFFIX, rewired
-from etl_defs.replay.tables import EnvelopeTable
 from etl_defs.replay.workbook import read_corrected
 from etl_defs.sql import literal
 

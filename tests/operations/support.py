@@ -14,6 +14,8 @@ import dagster as dg
 import duckdb
 
 from etl_defs import GraphRunReport
+from etl_defs.definitions import pipeline_definitions
+from etl_defs.orchestration.asset_map import map_assets
 from etl_defs.orchestration.history import logged_reports
 
 CHECKOUT = Path(__file__).parents[2]
@@ -132,3 +134,7 @@ class Project:
 
     def staged(self):
         return [path.name for path in (self.folder / "tmp").glob("etl-staging-*/*")]
+
+
+def definitions_of(pipeline):
+    return pipeline_definitions(map_assets(pipeline, pipeline.plan()), {})

@@ -21,9 +21,9 @@ from etl_defs.connectors import s3 as objects
 from etl_defs.deliveries import contract_pipeline
 from etl_defs.engine.diagnosis import abort_of
 from etl_defs.engine.handle import Handle
-from etl_defs.engine.run import open_run
 from etl_defs.engine.staging import s3 as s3_staging
 from etl_defs.orchestration.runtime import pipeline_run
+from tests.engine.running import open_run
 from tests.operations.support import CHECKOUT, rows_of, until
 from tests.servers import S3, running
 

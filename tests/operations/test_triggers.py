@@ -26,7 +26,6 @@ from etl_defs import (
     pipeline,
 )
 from etl_defs.connectors import s3 as objects
-from etl_defs.definitions import definitions_of
 from etl_defs.orchestration import history
 from etl_defs.orchestration.launch import launch
 from etl_defs.orchestration.runtime import pipeline_run
@@ -34,7 +33,7 @@ from etl_defs.orchestration.triggers import ended_runs, file_sensor
 from etl_defs.report.text import closing_line
 from pipelines.langfuse_sessions_daily.pipeline import langfuse_sessions_daily
 from pipelines.orders_enriched_daily.pipeline import orders_enriched_daily
-from tests.operations.support import as_json, until
+from tests.operations.support import as_json, definitions_of, until
 
 NIGHTLY = Cron("30 2 * * *")
 DAYS = Daily("day", since=date(2026, 3, 1))

@@ -14,11 +14,11 @@ from django.db import DatabaseError
 from django.utils import timezone
 
 from etl_defs import CompletePeriods, DeliverySource, MemorySink, pipeline, run
-from etl_defs.definitions import definitions_of
 from etl_defs.deliveries import Period
 from etl_defs.errors import EtlError, ExtractError
 from etl_defs.portal import summary, workflow, workspace
 from etl_defs.portal.store.models import ContractEntry, Delivery
+from tests.operations.support import definitions_of
 from tests.portal.books import BALANCES, END, FEBRUARY, JANUARY, MIDDLE, START
 from tests.portal.forms import form_on
 from tests.portal.mail_server import mail_server

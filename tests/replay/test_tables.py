@@ -6,8 +6,8 @@ from click.testing import CliRunner
 import etl_defs as etl
 from etl_defs.cli.main import main
 from etl_defs.database import Database
+from etl_defs.replay.rejects import EnvelopeTable
 from etl_defs.replay.replaying import replay_of
-from etl_defs.replay.tables import EnvelopeTable
 
 
 @pytest.mark.parametrize("system", ["sqlite", "duckdb", "postgresql", "mariadb"])

@@ -18,8 +18,8 @@ def command(out: Path, reports: tuple[Path, ...], follow: Path | None) -> None:
     A page has the graph, the contracts, the routes of errors and the versions. It is one file, and works offline.
     Pages that it wrote earlier, for what has since left the catalogue, are deleted.
     """
-    from etl_defs.pages.reports import read_report
     from etl_defs.pages.site import relay, write_site
+    from etl_defs.report.saved import read_report
     from etl_defs.versions.subject import subjects
 
     index = write_site(subjects(), out, [read_report(path) for path in reports], follow=bool(follow))

@@ -12,6 +12,6 @@ def command(report: Path) -> None:
 
     REPORT is what `etl run` or `etl delivery check` printed, or - for standard input.
     """
-    from etl_defs.pages.reports import print_report, read_report
+    from etl_defs.report.saved import print_report, read_report
 
     print_report(read_report(report))

@@ -1,7 +1,7 @@
 """What can be learnt from a contract's SQL without any data."""
 
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Collection
+from contextlib import suppress
 from datetime import date
 
 from etl_defs.deliveries.compiler import mapping, rules
@@ -10,7 +10,7 @@ from etl_defs.deliveries.compiler.statements import Values
 from etl_defs.deliveries.contract.model import DeliveryContract, Rule
 from etl_defs.deliveries.contract.references import PROVENANCE
 from etl_defs.engine.staging.folder import scratch_database
-from etl_defs.errors import ConfigError
+from etl_defs.errors import ConfigError, blaming
 from etl_defs.sql import nothing, quote
 
 _BUILT_IN: Values = {"provider": "", "period_start": date(2000, 1, 1), "period_end": date(2000, 1, 1)}
@@ -47,7 +47,7 @@ def check_sql(contract: DeliveryContract) -> None:
         scratch = db.new_file("").parent
         with Sandbox(scratch, inputs, 0) as sandbox:
             for transformer in contract.transformers:
-                with _blaming(f'Transformer "{transformer.name}"'), sandbox.explaining(mapping.SUBJECT):
+                with blaming(f'Transformer "{transformer.name}"'), sandbox.explaining(mapping.SUBJECT):
                     sandbox.columns(sandbox.exact(mapping.Mapping(contract, transformer, values).query()))
         for table in (*contract.sources, *contract.entities, None):
             if own := contract.rules if table is None else table.rules:
@@ -60,16 +60,8 @@ def check_sql(contract: DeliveryContract) -> None:
 
 
 def _bind_rule(sandbox: Sandbox, rule: Rule, known: Collection[str], values: Values, table: str | None) -> None:
-    with _blaming(f'Rule "{rule.id}"'), sandbox.explaining(rules.SUBJECT):
+    with blaming(f'Rule "{rule.id}"'), sandbox.explaining(rules.SUBJECT):
         statement = rules.statement_of(rule)
         statement.tables(known)
         query = f"SELECT *, {statement.sql(values)} FROM {quote(table)}" if table else statement.sql(values)
         rules.rule_columns(rule, sandbox.columns(sandbox.exact(query)))
-
-
-@contextmanager
-def _blaming(part: str) -> Iterator[None]:
-    try:
-        yield
-    except ConfigError as error:
-        raise ConfigError(f"{part}: {error.message}", detail=error.detail) from None

@@ -2,8 +2,9 @@
 
 import hashlib
 from datetime import datetime
+from io import BufferedIOBase
 from pathlib import Path
-from typing import IO, Literal
+from typing import IO, Literal, cast
 
 from etl_defs.deliveries.results.model import Model
 
@@ -53,4 +54,4 @@ class Inputs(Model):
 def sha256_of(file: Path | IO[bytes]) -> str:
     """A stream is read to its end, and closed."""
     with file.open("rb") if isinstance(file, Path) else file as stream:
-        return hashlib.file_digest(stream, "sha256").hexdigest()  # type: ignore[arg-type]
+        return hashlib.file_digest(cast("BufferedIOBase", stream), "sha256").hexdigest()

@@ -3,12 +3,10 @@
 
 import hashlib
 import shutil
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import AliasPath, Field, ValidationError
+from pydantic import AliasPath, ConfigDict, Field, PlainValidator, ValidationError
 
 from etl_defs.contracts import Schema, TableField
 from etl_defs.database import Database, Staged
@@ -33,21 +31,11 @@ class Resource(Model):
     columns: list[dict[str, Any]] = Field(validation_alias=AliasPath("schema", "fields"))
 
 
-class _Descriptor(Model):
-    format: int = Field(validation_alias="etl:format")
-    contract: str = Field(validation_alias=AliasPath("contract", "name"))
-    provider: str | None = None
-    period: str | None = Field(None, validation_alias=AliasPath("period", "label"))
-    context: dict[str, str] = {}
-    approved: bool
-    delivery: int | None = None
-    supersedes: list[PackageId] = []
-    omitted_entities: list[str] = []
-    resources: list[Resource]
+def _period(label: object) -> Period | None:
+    return Period.parse(str(label)) if label else None
 
 
-@dataclass(frozen=True)
-class Package:
+class Package(Model):
     """A package, as `read_package` finds it.
 
     Attributes:
@@ -62,17 +50,22 @@ class Package:
         supersedes: The packages that it corrects.
     """
 
-    path: Path
-    contract: str
-    provider: str | None
-    period: Period | None
-    context: Mapping[str, str]
+    model_config = ConfigDict(frozen=True)
+
+    path: Path = Path()
+    sha256: str = ""
+    format: int = Field(validation_alias="etl:format")
+    contract: str = Field(validation_alias=AliasPath("contract", "name"))
+    provider: str | None = None
+    period: Annotated[Period | None, PlainValidator(_period)] = Field(
+        None, validation_alias=AliasPath("period", "label")
+    )
+    context: dict[str, str] = {}
     approved: bool
-    delivery: int | None
-    sha256: str
-    supersedes: Sequence[PackageId]
-    omitted_entities: Sequence[str]
-    resources: Sequence[Resource]
+    delivery: int | None = None
+    supersedes: list[PackageId] = []
+    omitted_entities: list[str] = []
+    resources: list[Resource]
 
     @property
     def id(self) -> PackageId:
@@ -123,8 +116,7 @@ def read_package(path: Path) -> Package:
     """
     try:
         content = descriptor_bytes(path)
-        said = _Descriptor.model_validate_json(content)
-        period = Period.parse(said.period) if said.period else None
+        said = Package.model_validate_json(content)
     except UNREADABLE as error:
         raise ExtractError(
             f"{path} cannot be read as a package: {getattr(error, 'strerror', None) or error}."
@@ -135,5 +127,4 @@ def read_package(path: Path) -> Package:
         ) from None
     if said.format > FORMAT:
         raise ExtractError(f"{path} is a package of format {said.format}. Upgrade etl-defs to read it.")
-    facts = {name: value for name, value in said if name not in ("format", "period")}
-    return Package(path=path, period=period, sha256=hashlib.sha256(content).hexdigest(), **facts)
+    return said.model_copy(update={"path": path, "sha256": hashlib.sha256(content).hexdigest()})

@@ -36,9 +36,8 @@ def route(context: StepContext) -> None:
     if context.routed:
         return
     context.routed = True
-    by_reason = (
-        f"SELECT {ERROR}.reason, count(*) FROM ({union_by_name(context.failures)}) GROUP BY 1 ORDER BY 2 DESC, 1"
-    )
+    failures = union_by_name(context.failures)
+    by_reason = f"SELECT {ERROR}.reason, count(*) FROM ({failures}) GROUP BY 1 ORDER BY 2 DESC, 1"
     reasons: dict[str, int] = dict(context.db.rows(by_reason)) if context.failures else {}
     count = sum(reasons.values())
     if count and not context.node.read_again:

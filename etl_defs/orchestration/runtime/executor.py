@@ -1,9 +1,11 @@
 """The supervisor of our own jobs' runs, and the executor that puts one around the real executor.
 
 A supervisor outlives every step. So the run has a report, and its staging is removed, even if a step is killed.
+A run chooses its real executor from `EXECUTORS`, and `ETL_EXECUTOR` names the one for runs that do not choose.
 """
 
-from collections.abc import Iterator, Sequence
+import os
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import nullcontext, suppress
 from contextvars import ContextVar
 from functools import cached_property
@@ -11,15 +13,15 @@ from typing import Any, Self
 
 import dagster as dg
 
+from etl_defs.connectors.drivers import driver
 from etl_defs.engine.diagnosis import abort_of, frames_of
 from etl_defs.engine.outcome import Abort
 from etl_defs.engine.staging.folder import cancellation
-from etl_defs.errors import KINDS, ConfigError, EtlError
+from etl_defs.errors import KINDS, ConfigError, EtlError, check_known
 from etl_defs.orchestration.asset_map import AssetMap
 from etl_defs.orchestration.graph.layout import Layout
 from etl_defs.orchestration.history import report_in
 from etl_defs.orchestration.params import with_partition
-from etl_defs.orchestration.runtime.executors import chosen_executor, execution_field, requirements_of
 from etl_defs.orchestration.runtime.pipeline_run import PipelineRun
 from etl_defs.orchestration.runtime.report_output import ReportOutput
 from etl_defs.orchestration.runtime.resources import JOB_REPORT_KEY, SUPERVISED
@@ -173,3 +175,41 @@ def _resource_config(run: dg.DagsterRun, key: str) -> dict[str, Any]:
     config: Any = run.run_config
     resource = (config.get("resources") or {}).get(key) or {}
     return dict(resource.get("config") or {})
+
+
+@dg.executor(name="celery", config_schema={}, requirements=dg.multiple_process_executor_requirements())
+def celery_executor(_: dg.InitExecutorContext) -> dg.Executor:
+    for module in ("dagster_celery", "redis"):
+        driver(module, "The Celery executor", "dagster-celery==0.29.27", "celery[redis]>=5.6")
+    from etl_defs.orchestration.runtime.celery_executor import ClusterExecutor
+
+    return ClusterExecutor()
+
+
+EXECUTORS = {"in_process": dg.in_process_executor, "multiprocess": dg.multiprocess_executor, "celery": celery_executor}
+
+# A step that is forked from these imports starts five times as fast as one that is spawned.
+_SETTINGS = {"multiprocess": {"start_method": {"forkserver": {"preload_modules": ["etl_defs.orchestration.job"]}}}}
+
+
+def execution_config(name: str) -> dict[str, Any]:
+    keys = {key.replace("_", "-"): key for key in EXECUTORS}
+    check_known("executor", [name], keys)
+    return {keys[name]: _SETTINGS.get(name, {})}
+
+
+def execution_field() -> dg.Field:
+    choices = dg.Selector({name: executor.config_schema.as_field() for name, executor in EXECUTORS.items()})
+    return dg.Field(choices, default_value=execution_config(os.environ.get("ETL_EXECUTOR") or "in-process"))
+
+
+def requirements_of(config: Mapping[str, Any]) -> Any:
+    [(name, chosen)] = config.items()
+    return EXECUTORS[name].get_requirements(chosen)
+
+
+def chosen_executor(context: dg.InitExecutorContext) -> dg.Executor:
+    [(name, chosen)] = context.executor_config.items()
+    create = EXECUTORS[name].executor_creation_fn
+    assert create
+    return create(dg.InitExecutorContext(context.job, EXECUTORS[name], chosen, context.instance))  # type: ignore[arg-type]

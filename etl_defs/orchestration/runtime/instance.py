@@ -3,7 +3,6 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 
 import dagster as dg
 
@@ -16,14 +15,8 @@ _NO_TELEMETRY = {"telemetry": {"enabled": False}, "nux": {"enabled": False}}
 _RUNS_PER_INSTANCE = 100
 
 
-@dataclass
-class _Idle:
-    instance: dg.DagsterInstance
-    runs: int = 0
-
-
-_idle: dict[int, list[_Idle]] = {}
-"""By process id, since a forked process must not use its parent's SQLite connections."""
+_idle: dict[int, list[tuple[dg.DagsterInstance, int]]] = {}
+"""Each with its runs so far. By process id, since a forked process must not use its parent's SQLite connections."""
 
 
 @contextmanager
@@ -54,11 +47,10 @@ def _in_memory() -> Iterator[dg.DagsterInstance]:
     """Making one takes longer than a short run, so it serves several, one at a time. None reads another's history."""
     pool = _idle.setdefault(os.getpid(), [])
     try:
-        taken = pool.pop()
+        instance, runs = pool.pop()
     except IndexError:
         with importing():  # SQLAlchemy and Alembic.
-            taken = _Idle(dg.DagsterInstance.ephemeral(settings=_NO_TELEMETRY))
-    yield taken.instance
-    taken.runs += 1
-    if taken.runs < _RUNS_PER_INSTANCE:
-        pool.append(taken)
+            instance, runs = dg.DagsterInstance.ephemeral(settings=_NO_TELEMETRY), 0
+    yield instance
+    if runs + 1 < _RUNS_PER_INSTANCE:
+        pool.append((instance, runs + 1))

@@ -3,7 +3,6 @@
 import io
 import secrets
 from contextlib import redirect_stderr
-from datetime import timedelta
 from pathlib import Path
 
 from django.conf import settings
@@ -21,7 +20,7 @@ _RENTS = {"A-01": "1250.00", "A-02": "840.50", "A-03": "975.00", "B-01": "1420.0
 
 def seed(project: Path) -> str:
     """Returns what to tell the visitor, with the link that opens the demo."""
-    month = _before(Period.around(timezone.localdate(), "month"))
+    month = Period.around(timezone.localdate(), "month").previous
     owner = workspace.create_first_owner("controller@example.org", "Controller")
     workspace.configure(owner, name="Example Property Fund")
     first, second = (
@@ -47,7 +46,7 @@ def seed(project: Path) -> str:
             workflow.approve(approver, delivery, 1)
         return delivery
 
-    northgate = provider("Northgate Lettings", since=_before(month))
+    northgate = provider("Northgate Lettings", since=month.previous)
     bookkeeper = workspace.invite(owner, "books@example.com", "Northgate bookkeeper", "provider", northgate)
     wrong = deliver(northgate.name, "bad-format/*", "wrong-figures/*", by=bookkeeper)
     workflow.comment(bookkeeper, wrong, "The dates are corrected. Account 0630 is new: we use it for garden upkeep.")
@@ -76,13 +75,13 @@ def seed(project: Path) -> str:
     settings.PORTAL_DEMO_KEY = secrets.token_urlsafe(16)
     return (
         f"Open the demo at {settings.PORTAL_URL}/demo/{settings.PORTAL_DEMO_KEY}/\nFiles to try are in {samples}\n"
-        f"To load a closed month, run this in {project}: etl run load-balances -p period={_before(month)}"
+        f"To load a closed month, run this in {project}: etl run load-balances -p period={month.previous}"
     )
 
 
 def _close_two_months(samples: Path, month: Period, clerk: Person, approver: Person, bookkeeper: Person) -> None:
     """Three layouts, a waiver, a request for another, a wrong control total, and a correction that flags a month."""
-    earlier = _before(month)
+    earlier = month.previous
     start = {"1200": 18_400, "1400": 2_150, "1600": -3_900}
     middle = {"1200": 21_730, "1400": 1_480, "1600": -4_260}
     end = {"1200": 24_915, "1400": 2_020, "1600": -3_775}
@@ -134,10 +133,6 @@ def _work(delivery: Delivery) -> None:
     while job := queue.claim(Job.objects.all()):
         tasks.perform(job)
     delivery.refresh_from_db()
-
-
-def _before(month: Period) -> Period:
-    return Period.around(month.start - timedelta(days=1), "month")
 
 
 def _write_samples(folder: Path, month: Period) -> Path:

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from datetime import date, timedelta
+from datetime import date
 from pathlib import Path
 
 from django.db.models import QuerySet
@@ -15,8 +15,6 @@ from etl_defs.errors import ExtractError
 from etl_defs.portal.store.due import expected, gaps
 from etl_defs.portal.store.models import CLOSED, SEALED, Assignment, Delivery, Provider, Status
 from etl_defs.portal.store.storage import Storage
-
-_DAY = timedelta(days=1)
 
 
 def series(delivery: Delivery) -> QuerySet:
@@ -37,7 +35,7 @@ def corrected_by(delivery: Delivery) -> QuerySet:
 
 def previous_export(delivery: Delivery) -> Delivery | None:
     """The current export of the period that ends the day before this one starts."""
-    return series(delivery).filter(status=Status.EXPORTED, period_end=delivery.period_start - _DAY).last()
+    return series(delivery).filter(status=Status.EXPORTED, period_end=delivery.period.previous.end).last()
 
 
 def is_first_period(delivery: Delivery) -> bool:
@@ -50,7 +48,7 @@ def package_of(export: Delivery, folder: Path) -> Package:
     """Fetches an export's package, checked against its hash. It gets the name that the provider has now."""
     report = export.revision.export
     path = Storage().fetch(report["key"], folder / f"delivery-{export.pk}.zip", report["sha256"])
-    return replace(read_package(path), provider=export.provider.name, delivery=export.pk)
+    return read_package(path).model_copy(update={"provider": export.provider.name, "delivery": export.pk})
 
 
 @dataclass(frozen=True)

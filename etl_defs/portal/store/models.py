@@ -339,8 +339,21 @@ class Waiver(models.Model):
         ordering = ("id",)
 
 
-class Entry(models.Model):
-    """A line of the audit trail. The database refuses to change or delete one."""
+class AuditLine(models.Model):
+    """A line of an audit trail. The database refuses to change or delete one."""
+
+    author = models.TextField()
+    author_email = models.TextField()
+    at = models.DateTimeField(default=timezone.now)
+    text = models.TextField()
+
+    class Meta:
+        abstract = True
+        ordering = ("id",)
+
+
+class Entry(AuditLine):
+    """About one delivery."""
 
     class Type(models.TextChoices):
         COMMENT = "COMMENT"
@@ -351,26 +364,12 @@ class Entry(models.Model):
     revision = models.IntegerField()
     type = models.CharField(max_length=20, choices=Type)
     stage = models.CharField(max_length=20)
-    author = models.TextField()
-    author_email = models.TextField()
-    at = models.DateTimeField(default=timezone.now)
-    text = models.TextField()
-
-    class Meta:
-        ordering = ("id",)
 
 
-class ContractEntry(models.Model):
-    """A line of the audit trail for what concerns a contract and no single delivery. It is append-only too."""
+class ContractEntry(AuditLine):
+    """About a contract, and no single delivery."""
 
     contract = models.CharField(max_length=100, db_index=True)
-    author = models.TextField()
-    author_email = models.TextField()
-    at = models.DateTimeField(default=timezone.now)
-    text = models.TextField()
-
-    class Meta:
-        ordering = ("id",)
 
     @classmethod
     def record(cls, contract: str, person: Person, text: str) -> None:

@@ -2,7 +2,6 @@
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass
-from datetime import timedelta
 from typing import Any, NamedTuple
 
 from django.db.models import Max, Min
@@ -26,7 +25,6 @@ STATES: dict[str, tuple[Any, ...]] = {
 }
 """The few states that the overview tells apart, each with its statuses."""
 _STATE_OF = {status: state for state, statuses in STATES.items() for status in statuses}
-_DAY = timedelta(days=1)
 
 
 class Item(NamedTuple):
@@ -61,12 +59,12 @@ def periods_of(contract: DeliveryContract) -> list[Period]:
         return sorted((Period(start, end) for start, end in spans), reverse=True)
     every, delivered = contract.due.every, deliveries.aggregate(first=Min("period_start"), last=Max("period_end"))
     since = Assignment.objects.filter(contract=contract.name).aggregate(first=Min("since"))["first"]
-    last_ended = Period.around(timezone.localdate(), every).start - _DAY
+    last_ended = Period.around(timezone.localdate(), every).previous.end
     first = min(filter(None, [since, delivered["first"]]), default=None)
-    day, periods = max(last_ended, delivered["last"] or last_ended), []
-    while first and day >= first:
-        periods.append(Period.around(day, every))
-        day = periods[-1].start - _DAY
+    period, periods = Period.around(max(last_ended, delivered["last"] or last_ended), every), []
+    while first and period.end >= first:
+        periods.append(period)
+        period = period.previous
     return periods
 
 

@@ -1,7 +1,6 @@
 """The buttons of a delivery. Each calls the workflow and returns to the delivery's page."""
 
 from collections.abc import Callable
-from datetime import timedelta
 from functools import wraps
 from pathlib import Path
 
@@ -51,7 +50,7 @@ def create(request: HttpRequest) -> HttpResponse:
 
     months = [Period.around(timezone.localdate(), "month")]
     for _ in range(5):
-        months.append(Period.around(months[-1].start - timedelta(days=1), "month"))
+        months.append(months[-1].previous)
     labels = {key: f"{each.provider}: {current.title(each.contract)}" for key, each in assignments.items()}
     form = forms.NewDelivery.from_request(request, labels=labels, wanted=wanted, initial={"period": months[1].label})
     if form.submit(start):

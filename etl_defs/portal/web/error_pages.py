@@ -4,12 +4,12 @@ from django.conf import settings
 from django.core.exceptions import TooManyFilesSent
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
-from django.template.loader import render_to_string
 
 from etl_defs.portal.web.submissions import previous_page
 
 
-def problem(request: HttpRequest, status: int, headline: str, advice: str) -> HttpResponse:
+def problem(request: HttpRequest | None, status: int, headline: str, advice: str) -> HttpResponse:
+    """Without a request, the page reads nothing from the store, which may be what has failed."""
     return render(request, "portal/problem.html", {"headline": headline, "advice": advice}, status=status)
 
 
@@ -29,16 +29,10 @@ def stale_form(request: HttpRequest, reason: str = "") -> HttpResponse:
 def bad_request(request: HttpRequest, exception: Exception) -> HttpResponse:
     if isinstance(exception, TooManyFilesSent):
         advice = f"Nothing was added. Upload at most {settings.DATA_UPLOAD_MAX_NUMBER_FILES} at a time."
-        return _without_store(400, "Those are too many files", advice)
+        return problem(None, 400, "Those are too many files", advice)
     advice = "If you run this portal, check that ETL_PORTAL_URL is the address at which people open it."
-    return _without_store(400, "The request was not understood", advice)
+    return problem(None, 400, "The request was not understood", advice)
 
 
 def server_error(request: HttpRequest) -> HttpResponse:
-    return _without_store(500, "Something went wrong on our side", "Please try again in a moment.")
-
-
-def _without_store(status: int, headline: str, advice: str) -> HttpResponse:
-    return HttpResponse(
-        render_to_string("portal/problem.html", {"headline": headline, "advice": advice}), status=status
-    )
+    return problem(None, 500, "Something went wrong on our side", "Please try again in a moment.")
