@@ -80,10 +80,16 @@ def _evidence(column: Column, source_type: SqlType | None) -> str:
 def _size(column: Column) -> Reader:
     """Reads the digits before the point times 100, plus the digits after it."""
 
+    def size_of(digits: str) -> str:
+        point = f"instr({digits}, {literal(column.decimal_char)})"
+        return case({f"{point} > 0": f"({point} - 1) * 100 + length({digits}) - {point}"}, f"strlen({digits}) * 100")
+
     def fast_paths(text: str) -> dict[str, str]:
-        point = f"instr({text}, {literal(column.decimal_char)})"
-        size = case({f"{point} > 0": f"({point} - 1) * 100 + length({text}) - {point}"}, f"strlen({text}) * 100")
-        return {matches(text, rf"-?\d{{1,18}}(?:{escape(column.decimal_char)}\d{{1,18}})?"): size}
+        paths = {matches(text, rf"-?\d{{1,18}}(?:{escape(column.decimal_char)}\d{{1,18}})?"): size_of(text)}
+        if column.group_char:
+            is_grouped = f"strlen({text}) < {MAX_DIGITS} AND {matches(text, f'-?{numbers.usual_figure(column)}')}"
+            paths[is_grouped] = size_of(f"replace({text}, {literal(column.group_char)}, '')")
+        return paths
 
     def general(text: str) -> str:
         whole = f"strlen({extract('__plain', '^[+-]?0*([0-9]*)', 1)})"

@@ -27,6 +27,8 @@ class StepContext:
     failures: list[str] = field(default_factory=list)
     """See `engine.failures`. They are routed once, when the node has executed."""
     routed: bool = False
+    sample: str | None = None
+    """Within a pass over a stream, and until a node has changed them: a query for the first records."""
     runs_alone: bool = False
     """Set once a pass has failed that it shared with the nodes below it."""
     until_saved: ExitStack = field(default_factory=ExitStack)

@@ -23,7 +23,7 @@ class Validate(RowStep):
         assert self.contract
         if self.contract.runs_python:
             raise CannotShare
-        return contract_stages(context.db, records, self.contract)
+        return contract_stages(context.db, records, self.contract, context.sample)
 
     def execute(self, context: StepContext, records: Handle, *consulted: Handle) -> Handle:
         assert self.contract

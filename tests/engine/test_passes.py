@@ -1,6 +1,8 @@
 """Consecutive row-by-row nodes share one pass, and each is still accounted for on its own."""
 
 import json
+from dataclasses import replace
+from decimal import Decimal
 from typing import Annotated
 
 import duckdb
@@ -172,6 +174,24 @@ def test_a_repeated_key_fails_as_it_came_and_the_others_keep_their_order(tmp_pat
     assert result.column("out") == [3, 1, 2]
     repeats = [(each["line"], each["raw"]) for each in result["bad"] if each["error"]["reason"] == "n:unique"]
     assert repeats == [(5, '{"n":" 03"}')]
+
+
+@pytest.mark.parametrize(
+    ("late", "values", "shared"), [("2.5", ["1.25", "2.50"], True), ("2.125", ["1.250", "2.125"], False)]
+)
+def test_an_open_scale_holds_the_numbers_of_later_batches(tmp_path, passes, late, values, shared):
+    class Batches(FileSource):
+        def stream(self, ctx, wanted):
+            stream = super().stream(ctx, wanted)
+            rows = (batch.slice(row, 1) for batch in stream.batches for row in range(batch.num_rows))
+            return replace(stream, batches=rows)
+
+    source, amounts = Batches(csv_of(tmp_path, "1.25", "x", late).path), create_model("Amount", n=Decimal)
+
+    result = through(source, lambda flow, sinks: flow.validate("valid", amounts, dead_letter=sinks["bad"]))
+
+    assert (list(map(str, result.column("out"))), result.raws("bad")) == (values, [{"n": "x"}])
+    assert (["in"] not in passes) == shared
 
 
 def test_many_like_columns_are_each_converted_and_blamed_on_their_own():

@@ -59,7 +59,7 @@ def _fast_paths(column: Column, text: str) -> dict[str, str]:
     if type_.is_integer:
         return {matches(text, r"-?\d+"): f"TRY_CAST({text} AS {type_})"}
     value = f"TRY_CAST({_repunctuated(column, text)} AS {type_})"
-    usual = {matches(text, f"-?{_usual_figure(column)}"): value}
+    usual = {matches(text, f"-?{usual_figure(column)}"): value}
     if type_.is_float or type_.precision > _QUICK_DIGITS or _repunctuated(column, text) != text:
         return usual
     # Quicker than a regular expression: a cast has changed nothing if DuckDB spells its result like that again.
@@ -71,10 +71,10 @@ def _marked_fast_paths(column: Column, text: str) -> dict[str, str]:
         return f"TRY_CAST({_repunctuated(column, digits)} AS {column.sql_type})"
 
     unmarked = {} if signs.needs_mark(column) else _fast_paths(_unmarked(column), text)
-    return unmarked | signs.fast_paths(column, text, _usual_figure(column), value)
+    return unmarked | signs.fast_paths(column, text, usual_figure(column), value)
 
 
-def _usual_figure(column: Column) -> str:
+def usual_figure(column: Column) -> str:
     """A regular expression for the unsigned numbers that a cast reads exactly."""
     type_ = column.sql_type
     precision, scale = (60, 30) if type_.is_float else (type_.precision, type_.scale)

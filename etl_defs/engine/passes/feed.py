@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import chain, islice
 from threading import Lock
 from uuid import uuid4
 
@@ -25,12 +26,19 @@ class Feed:
         self._pulling = Lock()
         self._files: dict[str, int] = {}
         self._name = f"stream_{uuid4().hex}"
-        schema = stream.schema
-        self._file_at = schema.get_field_index(FILE)
-        schema = schema if self._file_at < 0 else schema.set(self._file_at, pa.field(FILE, pa.int32()))
-        db.connection.register(self._name, pa.RecordBatchReader.from_batches(schema, self._batches()))
         self.query = f"FROM {self._name}"
+        self._file_at = stream.schema.get_field_index(FILE)
+        schema = stream.schema if self._file_at < 0 else stream.schema.set(self._file_at, pa.field(FILE, pa.int32()))
+
+        batches = self._batches()
+        first = pa.Table.from_batches(list(islice(batches, 1)), schema)
+        self.bytes_per_row = first.nbytes // max(1, first.num_rows)
+        db.connection.register(
+            self._name, pa.RecordBatchReader.from_batches(schema, chain(first.to_batches(), batches))
+        )
+        db.connection.register(f"{self._name}_sample", first)
         self.records = Handle.of(db, self.query, 0).in_flight(as_read=True)
+        self.sample = f"FROM {self._name}_sample"
 
     def with_paths(self, query: str) -> str:
         """Turns the numbers in `FILE` back into paths, once the stream has been read."""
@@ -41,6 +49,7 @@ class Feed:
         with self._pulling:
             self._stream.batches.close()
         db.connection.unregister(self._name)
+        db.connection.unregister(f"{self._name}_sample")
 
     def _batches(self) -> Iterator[pa.RecordBatch]:
         try:

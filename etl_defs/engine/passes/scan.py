@@ -22,7 +22,8 @@ from etl_defs.sql import FILE, ROW, Columns
 from etl_defs.sql.types import BIGINT
 
 _ROWS_PER_BATCH = 30_720
-_CELLS_PER_BATCH = 500_000
+_BYTES_PER_BATCH = 8_000_000
+_ROWS_TO_WEIGH = 256
 
 
 @dataclass(frozen=True)
@@ -67,7 +68,8 @@ def scan(db: Database, source: Handle | Feed, stages: Sequence[Stage], wanted: W
     if isinstance(source, Feed):
         return _staged(db, source, stages, wanted)
     is_idle = not any(stage.counts or stage.changes_columns for stage in stages)
-    needs_draft = wanted.draft and not source.draft_file and not is_idle
+    # A sink that reads a filter's view decodes only the rows that are left.
+    needs_draft = wanted.draft and not (source.draft_file or is_idle or any(stage.filters for stage in stages))
     if all(stage.is_cheap for stage in stages) and not needs_draft:
         return db.with_enough_memory(lambda: _as_view(db, source, stages, wanted))
     return db.with_enough_memory(lambda: _staged(db, source, stages, wanted))
@@ -136,6 +138,7 @@ def _staged(db: Database, source: Handle | Feed, stages: Sequence[Stage], wanted
         files = [last.columns, hidden] if hidden else [last.columns]
     query = sql.pass_query(source.query, types, stages, {**last.columns, **hidden})
 
+    size = _batch_size(db, source, len(last.columns))
     counts, started, writing = _Counts(stages), time.process_time(), 0.0
     with ExitStack() as stack:
 
@@ -144,7 +147,6 @@ def _staged(db: Database, source: Handle | Feed, stages: Sequence[Stage], wanted
 
         passed = [(writer(columns, draft=is_draft and columns is files[0]), list(columns)) for columns in files]
         failed = {number: writer(columns, rows_per_group=BATCH_ROWS) for number, columns in query.failing.items()}
-        size = max(2048, min(_ROWS_PER_BATCH, _CELLS_PER_BATCH // (len(last.columns) + 1)))
         with _profiling(db, wanted) as profile:
             for batch in db.batches(query.sql, size, at_least_one=True):
                 before = time.thread_time()
@@ -171,6 +173,15 @@ def _staged(db: Database, source: Handle | Feed, stages: Sequence[Stage], wanted
     draft = Draft(staged[0].name, rows) if is_draft else None
     output = replace(last, query=rows, count=found.count, columns=found.columns, hidden=found.hidden, draft=draft)
     return Scanned(replace(output, depth=0, shuffled=False, fingerprints={}), tallies, work)
+
+
+def _batch_size(db: Database, source: Handle | Feed, width: int) -> int:
+    """Fewer rows where they are wide, or where the first ones hold long values."""
+    weight = source.bytes_per_row if isinstance(source, Feed) else 0
+    if isinstance(source, Handle) and source.count > 4 * _ROWS_TO_WEIGH:
+        first = db.batches(f"FROM ({source.query}) LIMIT {_ROWS_TO_WEIGH}")
+        weight = sum(batch.nbytes for batch in first) // _ROWS_TO_WEIGH
+    return max(1, min(_ROWS_PER_BATCH, _BYTES_PER_BATCH // max(1, weight, 16 * width)))
 
 
 def _profiling(db: Database, wanted: Wanted) -> AbstractContextManager[dict[str, Any]]:

@@ -90,7 +90,10 @@ def lead(context: StepContext, source: Handle | Feed, stages: Sequence[Stage], *
     """Runs the node's stages, and with them those of as many nodes below it as can follow."""
     plan, records = context.run.plan, source.records if isinstance(source, Feed) else source
     members = [_member(context.node, stages, records, *consulted)]
-    while not context.runs_alone and len(members) < _MOST_NODES and (follower := _follower(context, members[-1])):
+    sample = source.sample if isinstance(source, Feed) else None
+    while not context.runs_alone and len(members) < _MOST_NODES:
+        if not (follower := _follower(context, members[-1], sample if members[-1].output.as_read else None)):
+            break
         members.append(follower)
     sink = _sink_of_draft(plan, members[-1].node)
     wanted = Wanted(draft=sink is not None, hidden=_needs_hidden(plan, members[-1].node), profile=bool(members[1:]))
@@ -103,7 +106,7 @@ def lead(context: StepContext, source: Handle | Feed, stages: Sequence[Stage], *
         shares = _shares(members, scanned, source.count, seconds)
     except duckdb.InterruptException:
         raise
-    except duckdb.Error as error:
+    except (duckdb.Error, CannotShare) as error:
         if members[1:]:
             raise SharedPassFailed from error
         raise
@@ -126,18 +129,21 @@ def _member(node: Node, stages: Sequence[Stage], *inputs: Handle) -> _Member:
     return _Member(node, stages, replace(output, unconverted=unconverted))
 
 
-def _follower(context: StepContext, above: _Member) -> _Member | None:
+def _follower(context: StepContext, above: _Member, sample: str | None) -> _Member | None:
     """The one node that reads `above`, if it works row by row and all else that it reads is finished."""
     run, outlet = context.run, Outlet(above.node.id)
-    node, *others = run.plan.consumers.get(outlet) or [None]
-    if not node or others or not isinstance(node.step, RowStep) or node.inputs[0] != outlet:
+    below = run.plan.consumers.get(outlet, [])
+    if len(below) != 1:
+        return None
+    [node] = below
+    if not isinstance(node.step, RowStep) or node.inputs[0] != outlet:
         return None
     outcomes = [None if each.catch else run.staging.outcome(each.node) for each in node.consulted]
     consulted = [outcome.output for outcome in outcomes if outcome and outcome.output]
     if len(consulted) < len(outcomes):
         return None
     started = time.perf_counter()
-    own = StepContext(run, node, context.user_context, Outcome(started_at=context.outcome.started_at))
+    own = StepContext(run, node, context.user_context, Outcome(started_at=context.outcome.started_at), sample=sample)
     try:
         run.staging.fetch(*consulted)
         stages = node.step.stages(own, above.output, *consulted)

@@ -21,7 +21,8 @@ from etl_defs.engine.validation.unique import with_unique_keys
 from etl_defs.errors import ValidationError
 from etl_defs.plan.matching import sources_of
 from etl_defs.spool import Spool
-from etl_defs.sql import literal
+from etl_defs.sql import literal, names
+from etl_defs.sql.types import OPEN_DECIMAL
 
 
 def split_valid(db: Database, records: Handle, contract: Schema) -> Split:
@@ -49,19 +50,28 @@ def split_valid(db: Database, records: Handle, contract: Schema) -> Split:
     return Split(records, failures + broken)
 
 
-def contract_stages(db: Database, records: Handle, contract: Schema) -> list[Stage]:
-    """All of a contract but its validators in Python."""
+def contract_stages(db: Database, records: Handle, contract: Schema, sample: str | None = None) -> list[Stage]:
+    """All of a contract but its validators in Python. `sample` is a query for the first of the records in flight."""
     stages = _fault_stages(db, records, contract)
     if not contract.columns:
         return stages
-    if records.is_in_flight and (contract.unique_keys or any(map(is_open, contract.columns))):
+    left_open = [column for column in contract.columns if is_open(column)]
+    # A scale can be taken from the first records, since each number that needs another one then fails.
+    is_guess = records.is_in_flight and bool(left_open)
+    can_guess = sample and all(column.type == OPEN_DECIMAL for column in left_open)
+    if records.is_in_flight and (contract.unique_keys or (is_guess and not can_guess)):
         raise CannotShare
     is_sound = f"({stages[0].fails}) IS NOT TRUE" if stages else "true"
     sound = stages[0].output if stages else records
-    checked = compile_checks(db, sound, contract, f"FROM ({records.query}) WHERE {is_sound}")
+    seen = f"FROM ({records.query or sample}) WHERE {is_sound}"
+    checked = compile_checks(db, sound, contract, seen)
     checked = with_unique_keys(db, checked, contract.unique_keys, records.query, is_sound)
 
     def explain(failing: str) -> list[str]:
+        if is_guess:
+            both = " UNION ALL ".join(f"SELECT {names(records.columns)} FROM ({rows})" for rows in (seen, failing))
+            if compile_checks(db, sound, contract, both).columns != checked.columns:
+                raise CannotShare
         broken = checked.broken_among(db, failing)
         error = error_sql(
             ValidationError,
