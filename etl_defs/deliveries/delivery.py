@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Self
@@ -101,6 +101,7 @@ class Delivery:
         files = list(with_members(contract, files))
         named = [(file, [file.role] if file.role else contract.roles_of(file.file_name)) for file in files]
         taken = {role for _, roles in named for role in roles}
+        unread: dict[str, tuple[str, ...]] = {}
         for file, roles in named:
             # Opening a workbook is slow, so it is done only where its sheets could give it a role.
             decided = file.role or (roles and taken >= delivery.files.keys())
@@ -116,8 +117,23 @@ class Delivery:
                 delivery.blank |= {role for role in held if not sheets.filled[role]}
             for role in held:
                 delivery.files[role].append(file)
+            if held and sheets.other_tables and set(held) <= sheets.filled.keys():
+                unread[file.shown] = sheets.other_tables
+        if contract.other_files == "refuse":
+            delivery._refuse_unread_sheets(contract, unread)
         delivery.files = {role: _told_apart(files) for role, files in delivery.files.items()}
         return delivery
+
+    def _refuse_unread_sheets(self, contract: DeliveryContract, unread: Mapping[str, Sequence[str]]) -> None:
+        """A table on a sheet of another name may be an optional role's, which would pass for not delivered."""
+        delivered = {role for role, files in self.files.items() if files} - self.blank
+        vacant = [source.sheet for source in contract.sources if not source.required and source.role not in delivered]
+        for name, sheets in unread.items() if vacant else ():
+            message = (
+                f'The sheet "{sheets[0]}" has no role, and nothing was delivered for {listed(vacant)}. '
+                "If it is meant for that, give it that name. Otherwise hide or remove it"
+            )
+            self.strays.append(Violation(class_="format", rule="sheet", file=name, message=message))
 
 
 def _why_unopened(file: DeliveredFile) -> str | None:

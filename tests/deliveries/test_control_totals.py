@@ -47,6 +47,12 @@ def test_a_mismatch_says_by_how_much(tmp_path, last, message):
     assert result.violations[0].line == (4 if last else None)
 
 
+def test_the_label_may_follow_the_figures(tmp_path):
+    text = "amount,units,text,entry\n90.50,1,Rent,E1\n20,2,Heating,E2\n110.50,3,2,Summe\n"
+    result = check(tmp_path, contract_with(IN_COLUMNS), {"journal.csv": text})
+    assert (result.violations, result.files[0].rows) == ([], 2)
+
+
 def test_each_file_has_its_own_total_row(tmp_path):
     files = {
         "journal.1.csv": RECORDS + "TRL,2,110.50",

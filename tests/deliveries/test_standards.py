@@ -1,8 +1,10 @@
 """What real standards need, tried on the GTFS contract."""
 
+import io
 from pathlib import Path
 from zipfile import ZIP_DEFLATED, ZipFile
 
+import openpyxl
 import pytest
 
 from etl_defs.deliveries import DeliveredFile, check_delivery
@@ -61,6 +63,21 @@ def test_one_of_several_optional_sources_can_be_required(tmp_path):
     assert verdict(result) == ("CREATED", "blocked", "format")
     assert messages(result) == ['At least one of "a" and "b" is required. Its name should be like a.* or b.*']
     assert check(tmp_path, contract, {"b.csv": "id\n1\n"}).health == "ok"
+
+
+@pytest.mark.parametrize("name", ["March.xlsx", "journal.xlsx"])
+def test_a_table_on_a_sheet_without_a_role_does_not_pass_for_an_omission(tmp_path, name):
+    book, content = openpyxl.Workbook(), io.BytesIO()
+    book.active.title = "journal"
+    for sheet in (book.active, book.create_sheet("Kautionen")):
+        sheet.append(["id", "amount"] if sheet.title == "journal" else ["flat", "deposit"])
+        sheet.append(["A", 1 if sheet.title == "journal" else "none"])
+    book.save(content)
+    held = {"role": "held", "required": False, "schema": table("unit")}
+    contract = {"sources": [{"role": "journal", "schema": table("id", "amount:integer")}, held]}
+    (message,) = messages(check(tmp_path, contract, {name: content.getvalue()}))
+    assert message.startswith('The sheet "Kautionen" has no role, and nothing was delivered for "held".')
+    assert check(tmp_path, contract, {name: content.getvalue(), "held.csv": "unit\nA\n"}).health == "ok"
 
 
 def test_a_sources_rule_sees_its_own_rows_behind_an_entity_of_its_name(tmp_path):

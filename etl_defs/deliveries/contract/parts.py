@@ -48,7 +48,7 @@ class ControlTotals(Part):
     """A file's total row or trailer. It is verified, then dropped."""
 
     label: str = Field(pattern=r"\w")
-    """The text of its first filled cell, in any letter case."""
+    """The text of its first filled cell, or of its first without a digit, in any letter case."""
     sums: list[str] | dict[str, Position] = []
     """The fields that it sums, each in its own column. Or for each of them, the number of the cell with its sum."""
     count: str | Position | None = None

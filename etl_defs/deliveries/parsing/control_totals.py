@@ -55,7 +55,9 @@ class TotalRowFinder:
         start = max(0, len(batch) - _TAIL_ROWS)
         for index, row in reversed(list(enumerate(batch.slice(start).to_pylist(), start))):
             cells = {name: cell for name, cell in row.items() if not name.startswith(HIDDEN)}
-            if next((_plain(cell) for cell in cells.values() if cell and cell.strip()), None) == self._label:
+            filled = [_plain(cell) for cell in cells.values() if cell and cell.strip()]
+            texts = [cell for cell in filled if not re.search(r"\d", cell)]
+            if self._label in (*filled[:1], *texts[:1]):
                 self.found = TotalRow(row[LINE], cells)
                 return pa.concat_batches([batch.slice(0, index), batch.slice(index + 1)])
         return batch

@@ -19,6 +19,8 @@ class Sheets:
     """For each role with a sheet, whether that has more than a header."""
     unknown: bool = False
     """Whether a sheet of another name is filled in. It may be a role's copy, which only the reader can tell."""
+    other_tables: tuple[str, ...] = ()
+    """Those sheets of another name that have several columns, and so are more than notes."""
 
     @classmethod
     def of(cls, contract: DeliveryContract, file: InputFile) -> Self:
@@ -28,8 +30,13 @@ class Sheets:
         except (ExtractError, OSError):
             rows = {}
         sources = {name_key(source.sheet): source for source in contract.sources}
-        filled = {s.role: rows[name] > (s.dialect or Dialect()).header for name, s in sources.items() if name in rows}
-        return cls(filled, any(count > 1 and name not in sources for name, count in rows.items()))
+        counts = {name_key(name): len(widths) for name, widths in rows.items()}
+        others = {name: widths for name, widths in rows.items() if name_key(name) not in sources}
+        return cls(
+            {s.role: counts[name] > (s.dialect or Dialect()).header for name, s in sources.items() if name in counts},
+            any(len(widths) > 1 for widths in others.values()),
+            tuple(name for name, widths in others.items() if sum(width > 1 for width in widths) > 1),
+        )
 
 
 def match_roles(contract: DeliveryContract, named: Sequence[str], sheets: Sheets, taken: Collection[str]) -> list[str]:
@@ -57,6 +64,6 @@ def match_roles(contract: DeliveryContract, named: Sequence[str], sheets: Sheets
 
 
 @lru_cache(maxsize=16)
-def _rows_by_sheet(file: InputFile, _fingerprint: tuple[int, ...]) -> dict[str, int]:
-    """Counts up to two. Each node of a run asks, and opening a large workbook takes seconds."""
-    return {name_key(name): rows for name, rows in rows_by_sheet(file, most=2).items()}
+def _rows_by_sheet(file: InputFile, _fingerprint: tuple[int, ...]) -> dict[str, list[int]]:
+    """Opening a large workbook takes seconds."""
+    return rows_by_sheet(file, most=10)
