@@ -24,9 +24,9 @@ DATA_ERRORS = (duckdb.ConversionException, duckdb.InvalidInputException, duckdb.
 
 BATCH_ROWS = 20_000
 _MEGABYTES_PER_THREAD = 256
-_ROWS_PER_GROUP = 122_880
+ROWS_PER_GROUP = 122_880
 _CELLS_PER_ROW_GROUP = 2_000_000
-_BYTES_PER_ROW_GROUP = 32_000_000
+BYTES_PER_GROUP = 32_000_000
 _QUICKEST = "COMPRESSION uncompressed, DICTIONARY_SIZE_LIMIT 0, PARQUET_VERSION v2"
 _CHANGED_BY_PARQUET = ("INTERVAL", "TIME WITH TIME ZONE")
 _ERRORS = {
@@ -156,7 +156,7 @@ class Database:
         assert self._scratch, "this database has no scratch folder"
         return self._scratch / staged_name
 
-    def stage(self, query: str, rows_per_group: int = _ROWS_PER_GROUP) -> Staged:
+    def stage(self, query: str, rows_per_group: int = ROWS_PER_GROUP) -> Staged:
         """One thread reads a row group, so a few rows that face costly SQL are better off in small ones."""
         path, columns = self.new_file(), self.columns(query)
         types, stored = storable(columns), _swapped(storable(columns), _CHANGED_BY_PARQUET, TEXT)
@@ -167,7 +167,7 @@ class Database:
         """Writes a query's rows without loss, in types that other programs read, and returns their number."""
         columns = self.columns(query)
         stored = _swapped(storable(columns), (*_CHANGED_BY_PARQUET, NULL_TYPE), TEXT)
-        return self._copy(query, columns, stored, path, options, _ROWS_PER_GROUP)
+        return self._copy(query, columns, stored, path, options, ROWS_PER_GROUP)
 
     def _copy(self, query: str, columns: Columns, stored: Columns, path: Path, options: str, most_rows: int) -> int:
         if stored != columns:
@@ -179,7 +179,7 @@ class Database:
             self.value(
                 f"COPY ({query}) TO {literal(str(path))} "
                 f"(FORMAT parquet, USE_TMP_FILE false, ROW_GROUP_SIZE {rows_per_group}, "
-                f"ROW_GROUP_SIZE_BYTES {_BYTES_PER_ROW_GROUP}, {options})"
+                f"ROW_GROUP_SIZE_BYTES {BYTES_PER_GROUP}, {options})"
             )
         )
 

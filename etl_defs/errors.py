@@ -4,9 +4,10 @@ A message that the library writes never quotes a record's values, so it may go i
 Whatever does quote them goes into `detail`.
 """
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from difflib import get_close_matches
+from typing import Any
 
 
 class EtlError(Exception):
@@ -73,6 +74,14 @@ def kind_of(error: BaseException, default: type[EtlError]) -> type[EtlError]:
     return next((kind for kind in KINDS.values() if isinstance(error, kind)), default)
 
 
+def for_envelope(error: EtlError, default: type[EtlError]) -> tuple[str, str, str]:
+    """The type, reason and message of a record's error, as valid text. A cancellation is no record's, and is raised."""
+    if isinstance(error, CancelledError):
+        raise error
+    kind = kind_of(error, default).__name__
+    return kind, str(error.reason or kind), str(error.message).encode(errors="replace").decode()
+
+
 def redacted(error: BaseException, default: type[EtlError], context: str) -> EtlError:
     """Retells an exception whose text may quote values: by its class and code, with the text as `detail`."""
     code = getattr(error, "sqlstate", None) or getattr(error, "errno", None)
@@ -112,3 +121,9 @@ def blaming(part: str) -> Iterator[None]:
         yield
     except ConfigError as error:
         raise ConfigError(f"{part}: {error.message}", detail=error.detail) from None
+
+
+def first_fault(faults: Sequence[Mapping[str, Any]], whole: str = "the whole file") -> str:
+    """From pydantic's `errors()`, as in "versions.0.date: Field required". `whole` stands in for an empty place."""
+    place = ".".join(map(str, faults[0]["loc"])) or whole
+    return f"{place}: {faults[0]['msg']}"

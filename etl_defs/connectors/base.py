@@ -67,11 +67,6 @@ class Extract:
 class Source(Connector):
     """The base of all sources, for type annotations. To write your own, use `FunctionSource`."""
 
-    @property
-    def repeats_unasked(self) -> bool:
-        """Whether it reads some records again in the next run, without its author having accepted repeats."""
-        return False
-
     @abstractmethod
     def read(self, ctx: Context, wanted: Sequence[Column]) -> Extract:
         """`wanted` has the columns that the contracts below the source declare, if there are any."""

@@ -81,11 +81,6 @@ class FunctionSource(Source):
         self.timeout = timeout
         self.retries = retries
 
-    @property
-    def repeats_unasked(self) -> bool:
-        watermark = self.watermark
-        return watermark is not None and not watermark.strictly_increasing and not watermark.accept_repeats
-
     def settings(self) -> dict[str, Any]:
         watermark = self.watermark and self.watermark.settings()
         return {"system": "python", "function": function_name(self.function), "watermark": watermark}

@@ -5,7 +5,7 @@ from functools import cached_property
 import pyarrow as pa
 
 from etl_defs.database import BATCH_ROWS, Database
-from etl_defs.errors import CancelledError, EtlError, LoadError, kind_of
+from etl_defs.errors import EtlError, LoadError, for_envelope
 from etl_defs.spool import Spool
 from etl_defs.sql import ROW
 
@@ -33,11 +33,8 @@ class Refusals:
 
     def add(self, row: int, error: EtlError) -> None:
         """The error's message goes to the record's envelope alone, so it may quote values. Its `reason` may not."""
-        if isinstance(error, CancelledError):
-            raise error
-        kind, message = kind_of(error, LoadError).__name__, str(error.message).encode(errors="replace").decode()
         constraint = error.constraint if isinstance(error, Refused) else None
-        self._pending.append((row, kind, str(error.reason or kind), message, constraint))
+        self._pending.append((row, *for_envelope(error, LoadError), constraint))
         if len(self._pending) == BATCH_ROWS:
             self._flush()
 

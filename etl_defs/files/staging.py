@@ -12,11 +12,8 @@ from etl_defs.contracts.constraints import constant
 from etl_defs.contracts.model import Column
 from etl_defs.database import Database, Staged
 from etl_defs.files.stream import aligned
-from etl_defs.spool import united
+from etl_defs.spool import united_in_groups
 from etl_defs.sql import FAULTS, FILE, LINE, aliased
-
-_PARTS_PER_QUERY = 100
-"""More are staged in groups, since each file that a query reads takes memory."""
 
 
 class Part(NamedTuple):
@@ -43,10 +40,7 @@ def unite(db: Database, parts: Sequence[Part], columns: Sequence[Column]) -> Par
     if len(parts) == 1:
         return parts[0]
     queries = _with_defaults(db, [part.query for part in parts], columns)
-    while len(queries) > _PARTS_PER_QUERY:
-        groups = (queries[start : start + _PARTS_PER_QUERY] for start in range(0, len(queries), _PARTS_PER_QUERY))
-        queries = [db.stage(united(db, group)).query for group in groups]
-    return Part(united(db, queries), sum(part.rows for part in parts))
+    return Part(united_in_groups(db, queries), sum(part.rows for part in parts))
 
 
 def _with_defaults(db: Database, queries: list[str], columns: Sequence[Column]) -> list[str]:

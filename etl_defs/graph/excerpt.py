@@ -51,7 +51,7 @@ def _needs(plan: Plan, outlet: Outlet) -> Sequence[Outlet]:
 def _failing_faults(plan: Plan, node: Node) -> Node:
     """A source fails a malformed row itself, if the contract that would have done so is cut off."""
     if isinstance(node.step, Read) and not faults_reach_contracts(plan, node):
-        return replace(node, step=replace(node.step, feeds_contracts=False))
+        return replace(node, step=replace(node.step, defers_faults=False))
     return node
 
 

@@ -3,7 +3,6 @@
 from collections.abc import Collection, Iterator
 from dataclasses import replace
 
-from etl_defs.connectors.base import Source
 from etl_defs.connectors.settings import params_in
 from etl_defs.contracts import Column, name_key
 from etl_defs.errors import ConfigError, nearest
@@ -34,7 +33,8 @@ def check_repeats(plan: Plan, replaced: Collection[str]) -> None:
     repeating: dict[str, str] = {}
     for id, node in plan.nodes.items():
         above = [repeating[each.node] for each in node.inputs if not each.catch and each.node in repeating]
-        if not node.inputs and isinstance(node.step.connector, Source) and node.step.connector.repeats_unasked:
+        watermark = getattr(node.step.connector, "watermark", None)
+        if not node.inputs and watermark and watermark.repeats_unasked:
             repeating[id] = id
         elif above:
             repeating[id] = above[0]

@@ -32,7 +32,7 @@ class Read(Step):
     source: Source
     wanted: tuple[Column, ...] = ()
     """The columns that the contracts straight below it declare."""
-    feeds_contracts: bool = False
+    defers_faults: bool = False
     """Whether every path below it leads malformed rows to a contract, where they fail."""
 
     @property
@@ -43,11 +43,7 @@ class Read(Step):
         return None
 
     def feeding(self, wanted: Sequence[Column], *, only_contracts: bool) -> Self:
-        return replace(self, wanted=tuple(wanted), feeds_contracts=only_contracts)
-
-    @property
-    def defers_faults(self) -> bool:
-        return self.feeds_contracts
+        return replace(self, wanted=tuple(wanted), defers_faults=only_contracts)
 
     def execute(self, context: StepContext) -> Handle:
         # A function's records are shaped for the columns that it is given, so nothing else may read them.

@@ -1,4 +1,4 @@
-"""What a run tells Dagster of its assets: materializations, observations and check results. None has a value."""
+"""What a run tells Dagster of its assets: materializations, column lineage and checks. None has a value."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -11,7 +11,6 @@ from etl_defs.connectors.secrets import scrub
 from etl_defs.connectors.settings import resolve
 from etl_defs.engine.outcome import Outcome
 from etl_defs.orchestration.asset_map import AssetMap, Endpoint
-from etl_defs.orchestration.column_lineage import column_lineage
 from etl_defs.plan.failures import ENVELOPE_COLUMNS
 from etl_defs.report.model import GraphRunReport
 from etl_defs.sql import Columns
@@ -118,3 +117,33 @@ def _failures(outcome: Outcome) -> str:
     commonest = ", ".join(f"{reason} ({count:,})" for reason, count in reasons.most_common(_REASONS_NAMED))
     more = ", ..." if len(reasons) > _REASONS_NAMED else ""
     return f"{reasons.total():,} failed: {commonest}{more}" if reasons else ""
+
+
+def column_lineage(assets: AssetMap, columns: Mapping[str, Columns]) -> dict[str, dg.TableColumnLineage]:
+    """Follows each column of a sink back to the columns of the sources. What a node cannot tell is left out.
+
+    It is by the sink's id. `columns` has what each node has passed on in a run.
+    """
+    origins: dict[str, dict[str, set[tuple[str, str]]]] = {}
+    for id, node in assets.plan.nodes.items():
+        output = columns.get(id, {})
+        origins[id] = {name: set() for name in output}
+        inputs = [{} if outlet.catch else origins[outlet.node] for outlet in node.inputs]
+        input_columns = [{} if outlet.catch else columns.get(outlet.node, {}) for outlet in node.inputs]
+        used = node.step.column_sources(input_columns, output) if output else {}
+        for name, found in origins[id].items():
+            for position, column in used.get(name, ()):
+                found |= inputs[position].get(column, set())
+            if id in assets.sources and name not in used:
+                found.add((id, name))
+
+    lineage = {}
+    for id in assets.sinks.keys() & origins.keys():
+        deps = {
+            name: [dg.TableColumnDep(assets.sources[source].key, column) for source, column in sorted(found)]
+            for name, found in origins[id].items()
+            if found
+        }
+        if deps:
+            lineage[id] = dg.TableColumnLineage(deps)
+    return lineage

@@ -57,7 +57,7 @@ def rewired(
             elif id in entries:
                 takes_text = node.step.validates and not inputs
                 types = {} if takes_text else input_types.entering(node, alone=not inputs)
-                records = helper(node, "", Read(Replayed(input_types.rejects, id, types), feeds_contracts=takes_text))
+                records = helper(node, "", Read(Replayed(input_types.rejects, id, types), defers_faults=takes_text))
                 if not takes_text:
                     records = helper(node, "-types", Validate(contract=_as_contract(types)), records)
                 inputs = [helper(node, "-union", Union(), *inputs, records) if inputs else records]

@@ -12,7 +12,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from etl_defs.errors import ConfigError
+from etl_defs.errors import ConfigError, first_fault
 from etl_defs.report.model import GraphRunReport
 from etl_defs.report.text import delivery_health, health_of
 
@@ -35,9 +35,7 @@ def read_report(path: Path) -> GraphRunReport:
     except OSError as error:
         raise ConfigError(f"Cannot read {path}: {error.strerror}.") from None
     except ValidationError as error:
-        fault = error.errors()[0]
-        place = ".".join(map(str, fault["loc"])) or "the whole file"
-        raise ConfigError(f"{path} is not a run's report: {place}: {fault['msg']}.") from None
+        raise ConfigError(f"{path} is not a run's report: {first_fault(error.errors())}.") from None
     except ValueError as error:
         raise ConfigError(f"{path} is not a run's report, since it is not JSON: {error}.") from None
 

@@ -9,10 +9,10 @@ import pyarrow.parquet as pq
 
 from etl_defs.database import Database, Staged
 from etl_defs.spool.arrays import as_record, table_of
-from etl_defs.spool.union import united
+from etl_defs.spool.union import united, united_in_groups
 from etl_defs.sql import distinct_names, nothing, quote, replacing
 
-__all__ = ["Spool", "as_record", "spooled", "table_of", "united"]
+__all__ = ["Spool", "as_record", "spooled", "table_of", "united_in_groups"]
 
 
 class Spool:

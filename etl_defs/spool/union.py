@@ -10,6 +10,7 @@ from etl_defs.sql import literal, quote, replacing, union_by_name
 from etl_defs.sql.types import BIGINT, DOUBLE, JSON, MAX_DIGITS, NULL_TYPE, TEXT, TIMESTAMPTZ, SqlType
 
 _EXACT_IN_A_DOUBLE = 2**53
+_TABLES_PER_QUERY = 100
 
 
 class _Values(NamedTuple):
@@ -44,6 +45,14 @@ def united(db: Database, queries: Sequence[str]) -> str:
         }
         selects.append(replacing(query, changed))
     return union_by_name(selects)
+
+
+def united_in_groups(db: Database, queries: Sequence[str]) -> str:
+    """As `united`, but many are staged in groups, since each file that a query reads takes memory."""
+    while len(queries) > _TABLES_PER_QUERY:
+        groups = (queries[start : start + _TABLES_PER_QUERY] for start in range(0, len(queries), _TABLES_PER_QUERY))
+        queries = [db.stage(united(db, group)).query for group in groups]
+    return united(db, queries)
 
 
 def _common_type(db: Database, parts: Iterable[_Values]) -> SqlType:

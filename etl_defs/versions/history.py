@@ -11,7 +11,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
-from etl_defs.errors import ConfigError
+from etl_defs.errors import ConfigError, first_fault
 from etl_defs.plan.document import Json
 from etl_defs.scratch import write_atomically
 
@@ -44,8 +44,7 @@ class History:
         try:
             versions = _Changelog.model_validate(self._changelog()).versions
         except ValidationError as error:
-            fault = error.errors()[0]
-            raise ConfigError(f"{self.changelog}: {'.'.join(map(str, fault['loc']))}: {fault['msg']}.") from None
+            raise ConfigError(f"{self.changelog}: {first_fault(error.errors())}.") from None
         if len({entry.version for entry in versions}) < len(versions):
             raise ConfigError(f"{self.changelog} gives two versions the same number.")
         return sorted(versions, key=lambda entry: -entry.version)

@@ -16,7 +16,7 @@ import pytest
 
 import etl_defs as etl
 from etl_defs.contracts import Column
-from etl_defs.files import staging, write_file
+from etl_defs.files import write_file
 from etl_defs.sql import visible
 from tests.connectors.systems import context, read, write
 
@@ -35,7 +35,7 @@ def test_files_that_spell_a_column_differently_share_it(tmp_path):
 
 
 def test_many_files_keep_their_order_and_their_lines(tmp_path, monkeypatch):
-    monkeypatch.setattr(staging, "_PARTS_PER_QUERY", 2)
+    monkeypatch.setattr("etl_defs.spool.union._TABLES_PER_QUERY", 2)
     for n in range(7):
         (tmp_path / f"{n}.csv").write_text(f"n\n{n}\n" + "too,long\n" * (n == 4))
     for n in (1, 2, 5):
@@ -58,7 +58,7 @@ def test_many_files_keep_their_order_and_their_lines(tmp_path, monkeypatch):
     ids=["sink", "sql", "python"],
 )
 def test_damage_inside_parquet_is_blamed_on_the_file(tmp_path, monkeypatch, files, below):
-    monkeypatch.setattr(staging, "_PARTS_PER_QUERY", 2)
+    monkeypatch.setattr("etl_defs.spool.union._TABLES_PER_QUERY", 2)
     for n in range(files):
         pq.write_table(pa.table({"a": [f"text {n}" for n in range(5000)]}), tmp_path / f"{n}.parquet")
     content = (tmp_path / "0.parquet").read_bytes()

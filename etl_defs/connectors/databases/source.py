@@ -60,11 +60,6 @@ class DatabaseSource(DatabaseConnector, Source):
         self.query = query
         self.watermark = watermark
 
-    @property
-    def repeats_unasked(self) -> bool:
-        watermark = self.watermark
-        return watermark is not None and not watermark.strictly_increasing and not watermark.accept_repeats
-
     def settings(self) -> dict[str, Any]:
         return {**super().settings(), "query": self.query, "watermark": self.watermark and self.watermark.settings()}
 

@@ -62,6 +62,11 @@ class Watermark:
                 "It cannot be negative."
             )
 
+    @property
+    def repeats_unasked(self) -> bool:
+        """Whether the next run reads some records again, without its author having accepted repeats."""
+        return not self.strictly_increasing and not self.accept_repeats
+
     def settings(self) -> dict[str, Any]:
         """Options at their defaults are left out, so that adding one changes no plan."""
         options = {

@@ -10,7 +10,7 @@ from etl_defs.contracts.frontends.pandera import pandera_schema
 from etl_defs.contracts.frontends.pydantic import pydantic_schema
 from etl_defs.contracts.frontends.table_schema import TableSchema
 from etl_defs.contracts.model import Schema, name_key
-from etl_defs.errors import ConfigError, nearest
+from etl_defs.errors import ConfigError, first_fault, nearest
 
 
 class PanderaModel(Protocol):
@@ -64,9 +64,7 @@ def _compile(contract: Any) -> Schema:
         try:
             return TableSchema.model_validate(dict(contract)).compile()
         except ValidationError as error:
-            first = error.errors()[0]
-            place = ".".join(map(str, first["loc"]))
-            raise ConfigError(f"The Table Schema is not valid at {place}: {first['msg']}") from error
+            raise ConfigError(f"The Table Schema is not valid at {first_fault(error.errors(), 'its top')}") from error
     kind = contract if isinstance(contract, type) else type(contract)
     if any(base.__module__.startswith("pandera.") for base in kind.__mro__):
         return pandera_schema(contract)

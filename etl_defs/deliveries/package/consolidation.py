@@ -10,15 +10,12 @@ from etl_defs.deliveries.package.read import Package, read_package
 from etl_defs.deliveries.package.verify import DESCRIPTOR
 from etl_defs.deliveries.period import Period
 from etl_defs.errors import ExtractError, nearest
-from etl_defs.spool import united
+from etl_defs.spool import united_in_groups
 from etl_defs.sql import aliased, literal, nothing
 from etl_defs.sql.types import BIGINT, TEXT
 
 ADDED = {"_provider": TEXT, "_period": TEXT, "_delivery": BIGINT}
 """The columns that say which package a row is from."""
-
-_PACKAGES_PER_QUERY = 100
-"""More are staged in groups, since each file that a query reads takes memory."""
 
 
 def consolidated(db: Database, packages: Sequence[Package], entity: str) -> str:
@@ -40,10 +37,7 @@ def consolidated(db: Database, packages: Sequence[Package], entity: str) -> str:
             if taken := [name for name in db.columns(rows) if name.lower() in ADDED]:
                 raise ExtractError(f'The entity "{entity}" has a field "{taken[0]}". Give it another name.')
             parts.append(f"SELECT *, {aliased(added)} FROM ({rows})")
-    while len(parts) > _PACKAGES_PER_QUERY:
-        groups = (parts[start : start + _PACKAGES_PER_QUERY] for start in range(0, len(parts), _PACKAGES_PER_QUERY))
-        parts = [db.stage(united(db, group)).query for group in groups]
-    return united(db, parts) if parts else nothing(ADDED)
+    return united_in_groups(db, parts) if parts else nothing(ADDED)
 
 
 def current_packages(folder: Path, contract: str, period: Period | None) -> list[Package]:

@@ -8,7 +8,7 @@ import pyarrow as pa
 from etl_defs.database import Database
 from etl_defs.engine.failures.raw import PLACE, RAW, raw_of
 from etl_defs.engine.handle import Handle
-from etl_defs.errors import CancelledError, EtlError, kind_of
+from etl_defs.errors import EtlError, for_envelope
 from etl_defs.sql import FAULTS, FILE, HIDDEN, LINE, aliased, literal, names, quote, union_by_name
 
 ERROR = f"{HIDDEN}error"
@@ -31,11 +31,7 @@ def error_array(errors: Sequence[EtlError], default: type[EtlError], summary: st
     """The `ERROR` column for errors that Python code raised."""
     rows = []
     for error in errors:
-        if isinstance(error, CancelledError):
-            raise error
-        kind = kind_of(error, default).__name__
-        reason = str(error.reason or kind)
-        message = str(error.message).encode(errors="replace").decode()
+        kind, reason, message = for_envelope(error, default)
         rows.append({"type": kind, "reason": reason, "message": message, "summary": f"{summary} ({reason})"})
     return pa.array(rows)
 

@@ -6,12 +6,9 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from etl_defs.database import Staged, storable
+from etl_defs.database import BYTES_PER_GROUP, ROWS_PER_GROUP, Staged, storable
 from etl_defs.sql import Columns
 from etl_defs.sql.types import TEXT, SqlType
-
-ROWS_PER_GROUP = 122_880
-_BYTES_PER_GROUP = 32_000_000
 
 _UNCHANGED = {
     *("BOOLEAN", "FLOAT", "DOUBLE", "DECIMAL", "VARCHAR", "BLOB"),
@@ -57,7 +54,7 @@ class Writer:
         self._pending.append(batch)
         self._rows += batch.num_rows
         self._bytes += batch.get_total_buffer_size()
-        if self._rows >= self._rows_per_group or self._bytes >= _BYTES_PER_GROUP:
+        if self._rows >= self._rows_per_group or self._bytes >= BYTES_PER_GROUP:
             self._flush()
 
     def finish(self) -> Staged:

@@ -17,7 +17,7 @@ from etl_defs.engine.passes.scan import split
 from etl_defs.engine.passes.stage import CannotShare, Stage
 from etl_defs.engine.validation.checks import compile_checks
 from etl_defs.engine.validation.faults import fault_stages
-from etl_defs.engine.validation.unique import with_unique_keys
+from etl_defs.engine.validation.keys import with_unique_keys
 from etl_defs.errors import ValidationError
 from etl_defs.plan.matching import sources_of
 from etl_defs.spool import Spool

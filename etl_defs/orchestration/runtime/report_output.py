@@ -5,7 +5,6 @@ import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from functools import partial
 from pathlib import Path
 
 from etl_defs.connectors import s3
@@ -41,18 +40,17 @@ class ReportOutput:
 
     def emit(self, report: GraphRunReport, detail: str, log: logging.Logger) -> None:
         """The run is over by now, so nothing here can change its status. `detail` may quote a record."""
-        attempt = partial(never_fatal, log=log)
         self.notify(log, "on_run_end", report)
         if self._stdout:
             print(report.to_json(), flush=True)
         if detail and self._show_values:
             print(detail, file=sys.stderr)
         if detail and (folder := os.environ.get("ETL_ERROR_DIR")):
-            with attempt("ETL_ERROR_DIR"):
+            with never_fatal("ETL_ERROR_DIR", log):
                 _append_privately(Path(folder) / f"{report.run_id}.txt", detail)
         if reports := self._folder or os.environ.get("ETL_REPORTS"):
             url = f"{reports.rstrip('/')}/{report.pipeline}/{report.run_id}.json"
-            with attempt(f"Saving the report as {url}"):
+            with never_fatal(f"Saving the report as {url}", log):
                 _save(url, report)
 
 

@@ -4,6 +4,7 @@ import logging
 import subprocess
 import sys
 import time
+from contextlib import AbstractContextManager
 from datetime import timedelta
 from uuid import uuid4
 
@@ -39,15 +40,12 @@ def renew(job: Job) -> bool:
     return bool(held(job).update(lease_ends=timezone.now() + LEASE))
 
 
-class Workers:
+class Workers(AbstractContextManager["Workers"]):
     """The worker processes that this process has started. Leaving the `with` block gives their jobs back."""
 
     def __init__(self, jobs: QuerySet) -> None:
         self._jobs = jobs
         self.running: dict[subprocess.Popen[bytes], Job] = {}
-
-    def __enter__(self) -> "Workers":
-        return self
 
     def __exit__(self, *_: object) -> None:
         for process, job in self.running.items():
