@@ -59,15 +59,17 @@ def update_deadlines() -> None:
             waiting.filter(contract=name, period_end=end).update(due_on=current)
 
 
-def expected(assignments: QuerySet) -> list[Expected]:
+def expected(assignments: QuerySet, since: date = date.min) -> list[Expected]:
     """The periods that have ended and that deliveries do not cover, the longest overdue first.
 
     A delivery that has not passed its check stands in only for the very period that the contract expects.
+    `since` is the start of the first period that is of interest.
     """
     contracts, today = current_contracts().contracts, timezone.localdate()
     covered = defaultdict[tuple[int, str], list[tuple[date, date]]](list)
     theirs = {"provider__in": assignments.values("provider"), "contract__in": assignments.values("contract")}
-    deliveries = Delivery.objects.filter(**theirs).exclude(status__in=(Status.WITHDRAWN, Status.SUPERSEDED))
+    deliveries = Delivery.objects.filter(**theirs, period_end__gte=since)
+    deliveries = deliveries.exclude(status__in=(Status.WITHDRAWN, Status.SUPERSEDED))
     spans = deliveries.values_list("provider", "contract", "status", "period_start", "period_end")
     for provider, name, status, start, end in spans:
         due = name in contracts and contracts[name].due
@@ -79,7 +81,7 @@ def expected(assignments: QuerySet) -> list[Expected]:
         contract = contracts.get(assignment.contract)
         if contract is None or contract.due is None:
             continue
-        first = Period.around(assignment.since, contract.due.every).start
+        first = Period.around(max(assignment.since, since), contract.due.every).start
         for day, last in gaps(covered[assignment.provider_id, assignment.contract], first, today):
             while day <= last and (period := Period.around(day, contract.due.every)).end < today:
                 found.append(Expected(assignment, period, period.end + contract.due.after_days * _DAY))

@@ -68,14 +68,16 @@ _RESTS_ON_ITS_CHECK = (Status.BLOCKED, Status.SENT_BACK, Status.TO_CONFIRM, Stat
 
 def shown_status() -> models.Case:
     """For a query: a delivery's status, unless something more telling holds it up."""
-    flagged = Q(revision__basis__status=Status.SUPERSEDED)
+    # A join would read every revision's row, with its result.
+    flagged = Q(revision__in=Revision.objects.filter(basis__status=Status.SUPERSEDED).values("pk"))
+    has_gap = models.Exists(Revision.objects.filter(pk=models.OuterRef("revision"), gap=True))
     conditions = {
         Shown.OVERDUE: Q(status=Status.WAITING, due_on__lt=timezone.localdate()),
         Shown.TO_ASSIGN: Q(status__in=_HELD_UP_BY_A_FILE, unassigned__0__isnull=False),
         Shown.TO_RECHECK: Q(flagged, status__in=_RESTS_ON_ITS_CHECK),
         Shown.FLAGGED: Q(flagged, status=Status.EXPORTED),
         Shown.TO_WAIVE: Q(status=Status.BLOCKED, waiver_requests__0__isnull=False),
-        Shown.GAP: Q(status=Status.BROKEN, revision__gap=True),
+        Shown.GAP: Q(status=Status.BROKEN) & has_gap,
     }
     cases = (models.When(condition, then=models.Value(shown)) for shown, condition in conditions.items())
     return models.Case(*cases, default="status", output_field=models.CharField())

@@ -74,7 +74,7 @@ def overview(contract: DeliveryContract, periods: list[Period]) -> Overview:
     assignments = Assignment.objects.filter(contract=contract.name)
     cells = defaultdict[tuple[int, Period], list[Item]](list)
     shown = set(periods)
-    for missing in expected(assignments):
+    for missing in expected(assignments, periods[-1].start) if periods else []:
         cells[missing.assignment.provider_id, missing.period].append(Item(missing.shown_status))
 
     deliveries = Delivery.objects.filter(contract=contract.name).exclude(status=Status.WITHDRAWN).order_by("-id")
