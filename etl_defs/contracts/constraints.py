@@ -10,9 +10,8 @@ from typing import Any
 from etl_defs.contracts.messages import label, value_message
 from etl_defs.contracts.model import Check, Column, Pattern
 from etl_defs.contracts.readers import value_of
-from etl_defs.sql import literal
+from etl_defs.sql import case, literal, matches, rewrite
 from etl_defs.sql.backtracking import matches_slowly
-from etl_defs.sql.expressions import case, matches, rewrite
 from etl_defs.sql.types import (
     BLOB,
     JSON,

@@ -8,8 +8,7 @@ from etl_defs.contracts.messages import label, missing_value, value_message
 from etl_defs.contracts.model import Check, Column, Conversion
 from etl_defs.contracts.readers import value_of
 from etl_defs.contracts.readers.base import Fault, Value
-from etl_defs.sql import literal
-from etl_defs.sql.expressions import case, let, matches
+from etl_defs.sql import case, let, literal, matches
 from etl_defs.sql.types import NULL_TYPE, TEXT
 
 

@@ -9,8 +9,7 @@ from etl_defs.contracts.model import Column, Schema
 from etl_defs.contracts.readers import as_text, numbers, times
 from etl_defs.contracts.readers.base import Reader, read
 from etl_defs.database import Database
-from etl_defs.sql import literal, names, quote
-from etl_defs.sql.expressions import case, escape, extract, let, matches
+from etl_defs.sql import case, escape, extract, let, literal, matches, names, quote
 from etl_defs.sql.types import (
     MAX_DIGITS,
     OPEN_DECIMAL,

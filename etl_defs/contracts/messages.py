@@ -1,8 +1,7 @@
 """The words for a record that breaks a contract, shared by the checks in SQL and those in Python."""
 
 from etl_defs.errors import ValidationError
-from etl_defs.sql import literal
-from etl_defs.sql.expressions import case
+from etl_defs.sql import case, literal
 
 _QUOTED_LENGTH = 80
 

@@ -6,8 +6,7 @@ from zoneinfo import ZoneInfo
 
 from etl_defs.contracts.model import Column
 from etl_defs.contracts.readers import value_of
-from etl_defs.sql import literal
-from etl_defs.sql.expressions import case, let
+from etl_defs.sql import case, let, literal
 from etl_defs.sql.types import BOOLEAN, TEXT, TIME, TIMESTAMPTZ, SqlType
 
 

@@ -13,8 +13,7 @@ from etl_defs.errors import ConfigError, TransformError
 from etl_defs.nodes.options import check_new_columns, extended
 from etl_defs.plan.matching import require
 from etl_defs.plan.step import ColumnSources, Step, passed_through
-from etl_defs.sql import HIDDEN, Columns, aliased, literal, quote
-from etl_defs.sql.expressions import case, rewrite
+from etl_defs.sql import HIDDEN, Columns, aliased, case, literal, quote, rewrite
 from etl_defs.sql.types import BIGINT, JSON, NULL_TYPE, TEXT, SqlType
 
 _ITEMS = f"{HIDDEN}items"

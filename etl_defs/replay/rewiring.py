@@ -21,8 +21,7 @@ from etl_defs.plan.order import with_upstream
 from etl_defs.plan.step import Step
 from etl_defs.replay.column_types import InputTypes
 from etl_defs.replay.rejects import NOT_FINITE, Rejects
-from etl_defs.sql import Columns, quote, replacing
-from etl_defs.sql.expressions import case, matches
+from etl_defs.sql import Columns, case, matches, quote, replacing
 from etl_defs.sql.types import DATE, TEXT
 
 SUFFIX = ".replay"

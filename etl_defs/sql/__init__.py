@@ -1,4 +1,4 @@
-"""Spelling names and values in DuckDB's SQL, and the columns that travel unseen with a record."""
+"""Spelling names, values and expressions in DuckDB's SQL, and the columns that travel unseen with a record."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
@@ -39,6 +39,11 @@ def literal(text: str | None) -> str:
     return "(" + quoted.replace("\0", "' || chr(0) || '") + ")" if "\0" in text else quoted
 
 
+def literals(texts: Iterable[str]) -> str:
+    """These texts as what follows `IN`."""
+    return f"({', '.join(map(literal, texts)) or 'NULL'})"
+
+
 def json_pointer(key: str) -> str:
     return literal("/" + key.replace("~", "~0").replace("/", "~1"))
 
@@ -49,6 +54,37 @@ def names(columns: Iterable[str]) -> str:
 
 def any_of(predicates: Iterable[str]) -> str:
     return " OR ".join(f"({predicate})" for predicate in dict.fromkeys(predicates)) or "false"
+
+
+def case(branches: Mapping[str, str], otherwise: str | None = None) -> str:
+    """The value of the first branch whose test holds. DuckDB evaluates a branch only for the rows that reach it."""
+    if not branches:
+        return otherwise or "NULL"
+    whens = " ".join(f"WHEN {test} THEN {value}" for test, value in branches.items())
+    return f"CASE {whens}{f' ELSE {otherwise}' if otherwise else ''} END"
+
+
+def let(name: str, value: str, body: str) -> str:
+    """Evaluates `value` once, however often `body` names it."""
+    return f"list_transform([{value}], lambda {name}: {body})[1]"
+
+
+def matches(text: str, regex: str) -> str:
+    """Whether the whole text matches."""
+    return f"regexp_full_match({text}, {literal(regex)})"
+
+
+def extract(text: str, regex: str, group: int = 0) -> str:
+    return f"regexp_extract({text}, {literal(regex)}, {group})"
+
+
+def rewrite(text: str, regex: str, replacement: str, options: str = "") -> str:
+    return f"regexp_replace({text}, {literal(regex)}, {literal(replacement)}, '{options}')"
+
+
+def escape(text: str) -> str:
+    """A regular expression for exactly this text."""
+    return "".join(f"\\{char}" if char in r"\.^$*+?()[]{}|-" else char for char in text)
 
 
 def aliased(expressions: Mapping[str, str]) -> str:

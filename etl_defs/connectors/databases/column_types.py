@@ -8,8 +8,7 @@ from etl_defs.contracts import Column, name_key
 from etl_defs.contracts.readers import numbers, value_of
 from etl_defs.contracts.readers.base import cell
 from etl_defs.errors import ConfigError, nearest
-from etl_defs.sql import any_of
-from etl_defs.sql.expressions import case, matches, rewrite
+from etl_defs.sql import any_of, case, matches, rewrite
 from etl_defs.sql.types import (
     BLOB,
     BOOLEAN,

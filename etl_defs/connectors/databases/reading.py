@@ -11,8 +11,7 @@ from etl_defs.contracts import Column
 from etl_defs.contracts.readers import numbers, value_of
 from etl_defs.database import Database
 from etl_defs.spool import Spool
-from etl_defs.sql import aliased, quote
-from etl_defs.sql.expressions import case, extract, rewrite
+from etl_defs.sql import aliased, case, extract, quote, rewrite
 from etl_defs.sql.types import (
     BIGINT,
     BOOLEAN,

@@ -11,9 +11,8 @@ from etl_defs.connectors.refusals import DUPLICATE_KEY
 from etl_defs.contracts.messages import quoted
 from etl_defs.database import Database
 from etl_defs.errors import ConfigError
-from etl_defs.sql import HIDDEN, ROW, Columns, aliased, literal, nothing, quote
+from etl_defs.sql import HIDDEN, ROW, Columns, aliased, case, literal, matches, nothing, quote
 from etl_defs.sql.authored import Sql, explained
-from etl_defs.sql.expressions import case, matches
 from etl_defs.sql.parameters import replace_parameters
 from etl_defs.sql.types import BOOLEAN, DATE, NULL_TYPE, TEXT, TIMESTAMPTZ, SqlType
 

@@ -11,7 +11,7 @@ from etl_defs.contracts.model import Column
 from etl_defs.contracts.readers import blobs, booleans, json, numbers, times, uuids, zones
 from etl_defs.contracts.readers.base import Reader, Value, cell, read
 from etl_defs.contracts.readers.nested import Nested
-from etl_defs.sql.expressions import case
+from etl_defs.sql import case
 from etl_defs.sql.types import BLOB, BOOLEAN, DATE, DOUBLE, JSON, NULL_TYPE, TEXT, TIMESTAMP, TIMESTAMPTZ, UUID, SqlType
 
 _READERS = {UUID: uuids.READER, BLOB: blobs.READER, JSON: json.READER}

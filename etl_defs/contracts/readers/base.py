@@ -10,7 +10,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from etl_defs.contracts.model import Column
-from etl_defs.sql.expressions import case, extract, let, literals, matches
+from etl_defs.sql import case, extract, let, literals, matches
 
 SPACE = r"\x00\t\n\r\p{Zs}"
 """The inside of a character class. It includes no-break spaces, and the NUL with which some systems pad."""

@@ -1,7 +1,7 @@
 """Reads bytes. A text file holds them as DuckDB escapes them, and any other text stands for its UTF-8."""
 
 from etl_defs.contracts.readers.base import Reader
-from etl_defs.sql.expressions import case
+from etl_defs.sql import case
 
 
 def unmistakable(blob: str) -> str:

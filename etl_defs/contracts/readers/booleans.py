@@ -2,7 +2,7 @@
 
 from etl_defs.contracts.model import Column
 from etl_defs.contracts.readers.base import Fault, Reader
-from etl_defs.sql.expressions import case, literals
+from etl_defs.sql import case, literals
 
 
 def reader(column: Column) -> Reader:

@@ -1,8 +1,7 @@
 """Reads JSON, and keeps it as it is written."""
 
 from etl_defs.contracts.readers.base import Reader
-from etl_defs.sql import literal
-from etl_defs.sql.expressions import case, rewrite
+from etl_defs.sql import case, literal, rewrite
 
 
 def is_json(text: str) -> str:

@@ -12,8 +12,7 @@ from etl_defs.contracts.model import Column
 from etl_defs.contracts.readers import usual_json
 from etl_defs.contracts.readers.base import Value
 from etl_defs.contracts.readers.json import is_json
-from etl_defs.sql import json_pointer, literal, quote
-from etl_defs.sql.expressions import case, escape, let, matches, rewrite
+from etl_defs.sql import case, escape, json_pointer, let, literal, matches, quote, rewrite
 from etl_defs.sql.types import JSON, NULL_TYPE, TEXT, SqlType
 
 _JSON_PART = SqlType("JSON PART")

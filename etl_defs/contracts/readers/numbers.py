@@ -7,8 +7,7 @@ from etl_defs.contracts.model import Column
 from etl_defs.contracts.readers import signs
 from etl_defs.contracts.readers.base import SPACE, Fault, Reader
 from etl_defs.contracts.readers.units import BUILT_IN, without_units
-from etl_defs.sql import literal
-from etl_defs.sql.expressions import case, escape, extract, let, matches, rewrite
+from etl_defs.sql import case, escape, extract, let, literal, matches, rewrite
 from etl_defs.sql.types import (
     SqlType,
 )

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 
 from etl_defs.contracts.model import Column
 from etl_defs.contracts.readers.base import Fault
-from etl_defs.sql.expressions import case, escape, let, matches, rewrite
+from etl_defs.sql import case, escape, let, matches, rewrite
 
 
 def needs_mark(column: Column) -> bool:

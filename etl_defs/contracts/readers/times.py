@@ -7,8 +7,7 @@ from functools import partial
 
 from etl_defs.contracts.model import Column
 from etl_defs.contracts.readers.base import Fault, Reader
-from etl_defs.sql import literal
-from etl_defs.sql.expressions import case, escape, extract, let, matches, rewrite
+from etl_defs.sql import case, escape, extract, let, literal, matches, rewrite
 from etl_defs.sql.types import (
     DATE,
     TIME,

@@ -1,7 +1,7 @@
 """What may stand beside a number under `bareNumber: false`. Any other mark could be a sign or a multiple."""
 
 from etl_defs.contracts.model import Column
-from etl_defs.sql.expressions import escape, rewrite
+from etl_defs.sql import escape, rewrite
 
 _ISO_4217 = """
     AED AFN ALL AMD ANG AOA ARS AUD AWG AZN BAM BBD BDT BGN BHD BIF BMD BND BOB BRL BSD BTN BWP BYN BZD CAD CDF CHF

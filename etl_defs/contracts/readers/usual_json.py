@@ -2,8 +2,7 @@
 
 import json
 
-from etl_defs.sql import literal
-from etl_defs.sql.expressions import escape
+from etl_defs.sql import escape, literal
 from etl_defs.sql.types import BIGINT, BOOLEAN, DOUBLE, TEXT, SqlType
 
 _STRING = r'"(?:[^"\\\x00-\x1f]|\\["\\/bfnrt])*"'

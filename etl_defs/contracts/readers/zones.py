@@ -6,8 +6,7 @@ from functools import cache
 import duckdb
 
 from etl_defs.contracts.readers.base import Fault, Reader
-from etl_defs.sql import literal
-from etl_defs.sql.expressions import case, let, matches
+from etl_defs.sql import case, let, literal, matches
 
 _WITH_OFFSET = r".*:\d\d(?:\.\d+)?(?:Z| ?[+-]\d\d(?::?\d\d)?)"
 _DAY = "INTERVAL 24 HOUR"

@@ -11,8 +11,7 @@ from etl_defs.deliveries.contract.model import DeliveryContract, Source, Transfo
 from etl_defs.deliveries.contract.references import PROVENANCE
 from etl_defs.deliveries.results.violations import AT_ROW, IN_CELL, ViolationColumns, select_violations, texts
 from etl_defs.errors import ConfigError, nearest
-from etl_defs.sql import FAULTS, FAULTS_TYPE, HIDDEN, aliased, any_of, literal, quote
-from etl_defs.sql.expressions import case
+from etl_defs.sql import FAULTS, FAULTS_TYPE, HIDDEN, aliased, any_of, case, literal, quote
 from etl_defs.sql.lineage import ANY_COLUMN, Origin, origins, the_one
 
 SUBJECT = "The mapping"

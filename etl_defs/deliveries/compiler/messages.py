@@ -4,8 +4,7 @@ import re
 from collections.abc import Collection
 
 from etl_defs.errors import ConfigError, nearest
-from etl_defs.sql import literal, quote
-from etl_defs.sql.expressions import rewrite
+from etl_defs.sql import literal, quote, rewrite
 
 _PLACEHOLDER = re.compile(r"\{\{|\}\}|\{([^{}]+)\}")
 _NUMBER_FORMAT = re.compile(r"(?P<plus>\+)?(?P<group>[,_])?(?:\.(?P<places>1?\d)(?P<kind>[f%])|d)?")

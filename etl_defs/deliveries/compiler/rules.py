@@ -18,8 +18,7 @@ from etl_defs.deliveries.results.violations import (
     texts,
 )
 from etl_defs.errors import ConfigError, nearest
-from etl_defs.sql import HIDDEN, Columns, literal, quote
-from etl_defs.sql.expressions import case
+from etl_defs.sql import HIDDEN, Columns, case, literal, quote
 from etl_defs.sql.lineage import ANY_COLUMN, Origin, origins, the_one
 from etl_defs.sql.types import SqlType
 

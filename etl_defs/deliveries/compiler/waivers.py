@@ -12,8 +12,7 @@ from etl_defs.database import Database, Staged
 from etl_defs.deliveries.contract.model import Source
 from etl_defs.engine.handle import Handle
 from etl_defs.spool import spooled
-from etl_defs.sql import Columns, literal, nothing, quote
-from etl_defs.sql.expressions import rewrite
+from etl_defs.sql import Columns, literal, nothing, quote, rewrite
 from etl_defs.sql.types import SqlType
 
 

@@ -22,8 +22,7 @@ from etl_defs.deliveries.results.violations import AT_ROW, as_query, texts
 from etl_defs.engine.handle import Handle
 from etl_defs.files import FileRefused
 from etl_defs.spool import spooled
-from etl_defs.sql import FILE, LINE, aliased, nothing, quote, replacing
-from etl_defs.sql.expressions import case, literals
+from etl_defs.sql import FILE, LINE, aliased, case, literals, nothing, quote, replacing
 
 _FORMAT = {**texts(class_="format"), **AT_ROW}
 

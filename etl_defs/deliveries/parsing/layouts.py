@@ -6,8 +6,7 @@ from etl_defs.contracts import Column
 from etl_defs.contracts.readers.base import cell
 from etl_defs.database import Database
 from etl_defs.deliveries.contract.model import Source
-from etl_defs.sql import FAULTS, HIDDEN, aliased, literal, quote, replacing
-from etl_defs.sql.expressions import case
+from etl_defs.sql import FAULTS, HIDDEN, aliased, case, literal, quote, replacing
 from etl_defs.sql.types import TEXT
 
 

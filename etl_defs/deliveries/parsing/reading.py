@@ -20,8 +20,7 @@ from etl_defs.deliveries.results.model import FileResult
 from etl_defs.errors import ExtractError
 from etl_defs.files import FileRefused, OpenFile, PreambleCell, Reader
 from etl_defs.files.staging import Part, stage, unite
-from etl_defs.sql import FILE, HIDDEN, literal
-from etl_defs.sql.expressions import literals
+from etl_defs.sql import FILE, HIDDEN, literal, literals
 
 
 @dataclass

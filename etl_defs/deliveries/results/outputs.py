@@ -18,8 +18,7 @@ from etl_defs.deliveries.results.workbook import write_violations_workbook
 from etl_defs.engine.passes.writer import Writer, carried
 from etl_defs.engine.staging.folder import scratch_database
 from etl_defs.errors import EtlError, LoadError
-from etl_defs.sql import HIDDEN, literal, names, quote
-from etl_defs.sql.expressions import case, literals
+from etl_defs.sql import HIDDEN, case, literal, literals, names, quote
 
 VIOLATIONS, WORKBOOK = "violations.parquet", "violations.xlsx"
 

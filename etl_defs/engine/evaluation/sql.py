@@ -18,9 +18,8 @@ from etl_defs.engine.handle import Handle
 from etl_defs.engine.passes.stage import Stage
 from etl_defs.errors import TransformError
 from etl_defs.spool import spooled
-from etl_defs.sql import FAULTS, FAULTS_TYPE, HIDDEN, ROW, Columns, aliased, any_of, literal, names, nothing
+from etl_defs.sql import FAULTS, FAULTS_TYPE, HIDDEN, ROW, Columns, aliased, any_of, case, literal, names, nothing
 from etl_defs.sql.authored import Sql, explained
-from etl_defs.sql.expressions import case
 from etl_defs.sql.types import SqlType
 
 VALUE_ERRORS = (*DATA_ERRORS, duckdb.NotImplementedException)

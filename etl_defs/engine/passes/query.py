@@ -5,8 +5,7 @@ from typing import NamedTuple
 
 from etl_defs.engine.passes.stage import Stage
 from etl_defs.engine.passes.writer import carried
-from etl_defs.sql import HIDDEN, ROW, Columns, aliased, quote
-from etl_defs.sql.expressions import case
+from etl_defs.sql import HIDDEN, ROW, Columns, aliased, case, quote
 from etl_defs.sql.types import BIGINT, TEXT, SqlType
 
 STOP = f"{HIDDEN}stop"

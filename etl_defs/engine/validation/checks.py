@@ -14,8 +14,7 @@ from etl_defs.engine.handle import Handle
 from etl_defs.engine.passes.scan import Wanted, scan
 from etl_defs.engine.passes.stage import Stage
 from etl_defs.plan.matching import sources_of
-from etl_defs.sql import HIDDEN, aliased, any_of, literal, quote
-from etl_defs.sql.expressions import case
+from etl_defs.sql import HIDDEN, aliased, any_of, case, literal, quote
 from etl_defs.sql.types import NULL_TYPE, SqlType
 
 REQUIRED = "required"

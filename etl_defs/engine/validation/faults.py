@@ -8,8 +8,7 @@ from etl_defs.engine.failures.raw import UNPARSED, as_json, raw_of
 from etl_defs.engine.handle import Handle
 from etl_defs.engine.passes.stage import Stage
 from etl_defs.errors import ExtractError, ValidationError
-from etl_defs.sql import FAULTS, literal
-from etl_defs.sql.expressions import case
+from etl_defs.sql import FAULTS, case, literal
 from etl_defs.sql.types import TEXT
 
 

@@ -13,8 +13,7 @@ from etl_defs.engine.handle import Handle
 from etl_defs.engine.validation.checks import Checks, any_broken
 from etl_defs.errors import EtlError
 from etl_defs.spool import Spool
-from etl_defs.sql import HIDDEN, aliased, any_of, literal, names, quote
-from etl_defs.sql.expressions import case
+from etl_defs.sql import HIDDEN, aliased, any_of, case, literal, names, quote
 from etl_defs.sql.types import BIGINT, SqlType
 
 Key = tuple[str, ...]

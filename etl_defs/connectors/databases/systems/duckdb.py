@@ -15,8 +15,7 @@ from etl_defs.connectors.databases.connection import Cause
 from etl_defs.connectors.databases.session import Session, unique_names
 from etl_defs.connectors.databases.statement import Statement
 from etl_defs.database import BATCH_ROWS, DATA_ERRORS, Database
-from etl_defs.sql import ROW, aliased, literal, names, nothing, quote
-from etl_defs.sql.expressions import matches
+from etl_defs.sql import ROW, aliased, literal, matches, names, nothing, quote
 from etl_defs.sql.types import NULL_TYPE, OPEN_DECIMAL, TEXT, TIMESTAMP, SqlType
 
 _HUGE = ("HUGEINT", "UHUGEINT", "BIGNUM")

@@ -33,8 +33,7 @@ from etl_defs.connectors.databases.session import Audit, Session, rows_of, uniqu
 from etl_defs.connectors.databases.statement import BIND, Statement
 from etl_defs.connectors.drivers import driver
 from etl_defs.errors import ConfigError
-from etl_defs.sql import HIDDEN
-from etl_defs.sql.expressions import matches
+from etl_defs.sql import HIDDEN, matches
 from etl_defs.sql.types import BLOB, BOOLEAN, DOUBLE, FLOAT, TEXT, TIME, TIMESTAMP, TIMESTAMPTZ, UUID, SqlType
 
 _TYPES = {

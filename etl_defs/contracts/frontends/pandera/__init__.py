@@ -11,7 +11,7 @@ from etl_defs.contracts.frontends.spelling import Spelling
 from etl_defs.contracts.model import Column, Pattern, Schema
 from etl_defs.contracts.patterns import RUST_WORD, WORD, portable
 from etl_defs.errors import ConfigError
-from etl_defs.sql.expressions import escape
+from etl_defs.sql import escape
 from etl_defs.sql.types import (
     BIGINT,
     BLOB,

@@ -1,7 +1,6 @@
 """Predicates on JSON text for the kinds of GeoJSON object, and the nesting of their coordinates."""
 
-from etl_defs.sql import literal
-from etl_defs.sql.expressions import case, matches
+from etl_defs.sql import case, literal, matches
 
 
 def _array_of(item: str, least: int) -> str:

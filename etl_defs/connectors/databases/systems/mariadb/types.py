@@ -15,7 +15,7 @@ from etl_defs.connectors.databases.column_types import (
     text_type,
     time_type,
 )
-from etl_defs.sql.expressions import case, matches, rewrite
+from etl_defs.sql import case, matches, rewrite
 from etl_defs.sql.types import BLOB, DATE, DOUBLE, FLOAT, JSON, TEXT, TIME, TIMESTAMP, SqlType
 
 _INTEGERS = {"tinyint": "TINYINT", "smallint": "SMALLINT", "mediumint": "INTEGER", "int": "INTEGER", "bigint": "BIGINT"}

@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 import pyarrow.csv as csv
 
 from etl_defs.connectors.databases.column_types import DbType
-from etl_defs.sql.expressions import case
+from etl_defs.sql import case
 from etl_defs.sql.types import BLOB, BOOLEAN, DATE, JSON, TEXT, TIME, TIMESTAMP, TIMESTAMPTZ, UUID, SqlType
 
 _CHUNK_BYTES = 4 << 20

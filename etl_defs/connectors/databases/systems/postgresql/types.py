@@ -15,8 +15,7 @@ from etl_defs.connectors.databases.column_types import (
     text_type,
     time_type,
 )
-from etl_defs.sql import literal
-from etl_defs.sql.expressions import case, matches, rewrite
+from etl_defs.sql import case, literal, matches, rewrite
 from etl_defs.sql.types import (
     BIGINT,
     BLOB,
