@@ -11,10 +11,8 @@ from etl_defs.engine.handle import Handle
 from etl_defs.errors import ConfigError
 from etl_defs.plan.matching import require
 from etl_defs.plan.step import Newest, Step
-from etl_defs.sql import HIDDEN, Columns, any_of, names, quote
+from etl_defs.sql import POSITION, Columns, any_of, names, quote
 from etl_defs.sql.authored import Sql
-
-_POSITION = f"{HIDDEN}position"
 
 
 @dataclass(frozen=True)
@@ -52,12 +50,12 @@ class Latest(Step):
         for name in self.by:
             refuse_ordered_text(context.db, Sql(f"max({name})", f"(max({quote(name)}))"), [records])
         lacks_key = any_of(f"{quote(name)} IS NULL" for name in self.key)
-        newest_first = ", ".join(f"{quote(name)} DESC NULLS LAST" for name in (*self.by, _POSITION))
+        newest_first = ", ".join(f"{quote(name)} DESC NULLS LAST" for name in (*self.by, POSITION))
         query = f"""
-            SELECT * EXCLUDE ({_POSITION})
-            FROM (SELECT *, row_number() OVER () AS {_POSITION} FROM ({records.query}))
+            SELECT * EXCLUDE ({POSITION})
+            FROM (SELECT *, row_number() OVER () AS {POSITION} FROM ({records.query}))
             QUALIFY {lacks_key} OR row_number() OVER (PARTITION BY {names(self.key)} ORDER BY {newest_first}) = 1
-            ORDER BY {_POSITION}
+            ORDER BY {POSITION}
         """
         newest = Handle.staged(context.db, query, schemaless=records.schemaless, proven=records.proven)
         context.outcome.filtered = records.count - newest.count

@@ -22,6 +22,8 @@ FILE = f"{HIDDEN}file"
 LINE = f"{HIDDEN}line"
 ROW = f"{HIDDEN}row"
 """A number that tells a record from the others during one step."""
+POSITION = f"{HIDDEN}position"
+"""A row's place in a query, for a later query to restore the order."""
 
 FAULTS = f"{HIDDEN}faults"
 """What the reader found wrong with a row, or null. `column` is null for a fault of the whole row."""

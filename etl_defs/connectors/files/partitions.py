@@ -17,7 +17,7 @@ MOST_PARTITIONS = 10_000
 """In one run. More are a sign of the wrong column."""
 _PARTITION = re.compile(r"([\w%][\w %.-]*)=(.*)", re.DOTALL)
 _NULL = "__HIVE_DEFAULT_PARTITION__"
-_FOLDER, _POSITION = f"{sql.HIDDEN}folder", f"{sql.HIDDEN}position"
+_FOLDER = f"{sql.HIDDEN}folder"
 
 
 def partition_of(path: str, pattern: str, wanted: Sequence[Column]) -> dict[str, str | None]:
@@ -40,11 +40,11 @@ def split(db: Database, query: str, texts: Mapping[str, str]) -> Iterator[tuple[
     """
     values = "[" + ", ".join(f"nullif({text}::VARCHAR, '')" for text in texts.values()) + "]"
     others = sql.names([name for name in db.columns(query) if name not in texts])
-    numbered = f"SELECT {others}, {values} AS {_FOLDER}, row_number() OVER () AS {_POSITION} FROM ({query})"
+    numbered = f"SELECT {others}, {values} AS {_FOLDER}, row_number() OVER () AS {sql.POSITION} FROM ({query})"
     ranked = f"SELECT *, dense_rank() OVER (ORDER BY {_FOLDER}) AS {sql.ROW} FROM ({numbered})"
     # Sorted, a partition's rows lie together, and a scan skips the others.
     table = f"partitions_{uuid4().hex}"
-    db.rows(f"CREATE TEMP TABLE {table} AS {ranked} ORDER BY {sql.ROW}, {_POSITION}")
+    db.rows(f"CREATE TEMP TABLE {table} AS {ranked} ORDER BY {sql.ROW}, {sql.POSITION}")
     found = db.rows(f"SELECT DISTINCT {sql.ROW}, {_FOLDER} FROM {table} ORDER BY 1 LIMIT {MOST_PARTITIONS + 1}")
     if len(found) > MOST_PARTITIONS:
         raise LoadError(f"The records have more than {MOST_PARTITIONS:,} partitions. Partition by a coarser column.")

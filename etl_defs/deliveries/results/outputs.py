@@ -18,12 +18,11 @@ from etl_defs.deliveries.results.workbook import write_violations_workbook
 from etl_defs.engine.passes.writer import Writer, carried
 from etl_defs.engine.staging.folder import scratch_database
 from etl_defs.errors import EtlError, LoadError
-from etl_defs.sql import HIDDEN, case, literal, literals, names, quote
+from etl_defs.sql import POSITION, case, literal, literals, names, quote
 
 VIOLATIONS, WORKBOOK = "violations.parquet", "violations.xlsx"
 
 _FOLDERS = ("sources", "delivered", "transformers", "entities")
-_POSITION = f"{HIDDEN}position"
 
 
 def with_cells(db: Database, violations: str, cells: Mapping[str, str]) -> str:
@@ -43,8 +42,8 @@ def with_cells(db: Database, violations: str, cells: Mapping[str, str]) -> str:
     select = ", ".join(
         f"{case(texts, 'v.value')} AS value" if name == "value" else f"v.{quote(name)}" for name in COLUMNS
     )
-    numbered = f"SELECT *, row_number() OVER () AS {_POSITION} FROM ({violations})"
-    return f"SELECT {select} FROM ({numbered}) AS v{joins} ORDER BY v.{_POSITION}"
+    numbered = f"SELECT *, row_number() OVER () AS {POSITION} FROM ({violations})"
+    return f"SELECT {select} FROM ({numbered}) AS v{joins} ORDER BY v.{POSITION}"
 
 
 def in_providers_terms(violations: str, source: Source, read: Sequence[FileResult]) -> str:

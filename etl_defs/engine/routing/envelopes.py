@@ -10,11 +10,11 @@ from etl_defs.engine.handle import Handle
 from etl_defs.engine.run import Run
 from etl_defs.plan.failures import ENVELOPE_COLUMNS
 from etl_defs.report.model import MOST_LISTED, CaughtError, ErrorContext
-from etl_defs.sql import FILE, HIDDEN, LINE, aliased, literal, names, nothing, quote, union_by_name
+from etl_defs.sql import FILE, HIDDEN, LINE, POSITION, aliased, literal, names, nothing, quote, union_by_name
 
 LAST_CONSUMED = f"{HIDDEN}last_consumed"
 
-_SNAPSHOTS, _FAILURE, _POSITION = f"{HIDDEN}snapshots", f"{HIDDEN}failure", f"{HIDDEN}position"
+_SNAPSHOTS, _FAILURE = f"{HIDDEN}snapshots", f"{HIDDEN}failure"
 _MAY_BE_ABSENT = {
     RAW: "VARCHAR",
     FILE: "VARCHAR",
@@ -88,10 +88,10 @@ def _with_snapshots(context: StepContext, guard: str, failures: str) -> str:
     entered, positions = context.output_of(guard), quote(via(guard))
     context.run.staging.fetch(entered)
     numbered = context.db.stage(f"SELECT *, row_number() OVER () AS {_FAILURE} FROM ({failures})").query
-    wanted = f"SELECT {_FAILURE}, unnest({positions}) AS {_POSITION} FROM ({numbered})"
+    wanted = f"SELECT {_FAILURE}, unnest({positions}) AS {POSITION} FROM ({numbered})"
     originals = (
-        f"SELECT {_FAILURE}, list({as_json(entered.columns)} ORDER BY {_POSITION}) AS {_SNAPSHOTS} "
-        f"FROM ({entered.query}) JOIN ({wanted}) ON {positions}[1] = {_POSITION} GROUP BY {_FAILURE}"
+        f"SELECT {_FAILURE}, list({as_json(entered.columns)} ORDER BY {POSITION}) AS {_SNAPSHOTS} "
+        f"FROM ({entered.query}) JOIN ({wanted}) ON {positions}[1] = {POSITION} GROUP BY {_FAILURE}"
     )
     return context.db.stage(f"FROM ({numbered}) LEFT JOIN ({originals}) USING ({_FAILURE}) ORDER BY {_FAILURE}").query
 

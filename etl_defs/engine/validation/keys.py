@@ -13,13 +13,12 @@ from etl_defs.engine.handle import Handle
 from etl_defs.engine.validation.checks import Checks, any_broken
 from etl_defs.errors import EtlError
 from etl_defs.spool import Spool
-from etl_defs.sql import HIDDEN, aliased, any_of, case, literal, names, quote
+from etl_defs.sql import HIDDEN, POSITION, aliased, any_of, case, literal, names, quote
 from etl_defs.sql.types import BIGINT, SqlType
 
 Key = tuple[str, ...]
 
 FIRST = f"{HIDDEN}first"
-POSITION = f"{HIDDEN}position"
 _REPEATS = f"{HIDDEN}repeats"
 """The number of the key that a record repeats, or null."""
 _NUMBER = "row_number() OVER ()"
