@@ -4,10 +4,10 @@ import json
 import os
 import re
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 from uuid import uuid4
 
 import duckdb
@@ -61,7 +61,7 @@ class Staged:
         return f"SELECT * REPLACE ({casts}) FROM {self.scan}" if casts else f"FROM {self.scan}"
 
 
-class Database(AbstractContextManager["Database"]):
+class Database:
     """Without a scratch folder it can bind and run queries, but stage nothing."""
 
     def __init__(self, scratch: Path | None = None) -> None:
@@ -82,6 +82,9 @@ class Database(AbstractContextManager["Database"]):
             self._allow(_MEGABYTES_PER_THREAD * max(2, self.value("SELECT current_setting('threads')")))
         self.connection.execute(f"SET temp_directory = {literal(str(scratch / uuid4().hex) if scratch else '')}")
         self.connection.execute(f"SET VARIABLE etl_scratch = {literal(str(scratch))}")
+
+    def __enter__(self) -> Self:
+        return self
 
     def __exit__(self, *_: object) -> None:
         self.connection.close()
