@@ -127,6 +127,10 @@ class Sink(Connector):
         """Where it writes, without credentials. No other sink may write where one replaces."""
         return None
 
+    def loses_rows_below(self, column: str, param: str) -> bool:
+        """Whether it replaces parts of its content, of which this watermark would bring only the changes."""
+        return False
+
     def for_failed_records(self) -> Self:
         """The sink as it should work for dead letters and on a catch branch."""
         return self

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator
 from dataclasses import replace
 
+from etl_defs.connectors.base import Sink
 from etl_defs.connectors.settings import params_in
 from etl_defs.contracts import Column, name_key
 from etl_defs.errors import ConfigError, nearest
@@ -19,6 +20,7 @@ def finished(plan: Plan, discarded: Collection[Outlet]) -> Plan:
         _origins_are_in_scope,
         _lineage_gets_through,
         _references_exist,
+        _replaced_parts_come_whole,
         order_of,
     ):
         rule(plan)
@@ -97,6 +99,24 @@ def _references_exist(plan: Plan) -> None:
     for id, connector in plan.connectors():
         for name in (name for text in connector.texts() for name in params_in(text) if name not in plan.params):
             raise ConfigError(f'Node "{id}": there is no parameter "{name}". {nearest(name, plan.params)}')
+
+
+def _replaced_parts_come_whole(plan: Plan) -> None:
+    def followers(outlet: Outlet) -> Iterator[Outlet]:
+        return (Outlet(node.id) for node in plan.consumers.get(outlet, []) if outlet not in node.consulted)
+
+    for id, source in plan.nodes.items():
+        watermark = getattr(source.step.connector, "watermark", None)
+        if source.inputs or not watermark:
+            continue
+        for outlet in reachable([Outlet(id)], followers):
+            sink = plan.nodes[outlet.node].step.connector
+            if isinstance(sink, Sink) and sink.loses_rows_below(watermark.column, watermark.param.name):
+                raise ConfigError(
+                    f'Node "{outlet.node}": it replaces whole partitions or days, but the watermark of "{id}" brings '
+                    "only their changed rows, so the others would be lost. Read them whole, without a watermark. "
+                    'Or give the sink mode="upsert" for a table, or mode="per-run" for files.'
+                )
 
 
 def _informed(plan: Plan, node: Node) -> Node:

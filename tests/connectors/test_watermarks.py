@@ -225,6 +225,28 @@ def test_building_refuses_repeats_above_an_appending_sink(sink):
 
 
 @pytest.mark.parametrize(
+    ("sink", "loses_rows"),
+    [
+        (etl.FileSink("out", partition_by="country"), True),
+        (etl.FileSink("out", partition_by=["country", "day"]), False),
+        (etl.FileSink("out", partition_by="country", mode="per-run"), False),
+        (etl.DatabaseSink(URL, "t", mode="replace", replace_where="country = 'CH'"), True),
+        (etl.DatabaseSink(URL, "t", mode="replace", replace_where="day >= $since"), False),
+    ],
+)
+def test_building_refuses_changes_alone_for_a_part_that_is_replaced(sink, loses_rows):
+    def declare(g):
+        watermark = etl.Watermark("day", g.param("since", date), accept_repeats=True)
+        g.source("in", etl.DatabaseSource(URL, "t", watermark=watermark)).filter("some", "id > 0").sink("out", sink)
+
+    if loses_rows:
+        with pytest.raises(etl.ConfigError, match=r'"out": it replaces whole.*"in"'):
+            etl.Pipeline("copy", declare).plan()
+    else:
+        assert etl.Pipeline("copy", declare).plan().nodes["out"]
+
+
+@pytest.mark.parametrize(
     ("type_", "options"),
     [
         (int, {"lookback": timedelta(1)}),

@@ -19,7 +19,7 @@ from etl_defs.connectors.refusals import Refusals
 from etl_defs.connectors.settings import Setting
 from etl_defs.errors import LoadError, Unisolated, redacted
 from etl_defs.sql import ROW
-from etl_defs.sql.parameters import STANDARD_QUOTING
+from etl_defs.sql.parameters import STANDARD_QUOTING, parameters_in
 
 _WRITER: ContextVar[Session | None] = ContextVar("writer", default=None)
 
@@ -100,7 +100,15 @@ class DatabaseSink(DatabaseConnector, Sink):
     def texts(self) -> Iterator[str]:
         yield from super().texts()
         yield from parameter_references(self.options.delete_when, STANDARD_QUOTING)
-        yield from parameter_references(self.options.replace_where, (system_of(self.url) or Session).quoting)
+        yield from parameter_references(self.options.replace_where, self._quoting)
+
+    def loses_rows_below(self, column: str, param: str) -> bool:
+        scope = self.options.replace_where
+        return scope is not None and param not in parameters_in(scope, self._quoting)
+
+    @property
+    def _quoting(self) -> str:
+        return (system_of(self.url) or Session).quoting
 
     def target(self, params: Mapping[str, Any]) -> str:
         return f"{self.session(params).address}/{'.'.join(self.table_parts(params))}"

@@ -96,6 +96,9 @@ class FileSink(Sink):
     def takes_parquet(self) -> bool:
         return self.path.lower().endswith(".parquet") and not self.partition_by
 
+    def loses_rows_below(self, column: str, param: str) -> bool:
+        return self.mode == "replace" and bool(self.partition_by) and column not in self.partition_by
+
     def for_failed_records(self) -> Self:
         if self.partition_by or self.dialect or self.path.lower().endswith(".xlsx"):
             raise ConfigError(
