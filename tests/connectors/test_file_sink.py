@@ -98,6 +98,14 @@ def test_a_run_replaces_only_its_own_partitions(folder):
     assert [record["n"] for record in plain(source)] == [7, 3, 1, 8]
 
 
+def test_a_value_has_one_partition_however_a_run_spells_it(tmp_path):
+    sink = etl.FileSink(tmp_path, partition_by="k")
+    for keys in ([Decimal("1.50"), Decimal("100.00")], [Decimal("1.5")], [100], [100.0, 1.5]):
+        write([{"n": 1, "k": key} for key in keys], sink)
+    write([{"n": 2, "k": key} for key in (None, "", "__HIVE_DEFAULT_PARTITION__")], sink)
+    assert [record["k"] for record in plain(etl.FileSource(tmp_path / "*/*"))] == ["1.5", "100", None, None, None]
+
+
 def test_a_partition_with_other_files_is_left_alone(folder):
     write([{"n": 1}], etl.FileSink(f"{folder}/k=secret/part-0.parquet"))
     with pytest.raises(LoadError, match="has not written") as caught:

@@ -12,6 +12,7 @@ from etl_defs.connectors import s3
 from etl_defs.contracts import Column, name_key
 from etl_defs.database import Database
 from etl_defs.errors import ConfigError, LoadError, nearest
+from etl_defs.sql.types import SqlType
 
 MOST_PARTITIONS = 10_000
 """In one run. More are a sign of the wrong column."""
@@ -38,8 +39,9 @@ def split(db: Database, query: str, texts: Mapping[str, str]) -> Iterator[tuple[
 
     `texts` has SQL for the text of each of those columns.
     """
-    values = "[" + ", ".join(f"nullif({text}::VARCHAR, '')" for text in texts.values()) + "]"
-    others = sql.names([name for name in db.columns(query) if name not in texts])
+    types = db.columns(query)
+    values = "[" + ", ".join(_in_folder_name(text, types[name]) for name, text in texts.items()) + "]"
+    others = sql.names([name for name in types if name not in texts])
     numbered = f"SELECT {others}, {values} AS {_FOLDER}, row_number() OVER () AS {sql.POSITION} FROM ({query})"
     ranked = f"SELECT *, dense_rank() OVER (ORDER BY {_FOLDER}) AS {sql.ROW} FROM ({numbered})"
     # Sorted, a partition's rows lie together, and a scan skips the others.
@@ -50,8 +52,16 @@ def split(db: Database, query: str, texts: Mapping[str, str]) -> Iterator[tuple[
         raise LoadError(f"The records have more than {MOST_PARTITIONS:,} partitions. Partition by a coarser column.")
     for number, own in found:
         pairs = zip(texts, own, strict=True)
-        folders = "/".join(f"{quote(name, safe='')}={quote(value or _NULL, safe='')}" for name, value in pairs)
+        folders = "/".join(f"{quote(name, safe='')}={quote(value, safe='')}" for name, value in pairs)
         yield folders, f"SELECT {others} FROM {table} WHERE {sql.ROW} = {number}"
+
+
+def _in_folder_name(text: str, type_: SqlType) -> str:
+    """A value must have one folder in every run, though a number's places may depend on the run's other records."""
+    text = f"{text}::VARCHAR"
+    if type_.is_number:
+        text = sql.rewrite(text, r"([.,]\d*[1-9])0+$|[.,]0+$", r"\1")
+    return f"coalesce(nullif({text}, ''), {sql.literal(_NULL)})"
 
 
 def check_columns(names: Sequence[str], columns: sql.Columns) -> None:
