@@ -18,7 +18,7 @@ from etl_defs.engine.handle import Handle
 from etl_defs.errors import ExtractError
 from etl_defs.files import Dialect, FileRefused, read_file
 from etl_defs.plan.failures import ENVELOPE_COLUMNS, FailureGroup
-from etl_defs.sql import FAULTS, FILE, LINE, json_pointer, literal, union_by_name
+from etl_defs.sql import FAULTS, FILE, LINE, json_pointer, literal, rewrite, union_by_name
 from etl_defs.sql.types import BIGINT, BOOLEAN, TEXT, SqlType
 
 COLUMNS = {
@@ -87,8 +87,13 @@ class Rejects:
         return Rejects.of(db, [f"FROM {self.table} WHERE ({condition}) IS NOT TRUE"]) if count else self, count
 
     def once_each(self, db: Database) -> "Rejects":
-        """A record that several runs have read and rejected keeps the envelopes of one of them."""
-        of_one_run = "raw IS NULL OR run IS NOT DISTINCT FROM max(run) OVER (PARTITION BY node, raw)"
+        """A record that several runs have read and rejected keeps the envelopes of one of them.
+
+        A null counts as no key, since the source may have gained a column between the runs.
+        """
+        string = r'"(?:[^"\\]|\\.)*"'
+        record = rewrite("raw", rf",\s*{string}:\s*null|({string})", r"\1", "g")
+        of_one_run = f"raw IS NULL OR run IS NOT DISTINCT FROM max(run) OVER (PARTITION BY node, {record})"
         return Rejects.of(db, [f"FROM {self.table} QUALIFY {of_one_run} ORDER BY file_row_number"])
 
     def at(self, node: str) -> str:

@@ -41,3 +41,20 @@ def test_a_table_and_its_export_are_summed_up_and_replayed(system, tmp_path, req
         with Database(tmp_path) as db:
             etl.run(replay_of(db, dividing("shares", "n + 7"), place, {}))
         assert out.records == [{"n": 0, "v": 7}] * 2, "twice in one run, but not once more for each run"
+
+
+def test_a_record_is_replayed_once_although_its_source_has_gained_a_column(tmp_path):
+    url, out = f"sqlite:///{tmp_path}/data.db", etl.MemorySink(mode="upsert")
+
+    def dividing(sql, records):
+        def declare(g):
+            rejects = etl.DatabaseSink(url, "bad", create=True)
+            g.source("in", etl.MemorySource(records)).map("m", {"v": sql}, dead_letter=rejects).sink("out", out)
+
+        return etl.Pipeline("shares", declare)
+
+    etl.run(dividing("1 // n", [{"n": 0, "note": "a"}, {"n": 0, "note": 'b,"x":null'}]))
+    etl.run(dividing("1 // n", [{"n": 0, "note": "a", "new": None}, {"n": 0, "note": "b", "new": None}]))
+    with Database(tmp_path) as db:
+        etl.run(replay_of(db, dividing("n", [{"n": 0, "note": "a", "new": "x"}]), EnvelopeTable(url, "bad"), {}))
+    assert sorted(record["note"] for record in out.records) == ["a", "b", 'b,"x":null']
