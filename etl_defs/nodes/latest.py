@@ -48,7 +48,13 @@ class Latest(Step):
     def execute(self, context: StepContext, records: Handle) -> Handle:
         self.shape(context.db, [records.columns])
         for name in self.by:
-            refuse_ordered_text(context.db, Sql(f"max({name})", f"(max({quote(name)}))"), [records])
+            try:
+                refuse_ordered_text(context.db, Sql(f"max({name})", f"(max({quote(name)}))"), [records])
+            except ConfigError:
+                raise ConfigError(
+                    f'"{name}" is still text, so it cannot tell which record is newer: "9" would come after "10". '
+                    "Above this node, validate it against a contract, or cast it in a map."
+                ) from None
         lacks_key = any_of(f"{quote(name)} IS NULL" for name in self.key)
         newest_first = ", ".join(f"{quote(name)} DESC NULLS LAST" for name in (*self.by, POSITION))
         query = f"""
