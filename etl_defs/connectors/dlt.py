@@ -6,10 +6,13 @@ from datetime import UTC, date, datetime
 from functools import partial
 from typing import Any
 
+import pyarrow as pa
+
 from etl_defs.connectors.context import Context
 from etl_defs.connectors.custom import FunctionSource, Item, function_name
 from etl_defs.connectors.databases.watermark import Watermark
 from etl_defs.connectors.drivers import driver
+from etl_defs.connectors.frames import from_frame
 from etl_defs.errors import ConfigError
 
 
@@ -65,9 +68,19 @@ class DltSource(FunctionSource):
 def _read_with(resource: Any, cursor: Any, declared: Any) -> Iterator[Item]:
     """The next run must find the resource as it was declared. A copy would not do, since it shares the cursor."""
     try:
-        yield from resource.apply_hints(incremental=cursor)
+        resource.apply_hints(incremental=cursor)
+        if cursor.last_value_func is max:
+            yield from resource
+        else:
+            yield from resource.with_name(resource.name).add_map(_as_records)
     finally:
         resource.apply_hints(incremental=declared)
+
+
+def _as_records(item: Any) -> Any:
+    """In a table, dlt can compare a cursor only by its plain `max`."""
+    item = from_frame(item)
+    return item.to_pylist() if isinstance(item, pa.Table | pa.RecordBatch) else item
 
 
 def _is_resource(value: object) -> bool:

@@ -7,6 +7,7 @@ from datetime import datetime
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qsl, urlencode, urlsplit
 
+import pyarrow as pa
 import pytest
 
 import etl_defs as etl
@@ -116,6 +117,18 @@ def test_pages_are_read_through_rate_limits_and_go_on_from_the_watermark(dlt, ap
 
     assert etl.run(lines).node("orders").extracted == 11, "the resource remembers nothing"
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("parse", [str, datetime.fromisoformat])
+def test_a_resource_of_arrow_tables_goes_on_from_the_watermark(dlt, parse):
+    times = ["2026-03-01T10:00:00Z", "2026-03-07T06:00:00-08:00"]
+
+    @dlt.resource
+    def orders(updated=dlt.sources.incremental("updated")):  # noqa: B008
+        yield pa.Table.from_pylist([order(id, parse(at)) for id, at in enumerate(times)])
+
+    lines, _ = lines_of(orders)
+    assert [etl.run(lines, {"since": since}).extracted for since in (None, "2026-03-07T12:00:00Z", None)] == [2, 1, 2]
 
 
 def test_telemetry_is_off(dlt):
