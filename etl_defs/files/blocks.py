@@ -17,6 +17,7 @@ BLOCK_BYTES = 1 << 22
 BLOCK_CELLS = 1 << 20
 _WIDE = 256
 """A wider table gets larger blocks, since each column of a block has a fixed cost."""
+_MOST_GROWTH = 4
 _THREADS = 4
 _FAULTS = pa.list_(pa.struct([(name, pa.string()) for name in Fault._fields]))
 
@@ -29,7 +30,7 @@ R = TypeVar("R")
 
 
 def block_bytes(width: int) -> int:
-    return BLOCK_BYTES * max(1, width // _WIDE)
+    return BLOCK_BYTES * min(max(1, width // _WIDE), _MOST_GROWTH)
 
 
 def block_rows(width: int) -> int:

@@ -39,6 +39,11 @@ def test_column_count(read, file, count):
         assert read(text, "c0", file=file).rows == [("1",) * count]
 
 
+def test_keys_that_are_data_are_refused_before_they_make_a_table(read):
+    lines = (",".join(f'"k{line}_{n}":1' for n in range(20)) for line in range(10_000))
+    assert read.refusal("".join(f"{{{pairs}}}\n" for pairs in lines), file="a.jsonl").rule == "limit"
+
+
 def test_the_search_for_the_header_ends(read):
     assert read("title\n" * (limits.HEADER_ROWS - 1) + "a\n1\n", "a").rows == [("1",)]
     assert read.refusal("title\n" * limits.HEADER_ROWS + "a\n1\n", "a").rule == "missing_column"

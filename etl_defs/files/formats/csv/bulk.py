@@ -55,11 +55,14 @@ class BlockParser:
 
     def split(self, blocks: Iterator[Lines]) -> Iterator[Split]:
         """This part must go through the file in order, since only a record's end tells where the next begins."""
-        rest = None
+        rest, tried = None, 0
         for block in blocks:
-            lines = rest + block if rest else block
-            split = self._split(lines, is_last=False)
-            rest = lines[len(split.lines) :]
+            rest = rest + block if rest else block
+            if len(rest.data) < 2 * tried:  # Or a record of many blocks would be parsed again for each.
+                continue
+            split = self._split(rest, is_last=False)
+            rest = rest[len(split.lines) :]
+            tried = len(rest.data)
             if split.lines:
                 yield split
         if rest:

@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from etl_defs.contracts.model import Column
+from etl_defs.files import limits
 from etl_defs.files.arrays import Bytes, Mask, byte_set, spans, unpacked
 from etl_defs.files.blocks import block_rows
 from etl_defs.files.formats.json_lines.objects import NULL, Keys, has_default, spell_json
@@ -46,10 +47,11 @@ def parse(lines: Lines, keys: Keys) -> Parsed:
     if not pairs:
         return nothing
     in_bulk, count = pairs.is_held, int(np.count_nonzero(pairs.is_held))
+    # Past this, the table would be far larger than its text.
+    if len(pairs.keys) > limits.COLUMNS or count > 4 * block_rows(len(pairs.keys)):
+        return nothing
     identified = [keys.identify(key) for key in _unescaped(pairs.keys).to_pylist()]
     columns = dict(identified)
-    if count > 4 * block_rows(len(columns)):  # Such a table would be far larger than its text.
-        return nothing
     numbers = {identity: number for number, identity in enumerate(columns)}
     targets = np.array([numbers[identity] for identity, _ in identified])
 
