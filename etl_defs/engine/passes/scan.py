@@ -193,7 +193,15 @@ def _part(batch: pa.RecordBatch, passed: Sequence[tuple[Writer, list[str]]], fai
     for number, writer in failed.items():
         lists = batch[sql.failing_at(number)]
         if lists.null_count < batch.num_rows:
-            writer.add(pa.RecordBatch.from_struct_array(lists.flatten()))
-    for writer, names in passed:
+            writer.add(_copied(pa.RecordBatch.from_struct_array(lists.flatten())))
+    for number, (writer, names) in enumerate(passed):
         rows = pa.record_batch({ROW: stops}) if names == [ROW] else batch.select(names)
-        writer.add(rows if stops.null_count == batch.num_rows else rows.filter(stops.is_null()))
+        if stops.null_count < batch.num_rows:
+            writer.add(rows.filter(stops.is_null()))
+        else:
+            writer.add(_copied(rows) if number else rows)
+
+
+def _copied(rows: pa.RecordBatch) -> pa.RecordBatch:
+    """Any part of a batch from DuckDB keeps all of it in memory, and a writer gathers small parts for long."""
+    return pa.concat_batches([rows])
