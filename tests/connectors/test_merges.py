@@ -221,6 +221,18 @@ def test_many_refusals_are_told_as_a_few_are(db, options):
     assert db.rows("SELECT count(*), count(*) FILTER (WHERE id = 2000) FROM t WHERE code >= 0") == [(1200, 0)]
 
 
+@on("mariadb")
+def test_an_upsert_finds_its_rows_by_the_index(db):
+    def rows_read():
+        return sum(int(count) for _, count in db.rows("SHOW GLOBAL STATUS LIKE 'Handler_read%'"))
+
+    sink = db.sink("t", mode="upsert", key="id", create=True)
+    write(pa.table({"id": range(30_000), "v": [0] * 30_000}), sink)
+    before = rows_read()
+    write(pa.table({"id": range(29_500, 30_500), "v": [1] * 1000}), sink)
+    assert rows_read() - before < 30_000
+
+
 def test_only_the_options_that_are_given_show_in_a_plan():
     plain = etl.DatabaseSink("sqlite:///x.db", "t", mode="upsert", key="id").describe()
     assert list(plain) == ["system", "url", "table", "mode", "key"]

@@ -1,6 +1,7 @@
 """What an account can learn about a table of MariaDB or MySQL. The catalog shows only what it has privileges on."""
 
 import re
+from collections.abc import Sequence
 from typing import Any
 
 from etl_defs.connectors.databases.session import Session
@@ -35,6 +36,19 @@ def references(session: Session, place: Place) -> list[tuple[Any, ...]]:
         FROM information_schema.referential_constraints
         WHERE unique_constraint_schema = {BIND} AND referenced_table_name = {BIND}"""
     return [(*key, rule not in ("RESTRICT", "NO ACTION")) for *key, rule in session.rows(query, *place)]
+
+
+def indexes_on(session: Session, place: Place, key: Sequence[str]) -> list[str]:
+    """The usable ones that start with one of these columns."""
+    indexes = session.execute(f"SHOW INDEX FROM {session.table(place)}")
+    fields = [column[0] for column in indexes.description]
+    parts = [dict(zip(fields, row, strict=True)) for row in indexes.fetchall()]
+    return [
+        part["Key_name"]
+        for part in parts
+        if (part["Seq_in_index"], part["Index_type"]) == ("1", "BTREE") and part["Column_name"] in key
+        if part.get("Visible") != "NO" and part.get("Ignored") != "YES"
+    ]
 
 
 def is_in_use(session: Session, schema: str, table: str, foreign_key: str) -> bool:

@@ -51,6 +51,7 @@ _CAUSES = {
 }
 _KEY_CHARACTERS = 720
 """An index holds 3,072 bytes, at four a character. This leaves some for the key's other parts."""
+_JOIN_BYTES = 64 << 20
 _ACCESS_DENIED, _DATABASE_ACCESS_DENIED = 1227, 1044
 _LITERAL_TYPES = {DATE: "DATE", TIME: "TIME(6)", TIMESTAMP: "DATETIME(6)", JSON: "JSON"}
 _CONSTRAINTS = {
@@ -285,8 +286,7 @@ class MariaDB(Session):
             is_long = found and (found[1] is None or int(found[1]) > prefix)
             return self.quote(name) + (f"({prefix})" if is_long else "")
 
-        if not self.is_mysql:
-            self.execute("SET join_cache_level = 4")  # Allows a hash join where the table has no index on the key.
+        self._choose_joins(table, key)
         indexes = f"{ROW} BIGINT NOT NULL PRIMARY KEY" + (f", KEY ({', '.join(map(indexed, key))})" if key else "")
         # The outer join lets every column be null, as those of a delete are.
         origin = f"(SELECT 1 AS {HIDDEN}one) AS one LEFT JOIN {self.table(table)} AS t ON false"
@@ -301,6 +301,14 @@ class MariaDB(Session):
         self.commit()
         self.begin()
         return True
+
+    def _choose_joins(self, table: Sequence[str], key: Sequence[str]) -> None:
+        """Left alone, the optimizers may read the whole table for each row, as when its statistics are stale."""
+        indexes = catalog.indexes_on(self, self._place(table), key) if key else []
+        self._index_hint = f"FORCE INDEX ({self.names(indexes)})" if indexes else ""
+        if not indexes and not self.is_mysql:
+            buffers = f"join_buffer_size = {_JOIN_BYTES}, join_buffer_space_limit = {_JOIN_BYTES}"
+            self.execute(f"SET join_cache_level = 4, {buffers}")  # Allows a hash join.
 
     def finish_stage(self, table: str, key: Columns) -> None:
         pass
@@ -331,4 +339,10 @@ class MariaDB(Session):
         self, table: str, values: Mapping[str, str], stage: str, match: str, condition: str
     ) -> list[str]:
         assignments = ", ".join(f"t.{self.quote(name)} = {value}" for name, value in values.items())
-        return [f"UPDATE {table} AS t JOIN {stage} AS s ON {match} SET {assignments} WHERE {condition}"]
+        return [f"UPDATE {self._joined(stage, table)} ON {match} SET {assignments} WHERE {condition}"]
+
+    def delete_statement(self, table: str, key: Sequence[str], stage: str, match: str, condition: str) -> str:
+        return f"DELETE t FROM {self._joined(stage, table)} ON {match} WHERE {condition}"
+
+    def _joined(self, stage: str, table: str) -> str:
+        return f"{stage} AS s {'STRAIGHT_JOIN' if self._index_hint else 'JOIN'} {table} AS t {self._index_hint}"
