@@ -24,6 +24,8 @@ from etl_defs.sql.types import (
 
 VALUE = "<value>"
 """Stands for the column's value in the SQL of a `DbType`."""
+ISO_TIME = "[0-9]{4}-[0-9]{2}-[0-9]{2}([T ][0-9]{2}:[0-9]{2}(:[0-9]{2}([.][0-9]+)?)?(Z|[+-][0-9]{2}(:?[0-9]{2})?)?)?"
+"""A date or a time in ISO 8601, as a regular expression that every database reads alike."""
 ANY = SqlType("ANY")
 """The type of a column that keeps whatever it is given."""
 JSON_STRING = r'"(?:[^"\\]|\\.)*"'

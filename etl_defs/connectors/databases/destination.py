@@ -1,20 +1,25 @@
 """The table that a sink writes: finding, creating or widening it, and refusing one that cannot be written safely."""
 
 from collections.abc import Collection, Iterable, Sequence
+from functools import cached_property
 
 from etl_defs.connectors.base import Rows
 from etl_defs.connectors.context import Context
-from etl_defs.connectors.databases.column_types import ANY, DbTypes, column_named
+from etl_defs.connectors.databases.column_types import ANY, ISO_TIME, DbTypes, column_named
 from etl_defs.connectors.databases.connection import Cause
 from etl_defs.connectors.databases.session import Session
 from etl_defs.connectors.databases.statement import Statement, bound
 from etl_defs.connectors.databases.write_options import TRUST_TRIGGERS, VALID_FROM, VALID_TO, WriteOptions
 from etl_defs.contracts import name_key
 from etl_defs.errors import ConfigError, LoadError
-from etl_defs.sql import quote
-from etl_defs.sql.types import NULL_TYPE, TEXT, TIMESTAMPTZ, UUID, SqlType
+from etl_defs.sql import matches, quote
+from etl_defs.sql.types import DATE, NULL_TYPE, TEXT, TIMESTAMPTZ, UUID, SqlType
 
 _VALIDITY_KEYS = (name_key(VALID_FROM), name_key(VALID_TO))
+
+
+def spells_time(text: str) -> str:
+    return f"({matches(text, ISO_TIME)} AND TRY_CAST({text} AS TIMESTAMPTZ) IS NOT NULL)"
 
 
 class Destination:
@@ -55,6 +60,25 @@ class Destination:
         type_ = self.db_types[name].type
         given = self._rows.columns[self.placed[name]] if name in self.placed else TIMESTAMPTZ
         return given if type_ in (TEXT, ANY) and (given.is_temporal or given == UUID) else type_
+
+    @property
+    def is_dated_by_version(self) -> bool:
+        """Whether a row of history is valid from its record's version, and not from the time of the load."""
+        if not self.version or not self.validity:
+            return False
+        type_ = self.compared_as(self.version)
+        return self.version == self.validity[0] or type_ == DATE or type_.is_timestamp
+
+    @cached_property
+    def has_spelt_times(self) -> bool:
+        """Whether the version is a time in a column of text, where "06:00-05:00" would come before "10:00Z"."""
+        if not self.version or self.db_types[self.version].type not in (TEXT, ANY):
+            return False
+        source = self.placed[self.version]
+        if self._rows.columns[source] != TEXT:
+            return self._rows.columns[source].is_timestamp
+        has_time_of_day = f"strlen({quote(source)}) > 10 AND {spells_time(quote(source))}"
+        return bool(self._ctx.db.rows(f"SELECT 1 FROM ({self._rows.query}) WHERE {has_time_of_day} LIMIT 1"))
 
     def clear(self) -> int:
         """Deletes the rows that the load replaces, and returns their number."""

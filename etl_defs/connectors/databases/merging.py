@@ -191,7 +191,10 @@ class Upsert(Append):
         return f"({theirs} IS NULL OR {ours} {operator} {theirs})"
 
     def _ordered(self, alias: str, column: str) -> str:
-        return self.session.ordered(f"{alias}.{self.session.quote(column)}", self.destination.compared_as(column))
+        value = f"{alias}.{self.session.quote(column)}"
+        if column == self.destination.version and self.destination.has_spelt_times:
+            return self.session.instant(value)
+        return self.session.ordered(value, self.destination.compared_as(column))
 
 
 class History(Upsert):
@@ -230,7 +233,10 @@ class History(Upsert):
         return counts
 
     def _delete_statements(self, rows: StagedRows) -> list[str]:
-        return self._close(rows, self.is_delete)
+        """Unless the row's end tells the delete's version, the row takes it, so that an older record stays out."""
+        version = self.destination.version
+        noted = [version] if version and not self.destination.is_dated_by_version else []
+        return self._close(rows, self.is_delete, noted)
 
     def _update(self, rows: StagedRows, counts: Counter[str]) -> None:
         if counts["updated"]:
@@ -243,8 +249,8 @@ class History(Upsert):
     def _update_statements(self, rows: StagedRows) -> list[str]:
         return self._close(rows, self.is_update)
 
-    def _close(self, rows: StagedRows, condition: str) -> list[str]:
-        return self._set({self.end: f"s.{self.session.quote(self.start)}"}, rows, condition)
+    def _close(self, rows: StagedRows, condition: str, noted: Sequence[str] = ()) -> list[str]:
+        return self._set({self.end: f"s.{self.session.quote(self.start)}", **self._staged(noted)}, rows, condition)
 
     def _new_rows(self, counts: Counter[str]) -> int:
         return counts["inserted"] + counts["updated"]

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from etl_defs.connectors.base import Rows
 from etl_defs.connectors.context import Context
-from etl_defs.connectors.databases.destination import Destination
+from etl_defs.connectors.databases.destination import Destination, spells_time
 from etl_defs.connectors.refusals import DUPLICATE_KEY
 from etl_defs.contracts.messages import quoted
 from etl_defs.database import Database
@@ -14,7 +14,7 @@ from etl_defs.errors import ConfigError
 from etl_defs.sql import HIDDEN, ROW, Columns, aliased, case, literal, matches, nothing, quote
 from etl_defs.sql.authored import Sql, explained
 from etl_defs.sql.parameters import replace_parameters
-from etl_defs.sql.types import BOOLEAN, DATE, NULL_TYPE, TEXT, TIMESTAMPTZ, SqlType
+from etl_defs.sql.types import BOOLEAN, NULL_TYPE, TEXT, TIMESTAMPTZ, SqlType
 
 PROBLEM = f"{HIDDEN}problem"
 DELETES = f"{HIDDEN}deletes"
@@ -57,6 +57,9 @@ def checked_records(destination: Destination, rows: Rows, delete_when: Sql | Non
     if version and converted[version].type == TEXT:
         advice = f'The version "{version}" is a number kept as text, where "10" is less than "9". Give it a type'
         problems[matches(values[version], r"\s*[+-]?[\d.]+\s*")] = _problem("version as text", literal(advice))
+    if version and destination.has_spelt_times and inputs[version][1] == TEXT:
+        advice = f'The version "{version}" is no time in ISO 8601, so it cannot be compared with those of other records'
+        problems[f"NOT {spells_time(inputs[version][0])}"] = _problem("version as text", literal(advice))
     if key:
         keys = ", ".join(values[name] for name in key)
         duplicates = f"SELECT {keys}, true AS {_IS_DUPLICATE} FROM ({records}) GROUP BY {keys} HAVING count(*) > 1"
@@ -95,8 +98,7 @@ def _inputs(destination: Destination, rows: Rows, db: Database) -> dict[str, tup
     inputs = {name: (quote(source), rows.columns[source]) for name, source in destination.placed.items()}
     if destination.validity:
         start, version = destination.validity[0], destination.version
-        type_ = destination.compared_as(version) if version else NULL_TYPE
-        if version and (version == start or type_ == DATE or type_.is_timestamp):
+        if version and destination.is_dated_by_version:
             inputs[start] = inputs[version]
         else:
             inputs[start] = _now_for(destination, start, db), TIMESTAMPTZ

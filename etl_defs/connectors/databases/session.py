@@ -253,6 +253,10 @@ class Session(Connection):
 
     # From the stage, `s`, to the table, `t`
 
+    def instant(self, text: str) -> str:
+        """The moment that a text spells in ISO 8601, in a form that compares. It is null for any other text."""
+        return f"TRY_CAST({text} AS TIMESTAMPTZ)"
+
     def exact_form(self, value: str, db_type: DbType) -> str:
         """An expression that is equal only for equal values, whatever the column's collation."""
         return value

@@ -179,6 +179,9 @@ class SQLite(Session):
         self.execute("PRAGMA defer_foreign_keys = false")
         return count
 
+    def instant(self, text: str) -> str:
+        return _normalized(text, TIMESTAMPTZ)
+
     def exact_form(self, value: str, db_type: DbType) -> str:
         """A decimal that is kept as text may end in more or fewer zeros."""
         if "DECIMAL_TEXT" in db_type.declared.upper():

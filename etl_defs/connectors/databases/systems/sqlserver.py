@@ -129,6 +129,9 @@ class SQLServer(Session):
     def quote(self, name: str) -> str:
         return "[" + name.replace("]", "]]") + "]"
 
+    def instant(self, text: str) -> str:
+        return f"TRY_CAST({text} AS datetimeoffset)"
+
     def comparable(self, name: str, db_type: DbType, type_: SqlType) -> str:
         """A `datetime` counts in thirds of ten milliseconds, and is read as the nearest millisecond."""
         return f"CAST({self.quote(name)} AS datetime2(3))" if db_type.declared == "datetime" else self.quote(name)

@@ -12,7 +12,7 @@ from typing import Any, ClassVar
 
 import pyarrow as pa
 
-from etl_defs.connectors.databases.column_types import Converted, DbType, DbTypes
+from etl_defs.connectors.databases.column_types import ISO_TIME, Converted, DbType, DbTypes
 from etl_defs.connectors.databases.connection import Cause
 from etl_defs.connectors.databases.session import Audit, Session, reads_old_row, unique_names
 from etl_defs.connectors.databases.statement import BIND, Statement
@@ -331,6 +331,14 @@ class MariaDB(Session):
         type_ = db_type.declared.split()[0] if db_type.declared.startswith("decimal") else None
         type_ = type_ or _LITERAL_TYPES.get(db_type.type)
         return f"CAST({text} AS {type_})" if type_ else text
+
+    def instant(self, text: str) -> str:
+        """MariaDB's casts take no offset, so it is read apart, as a number such as -0530."""
+        local = f"CAST(REGEXP_SUBSTR({text}, '^[0-9-]+([T ][0-9:]+([.][0-9]{{1,6}})?)?') AS DATETIME(6))"
+        zone = f"REGEXP_SUBSTR(CONCAT(SUBSTRING({text}, 17), '+00'), '[+-][0-9:]+')"
+        offset = f"CAST(RPAD(REPLACE({zone}, ':', ''), 5, '0') AS SIGNED)"
+        minutes = f"{offset} DIV 100 * 60 + {offset} MOD 100"
+        return f"CASE WHEN {text} REGEXP '^{ISO_TIME}$' THEN {local} - INTERVAL ({minutes}) MINUTE END"
 
     def exact_form(self, value: str, db_type: DbType) -> str:
         return f"CAST({value} AS BINARY)" if db_type.type == TEXT else value

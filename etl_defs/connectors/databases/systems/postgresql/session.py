@@ -9,7 +9,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from etl_defs.connectors.databases.column_types import Converted, DbType, DbTypes
+from etl_defs.connectors.databases.column_types import ISO_TIME, Converted, DbType, DbTypes
 from etl_defs.connectors.databases.connection import REASONS, Cause
 from etl_defs.connectors.databases.session import Audit, Session, reads_old_row, unique_names
 from etl_defs.connectors.databases.statement import BIND, Statement
@@ -330,6 +330,9 @@ class PostgreSQL(Session):
         texts = aliased({name: f"CAST({quote(name)} AS VARCHAR)" for name in declared})
         rows = self.local.value(f"SELECT to_json(list({ROW}s)) FROM (SELECT {texts} FROM ({query})) AS {ROW}s")
         return f"(SELECT {aliased(values)} FROM json_to_recordset({literal(rows or '[]')}) AS r ({fields}))"
+
+    def instant(self, text: str) -> str:
+        return f"CASE WHEN CAST({text} AS text) ~ '^{ISO_TIME}$' THEN CAST(CAST({text} AS text) AS timestamptz) END"
 
     def exact_form(self, value: str, db_type: DbType) -> str:
         """As text, since some types have no equality. But the zeros that end a number are no difference."""
