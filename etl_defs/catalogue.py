@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from etl_defs.errors import ConfigError, nearest
-from etl_defs.graph.pipeline import Pipeline, told_in_full
+from etl_defs.graph.pipeline import Pipeline, describe_error
 from etl_defs.graph.sub_pipeline import SubPipeline
 from etl_defs.graph.triggers import Alert
 
@@ -94,7 +94,7 @@ class Catalogue:
         try:
             module = import_module(entry)
         except (Exception, SystemExit) as error:
-            raise ConfigError(f"Cannot import {entry}: {told_in_full(error)}") from None
+            raise ConfigError(f"Cannot import {entry}: {describe_error(error)}") from None
         yield from vars(module).values()
 
 

@@ -87,9 +87,9 @@ def redacted(error: BaseException, default: type[EtlError], context: str) -> Etl
     code = getattr(error, "sqlstate", None) or getattr(error, "errno", None)
     name = type(error).__name__ + (f" [{code}]" if code else "")
     reason = error.reason if isinstance(error, EtlError) else None
-    retold = kind_of(error, default)(f"{context}: {name}", reason=reason, detail=str(error))
-    retold.__cause__ = error
-    return retold
+    safe = kind_of(error, default)(f"{context}: {name}", reason=reason, detail=str(error))
+    safe.__cause__ = error
+    return safe
 
 
 def nearest(name: str, valid: Iterable[str], *, listing: bool = True) -> str:

@@ -61,14 +61,14 @@ def exit_with_report(name: str, launch: Callable[[], "GraphRunReport"], progress
         ending = _ending_of(launch)
 
         from etl_defs.engine.diagnosis import frames_of
-        from etl_defs.graph.pipeline import told_in_full
+        from etl_defs.graph.pipeline import describe_error
         from etl_defs.report.failure import build_failed_report
         from etl_defs.report.progress import ProgressFile
         from etl_defs.report.text import closing_line
 
         if isinstance(ending, BaseException) and not isinstance(ending, EtlError):
             print(frames_of(ending), file=sys.stderr)
-            ending = ConfigError(told_in_full(ending))
+            ending = ConfigError(describe_error(ending))
         report = build_failed_report(name, ending) if isinstance(ending, BaseException) else ending
         if report.error:
             report.error.message = for_the_command_line(report.error.message)

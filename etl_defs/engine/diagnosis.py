@@ -39,12 +39,12 @@ _FREE_OF_RECORDS = (duckdb.IOException, duckdb.BinderException, duckdb.CatalogEx
 
 def abort_of(error: BaseException, node: Node | None, plan: Plan | None = None) -> Abort:
     default = _KINDS.get(node.step.kind, TransformError) if node else TransformError
-    told = _retold(error, default, node, plan)
+    safe = _without_values(error, default, node, plan)
     details = (f"{link.detail}\n" for link in error_chain(error) if isinstance(link, EtlError) and link.detail)
     return Abort(
         error=RunError(
-            type=kind_of(told, default).__name__,
-            message=scrub(told.message),
+            type=kind_of(safe, default).__name__,
+            message=scrub(safe.message),
             stage=node.name if node else None,
             node_id=node.id if node else None,
         ),
@@ -75,12 +75,12 @@ def frames_of(error: BaseException) -> str:
     return "\n".join(lines)
 
 
-def _retold(error: BaseException, default: type[EtlError], node: Node | None, plan: Plan | None) -> EtlError:
+def _without_values(error: BaseException, default: type[EtlError], node: Node | None, plan: Plan | None) -> EtlError:
     if any(map(_is_cancellation, error_chain(error))):
         return CancelledError("The run was cancelled.")
     if isinstance(error, EtlError):
-        told = f"{error.message.rstrip('.')}{_status_of(error)}. {SHOW_VALUES}"
-        return kind_of(error, default)(told) if error.detail else error
+        safe = f"{error.message.rstrip('.')}{_status_of(error)}. {SHOW_VALUES}"
+        return kind_of(error, default)(safe) if error.detail else error
     if isinstance(error, duckdb.OutOfMemoryException | MemoryError):
         return default("The run is out of memory, or of disk to spill to. See ETL_MEMORY_LIMIT and ETL_STAGING.")
     if too_slow := timeout_in(error):
@@ -89,14 +89,14 @@ def _retold(error: BaseException, default: type[EtlError], node: Node | None, pl
     own_code = node is not None and _passed_through_own_code(error)
     if isinstance(error, _FREE_OF_RECORDS) and not own_code:
         return default(str(error).partition("\n\nLINE")[0])
-    told = redacted(error, default, "The node failed" if node else "The run failed").message
+    safe = redacted(error, default, "The node failed" if node else "The run failed").message
     if missing := _missing_key(error, node, plan):
-        return default(f"{told}. {missing}")
+        return default(f"{safe}. {missing}")
     for link in error_chain(error):
         if isinstance(link, OSError) and isinstance(link.errno, int) and link.errno > 0:
             named = link.filename and (default is ExtractError or not own_code)
-            return default(f"{told}, {os.strerror(link.errno)}" + (f": {link.filename}" if named else ""))
-    return default(f"{told}{_status_of(error)}. {SHOW_VALUES}")
+            return default(f"{safe}, {os.strerror(link.errno)}" + (f": {link.filename}" if named else ""))
+    return default(f"{safe}{_status_of(error)}. {SHOW_VALUES}")
 
 
 def _status_of(error: BaseException) -> str:

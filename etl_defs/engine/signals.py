@@ -39,13 +39,13 @@ def on_cancellation(interrupt: Callable[[], object]) -> Iterator[None]:
     if not _gets_signals():
         yield
         return
-    heard, told = socket.socketpair()
-    told.setblocking(False)
-    callers = signal.set_wakeup_fd(told.fileno())
+    reader, writer = socket.socketpair()
+    writer.setblocking(False)
+    callers = signal.set_wakeup_fd(writer.fileno())
 
     def listen() -> None:
-        with heard:
-            while number := heard.recv(1):
+        with reader:
+            while number := reader.recv(1):
                 with suppress(OSError):  # The caller may have no event loop to wake.
                     os.write(callers, number)
                 if number[0] in CANCELLING and not _holding.is_set():
@@ -57,8 +57,8 @@ def on_cancellation(interrupt: Callable[[], object]) -> Iterator[None]:
         yield
     finally:
         signal.set_wakeup_fd(callers)
-        with told:
-            told.shutdown(socket.SHUT_WR)  # A forked child may hold a copy, so closing is not enough.
+        with writer:
+            writer.shutdown(socket.SHUT_WR)  # A forked child may hold a copy, so closing is not enough.
         listener.join()
 
 

@@ -91,7 +91,7 @@ class Pipeline:
             try:
                 self.declare(Graph(draft))
             except Exception as error:
-                raise ConfigError(told_in_full(error)) from error
+                raise ConfigError(describe_error(error)) from error
             plan = draft.plan(self.name, self.record_ids)
         check_repeats(plan, replaced=connectors or ())
         for trigger in self.triggers:
@@ -146,7 +146,7 @@ def check_name(name: str) -> None:
         raise ConfigError(f"A name has letters, digits, dots, hyphens and underscores only, unlike {name!r}.")
 
 
-def told_in_full(error: BaseException) -> str:
+def describe_error(error: BaseException) -> str:
     """An error from importing or declaring a pipeline, where no record is involved, with the author's line."""
     frames = traceback.extract_tb(error.__traceback__)
     own = [

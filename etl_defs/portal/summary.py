@@ -6,7 +6,7 @@ from typing import Any
 from django.utils import timezone
 
 from etl_defs.deliveries import Period, Violation
-from etl_defs.deliveries.results.summary import printable, told
+from etl_defs.deliveries.results.summary import printable, violation_line
 from etl_defs.portal.errors import Refused
 from etl_defs.portal.store import exports
 from etl_defs.portal.store.due import expected, update_deadlines
@@ -138,7 +138,7 @@ def _lines(delivery: Delivery) -> Iterator[str]:
         yield f"{error.label}: {error.headline}. {error.who}."
     for group in result["groups"]:
         for each in group["examples"]:
-            yield f"  {told(Violation.model_validate(each), each.get('file'))}"
+            yield f"  {violation_line(Violation.model_validate(each), each.get('file'))}"
         if more := group["count"] - len(group["examples"]):
             yield f"  and {more:,} more of that kind"
     if changes := result["changes"]:

@@ -34,13 +34,13 @@ def build_failed_report(
         >>> build_failed_report("orders", ConfigError("No token is set.")).status
         'failed'
     """
-    told = error if isinstance(error, EtlError) else redacted(error, ConfigError, "The run could not start")
+    safe = error if isinstance(error, EtlError) else redacted(error, ConfigError, "The run could not start")
     return GraphRunReport.of(
         run_id=run_id or str(uuid4()),
         pipeline=pipeline,
         started_at=started_at or datetime.now(UTC),
         params=dict(params or {}),
-        error=RunError(type=kind_of(told, ConfigError).__name__, message=told.message),
+        error=RunError(type=kind_of(safe, ConfigError).__name__, message=safe.message),
         nodes=[],
         edges=[],
         metrics={},

@@ -120,8 +120,8 @@ class _Summary:
     def _failure(self) -> Violation | None:
         if not (abort := self._context.run.staging.aborted()):
             return next((found.failure for found in self._found.values() if found.failure), None)
-        told = self._found.get(abort.error.node_id or "", Findings()).failure
-        return told or Violation(class_="system", message=abort.error.message, detail=abort.detail)
+        recorded = self._found.get(abort.error.node_id or "", Findings()).failure
+        return recorded or Violation(class_="system", message=abort.error.message, detail=abort.detail)
 
     @cached_property
     def _own(self) -> list[Violation]:

@@ -38,7 +38,9 @@ def _lines(result: CheckResult) -> Iterator[str]:
     if parts and result.violations:
         yield ""
     files = {(file.role, file.name): _named(file) for file in result.files}
-    yield from (told(each, files.get((each.role, each.file), each.file)) for each in result.violations[:_SHOWN])
+    yield from (
+        violation_line(each, files.get((each.role, each.file), each.file)) for each in result.violations[:_SHOWN]
+    )
     if result.violation_count > _SHOWN:
         yield f"... and {result.violation_count - _SHOWN:,} more. --out DIR writes them all."
     yield ""
@@ -51,7 +53,7 @@ def _named(file: FileResult) -> str | None:
     return f'{file.name}, sheet "{file.sheet}"' if file.sheet else file.name or file.role
 
 
-def told(violation: Violation, file: str | None) -> str:
+def violation_line(violation: Violation, file: str | None) -> str:
     """A system error's message has its line, if it has one."""
     place = violation.rule or violation.transformer or violation.role
     if file and violation.class_ != "system":

@@ -30,7 +30,7 @@ _MAY_BE_ABSENT = {
 class Failure:
     """One failed record. Only `told` and `reason` are free of its values."""
 
-    told: CaughtError
+    summary: CaughtError
     reason: str
     message: str
     raw: str | None
@@ -43,14 +43,14 @@ def first_failures(context: StepContext, failures: list[str], limit: int) -> lis
     )
     listed = []
     for error, raw, file, line, id, ids in rows:
-        told = CaughtError(
+        summary = CaughtError(
             type=error["type"],
             message=error["summary"] + (f", on line {line} of {file}" if file and line else ""),
             stage=context.node.name,
             node_id=context.node.id,
             context=ErrorContext(record_id=id, derived_from=ids or None) if id or ids else None,
         )
-        listed.append(Failure(told, error["reason"], error["message"], raw))
+        listed.append(Failure(summary, error["reason"], error["message"], raw))
     return listed
 
 

@@ -84,8 +84,8 @@ def tell_guard(context: StepContext, error: EtlError) -> None:
     if context.node.guard:
         kind = kind_of(error, TransformError)
         message = literal(f"{error.message}. {error.detail}" if error.detail else error.message)
-        told = error_sql(kind, literal(error.reason or kind.__name__), message, literal(error.message))
-        _catch(context, [f"SELECT {told} AS {ERROR}"], 1)
+        described = error_sql(kind, literal(error.reason or kind.__name__), message, literal(error.message))
+        _catch(context, [f"SELECT {described} AS {ERROR}"], 1)
 
 
 def _reject(context: StepContext, dead_letter: DeadLetterSink, reasons: dict[str, int]) -> None:
@@ -123,7 +123,7 @@ def _catch(context: StepContext, failures: list[str], count: int) -> None:
     outcome.envelopes.append(staging.share(context.db, envelopes_of(context, failures, count)))
     outcome.caught += count
     outcome.caught_errors += (
-        failure.told.model_copy(update={"raw": failure.raw if guard.include_raw_in_report else None})
+        failure.summary.model_copy(update={"raw": failure.raw if guard.include_raw_in_report else None})
         for failure in first_failures(context, failures, MOST_LISTED)
     )
 
@@ -142,8 +142,8 @@ def _check_guards_budget(context: StepContext) -> None:
 
 def _fatal(context: StepContext, failures: list[str], why: str) -> Fatal:
     [first] = first_failures(context, failures, 1)
-    message = f"{first.told.message}. The rule is {first.reason}. {why}"
-    error = RunError.model_validate(first.told.model_dump() | {"message": message})
+    message = f"{first.summary.message}. The rule is {first.reason}. {why}"
+    error = RunError.model_validate(first.summary.model_dump() | {"message": message})
     return Fatal(Abort(error=error, detail=f"{first.message}\nRecord: {first.raw}"))
 
 

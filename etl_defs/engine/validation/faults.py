@@ -24,11 +24,11 @@ def fault_stages(db: Database, records: Handle, columns: Collection[str] | None 
     def explain(failing: str) -> list[str]:
         place = f"""coalesce('Column "' || {fault}."column" || '"', 'The row')"""
         reason = f"""coalesce({fault}."column", 'row') || ':' || {fault}.rule"""
-        told = (reason, f"{fault}.message", f"{place} || ' cannot be read (' || {fault}.rule || ')'")
-        error = error_sql(ValidationError, *told)
+        wording = (reason, f"{fault}.message", f"{place} || ' cannot be read (' || {fault}.rule || ')'")
+        error = error_sql(ValidationError, *wording)
         if columns is None:
             # A replay must tell a cell of the wrong kind, which SQL has skipped, from text that a contract refuses.
-            error = f"if({fault}.rule = 'type', {error_sql(ExtractError, *told)}, {error})"
+            error = f"if({fault}.rule = 'type', {error_sql(ExtractError, *wording)}, {error})"
         raw = (
             f'CASE WHEN {fault}."column" IS NOT NULL THEN {raw_of(records)} '
             f"ELSE {as_json(records.columns | {UNPARSED: TEXT})} END"
