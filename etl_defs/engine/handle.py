@@ -74,8 +74,8 @@ class Handle:
 
     def in_flight(self, **changes: Any) -> Self:
         """What is known of these records, or with `changes` of those made of them, before a pass has seen any."""
-        unknown = {"query": "", "count": 0, "as_read": False, "depth": 0, "draft": None, "fingerprints": {}}
-        return replace(self, **unknown | changes)
+        unknown = replace(self, query="", count=0, as_read=False, depth=0, draft=None, fingerprints={})
+        return replace(unknown, **changes)
 
     @property
     def is_in_flight(self) -> bool:

@@ -42,9 +42,9 @@ class PassQuery(NamedTuple):
     """The fields of each `failing_at` column."""
 
 
-def types_of(stage_columns: Columns, hidden: Sequence[str], known: Columns) -> dict[str, SqlType]:
-    """The hidden columns that a stage adds are text."""
-    return {**stage_columns, **{name: known.get(name, TEXT) for name in hidden}}
+def hidden_types(hidden: Sequence[str], source: Columns) -> dict[str, SqlType]:
+    """Those that a stage adds to the source's are text."""
+    return {name: source.get(name, TEXT) for name in hidden}
 
 
 def pass_query(source: str, types: Columns, stages: Sequence[Stage], kept: Columns | None) -> PassQuery:
@@ -64,7 +64,7 @@ def pass_query(source: str, types: Columns, stages: Sequence[Stage], kept: Colum
             notes.append(unmatched_at(number))
             outputs[notes[-1]] = notes[-1]
         if stage.fails and kept is not None:
-            entered = types_of(stage.records.columns, stage.records.hidden, types) or {ROW: BIGINT}
+            entered = stage.records.columns | hidden_types(stage.records.hidden, types) or {ROW: BIGINT}
             failing[number] = entered | dict.fromkeys(stage.evidence, BIGINT)
             record = _packed(failing[number], {ROW: "NULL", **stage.evidence})
             notes.append(failing_at(number))

@@ -3,7 +3,7 @@
 import time
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from contextlib import AbstractContextManager, ExitStack, closing, nullcontext
+from contextlib import AbstractContextManager, closing, nullcontext
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -15,11 +15,10 @@ from etl_defs.engine.failures.queries import Split
 from etl_defs.engine.handle import Draft, Handle
 from etl_defs.engine.passes import query as sql
 from etl_defs.engine.passes.feed import Feed
+from etl_defs.engine.passes.parts import Parts
 from etl_defs.engine.passes.stage import Stage
 from etl_defs.engine.passes.timing import READING, WRITING, work_by_stage
-from etl_defs.engine.passes.writer import Writer, carried
-from etl_defs.sql import FILE, ROW, Columns
-from etl_defs.sql.types import BIGINT
+from etl_defs.sql import FILE, Columns
 
 _ROWS_PER_BATCH = 30_720
 _BYTES_PER_BATCH = 8_000_000
@@ -131,30 +130,19 @@ def _as_view(db: Database, records: Handle, stages: Sequence[Stage], wanted: Wan
 def _staged(db: Database, source: Handle | Feed, stages: Sequence[Stage], wanted: Wanted) -> Scanned:
     records = source.records if isinstance(source, Feed) else source
     last, types = stages[-1].output if stages else records, db.columns(source.query)
-    is_draft = wanted.draft and bool(last.columns) and all(carried(each) == each for each in last.columns.values())
-    hidden = sql.types_of({}, last.hidden if wanted.hidden else (), types)
-    files: list[Columns] = [{**last.columns, **hidden} or {ROW: BIGINT}]
-    if is_draft:
-        files = [last.columns, hidden] if hidden else [last.columns]
-    query = sql.pass_query(source.query, types, stages, {**last.columns, **hidden})
-
+    hidden = sql.hidden_types(last.hidden if wanted.hidden else (), types)
+    query = sql.pass_query(source.query, types, stages, last.columns | hidden)
     size = _batch_size(db, source, len(last.columns))
+
     counts, started, writing = _Counts(stages), time.process_time(), 0.0
-    with ExitStack() as stack:
-
-        def writer(columns: Columns, **options: int) -> Writer:
-            return stack.enter_context(closing(Writer(db.new_file(), columns, **options)))  # type: ignore[arg-type]
-
-        passed = [(writer(columns, draft=is_draft and columns is files[0]), list(columns)) for columns in files]
-        failed = {number: writer(columns, rows_per_group=BATCH_ROWS) for number, columns in query.failing.items()}
+    with closing(Parts(db, last.columns, hidden, query.failing, draft=wanted.draft)) as parts:
         with _profiling(db, wanted) as profile:
             for batch in db.batches(query.sql, size, at_least_one=True):
                 before = time.thread_time()
                 counts.add(batch)
-                _part(batch, passed, failed)
+                parts.add(batch)
                 writing += time.thread_time() - before
-        staged = [each.finish() for each, _ in passed]
-        failing = {number: each.finish().query for number, each in failed.items() if each.count}
+        passed, failing = parts.finish()
 
     work = work_by_stage(profile)
     work[WRITING] += writing
@@ -164,15 +152,20 @@ def _staged(db: Database, source: Handle | Feed, stages: Sequence[Stage], wanted
     def readable(rows: str, columns: Columns) -> str:
         return source.with_paths(rows) if isinstance(source, Feed) and FILE in columns else rows
 
-    tallies = [
-        counts.tally(number, readable(failing[number], query.failing[number]) if number in failing else None)
-        for number in range(len(stages))
-    ]
-    rows = readable("FROM " + " POSITIONAL JOIN ".join(f"({each.query})" for each in staged), hidden)
-    found = Handle.of(db, rows, staged[0].count)
-    draft = Draft(staged[0].name, rows) if is_draft else None
-    output = replace(last, query=rows, count=found.count, columns=found.columns, hidden=found.hidden, draft=draft)
-    return Scanned(replace(output, depth=0, shuffled=False, fingerprints={}), tallies, work)
+    failing = {number: readable(rows, query.failing[number]) for number, rows in failing.items()}
+    found = Handle.of(db, readable(passed, hidden), parts.passed.count)
+    output = replace(
+        last,
+        query=found.query,
+        count=found.count,
+        columns=found.columns,
+        hidden=found.hidden,
+        draft=Draft(parts.passed.path.name, found.query) if parts.is_draft else None,
+        depth=0,
+        shuffled=False,
+        fingerprints={},
+    )
+    return Scanned(output, [counts.tally(number, failing.get(number)) for number in range(len(stages))], work)
 
 
 def _batch_size(db: Database, source: Handle | Feed, width: int) -> int:
@@ -186,22 +179,3 @@ def _batch_size(db: Database, source: Handle | Feed, width: int) -> int:
 
 def _profiling(db: Database, wanted: Wanted) -> AbstractContextManager[dict[str, Any]]:
     return db.profiling() if wanted.profile else nullcontext({})
-
-
-def _part(batch: pa.RecordBatch, passed: Sequence[tuple[Writer, list[str]]], failed: Mapping[int, Writer]) -> None:
-    stops = batch[sql.STOP]
-    for number, writer in failed.items():
-        lists = batch[sql.failing_at(number)]
-        if lists.null_count < batch.num_rows:
-            writer.add(_copied(pa.RecordBatch.from_struct_array(lists.flatten())))
-    for number, (writer, names) in enumerate(passed):
-        rows = pa.record_batch({ROW: stops}) if names == [ROW] else batch.select(names)
-        if stops.null_count < batch.num_rows:
-            writer.add(rows.filter(stops.is_null()))
-        else:
-            writer.add(_copied(rows) if number else rows)
-
-
-def _copied(rows: pa.RecordBatch) -> pa.RecordBatch:
-    """Any part of a batch from DuckDB keeps all of it in memory, and a writer gathers small parts for long."""
-    return pa.concat_batches([rows])

@@ -41,7 +41,7 @@ class Writer:
         self, path: Path, columns: Columns, *, draft: bool = False, rows_per_group: int = ROWS_PER_GROUP
     ) -> None:
         self.count = 0
-        self._path = path
+        self.path = path
         self._columns = columns
         self._options = _ALWAYS | (_FOR_OTHERS if draft else _FOR_THIS_RUN)
         self._rows_per_group = rows_per_group
@@ -63,7 +63,7 @@ class Writer:
         self.close()
         types = storable(self._columns)
         spelt_out = {name: types[name] for name, type_ in self._columns.items() if carried(type_) != types[name]}
-        return Staged(self._path.name, self.count, spelt_out)
+        return Staged(self.path.name, self.count, spelt_out)
 
     def close(self) -> None:
         if self._file:
@@ -73,7 +73,7 @@ class Writer:
         if not self._pending:
             return
         table = pa.Table.from_batches(self._pending)
-        self._file = self._file or pq.ParquetWriter(self._path, table.schema, **self._options)
+        self._file = self._file or pq.ParquetWriter(self.path, table.schema, **self._options)
         if table.num_rows:
             self._file.write_table(table, table.num_rows)
         self._pending, self._rows, self._bytes = [], 0, 0

@@ -13,7 +13,7 @@ from etl_defs.sql.types import TEXT
 
 
 def fault_stages(db: Database, records: Handle, columns: Collection[str] | None = None) -> list[Stage]:
-    """For a fault of the whole row, or in one of `columns`, or without those in any. None if no row can have one."""
+    """For a fault of the whole row, or in one of `columns`, or without those in any. Empty if no row can have one."""
     if FAULTS not in records.hidden:
         return []
     concerns = (
