@@ -197,7 +197,7 @@ def assign_contract(
     if since and not _EARLIEST_YEAR <= since.start.year <= latest_year:
         raise Refused(f"The first period must lie in the years {_EARLIEST_YEAR} to {latest_year}.")
     assignment.save()
-    ContractEntry.record(contract, manager, f"{assignment_terms(assignment)}.")
+    ContractEntry.record(contract, "assignment", manager, f"{assignment_terms(assignment)}.")
     return assignment
 
 
@@ -214,7 +214,7 @@ def end_contract(manager: Person, provider: Provider, contract: str) -> None:
     manager.require_role(MANAGERS)
     if not provider.assignments.filter(contract=contract).delete()[0]:
         raise Refused(f'{provider} does not deliver under the contract "{contract}".')
-    ContractEntry.record(contract, manager, f"{provider} no longer delivers under {contract}.")
+    ContractEntry.record(contract, "assignment", manager, f"{provider} no longer delivers under {contract}.")
 
 
 @transaction.atomic

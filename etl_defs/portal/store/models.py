@@ -2,7 +2,7 @@
 
 from collections.abc import Set
 from functools import cached_property
-from typing import Self
+from typing import Literal, Self
 
 from django.contrib.auth.base_user import AbstractBaseUser, BaseUserManager
 from django.db import models
@@ -372,10 +372,13 @@ class ContractEntry(AuditLine):
     """About a contract, and no single delivery."""
 
     contract = models.CharField(max_length=100, db_index=True)
+    kind = models.CharField(max_length=20)
 
     @classmethod
-    def record(cls, contract: str, person: Person, text: str) -> None:
-        cls.objects.create(contract=contract, author=person.name, author_email=person.email, text=text)
+    def record(
+        cls, contract: str, kind: Literal["assignment", "reminder", "move", "download"], person: Person, text: str
+    ) -> None:
+        cls.objects.create(contract=contract, kind=kind, author=person.name, author_email=person.email, text=text)
 
 
 class Job(models.Model):

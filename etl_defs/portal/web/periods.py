@@ -130,7 +130,7 @@ def _pending(contract: str) -> dict[str, Any]:
 
 def _reminders(contract: str, late: dict[Provider, list[Any]]) -> dict[str, object]:
     """With the last reminder, so that two people who have the page open do not both send one."""
-    last = ContractEntry.objects.filter(contract=contract, text__startswith="Reminded").last()
+    last = ContractEntry.objects.filter(contract=contract, kind="reminder").last()
     periods = [(provider.pk, [each.period.start for each in found]) for provider, found in late.items()]
     return {"late": periods, "last": last and last.pk}
 

@@ -55,7 +55,7 @@ def remind(person: Person, contract: str) -> str:
     reached = [provider for provider, periods in late.items() if mail.remind(provider, periods)]
     for provider in reached:
         labels = ", ".join(each.period.label for each in late[provider])
-        ContractEntry.record(contract, person, f"Reminded {provider} of {labels}.")
+        ContractEntry.record(contract, "reminder", person, f"Reminded {provider} of {labels}.")
         for delivery in (each for each in late[provider] if isinstance(each, Delivery)):
             delivery.lock()
             trail.record(delivery, person, "Reminded the provider of the deadline.")
@@ -86,7 +86,9 @@ def update_all(person: Person, contract: str) -> list[Delivery]:
     for delivery in moved:
         update_contract(person, delivery, version=delivery.version)
     numbers = ", ".join(str(delivery.pk) for delivery in moved)
-    ContractEntry.record(contract, person, f"Moved these deliveries to the current contract and catalogues: {numbers}.")
+    ContractEntry.record(
+        contract, "move", person, f"Moved these deliveries to the current contract and catalogues: {numbers}."
+    )
     return moved
 
 
@@ -138,7 +140,9 @@ def consolidate(
     except EtlError as error:
         raise Refused(error.message) from error
     text = f"Downloaded {entity} for {period}, from these deliveries: {', '.join(map(str, closing.exports))}."
-    ContractEntry.record(contract, person, f"{text} Missing: {_names(closing.missing)}." if closing.missing else text)
+    ContractEntry.record(
+        contract, "download", person, f"{text} Missing: {_names(closing.missing)}." if closing.missing else text
+    )
     return target
 
 

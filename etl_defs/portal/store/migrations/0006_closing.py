@@ -80,6 +80,7 @@ class Migration(migrations.Migration):
             [
                 _id(),
                 ("contract", models.CharField(db_index=True, max_length=100)),
+                ("kind", models.CharField(max_length=20)),
                 ("author", models.TextField()),
                 ("author_email", models.TextField()),
                 ("at", models.DateTimeField(default=timezone.now)),
