@@ -7,14 +7,17 @@ from contextlib import contextmanager
 
 @contextmanager
 def importing() -> Iterator[None]:
-    """Pauses the collector, since an import's objects never die.
+    """Pauses the collector, and then counts all objects as old, since an import's objects never die.
 
-    `gc.freeze` would save more, but then a file that the user's code has left open is not flushed at exit.
+    Leaving them frozen would save more, but then a file that the user's code has left open is not flushed at exit.
     """
     was_collecting = gc.isenabled()
     gc.disable()
     try:
         yield
     finally:
+        if not gc.get_freeze_count():
+            gc.freeze()
+            gc.unfreeze()  # Into the oldest generation, without a look at any of them.
         if was_collecting:
             gc.enable()
