@@ -96,7 +96,7 @@ class DeliverySource(Source):
 
             closing = exports.closings(self.contract, [period])[0] if period else exports.closing_so_far(self.contract)
             if flagged := exports.flagged_among(closing.exports):
-                ctx.log.warning("These deliveries rest on a period that has been corrected since: %s.", flagged)
+                ctx.log.warning("These deliveries rest on a period that has changed since: %s.", flagged)
                 ctx.count("flagged", len(flagged))
             return exports.packages_of(closing.exports, downloads), [each.name for each in closing.missing]
 

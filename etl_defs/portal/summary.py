@@ -121,12 +121,21 @@ def _lines(delivery: Delivery) -> Iterator[str]:
         yield f"  Delivery {delivery.superseded_by_id} has superseded it."
     elif delivery.flagged and delivery.status != Status.WITHDRAWN:
         command = "correct" if delivery.status == Status.EXPORTED else "check-again"
-        yield f"  It was checked against delivery {revision.basis_id}, which is superseded. Use {command}."
+        if revision.preceded_by_id:
+            why = f"as the first period, and delivery {revision.preceded_by_id} now comes before it"
+        else:
+            why = f"against delivery {revision.basis_id}, which is superseded"
+        yield f"  It was checked {why}. Use {command}."
     elif delivery.status == Status.EXPORTED:
         for corrected in exports.corrected_by(delivery).filter(superseded_by=delivery):
             yield f"  It supersedes delivery {corrected.pk}."
             for later in exports.series(delivery).filter(revision__basis=corrected).exclude(status=Status.SUPERSEDED):
                 yield f"  Delivery {later.pk}, for {later.period}, rests on that and is flagged."
+        for later in exports.series(delivery).filter(revision__preceded_by=delivery).exclude(status=Status.SUPERSEDED):
+            yield f"  Delivery {later.pk}, for {later.period}, was checked without this one and is flagged."
+    if delivery.status not in CLOSED:
+        for other in exports.beside(delivery):
+            yield f"  It counts in addition to delivery {other.pk}, which has other context values."
     for file in delivery.unassigned:
         yield f"  {file['name']} has no role. Use assign-file or remove-file."
     if delivery.status == Status.WAITING:

@@ -106,6 +106,41 @@ def test_only_the_same_context_is_superseded_in_whatever_order_it_is_given(team,
     assert [run_jobs(each).status for each in (first, other)] == ["superseded", "exported"]
 
 
+def test_a_period_is_not_delivered_twice_through_context_values_that_nobody_chose(team, books):
+    january = books.closed(JANUARY, START, MIDDLE)
+    with pytest.raises(Refused, match="both would count"):
+        workflow.create(team.provider, team.north, BALANCES, JANUARY, {"unused": "1"})
+    workspace.assign_contract(team.owner, team.north, BALANCES, None, {"rate": "1.09"})
+    for person in (team.provider, team.member):
+        with pytest.raises(Refused, match=f"Delivery {january.pk} is for 2026-01 .* start a correction"):
+            workflow.create(person, team.north, BALANCES, JANUARY, {})
+    assert list(team.north.deliveries.all()) == [january]
+
+    further = workflow.create(team.member, team.north, BALANCES, JANUARY, {"fund": "B"})
+    assert f"in addition to delivery {january.pk}" in summary.status_text(further)
+    assert "in addition to" in signed_in(team.approver).get(f"/deliveries/{further.pk}/").text
+    assert workflow.correct(team.provider, january).context == {}
+
+
+@on_every_backend
+def test_a_first_period_is_flagged_once_the_month_before_is_exported(team, books):
+    workspace.assign_contract(team.owner, team.north, BALANCES, MARCH, None)
+    march = books.closed(MARCH, START, MIDDLE)
+    february = books.deliver(FEBRUARY, MIDDLE, END)
+    january = books.closed(JANUARY, END, MIDDLE)
+    assert (run_jobs(february).shown_status, march.flagged) == ("to_recheck", False)
+    with pytest.raises(Refused, match="Check it again first"):
+        workflow.confirm(team.member, february, 1)
+
+    workflow.check_again(team.member, february)
+    assert (run_jobs(february).revision.basis, rule_status(february)) == (january, "passed")
+    books.close(february)
+    assert run_jobs(march).shown_status == "flagged" and "Flagged" in march.entries.last().text
+    assert f"Delivery {march.pk}, for 2026-03, was checked without" in summary.status_text(february)
+    assert "period has been delivered" in signed_in(team.provider).get(f"/deliveries/{march.pk}/").text
+    assert run_jobs(workflow.correct(team.provider, march)).status == "blocked"
+
+
 def test_totals_stand_beside_the_previous_months_for_the_organisation_only(team, books):
     books.closed(JANUARY, START, MIDDLE)
     february = books.deliver(FEBRUARY, MIDDLE, END)

@@ -104,7 +104,7 @@ def waiver_decided(delivery: Delivery, approver: Person, deed: str, reason: str)
 def flagged(delivery: Delivery, why: str) -> None:
     people = _active(Q(provider=delivery.provider) | Q(role__in=APPROVERS))
     advice = "It needs a correction." if delivery.status == Status.EXPORTED else "It must be checked again."
-    _about(delivery, people, Kind.NEWS, "rests on a corrected period", f"{why} {advice}")
+    _about(delivery, people, Kind.NEWS, "rests on a period that has changed", f"{why} {advice}")
 
 
 def commented(delivery: Delivery, author: Person, text: str, *, internal: bool) -> None:

@@ -13,7 +13,7 @@ from etl_defs.deliveries import Period
 from etl_defs.deliveries.package.read import Package, read_package
 from etl_defs.errors import ExtractError
 from etl_defs.portal.store.due import expected, gaps
-from etl_defs.portal.store.models import CLOSED, SEALED, Assignment, Delivery, Provider, Status
+from etl_defs.portal.store.models import CLOSED, SEALED, Assignment, Delivery, Provider, Status, is_flagged
 from etl_defs.portal.store.storage import Storage
 
 
@@ -31,6 +31,13 @@ def versions(delivery: Delivery) -> QuerySet:
 def corrected_by(delivery: Delivery) -> QuerySet:
     """The exports that a delivery supersedes, or will once it is exported."""
     return versions(delivery).filter(status__in=SEALED, pk__lt=delivery.pk)
+
+
+def beside(delivery: Delivery) -> QuerySet:
+    """The provider's deliveries for any of the same days with other context values. Their rows count as well."""
+    days = {"period_start__lte": delivery.period_end, "period_end__gte": delivery.period_start}
+    others = delivery.provider.deliveries.filter(contract=delivery.contract, **days).exclude(context=delivery.context)
+    return others.exclude(status__in=(Status.SUPERSEDED, Status.WITHDRAWN)).order_by("id")
 
 
 def previous_export(delivery: Delivery) -> Delivery | None:
@@ -128,5 +135,5 @@ def packages_of(numbers: list[int], folder: Path) -> list[Package]:
 
 
 def flagged_among(numbers: list[int]) -> list[int]:
-    flagged = Delivery.objects.filter(status=Status.EXPORTED, revision__basis__status=Status.SUPERSEDED)
+    flagged = Delivery.objects.filter(is_flagged(), status=Status.EXPORTED)
     return sorted(set(flagged.values_list("pk", flat=True)).intersection(numbers))

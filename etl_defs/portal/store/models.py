@@ -66,10 +66,17 @@ _HELD_UP_BY_A_FILE = (Status.WAITING, Status.TO_CONFIRM, Status.TO_APPROVE, Stat
 _RESTS_ON_ITS_CHECK = (Status.BLOCKED, Status.SENT_BACK, Status.TO_CONFIRM, Status.TO_APPROVE, Status.TO_EXPORT)
 
 
+def is_flagged() -> Q:
+    """For a query: whether a delivery's previous period has been corrected, or first exported, since its check."""
+    # A join would read every revision's row, with its result.
+    corrected = Revision.objects.filter(basis__status=Status.SUPERSEDED)
+    preceded = Revision.objects.filter(preceded_by__gt=0)  # A range uses the index, unlike "is not null".
+    return Q(revision__in=corrected.values("pk")) | Q(revision__in=preceded.values("pk"))
+
+
 def shown_status() -> models.Case:
     """For a query: a delivery's status, unless something more telling holds it up."""
-    # A join would read every revision's row, with its result.
-    flagged = Q(revision__in=Revision.objects.filter(basis__status=Status.SUPERSEDED).values("pk"))
+    flagged = is_flagged()
     has_gap = models.Exists(Revision.objects.filter(pk=models.OuterRef("revision"), gap=True))
     conditions = {
         Shown.OVERDUE: Q(status=Status.WAITING, due_on__lt=timezone.localdate()),
@@ -258,8 +265,7 @@ class Delivery(models.Model):
 
     @property
     def flagged(self) -> bool:
-        """Whether the previous period has been corrected since this delivery was checked against it."""
-        return Revision.objects.filter(pk=self.revision_id, basis__status=Status.SUPERSEDED).exists()
+        return Delivery.objects.filter(is_flagged(), pk=self.pk).exists()
 
     @property
     def shown_status(self) -> str:
@@ -279,6 +285,8 @@ class Revision(models.Model):
     """The previous period's export, if the contract reads it."""
     gap = models.BooleanField(default=False)
     """Whether the contract reads the previous period, and that had no export though this one is not the first."""
+    preceded_by = models.ForeignKey(Delivery, PROTECT, null=True, related_name="+")
+    """The previous period's export, if that was made after this revision had been checked as the first period."""
     files = models.JSONField(default=list)
     complete = models.BooleanField(default=False)
     created_at = models.DateTimeField(default=timezone.now)

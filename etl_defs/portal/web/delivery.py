@@ -11,7 +11,7 @@ from etl_defs.files.limits import UPLOAD_BYTES
 from etl_defs.portal import workflow
 from etl_defs.portal.store import exports
 from etl_defs.portal.store.duties import barred_from_approving
-from etl_defs.portal.store.models import APPROVERS, SEALED, Delivery, Entry, Revision, Status, Timing
+from etl_defs.portal.store.models import APPROVERS, CLOSED, SEALED, Delivery, Entry, Revision, Status, Timing
 from etl_defs.portal.store.results import ParquetRows, waivable_violations
 from etl_defs.portal.store.snapshots import contract_of, newer_parts
 from etl_defs.portal.store.totals import compare_totals
@@ -53,6 +53,7 @@ def page(request: HttpRequest, number: int) -> HttpResponse:
         "may_correct": "correct" in can and workflow.may_create(request.user, contract),
         "newer_basis": "check_again" in can and has_newer_basis(delivery),
         "versions": list(exports.versions(delivery)),
+        "beside": delivery.status not in CLOSED and list(exports.beside(delivery)),
         "correction": exports.versions(delivery).exclude(status__in=SEALED).filter(pk__gt=delivery.pk).first(),
         "totals": request.user.in_organisation and compare_totals(revision),
         "waivable": _waivable(delivery) if current and delivery.status == Status.BLOCKED else [],

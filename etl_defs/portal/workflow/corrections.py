@@ -9,6 +9,7 @@ from etl_defs.portal.errors import Refused
 from etl_defs.portal.store import exports
 from etl_defs.portal.store.models import CLOSED, Delivery, Person, Status
 from etl_defs.portal.store.snapshots import contract_of
+from etl_defs.portal.wording import is_first_period
 from etl_defs.portal.workflow import trail
 from etl_defs.portal.workflow.creation import create_correction
 from etl_defs.portal.workflow.files import files_of, under_contract
@@ -69,16 +70,24 @@ def follow_export(export: Delivery) -> None:
         trail.record(export, trail.AUTOMATIC, f"Supersedes delivery {corrected.pk}.")
         for later in exports.series(export).filter(revision__basis=corrected).exclude(status=Status.SUPERSEDED):
             later.lock()
-            text = f"It was checked against delivery {corrected.pk}, which delivery {export.pk} has superseded."
-            trail.record(later, trail.AUTOMATIC, f"Flagged. {text}")
-            mail.flagged(later, text)
+            _flag(later, f"It was checked against delivery {corrected.pk}, which delivery {export.pk} has superseded.")
 
     following = exports.series(export).filter(period_start=export.period_end + timedelta(days=1))
-    for waiting in following.exclude(status__in=CLOSED):
-        waiting.lock()
-        if waiting.revision.gap and waiting.status not in CLOSED:
-            waiting.version += 1
-            _check_against_previous(trail.AUTOMATIC, waiting)
+    for later in following.exclude(status=Status.SUPERSEDED):
+        later.lock()
+        revision = later.revision
+        if revision.gap and later.status not in CLOSED:
+            later.version += 1
+            _check_against_previous(trail.AUTOMATIC, later)
+        elif is_first_period(revision) and not revision.preceded_by_id:
+            revision.preceded_by = export
+            revision.save(update_fields=["preceded_by"])
+            _flag(later, f"It was checked as the first period, and delivery {export.pk} now comes before it.")
+
+
+def _flag(delivery: Delivery, why: str) -> None:
+    trail.record(delivery, trail.AUTOMATIC, f"Flagged. {why}")
+    mail.flagged(delivery, why)
 
 
 def _check_against_previous(person: Person, delivery: Delivery) -> None:

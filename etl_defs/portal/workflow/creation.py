@@ -6,7 +6,7 @@ from datetime import date, timedelta
 from django.db import transaction
 from django.utils import timezone
 
-from etl_defs.deliveries import DeliveryContract, Period
+from etl_defs.deliveries import DeliveryContract, Period, context_names
 from etl_defs.portal.errors import AlreadyExists, Forbidden, Refused
 from etl_defs.portal.store import exports
 from etl_defs.portal.store.due import deadline
@@ -52,7 +52,7 @@ def create(
 
     Raises:
         AlreadyExists: The period has an open delivery.
-        Refused: The period is implausible, or overlaps that of another delivery.
+        Refused: The period is implausible, or its days would be delivered twice.
 
     Example:
         delivery = create(person, provider, "monthly-ledger", Period.parse("2026-03"), {})
@@ -61,7 +61,12 @@ def create(
     if not person.in_organisation and (fixed := sorted(context.keys() & assignment.context.keys())):
         raise Refused(f'The context value "{fixed[0]}" is set by the organisation.')
     _refuse_implausible(person, contract_of(snapshot), period, assignment.since)
-    return _insert(person, assignment, snapshot, period, {**assignment.context, **context}, correction=correction)
+    with transaction.atomic():
+        values = {**assignment.context, **context}
+        delivery = _insert(person, assignment, snapshot, period, values, correction=correction)
+        used = context_names(contract_of(snapshot))
+        _refuse_double_count(delivery, [name for name in context if person.in_organisation or name in used])
+    return delivery
 
 
 def create_correction(person: Person, export: Delivery) -> Delivery:
@@ -137,6 +142,19 @@ def _refuse_implausible(person: Person, contract: DeliveryContract, period: Peri
     years = _YEARS_OF_HISTORY if person.in_organisation or since > today else 1
     if period.start < min(since, today) - years * _YEAR:
         raise Refused(f"The period {period} lies too far in the past. Check its year.")
+
+
+def _refuse_double_count(delivery: Delivery, chosen: list[str]) -> None:
+    """Other context values make a further delivery, not a correction. One of those that were `chosen` must say so."""
+    if exports.corrected_by(delivery).exists():
+        return
+    for other in exports.beside(delivery):
+        if all(other.context.get(name) == delivery.context[name] for name in chosen):
+            advice = "To replace it, start a correction" if other.status in CLOSED else "Deliver"
+            raise Refused(
+                f"Delivery {other.pk} is for {other.period} and has other context values, so both would count. "
+                f"{advice} there."
+            )
 
 
 def _refuse_overlap(provider: Provider, contract: str, period: Period, context: object) -> None:

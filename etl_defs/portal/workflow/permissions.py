@@ -91,7 +91,7 @@ def require(
     if action in ("confirm", "approve", "export") and delivery.unassigned:  # It may be a correction.
         raise Refused(f'First give "{delivery.unassigned[0]["name"]}" its role, or remove it.')
     if action in ("confirm", "approve", "export", "waive") and delivery.flagged:
-        raise Refused("The previous period has been corrected since this delivery was checked. Check it again first.")
+        raise Refused("The previous period has changed since this delivery was checked. Check it again first.")
     if action in ("approve", "waive") and (deed := barred_from_approving(delivery).get(person.pk)):
         raise Refused(f"You {deed} this delivery, and its contract separates duties. Someone else must decide.")
     if action == "approve" and delivery.revision.signed("approved").filter(person=person).exists():
