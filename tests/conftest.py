@@ -6,8 +6,8 @@ import pytest
 
 pytest_plugins = ["tests.servers"]
 
-REAL_PARTS = {"browser", "mariadb", "mysql", "postgres", "postgresql", "postgres+s3", "redis", "s3"}
-SLOW_TESTS = ("tests/operations/", "tests/test_docs.py::test_examples_run")
+REAL_PARTS = {"browser", "mariadb", "mysql", "postgres", "postgresql", "postgres+s3", "redis", "s3", "s3_bucket"}
+SLOW_TESTS = ("tests/cli/", "tests/operations/", "tests/test_docs.py::test_examples_run")
 
 
 def pytest_configure():

@@ -188,6 +188,7 @@ def test_a_filled_template_is_a_delivery(tmp_path):
     assert "could each be the table" in check_delivery(tmp_path / "c.yaml", files).violations[0].message
 
 
+@pytest.mark.slow
 def test_a_template_gives_each_role_its_sheet(tmp_path):
     write_template(load_contract(LEDGER / "contract.yaml"), tmp_path / "t.xlsx")
 

@@ -243,6 +243,7 @@ def secretive(g):
 """
 
 
+@pytest.mark.slow
 def test_the_command_shows_the_full_error_only_on_request(home, tmp_path):
     (tmp_path / "pyproject.toml").write_text('[tool.etl]\ncatalogue = ["secretive"]\n')
     (tmp_path / "secretive.py").write_text(PROJECT)

@@ -101,6 +101,7 @@ def test_misuse_is_refused(declare, message):
         Pipeline("p", declare).plan()
 
 
+@pytest.mark.slow
 def test_misuse_fails_type_checking(tmp_path):
     (tmp_path / "use.py").write_text(
         "from etl_defs import Graph, MemorySource\n"

@@ -163,6 +163,7 @@ def test_a_run_may_replace_the_file_that_it_reads(tmp_path):
     assert path.read_text() == (tmp_path / "y.csv").read_text() == "n\n2\n"
 
 
+@pytest.mark.slow
 def test_a_chain_longer_than_pythons_recursion_limit_becomes_a_job():
     def declare(g):
         flow = g.source("in", MemorySource([]))

@@ -26,11 +26,11 @@ def test_the_table_has_each_node_and_marks_the_slowest(reference, report):
 
 
 def test_a_failed_run_tells_its_error(reference):
-    failed = reference.etl("run", "orders-from-files", "-porders=[red]", "-pcustomers=c.csv", "-pout=o", code=1)
+    failed = reference.etl("run", "orders-from-files", "-porders=o.csv", "-pcustomers=[red]", "-pout=o", code=1)
     text = reference.etl("report", "-", input=json.dumps(json.JSONDecoder().raw_decode(failed)[0]))
-    assert "failed" in " ".join(rows(text)["orders"])
+    assert "failed" in " ".join(rows(text)["customers"])
     assert rows(text)["enrich"][-2:] == ["not", "completed"]
-    assert "ExtractError in orders: No file matches [red]" in text
+    assert "ExtractError in customers: No file matches [red]" in text
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])

@@ -31,6 +31,7 @@ def project(tmp_path):
     return project
 
 
+@pytest.mark.slow
 def test_edited_sql_fails_the_check_until_it_has_a_version(project):
     project.edit("shop/sales.py", "amount > 100", "amount > 200")
     told = project.etl("check", code=1)

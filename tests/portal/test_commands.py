@@ -3,6 +3,7 @@ import shlex
 import subprocess
 from pathlib import Path
 
+import pytest
 from click.testing import CliRunner
 
 from etl_defs.cli.main import main
@@ -17,6 +18,7 @@ def etl(line, who="owner", exit_code=0):
     return result.output
 
 
+@pytest.mark.slow
 def test_a_deliverys_whole_life(store):
     assert "etl delivery set-up" in etl("list", exit_code=1)
     assert "/password/" in etl("set-up owner@example.org Owner")

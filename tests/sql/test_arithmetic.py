@@ -192,6 +192,7 @@ def test_a_query_is_exact_wherever_it_calculates(query, first):
     assert list(result["out"][0].values())[-1] == first
 
 
+@pytest.mark.slow
 def test_long_sql_is_exact_too():
     terms = " + ".join(f"a * {n} / b" for n in range(120))
     sums = ", ".join(f"sum(a * {n}) / {n} AS s{n}" for n in range(1, 20))
