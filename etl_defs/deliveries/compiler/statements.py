@@ -12,6 +12,7 @@ from etl_defs.errors import ConfigError, nearest
 from etl_defs.sql import HIDDEN, literal
 from etl_defs.sql.authored import aggregates, is_per_row, reads_a_column
 from etl_defs.sql.parameters import parameters_in, replace_parameters
+from etl_defs.sql.suspects import DIVISIONS
 from etl_defs.sql.tree import Tree, arguments_of, function_of, parse_expression, parse_query, render, walk
 
 ONLY_TABLES = "may only read the delivery's tables and the catalogues"
@@ -24,7 +25,6 @@ _PARAMETER = f"{HIDDEN}parameter "
 _READING = {"SELECT_NODE", "SET_OPERATION_NODE", "RECURSIVE_CTE_NODE"}
 _TABLE_FUNCTIONS = {"range", "generate_series", "unnest"}
 _OUTSIDE_FUNCTIONS = {"current_setting", "current_query", "getenv", "getvariable", "sleep_ms", "write_log"}
-_DIVISIONS = ("/", "//", "%", "mod")
 _ORDERINGS = ("COMPARE_LESSTHAN", "COMPARE_GREATERTHAN", "COMPARE_BETWEEN")
 _HOW_TO_GIVE = {"provider": "a provider", "period_start": "a period", "period_end": "a period"}
 
@@ -71,7 +71,7 @@ class Statement:
         """The text in parentheses, with a constant for each `$name`."""
         calculated, compared = set(), set()
         for node in walk(self.tree):
-            if function_of(node) in ("+", "-", "*", *_DIVISIONS):
+            if function_of(node) in ("+", "-", "*", *DIVISIONS):
                 calculated |= _parameters_among(arguments_of(node))
             elif "class" in node and node["type"].startswith(_ORDERINGS):
                 compared |= _parameters_among(node.values())
@@ -94,7 +94,7 @@ class Statement:
         """What its row parts divide by."""
         for part in self.row_parts():
             yield from (
-                self._part(arguments_of(node)[-1]) for node in walk(part.tree) if function_of(node) in _DIVISIONS
+                self._part(arguments_of(node)[-1]) for node in walk(part.tree) if function_of(node) in DIVISIONS
             )
 
     def _part(self, node: Tree) -> "Statement":

@@ -20,6 +20,7 @@ from etl_defs.errors import TransformError
 from etl_defs.spool import spooled
 from etl_defs.sql import FAULTS, FAULTS_TYPE, HIDDEN, ROW, Columns, aliased, any_of, case, literal, names, nothing
 from etl_defs.sql.authored import Sql, explained
+from etl_defs.sql.suspects import with_suspects_apart
 from etl_defs.sql.types import SqlType
 
 VALUE_ERRORS = (*DATA_ERRORS, duckdb.NotImplementedException)
@@ -91,7 +92,8 @@ def _tried(db: Database, records: Handle, expressions: Mapping[str, Sql]) -> dic
     tried, used = {}, {FAULTS: FAULTS_TYPE}
     for position, sql in enumerate(expressions.values()):
         code = _ERROR_CALL.sub(lambda match: "etl_fail(" if match[1] else match[0], sql.code)
-        tried[value_column(position)] = f"TRY({{'v': {_on_sound_rows(records, code)}}})"
+        value = f"TRY({{'v': {_on_sound_rows(records, code)}}})"
+        tried[value_column(position)] = with_suspects_apart(value, sql, records.columns)
         used |= sql.used(records.columns)
     try:
         db.columns(f"SELECT {aliased(tried) or 0} FROM ({nothing(used)})")
