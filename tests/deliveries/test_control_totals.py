@@ -5,7 +5,7 @@ from decimal import Decimal
 import openpyxl
 import pytest
 
-from etl_defs.deliveries import load_contract
+from etl_defs.deliveries import load_contract, write_template
 from etl_defs.errors import ConfigError
 from tests.deliveries.helpers import check, messages, money, rows, table, verdict
 
@@ -90,3 +90,35 @@ def test_totals_that_verify_nothing_are_refused(tmp_path, totals, problem):
     (tmp_path / "c.yaml").write_text(json.dumps({"name": "c", **contract_with(totals)}))
     with pytest.raises(ConfigError, match=problem):
         load_contract(tmp_path / "c.yaml")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("totals", "dialect", "figures", "with_notes"),
+    [
+        (IN_COLUMNS, {}, [1, 90.5, 3], False),
+        (TRAILER, {}, [1, 90.5], True),
+        (TRAILER, {"header": False}, [1, 90.5], False),
+    ],
+)
+def test_a_template_has_the_total_row_and_an_untouched_sheet_stays_empty(
+    tmp_path, totals, dialect, figures, with_notes
+):
+    contract = contract_with(totals, dialect=dialect)
+    contract["sources"].append({"role": "tax", "required": False, "schema": table("code", money("tax"))})
+    contract["sources"][1]["totals"] = {"label": "Total", "sums": ["tax"]}
+    (tmp_path / "c.yaml").write_text(json.dumps({"name": "c", **contract}))
+    write_template(load_contract(tmp_path / "c.yaml"), tmp_path / "t.xlsx")
+    book = openpyxl.load_workbook(tmp_path / "t.xlsx")
+    sheet = book["journal"]
+    last = sheet[sheet.max_row]
+    assert last[0].value == totals["label"] and "total row: the sum of amount" in sheet["C1"].comment.text
+    for cell, value in [*zip(sheet[2], ["E1", "Rent", 90.5, 3], strict=True), *zip(last[1:], figures, strict=False)]:
+        cell.value = value
+    for line in ["Checked", "by us"] if with_notes else []:
+        (book["Notes"] if "Notes" in book else book.create_sheet("Notes")).append([line])
+    book.save(filled := io.BytesIO())
+
+    result = check(tmp_path, contract, {"book.xlsx": filled.getvalue()})
+    assert (messages(result), [omission.role for omission in result.omissions]) == ([], ["tax"])
+    assert rows(tmp_path, "entities/journal", "entry", "amount") == [("E1", Decimal("90.50"))]

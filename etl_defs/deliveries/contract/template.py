@@ -9,6 +9,7 @@ from etl_defs.files import Dialect
 from etl_defs.files.formats.xlsx.writer import Sheet, SheetColumn, write_workbook
 from etl_defs.sql.types import BIGINT, BOOLEAN, DATE, OPEN_DECIMAL, TIME, TIMESTAMPTZ
 
+_ROWS_TO_FILL = 20
 _CELLS = {
     BIGINT: ("A whole number", "0"),
     BOOLEAN: ("Yes or no", None),
@@ -39,8 +40,35 @@ def _sheet(source: Source) -> Sheet:
     columns = [_sheet_column(column) for column in in_file if column.name not in places]
     above = {places[column.name]: _nameless(_sheet_column(column)) for column in in_file if column.name in places}
     header_row = min(dialect.header_rows or [1 + max((row for row, _ in above), default=0)])
+    columns, rows = _with_total_row(source, columns)
     columns = columns if dialect.header else list(map(_nameless, columns))
-    return Sheet(source.sheet, columns, header_row=header_row, above=above)
+    return Sheet(source.sheet, columns, rows, header_row=header_row, above=above)
+
+
+def _with_total_row(source: Source, columns: list[SheetColumn]) -> tuple[list[SheetColumn], list[list[str | None]]]:
+    """The columns' notes say what the total row holds. A required one stands below some empty rows, with its label."""
+    totals = source.totals
+    if totals is None:
+        return columns, []
+    headings = [column.name for column in columns]
+    figures = [(place, f"the sum of {source.layout.heading(name)}") for name, place in totals.places.items()]
+    figures += [] if totals.count is None else [(totals.count, "the number of records")]
+    holds = {
+        place - 1 if isinstance(place, int) else headings.index(source.layout.heading(place)): figure
+        for place, figure in figures
+    }
+    label_at = next((position for position in range(len(columns)) if position not in holds), None)
+    if label_at is not None:
+        holds[label_at] = f'"{totals.label}". Insert rows above it as needed'
+    noted = [
+        replace(column, note=f"{column.note}\nIn the total row: {holds[position]}") if position in holds else column
+        for position, column in enumerate(columns)
+    ]
+    if not totals.required:
+        return noted, []
+    empty: list[str | None] = [None] * len(columns)
+    total_row = [totals.label if position == label_at else None for position in range(len(columns))]
+    return noted, [*[empty] * _ROWS_TO_FILL, total_row]
 
 
 def _with_own_codes(source: Source, column: Column) -> Column:

@@ -2,7 +2,7 @@
 
 import re
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from decimal import Context, Decimal
 from typing import NamedTuple
 
@@ -61,6 +61,11 @@ class TotalRowFinder:
                 self.found = TotalRow(row[LINE], cells)
                 return pa.concat_batches([batch.slice(0, index), batch.slice(index + 1)])
         return batch
+
+
+def is_bare_label(totals: ControlTotals, cells: Sequence[object]) -> bool:
+    """Whether a row's filled cells are the total row of a template, as it was handed out."""
+    return [_plain(str(cell)) for cell in cells] == [_plain(totals.label)]
 
 
 def missing_row(totals: ControlTotals) -> FileRefused:

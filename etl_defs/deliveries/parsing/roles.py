@@ -6,7 +6,8 @@ from functools import lru_cache
 from typing import Self
 
 from etl_defs.contracts import name_key
-from etl_defs.deliveries.contract.model import DeliveryContract
+from etl_defs.deliveries.contract.model import DeliveryContract, Source
+from etl_defs.deliveries.parsing.control_totals import is_bare_label
 from etl_defs.errors import ExtractError
 from etl_defs.files import Dialect, InputFile, fingerprint_of, rows_by_sheet
 
@@ -16,7 +17,7 @@ class Sheets:
     """What a workbook's sheets say of its roles. Any other file has `Sheets()`."""
 
     filled: dict[str, bool] = field(default_factory=dict)
-    """For each role with a sheet, whether that has more than a header."""
+    """For each role with a sheet, whether that has more than a header and the label of a total row."""
     unknown: bool = False
     """Whether a sheet of another name is filled in. It may be a role's copy, which only the reader can tell."""
     other_tables: tuple[str, ...] = ()
@@ -30,10 +31,10 @@ class Sheets:
         except (ExtractError, OSError):
             rows = {}
         sources = {name_key(source.sheet): source for source in contract.sources}
-        counts = {name_key(name): len(widths) for name, widths in rows.items()}
-        others = {name: widths for name, widths in rows.items() if name_key(name) not in sources}
+        by_key = {name_key(name): found for name, found in rows.items()}
+        others = {name: list(map(len, found)) for name, found in rows.items() if name_key(name) not in sources}
         return cls(
-            {s.role: counts[name] > (s.dialect or Dialect()).header for name, s in sources.items() if name in counts},
+            {source.role: _is_filled(source, by_key[key]) for key, source in sources.items() if key in by_key},
             any(len(widths) > 1 for widths in others.values()),
             tuple(name for name, widths in others.items() if sum(width > 1 for width in widths) > 1),
         )
@@ -63,7 +64,12 @@ def match_roles(contract: DeliveryContract, named: Sequence[str], sheets: Sheets
     return [*named, *others] if named[0] in sheets.filled else [*named]
 
 
+def _is_filled(source: Source, rows: list[list[object]]) -> bool:
+    entered = [cells for cells in rows if not (source.totals and is_bare_label(source.totals, cells))]
+    return len(entered) > (source.dialect or Dialect()).header
+
+
 @lru_cache(maxsize=16)
-def _rows_by_sheet(file: InputFile, _fingerprint: tuple[int, ...]) -> dict[str, list[int]]:
+def _rows_by_sheet(file: InputFile, _fingerprint: tuple[int, ...]) -> dict[str, list[list[object]]]:
     """Opening a large workbook takes seconds."""
     return rows_by_sheet(file, most=10)

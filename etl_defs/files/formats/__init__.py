@@ -49,8 +49,8 @@ def format_of(file: InputFile, dialect: Dialect | None = None) -> Format:
     return found
 
 
-def rows_by_sheet(file: InputFile, most: int) -> dict[str, list[int]]:
-    """For each visible sheet of a workbook, the number of filled cells in its first `most` filled rows."""
+def rows_by_sheet(file: InputFile, most: int) -> dict[str, list[list[object]]]:
+    """For each visible sheet of a workbook, the filled cells of its first `most` filled rows."""
     format_ = format_of(file)
     if not isinstance(format_, WorkbookFormat):
         return {}

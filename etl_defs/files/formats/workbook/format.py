@@ -57,11 +57,11 @@ class WorkbookFormat(BlockFormat):
     def has_content(self, file: InputFile) -> bool:
         return any(self.rows_by_sheet(file.path, most=1).values())
 
-    def rows_by_sheet(self, path: Path, most: int) -> dict[str, list[int]]:
-        """For each visible sheet, the number of filled cells in its first `most` filled rows."""
+    def rows_by_sheet(self, path: Path, most: int) -> dict[str, list[list[object]]]:
+        """For each visible sheet, the filled cells of its first `most` filled rows."""
         with self.open(path) as workbook:
             return {
-                sheet.name: list(islice((len(row.cells) for row in sheet.rows() if row.cells), most))
+                sheet.name: list(islice(([*row.cells.values()] for row in sheet.rows() if row.cells), most))
                 for sheet in sheets_of(workbook, Layout())
             }
 
