@@ -9,7 +9,7 @@ from etl_defs.connectors.base import Extract, Source
 from etl_defs.connectors.context import Context
 from etl_defs.connectors.settings import Setting
 from etl_defs.contracts import Column
-from etl_defs.deliveries.package.consolidation import consolidated, current_packages
+from etl_defs.deliveries.package.consolidation import consolidated, current_packages, flagged_packages, packages_in
 from etl_defs.deliveries.package.read import Package
 from etl_defs.deliveries.period import Period
 from etl_defs.errors import ExtractError
@@ -66,7 +66,7 @@ class DeliverySource(Source):
             if self.packages is None:
                 packages, due = self._in_store(ctx, period, Path(downloads))
             else:
-                packages, due = self._in_folder(Path(ctx.resolve(self.packages)), period), []
+                packages, due = self._in_folder(ctx, Path(ctx.resolve(self.packages)), period), []
             delivered = {package.provider for package in packages}
             missing = [*due, *(each for each in self.providers if each not in delivered and each not in due)]
             return self._extract(ctx, period, packages, missing)
@@ -95,14 +95,20 @@ class DeliverySource(Source):
             from etl_defs.portal.store import exports
 
             closing = exports.closings(self.contract, [period])[0] if period else exports.closing_so_far(self.contract)
-            if flagged := exports.flagged_among(closing.exports):
-                ctx.log.warning("These deliveries rest on a period that has changed since: %s.", flagged)
-                ctx.count("flagged", len(flagged))
+            _report_flagged(ctx, exports.flagged_among(closing.exports))
             return exports.packages_of(closing.exports, downloads), [each.name for each in closing.missing]
 
-    def _in_folder(self, folder: Path, period: Period | None) -> list[Package]:
-        packages = current_packages(folder, self.contract, period)
+    def _in_folder(self, ctx: Context, folder: Path, period: Period | None) -> list[Package]:
+        found = packages_in(folder, self.contract)
+        packages = current_packages(found, period)
         for package in packages:
             if not package.approved and not self.allow_unapproved:
                 raise ExtractError(f"Nobody has approved {package.path}. Remove it, or say allow_unapproved=True.")
+        _report_flagged(ctx, [package.delivery or package.path.name for package in flagged_packages(packages, found)])
         return packages
+
+
+def _report_flagged(ctx: Context, deliveries: Sequence[int | str]) -> None:
+    if deliveries:
+        ctx.log.warning("These deliveries rest on a period that has changed since: %s.", deliveries)
+        ctx.count("flagged", len(deliveries))

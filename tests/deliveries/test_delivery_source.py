@@ -66,6 +66,16 @@ def test_two_current_packages_for_the_same_days_are_refused(tmp_path, export, pe
         read(tmp_path)
 
 
+def test_a_package_that_rests_on_a_superseded_one_is_counted_as_flagged(tmp_path, export):
+    source = etl.DeliverySource("test", "costs", packages=tmp_path, period="2026-04")
+    april = etl.pipeline("april")(lambda g: g.source("in", source).sink("out", etl.MemorySink()))
+    march = export("march", "Alpha", delivery=1)
+    export("april", "Alpha", "2026-04", delivery=2, previous=march.id)
+    assert "in:flagged" not in etl.run(april).metrics
+    export("corrected", "Alpha", delivery=3, supersedes=[march.id])
+    assert etl.run(april).metrics["in:flagged"] == 1
+
+
 def test_missing_providers_are_named_unless_allowed(tmp_path, export):
     export("a", "Alpha")
     with pytest.raises(etl.ExtractError, match='missing from "Beta" and "Gamma"'):

@@ -131,6 +131,23 @@ def test_the_consolidated_table_holds_each_current_export_and_says_who_is_missin
 
 
 @pytest.mark.slow
+def test_a_correction_is_never_overdue(team, books):
+    books.closed(JANUARY, START, MIDDLE)
+    correction = workflow.create(team.member, team.north, BALANCES, JANUARY, {})
+    signed_in(team.member).get(PAGE)  # It brings the deadlines up to date.
+    correction.refresh_from_db()
+    assert (correction.due_on, correction.shown_status) == (None, "waiting")
+
+
+@pytest.mark.slow
+def test_a_download_names_the_missing_and_the_flagged(team, books, south_too, tmp_path):
+    january, february = books.closed(JANUARY, START, MIDDLE), books.closed(FEBRUARY, MIDDLE, END)
+    books.corrected(january, START, END)
+    _, told = workflow.consolidate(team.member, BALANCES, "balances", FEBRUARY, "csv", tmp_path, allow_missing=True)
+    assert told.endswith(f"Missing: South. Flagged: {february.pk}.") and ContractEntry.objects.last().text == told
+
+
+@pytest.mark.slow
 @on_every_backend
 def test_a_pipeline_reads_the_current_exports_and_names_who_is_missing(team, books, south_too):
     january = books.closed(JANUARY, START, MIDDLE)

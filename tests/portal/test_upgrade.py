@@ -73,7 +73,9 @@ def test_the_work_goes_on_where_it_stood(owner):
 def test_an_old_export_has_totals_and_is_consolidated_and_corrected(owner, tmp_path):
     export = Delivery.objects.get(pk=1)
     assert "sum of amount above zero" in summary.totals_text(owner, export)
-    table = workflow.consolidate(owner, export.contract, "bookings", export.period, "csv", tmp_path, allow_missing=True)
+    table, _ = workflow.consolidate(
+        owner, export.contract, "bookings", export.period, "csv", tmp_path, allow_missing=True
+    )
     assert table.read_text().splitlines()[1].endswith(f",{export.provider},{export.period},1")
 
     correction = Delivery.objects.get(pk=2)

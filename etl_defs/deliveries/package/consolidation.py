@@ -40,14 +40,19 @@ def consolidated(db: Database, packages: Sequence[Package], entity: str) -> str:
     return united_in_groups(db, parts) if parts else nothing(ADDED)
 
 
-def current_packages(folder: Path, contract: str, period: Period | None) -> list[Package]:
-    """A contract's packages in a folder and below it, within the period, less those that another supersedes."""
+def packages_in(folder: Path, contract: str) -> list[Package]:
+    """A contract's packages in a folder and below it."""
     if not folder.exists():
         raise ExtractError(f"There is no folder {folder}.")
     found = {package.sha256: package for package in map(read_package, _package_paths(folder))}  # Copies count once.
+    return [package for package in found.values() if package.contract == contract]
+
+
+def current_packages(packages: Iterable[Package], period: Period | None) -> list[Package]:
+    """Those within the period, less those that another supersedes."""
     series: defaultdict[object, list[Package]] = defaultdict(list)
-    for package in found.values():
-        if package.contract == contract and _is_within(package, period):
+    for package in packages:
+        if _is_within(package, period):
             series[package.provider or "", tuple(sorted(package.context.items()))].append(package)
     current = []
     for key in sorted(series, key=str):
@@ -56,6 +61,12 @@ def current_packages(folder: Path, contract: str, period: Period | None) -> list
         _refuse_overlaps(kept)
         current += kept
     return current
+
+
+def flagged_packages(current: Iterable[Package], known: Iterable[Package]) -> list[Package]:
+    """Those that were checked against a package which one of the `known` supersedes."""
+    superseded = {id.sha256 for package in known for id in package.supersedes if id.sha256}
+    return [package for package in current if package.previous and package.previous.sha256 in superseded]
 
 
 def _entities(package: Package) -> list[str]:

@@ -48,6 +48,7 @@ class Package(Model):
         delivery: The delivery's number, if the package knows it.
         sha256: The hash of its descriptor.
         supersedes: The packages that it corrects.
+        previous: The package of the period before, if its rules have read that.
     """
 
     model_config = ConfigDict(frozen=True)
@@ -64,6 +65,7 @@ class Package(Model):
     approved: bool
     delivery: int | None = None
     supersedes: list[PackageId] = []
+    previous: PackageId | None = None
     omitted_entities: list[str] = []
     resources: list[Resource]
 

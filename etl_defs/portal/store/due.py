@@ -52,7 +52,7 @@ def deadline(contract: DeliveryContract, period: Period) -> date | None:
 def update_deadlines() -> None:
     """Gives the deliveries that wait for files the deadline of their contract as it is now."""
     contracts = current_contracts().contracts
-    waiting = Delivery.objects.filter(status=Status.WAITING, contract__in=contracts)
+    waiting = Delivery.objects.filter(~_is_correction(), status=Status.WAITING, contract__in=contracts)
     for name, end, due_on in waiting.values_list("contract", "period_end", "due_on").distinct():
         current = deadline(contracts[name], Period(end, end))
         if current != due_on:
@@ -92,15 +92,19 @@ def expected(assignments: QuerySet, since: date = date.min) -> list[Expected]:
 def late(assignments: QuerySet, deliveries: QuerySet) -> list[Expected | Delivery]:
     """The periods past their deadline in which the provider has the next step. A correction has no deadline."""
     update_deadlines()
-    same = {name: OuterRef(name) for name in ("provider", "contract", "period_start", "period_end", "context")}
     unfinished = deliveries.filter(
-        ~Exists(Delivery.objects.filter(**same, status=Status.EXPORTED)),
+        ~_is_correction(),
         status__in=_WITH_THE_PROVIDER,
         due_on__lt=timezone.localdate(),
         waiver_requests__0__isnull=True,
     )
     missing = [period for period in expected(assignments) if period.overdue]
     return [*missing, *unfinished.select_related("provider").order_by("due_on", "id")]
+
+
+def _is_correction() -> Exists:
+    same = {name: OuterRef(name) for name in ("provider", "contract", "period_start", "period_end", "context")}
+    return Exists(Delivery.objects.filter(**same, status=Status.EXPORTED))
 
 
 def gaps(spans: list[tuple[date, date]], day: date, last: date) -> Iterator[tuple[date, date]]:

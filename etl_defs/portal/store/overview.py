@@ -16,9 +16,9 @@ STATES: dict[str, tuple[Any, ...]] = {
     "flagged": (Shown.FLAGGED,),
     "waiting": (
         *(Status.WAITING, Status.CHECKING, Status.TO_CONFIRM, Status.TO_APPROVE, Status.TO_EXPORT, Status.EXPORTING),
-        *(Shown.TO_ASSIGN, Shown.TO_RECHECK),
+        Shown.TO_ASSIGN,
     ),
-    "blocked": (Status.BLOCKED, Status.BROKEN, Status.SENT_BACK, Shown.TO_WAIVE, Shown.GAP),
+    "blocked": (Status.BLOCKED, Status.BROKEN, Status.SENT_BACK, Shown.TO_WAIVE, Shown.TO_RECHECK, Shown.GAP),
     "overdue": (Shown.OVERDUE,),
     "missing": (Shown.DUE,),
     "superseded": (Status.SUPERSEDED,),

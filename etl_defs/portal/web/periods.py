@@ -107,7 +107,7 @@ def table(request: HttpRequest, contract: str) -> HttpResponse:
     require_unchanged(request, _exports(exports.closings(contract, [period])[0]))
     entity, format_ = request.POST.get("entity", ""), request.POST.get("format", "")
     with scratch() as folder:
-        file = workflow.consolidate(request.user, contract, entity, period, format_, folder, allow_missing=True)
+        file, _ = workflow.consolidate(request.user, contract, entity, period, format_, folder, allow_missing=True)
         return attachment(file.open("rb"), file.name)
 
 

@@ -110,16 +110,15 @@ def _insert(
             raise AlreadyExists(
                 f"{provider} already has an open delivery for {period}: number {existing.pk}.", existing.pk
             )
-        if not correction and (done := Delivery.objects.filter(**bound, status=Status.EXPORTED).last()):
-            raise AlreadyExists(f"{provider} has already delivered for {period}: number {done.pk}.", done.pk)
+        corrected = Delivery.objects.filter(**bound, status=Status.EXPORTED).last()
+        if corrected and not correction:
+            raise AlreadyExists(f"{provider} has already delivered for {period}: number {corrected.pk}.", corrected.pk)
         if contract_of(snapshot).due or not person.in_organisation:
             _refuse_overlap(provider, contract, period, bound["context"])
-        delivery = Delivery.objects.create(
-            **bound, due_on=deadline(contract_of(snapshot), period), created_by=person if person.pk else None
-        )
+        due_on = None if corrected else deadline(contract_of(snapshot), period)
+        delivery = Delivery.objects.create(**bound, due_on=due_on, created_by=person if person.pk else None)
         layout = assigned_layout(delivery, contract_of(snapshot))
         delivery.revision = Revision.objects.create(delivery=delivery, number=1, snapshot=snapshot, layout=layout)
-        corrected = exports.corrected_by(delivery).last()
         purpose = f", as a correction of delivery {corrected.pk}" if corrected else ""
         trail.record(delivery, person, f"Created the delivery for {period}{purpose}.")
     return delivery

@@ -101,7 +101,7 @@ def consolidate(
     folder: Path,
     *,
     allow_missing: bool = False,
-) -> Path:
+) -> tuple[Path, str]:
     """Writes one table with an entity's rows from each provider's current export, as `DeliverySource` reads it.
 
     Args:
@@ -114,7 +114,7 @@ def consolidate(
         allow_missing: Whether to go on without the providers that have no export.
 
     Returns:
-        The file, in `folder`. Its name says if it is incomplete.
+        The file, in `folder`. Its name says if it is incomplete. And what the trail says of it.
 
     Example:
         consolidate(controller, "monthly-ledger", "bookings", Period.parse("2026-03"), "xlsx", folder)
@@ -140,10 +140,12 @@ def consolidate(
     except EtlError as error:
         raise Refused(error.message) from error
     text = f"Downloaded {entity} for {period}, from these deliveries: {', '.join(map(str, closing.exports))}."
-    ContractEntry.record(
-        contract, "download", person, f"{text} Missing: {_names(closing.missing)}." if closing.missing else text
-    )
-    return target
+    if closing.missing:
+        text += f" Missing: {_names(closing.missing)}."
+    if flagged := exports.flagged_among(closing.exports):
+        text += f" Flagged: {', '.join(map(str, flagged))}."
+    ContractEntry.record(contract, "download", person, text)
+    return target, text
 
 
 def _names(providers: list[Provider]) -> str:

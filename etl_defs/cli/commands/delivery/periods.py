@@ -63,7 +63,8 @@ def consolidate(person: "Person", contract: str, entity: str, period: str, targe
     """Save an entity of all providers' current exports as one table: .csv, .xlsx or .parquet."""
     days, format_ = deliveries.Period.parse(period), target.suffix[1:].lower()
     with TemporaryDirectory() as folder:
-        file = portal.workflow.consolidate(
+        file, summary = portal.workflow.consolidate(
             person, contract, entity, days, format_, Path(folder), allow_missing=allow_missing
         )
         save(file.open("rb"), target)
+    click.echo(summary, err=True)
