@@ -22,7 +22,7 @@ def preserved(records: Sequence[Record], columns: Iterable[Column]) -> Sequence[
     In a table, a key that is absent is null, also within a dict, and every time is in UTC. So an absent key gets its
     default here, a dict for a JSON column becomes text, and so does a time whose offset matters.
     """
-    columns = [column for column in columns if _fills_absent(column) or _may_travel_as_text(column)]
+    columns = [column for column in columns if _fills_absent(column) or may_travel_as_text(column)]
     if not columns:
         return records
     records = [dict(record) for record in records]
@@ -31,7 +31,7 @@ def preserved(records: Sequence[Record], columns: Iterable[Column]) -> Sequence[
         for key in keys.keys() & map(name_key, (column.name, *column.aliases)):
             for record in records:
                 value = record.get(keys[key], column.default if _fills_absent(column) else None)
-                record[keys[key]] = for_table(column, value) if _may_travel_as_text(column) else value
+                record[keys[key]] = for_table(column, value) if may_travel_as_text(column) else value
     return records
 
 
@@ -39,7 +39,7 @@ def _fills_absent(column: Column) -> bool:
     return column.default is not None and not column.required
 
 
-def _may_travel_as_text(column: Column) -> bool:
+def may_travel_as_text(column: Column) -> bool:
     return column.preserve or bool(column.time_zone) or column.decimal_char != "."
 
 

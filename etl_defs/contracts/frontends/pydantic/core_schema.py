@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import fields, is_dataclass
-from datetime import date, time
+from datetime import date, datetime, time
 from decimal import Decimal
 from enum import Enum
 from typing import Any, TypeAlias
@@ -13,6 +13,7 @@ from pydantic_core import to_jsonable_python
 Node: TypeAlias = Mapping[str, Any]
 
 _NOT_SCHEMAS = {"metadata", "serialization", "json_schema_input_schema", "default", "expected", "function", "config"}
+SCALARS = (type(None), str, int, bool, float, Decimal, date, datetime, time, bytes)
 
 
 def walk(part: Any) -> Iterator[Node]:
@@ -67,7 +68,7 @@ def plain(value: Any) -> Any:
     """A value as a table can hold it."""
     if isinstance(value, Enum):
         return plain(value.value)
-    if value is None or isinstance(value, str | int | float | Decimal | date | time | bytes):
+    if isinstance(value, SCALARS):
         return value
     if isinstance(value, pydantic.SecretStr | pydantic.SecretBytes | pydantic.Secret):
         return plain(value.get_secret_value())

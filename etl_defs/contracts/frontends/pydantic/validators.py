@@ -16,12 +16,12 @@ from typing import Any
 import pydantic
 from pydantic_core import PydanticUseDefault, SchemaValidator
 
-from etl_defs.contracts.frontends.pydantic.core_schema import Node, is_plain_before, plain, without
+from etl_defs.contracts.frontends.pydantic.core_schema import SCALARS, Node, is_plain_before, plain, without
 from etl_defs.contracts.frontends.pydantic.fields import PythonNeeds
 from etl_defs.contracts.frontends.spelling import Spelling
 from etl_defs.contracts.messages import invalid_value, missing_value
 from etl_defs.contracts.model import Column, Schema, Validator, name_key
-from etl_defs.contracts.records import for_table
+from etl_defs.contracts.records import for_table, may_travel_as_text
 from etl_defs.errors import ConfigError, EtlError
 from etl_defs.sql import Record
 from etl_defs.sql.types import (
@@ -102,6 +102,7 @@ class _ModelRunner:
         self._json = [column.name for column in schema.columns if column.type == JSON]
         self._naive = [column.name for column in schema.columns if column.offset == "naive"]
         self._results = results
+        self._spelt = {each.name for each in (*schema.columns, *results) if each.offset or may_travel_as_text(each)}
         self._dumped = {name for name, needs in python.items() if needs.dumped}
 
     def batched(self, validate: Callable[[Record], Record]) -> Validator:
@@ -131,14 +132,15 @@ class _ModelRunner:
                         values[name] = _call(node, values[name], name)
             except PydanticUseDefault:
                 values[name] = None if self._columns[name].required else self._columns[name].default
-        return _stored(values, [column for name, column in self._columns.items() if name in values])
+        return self._stored(values, [column for name, column in self._columns.items() if name in values])
 
     def after(self, validator: SchemaValidator, record: Record) -> Record:
         parsed = {name: _parsed(record[name]) for name in self._json if record.get(name) is not None}
-        values = {name: value for name, value in (record | parsed).items() if not self._takes_default(name, value)}
+        given = (record | parsed).items()
+        values = {name: value for name, value in given if value is not None or not self._takes_default(name)}
         result = self._result(validator.validate_python(self._as_declared(values), strict=False, by_name=True))
         unchanged = {name: record[name] for name in parsed if plain(result[name]) == _parsed(record[name])}
-        return _stored(result, self._results) | unchanged
+        return self._stored(result, self._results) | unchanged
 
     def whole(self, untouched: Collection[str], record: Record) -> Record:
         """The `untouched` fields go on as they came, for SQL to read by its stricter rules."""
@@ -155,17 +157,27 @@ class _ModelRunner:
         values = self._aliased(self._as_declared(values))
         result = self._result(self._model.model_validate(values, strict=False, by_name=True))
         touched = [column for column in self._results if column.name not in untouched]
-        return _stored(result, touched) | {name: given[name] for name in untouched if name in given}
+        return self._stored(result, touched) | {name: given[name] for name in untouched if name in given}
+
+    def _stored(self, values: Record, columns: Iterable[Column]) -> Record:
+        """Most values need no change, and two calls for each would take longer than the model does."""
+        stored = {}
+        for column in columns:
+            value = values.get(column.name)
+            is_ready = type(value) in SCALARS and column.name not in self._spelt
+            stored[column.name] = value if is_ready else for_table(column, plain(value))
+        return stored
 
     def _as_declared(self, values: Record) -> Record:
         """A table holds every time in UTC, also one that the model wants without an offset."""
+        if not self._naive:
+            return values
         zoned = (name for name in self._naive if isinstance(values.get(name), datetime))
         return values | {name: values[name].replace(tzinfo=None) for name in zoned}
 
-    def _takes_default(self, name: str, value: Any) -> bool:
+    def _takes_default(self, name: str) -> bool:
+        """Whether a null stands for an absent key."""
         column = self._columns.get(name)
-        if value is not None:
-            return False
         # In a table, a record has the keys of all the others too.
         return self._closed if column is None else column.required and column.may_be_absent
 
@@ -188,7 +200,7 @@ class _ModelRunner:
             name = column.name if column else key
             if values.get(name) is not None and value is not None:
                 raise invalid_value(name, "duplicate_column", value, "the record has this column under two names")
-            if values.get(name) is None and not self._takes_default(name, value):
+            if values.get(name) is None and (value is not None or not self._takes_default(name)):
                 values[name] = value
         return values
 
@@ -214,10 +226,6 @@ def _call(node: Node, value: Any, column: str | None) -> Any:
     except (ValueError, AssertionError) as error:
         rule = getattr(error, "type", "value_error" if isinstance(error, ValueError) else "assertion_error")
         raise invalid_value(column, rule, value, str(error)) from error
-
-
-def _stored(values: Record, columns: Iterable[Column]) -> Record:
-    return {column.name: for_table(column, plain(values.get(column.name))) for column in columns}
 
 
 def _parsed(text: str) -> Any:
