@@ -154,6 +154,12 @@ def test_a_quote_that_never_closes_refuses_the_file_where_it_opens(read, text, l
     assert (refusal.rule, refusal.line) == ("quote", line)
 
 
+def test_a_stray_quote_in_a_row_of_several_lines_is_not_called_unclosed(read):
+    refusal = read.refusal('a,b\n1,2\n"abc"def,"x\ny"\n3,4\n', "a", "b")
+    assert refusal.line == 3 and "goes on after its closing quote" in refusal.problem
+    assert "never closes" in read.refusal('a,b\n1,"open\n2,"x"\n', "a", "b").problem
+
+
 def test_all_missing_columns_are_named(read):
     refusal = read.refusal("Title\nid;name;amout\n1;x;2\n", "id", "name", "amount", "due", name="rent.csv")
     assert (

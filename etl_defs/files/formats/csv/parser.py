@@ -111,8 +111,11 @@ class RecordParser:
         text = self._rewritten(text).lstrip(_PADDING)
         if bad := self._up_to_bad_quote.match(text):
             line += len(re.findall(r"\r\n?|\n", text[: bad.start(1)]))
+        cause = "A quote opens a field and never closes it"
+        if bad and bad[2] and not re.search(r"[\r\n]", bad[1]):
+            cause = "A field goes on after its closing quote, in a row of several lines"
         problem = (
-            "A quote opens a field and never closes it, so the rows below cannot be told apart. "
+            f"{cause}, so the rows below cannot be told apart. "
             "Remove it, or put the whole field in quotes and double each quote in it."
         )
         return FileRefused("quote", problem, line)
