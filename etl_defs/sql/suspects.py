@@ -26,7 +26,9 @@ def _tests(sql: Sql, columns: Columns) -> Iterator[Tree]:
     texts = {name.lower() for name, type_ in columns.items() if type_ == TEXT}
 
     def is_text(node: Tree) -> bool:
-        return function_of(node) == "->>" or node.get("column_names", [""])[-1].lower() in texts
+        """Whether it comes from text, and is quick enough to compute twice."""
+        reads_text = any(part.get("column_names", [""])[-1].lower() in texts for part in walk(node))
+        return function_of(node) == "->>" or (reads_text and Sql.of(node).is_cheap)
 
     tree = parse_expression(replace_parameters(sql.text, lambda name: f"${name}"))  # Without a closing semicolon.
     for node in walk(tree, prune=lambda node: node.get("class") in ("LAMBDA", "SUBQUERY")):
@@ -34,6 +36,8 @@ def _tests(sql: Sql, columns: Columns) -> Iterator[Tree]:
             yield fill("$divisor = 0", divisor=arguments_of(node)[-1])
         elif node.get("class") == "CAST" and not node["try_cast"] and is_text(node["child"]):
             yield fill("$converted IS NULL", converted={**node, "try_cast": True})
+        elif node.get("class") == "CASE":
+            yield from (each["when_expr"] for each in node["case_checks"] if function_of(each["then_expr"]) == "error")
         elif function_of(node) == "strptime" and len(node["arguments"]) == 2:
             text, format_ = arguments_of(node)
             yield fill("try_strptime($text, $format) IS NULL", text=text, format=format_)

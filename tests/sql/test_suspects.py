@@ -16,6 +16,8 @@ ROWS = "(VALUES (0, '1'), (1, 'x'), (2, '2026')) AS t(n, Word)"
         ("7 / n; -- each", [0]),
         ("7 // (n - 1) + 7 % (n - 2)", [1, 2]),
         ("word::INTEGER > 5", [1]),
+        ("trim(word)::INTEGER", [1]),
+        ("CASE WHEN n = 2 THEN error('two') ELSE n END", [2]),
         ("7 / word::INTEGER", [1]),
         ("strptime(word, '%Y-')", [0, 1, 2]),
         ("n / 2 + n::BIGINT", []),
