@@ -22,7 +22,7 @@ from etl_defs.orchestration.runtime.report_output import ReportOutput
 from etl_defs.orchestration.runtime.run_log import RunLog
 from etl_defs.plan.model import Plan
 from etl_defs.report.failure import build_failed_report
-from etl_defs.report.model import GraphRunReport
+from etl_defs.report.model import GraphRunReport, RunError
 from etl_defs.report.text import health_of
 
 MOST_ATTEMPTS = 200
@@ -101,7 +101,8 @@ def _abort_of_dead_run(instance: dg.DagsterInstance, record: dg.RunRecord, plan:
         parent, _, own_key = step_key.partition(".")
         if parent == graph and own_key in node_ids:
             return abort_of(EtlError(cause), plan.nodes[node_ids[own_key]])
-    return abort_of(history.cause_of_death(instance, record), None)
+    cause = history.cause_of_death(instance, record)  # `abort_of` would only say that it was cancelled.
+    return Abort(error=RunError(type=type(cause).__name__, message=cause.message), detail="")
 
 
 def _adopt_runs(context: dg.SensorEvaluationContext, plans: Mapping[str, Plan]) -> None:
