@@ -9,7 +9,17 @@ from collections.abc import Iterator
 from etl_defs.sql import Columns, any_of, case
 from etl_defs.sql.authored import Sql, reads_a_column
 from etl_defs.sql.parameters import replace_parameters
-from etl_defs.sql.tree import Tree, arguments_of, fill, function_of, has_star, parse_expression, render, walk
+from etl_defs.sql.tree import (
+    Tree,
+    arguments_of,
+    fill,
+    function_of,
+    has_star,
+    is_volatile,
+    parse_expression,
+    render,
+    walk,
+)
 from etl_defs.sql.types import TEXT
 
 DIVISIONS = ("/", "//", "%", "mod")
@@ -44,5 +54,5 @@ def _tests(sql: Sql, columns: Columns) -> Iterator[Tree]:
 
 
 def _stands_alone(test: Tree) -> bool:
-    has_parameter = any(node.get("class") == "PARAMETER" for node in walk(test))
-    return reads_a_column(test) and not has_parameter and not has_star(test)
+    is_refused = any(node.get("class") == "PARAMETER" or is_volatile(node) for node in walk(test))
+    return reads_a_column(test) and not is_refused and not has_star(test)

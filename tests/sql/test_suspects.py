@@ -21,6 +21,7 @@ ROWS = "(VALUES (0, '1'), (1, 'x'), (2, '2026')) AS t(n, Word)"
         ("7 / word::INTEGER", [1]),
         ("strptime(word, '%Y-')", [0, 1, 2]),
         ("n / 2 + n::BIGINT", []),
+        ("7 / if(n = 0, error('zero'), n)", []),
         ("7 / (n - $least)", []),
         ("[7 / x FOR x IN [n]]", []),
     ],
