@@ -114,8 +114,14 @@ def notes(g):
 """
 
 
-@pytest.mark.slow
 def test_a_file_that_the_pipeline_leaves_open_is_flushed(project):
     project.add("notes", LEAVES_A_FILE_OPEN)
     assert project.run("etl", "run", "notes").returncode == 0
     assert (project.root / "seen.txt").read_text() == "7"
+
+
+def test_multiprocess_runs_where_a_sockets_path_would_be_too_long(project, tmp_path):
+    (deep := tmp_path / ("x" * 100)).mkdir()
+    project.add("noisy", NOISY)
+    done = project.run("etl", "run", "noisy", "--executor=multiprocess", env={**os.environ, "TMPDIR": str(deep)})
+    assert json.loads(done.stdout)["status"] == "success"

@@ -5,6 +5,7 @@ A run chooses its real executor from `EXECUTORS`, and `ETL_EXECUTOR` names the o
 """
 
 import os
+import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import nullcontext, suppress
 from contextvars import ContextVar
@@ -189,13 +190,16 @@ def celery_executor(_: dg.InitExecutorContext) -> dg.Executor:
 EXECUTORS = {"in_process": dg.in_process_executor, "multiprocess": dg.multiprocess_executor, "celery": celery_executor}
 
 # A step that is forked from these imports starts five times as fast as one that is spawned.
-_SETTINGS = {"multiprocess": {"start_method": {"forkserver": {"preload_modules": ["etl_defs.orchestration.job"]}}}}
+_FORKING = {"start_method": {"forkserver": {"preload_modules": ["etl_defs.orchestration.job"]}}}
+_LONGEST_TEMPORARY_FOLDER = 75
+"""The fork server listens on a socket in there, and a socket's path has at most 107 bytes."""
 
 
 def execution_config(name: str) -> dict[str, Any]:
     keys = {key.replace("_", "-"): key for key in EXECUTORS}
     check_known("executor", [name], keys)
-    return {keys[name]: _SETTINGS.get(name, {})}
+    can_fork = len(os.fsencode(tempfile.gettempdir())) <= _LONGEST_TEMPORARY_FOLDER
+    return {keys[name]: _FORKING if name == "multiprocess" and can_fork else {}}
 
 
 def execution_field() -> dg.Field:

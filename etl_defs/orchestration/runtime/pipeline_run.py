@@ -20,7 +20,7 @@ from etl_defs.engine.handle import Handle
 from etl_defs.engine.outcome import Abort, Outcome
 from etl_defs.engine.reporting import build_report, guard_report, node_report, own_report, shown_params
 from etl_defs.engine.run import Run, check_connectors, finish_sinks, open_staging
-from etl_defs.engine.signals import on_cancellation
+from etl_defs.engine.signals import on_cancellation, signals_held
 from etl_defs.engine.staging.folder import Role, Staging, cancellation
 from etl_defs.engine.timers import every
 from etl_defs.errors import CancelledError, ConfigError, EtlError
@@ -216,7 +216,7 @@ class PipelineRun:
 
     def leave(self) -> None:
         """This process has run its last step. Without a supervisor, the one that ends the run publishes it."""
-        with self._resources:
+        with signals_held(), self._resources:  # Or a late signal would leave half of the staging behind.
             if self._is_supervised:
                 return
             # A process with several steps has had all that will ever run.
