@@ -120,7 +120,8 @@ def test_pages_are_read_through_rate_limits_and_go_on_from_the_watermark(dlt, ap
 
 
 @pytest.mark.parametrize("parse", [str, datetime.fromisoformat])
-def test_a_resource_of_arrow_tables_goes_on_from_the_watermark(dlt, parse):
+def test_a_resource_of_arrow_tables_goes_on_from_the_watermark(dlt, parse, monkeypatch):
+    monkeypatch.delenv("PYARROW_IGNORE_TIMEZONE", raising=False)  # pandera sets it, and `from_pylist` obeys.
     times = ["2026-03-01T10:00:00Z", "2026-03-07T06:00:00-08:00"]
 
     @dlt.resource

@@ -90,7 +90,7 @@ def test_the_warehouse_follows_the_shop(postgres_url, tmp_path, monkeypatch, see
     extracted = [
         next(node["extracted"] for node in each["nodes"] if node["id"] == "orders") for each in reports.values()
     ]
-    assert extracted == [3, 3, 2], "only the changes and the lookback are read"
+    assert extracted == [3, 3, 4], "only the changes and the 13 hours of lookback are read"
     assert [report["status"] for report in reports.values()] == ["success", "success", "partial"]
     assert seed or [reports[2]["metrics"][f"fact_order:{what}"] for what in ("inserted", "deleted")] == [2, 1]
     assert reports[3]["metrics"]["valid-customers:dropped_columns"] == "phone"
