@@ -10,7 +10,8 @@ file_format, return_type = sys.argv[1:]
 source, target = os.environ["SOURCE"], os.environ["TARGET"]
 
 dlt.config["data_writer.disable_compression"] = True
-dlt.config["data_writer.file_max_items"] = 250_000  # Several files are loaded side by side.
+# Several files are loaded side by side. The last must not be full, since ADBC fails on the empty one that follows.
+dlt.config["data_writer.file_max_items"] = 350_000
 
 orders = sql_table(
     source.replace("://", "+psycopg2://"),

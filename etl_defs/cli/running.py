@@ -12,6 +12,7 @@ import click
 
 from etl_defs.engine.signals import CANCELLING, signals_held
 from etl_defs.errors import CancelledError, ConfigError, EtlError
+from etl_defs.imports import importing
 from etl_defs.stdout import stdout_to_stderr
 
 if TYPE_CHECKING:
@@ -96,7 +97,7 @@ def _ending_of(launch: Callable[[], "GraphRunReport"]) -> "GraphRunReport | Base
         signal.signal(signal.SIGALRM, lambda *_: signal.raise_signal(signal.SIGINT))
         for number in CANCELLING:
             signal.signal(number, cancel)
-        with signals_held():  # The report needs these libraries, and half an import cannot be finished later.
+        with signals_held(), importing():  # The report needs these, and half an import cannot be finished later.
             import_module("etl_defs.orchestration.launch")
         ending = launch()
     except BaseException as error:

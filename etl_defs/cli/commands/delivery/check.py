@@ -11,7 +11,6 @@ import click
 
 from etl_defs import deliveries
 from etl_defs.cli.commands.delivery.shared import context_values
-from etl_defs.deliveries.results.summary import summary_of
 from etl_defs.errors import CancelledError, EtlError
 from etl_defs.stdout import stdout_to_stderr
 
@@ -58,6 +57,8 @@ def check(
     Example:
       etl delivery check contract.yaml journal.csv rent_roll=rents.xlsx --period 2026-03 --out out
     """
+    from etl_defs.deliveries.results.summary import summary_of
+
     atexit.register(gc.freeze)  # Skips the last collection, which is safe where no Python of the user's runs.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with stdout_to_stderr():

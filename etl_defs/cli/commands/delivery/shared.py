@@ -9,7 +9,6 @@ from typing import IO, TYPE_CHECKING, Any
 import click
 
 from etl_defs import portal
-from etl_defs.deliveries.results.summary import printable
 from etl_defs.errors import ConfigError
 from etl_defs.scratch import translating_write_errors
 
@@ -80,6 +79,8 @@ def changing(command: Command) -> Command:
 
     @wraps(command)
     def run(person: "Person", delivery: "Delivery", **options: Any) -> None:
+        from etl_defs.deliveries.results.summary import printable
+
         if notice := command(person, delivery, **options):
             click.echo(printable(notice))
         portal.wait_for(delivery)

@@ -216,6 +216,7 @@ class PostgreSQL(Session):
         """Deferred keys are checked at once, to find the records that break them. Deferred triggers wait for all."""
         self._start("BEGIN ISOLATION LEVEL READ COMMITTED; SET CONSTRAINTS ALL IMMEDIATE")
         self.execute("SET LOCAL jit = off")  # Compiling a load's statements takes longer than it saves.
+        self.execute("SET LOCAL random_page_cost = 1.1")  # Or each step of a merge scans a large table anew.
         for (name,) in self.rows(catalog.DEFERRED_TRIGGERS):
             self.execute(f"SET CONSTRAINTS {name} DEFERRED")
 
