@@ -101,8 +101,8 @@ def _abort_of_dead_run(instance: dg.DagsterInstance, record: dg.RunRecord, plan:
         parent, _, own_key = step_key.partition(".")
         if parent == graph and own_key in node_ids:
             return abort_of(EtlError(cause), plan.nodes[node_ids[own_key]])
-    cause = history.cause_of_death(instance, record)  # `abort_of` would only say that it was cancelled.
-    return Abort(error=RunError(type=type(cause).__name__, message=cause.message), detail="")
+    death = history.cause_of_death(instance, record)  # `abort_of` would only say that it was cancelled.
+    return Abort(error=RunError(type=type(death).__name__, message=death.message), detail="")
 
 
 def _adopt_runs(context: dg.SensorEvaluationContext, plans: Mapping[str, Plan]) -> None:
