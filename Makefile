@@ -11,7 +11,7 @@ run: .venv/core  ## Run the reference pipeline and print its report
 test: .venv/dev  ## Run the quick tests, which need nothing but Python
 	$(PYTEST) -m "not slow" $(ARGS)
 
-test-all: test  ## Then those with servers, browsers, kills and the docs' examples; a missing program skips its tests
+test-all: test  ## Then those with servers, browsers, kills, many runs and the docs' examples; a missing program skips its tests
 	$(PYTEST) -m slow $(ARGS)
 
 DAGSTER_RELEASES := 1.13.0 1.13.33

@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 import signal
@@ -7,10 +8,24 @@ import pytest
 pytest_plugins = ["tests.servers"]
 
 REAL_PARTS = {"browser", "mariadb", "mysql", "postgres", "postgresql", "postgres+s3", "redis", "s3", "s3_bucket"}
-SLOW_TESTS = ("tests/cli/", "tests/operations/", "tests/test_docs.py::test_examples_run")
+SLOW_TESTS = (
+    # These start processes.
+    "tests/cli/",
+    "tests/operations/",
+    "tests/test_docs.py::test_examples_run",
+    # These run a whole pipeline or check for each of many cases.
+    "tests/connectors/test_sinks.py",
+    "tests/connectors/test_watermarks.py",
+    "tests/deliveries/test_mappings.py",
+    "tests/engine/test_no_payloads.py",
+    "tests/engine/test_values.py",
+    "tests/portal/test_roles.py",
+    "tests/sql/test_arithmetic.py",
+)
 
 
 def pytest_configure():
+    gc.set_threshold(100_000)  # As `etl` does: with so many libraries loaded, each collection is slow.
     os.environ["DAGSTER_DISABLE_TELEMETRY"] = "1"
     os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
     os.environ.pop("DAGSTER_HOME", None)
