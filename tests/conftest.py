@@ -11,7 +11,10 @@ REAL_PARTS = {"browser", "mariadb", "mysql", "postgres", "postgresql", "postgres
 SLOW_TESTS = (
     # These start processes.
     "tests/cli/",
+    "tests/deliveries/test_commands.py",
     "tests/operations/",
+    "tests/pages/",
+    "tests/released/",
     "tests/test_docs.py::test_examples_run",
     # These run a whole pipeline or check for each of many cases.
     "tests/connectors/test_sinks.py",
@@ -19,7 +22,7 @@ SLOW_TESTS = (
     "tests/deliveries/test_mappings.py",
     "tests/engine/test_no_payloads.py",
     "tests/engine/test_values.py",
-    "tests/portal/test_roles.py",
+    "tests/portal/",
     "tests/sql/test_arithmetic.py",
 )
 
