@@ -14,7 +14,7 @@ import duckdb
 import pyarrow as pa
 
 from etl_defs.errors import ConfigError
-from etl_defs.sql import Columns, aliased, backtracking, literal, quote
+from etl_defs.sql import POSITION, Columns, aliased, backtracking, literal, quote
 from etl_defs.sql.types import MAX_DIGITS, NULL_TYPE, TEXT, SqlType
 
 T = TypeVar("T")
@@ -36,6 +36,7 @@ _SETTINGS = """
     SET TimeZone = 'UTC';
     SET enable_progress_bar = false;
     SET enable_external_file_cache = false;
+    SET streaming_buffer_size = '48MB';  -- or the threads stand still while Python writes a row group
     SET python_enable_replacements = false;
     SET ieee_floating_point_ops = false;  -- 1e0 / 0 is an error, not infinity
 """
@@ -207,6 +208,20 @@ def _swapped(columns: Columns, kinds: tuple[str, ...], replacement: SqlType) -> 
 def staged_names(query: str) -> list[str]:
     """The files of the scratch folder that a query reads."""
     return re.findall(r"getvariable\('etl_scratch'\) \|\| '/(\w+\.\w+)'", query)
+
+
+def staged_as_it_is(query: str) -> str | None:
+    """The name of the staged file, if the query gives its rows and changes no column."""
+    found = re.fullmatch(r"(?:SELECT \* EXCLUDE \(\w+\) )?FROM (.*)", query)
+    names = staged_names(query)
+    return names[0] if found and names and found[1] == Staged(names[0], 0).scan else None
+
+
+def numbered(query: str) -> str:
+    """The rows with their `POSITION`, from 0. A window keeps DuckDB to one thread, so a file's own numbers are better."""
+    if name := staged_as_it_is(query):
+        return f"SELECT *, file_row_number AS {POSITION} FROM {Staged(name, 0).scan}"
+    return f"SELECT *, row_number() OVER () - 1 AS {POSITION} FROM ({query})"
 
 
 def _physical_megabytes() -> int:

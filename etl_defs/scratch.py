@@ -1,5 +1,6 @@
 """Writing files safely: private working folders, which outlive no process for long, and drafts that replace a file."""
 
+import os
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -39,6 +40,12 @@ def write_atomically(path: Path, text: str) -> None:
     draft = path.with_name(f".{path.name}.{uuid4().hex}")
     draft.write_text(text, encoding="utf-8")
     draft.replace(path)
+
+
+def sync_file(path: Path) -> None:
+    """Waits until the disk has it."""
+    with path.open("rb") as file:
+        os.fsync(file.fileno())
 
 
 @contextmanager

@@ -10,7 +10,7 @@ from etl_defs.files.formats import WORKBOOK_SUFFIXES, rows_by_sheet
 from etl_defs.files.formats.json_lines.writer import nested_as_json
 from etl_defs.files.formats.xlsx.archive import open_workbook
 from etl_defs.files.input import InputFile
-from etl_defs.files.many import batches_of, read_files
+from etl_defs.files.many import batches_of, read_files, reading_ahead
 from etl_defs.files.paths import ensure_unchanged, fingerprint_of, path_in_sql
 from etl_defs.files.reader import FileTable, OpenFile, PreambleCell, Reader, ensure_sound, probe, read_file, survey
 from etl_defs.files.stream import ColumnsChanged, Stream, stream_of
@@ -45,6 +45,7 @@ __all__ = [
     "probe",
     "read_file",
     "read_files",
+    "reading_ahead",
     "rows_by_sheet",
     "split_compression",
     "stream_of",

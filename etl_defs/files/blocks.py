@@ -1,7 +1,7 @@
 """Blocks of rows as columns of text: what every format but Parquet is read into."""
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from itertools import islice, zip_longest
@@ -10,7 +10,7 @@ from typing import NamedTuple, Self, TypeVar
 import numpy as np
 import pyarrow as pa
 
-from etl_defs.files.arrays import Positions, emptied
+from etl_defs.arrays import Positions, emptied
 from etl_defs.files.errors import Fault
 
 BLOCK_BYTES = 1 << 22
@@ -151,7 +151,7 @@ def interleaved(bulk: Block, others: Sequence[Block]) -> Iterator[Block]:
     yield Block.merged([bulk, others[-1]]) if others else bulk
 
 
-def in_parallel(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+def in_parallel(function: Callable[[T], R], items: Iterable[T]) -> Generator[R, None, None]:
     """Like `map`, but works a few items ahead on other threads. Errors come in the order of the items."""
     remaining = iter(items)
     yield from map(function, islice(remaining, 1))  # Most files have one block, and need no thread.

@@ -31,6 +31,11 @@ class InputFile:
         return PurePath(split_compression(self.name)[0]).suffix.lower()
 
     @property
+    def size(self) -> int:
+        """In bytes, before any compression of its own is undone."""
+        return self.member.info.file_size if self.member else self.path.stat().st_size
+
+    @property
     def is_packed(self) -> bool:
         with self.open() as stream:
             return isinstance(stream.raw, ChunkStream)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
+from typing import TypeVar
 
 import duckdb
 import numpy as np
@@ -9,10 +10,23 @@ import pyarrow as pa
 
 from etl_defs.contracts.model import Column
 from etl_defs.database import Database
+from etl_defs.files.blocks import in_parallel
 from etl_defs.files.reader import OpenFile
 from etl_defs.files.staging import Part, stage, unite
 from etl_defs.files.stream import ColumnsChanged
 from etl_defs.sql import FILE, literal
+
+T = TypeVar("T")
+
+
+def reading_ahead(files: Iterable[tuple[T, OpenFile]]) -> Iterator[tuple[T, OpenFile]]:
+    """The same files, of which the next few are read side by side. They must all stay on the disk meanwhile."""
+
+    def begun(file: tuple[T, OpenFile]) -> tuple[T, OpenFile]:
+        file[1].read_ahead()
+        return file
+
+    return in_parallel(begun, files)
 
 
 def batches_of(files: Iterable[tuple[str, OpenFile]]) -> Iterator[pa.RecordBatch]:

@@ -2,8 +2,9 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
+from itertools import chain
 from pathlib import Path
 from types import MappingProxyType
 from typing import Any, NamedTuple
@@ -16,9 +17,9 @@ from etl_defs.contracts.model import Column, name_key
 from etl_defs.database import Database
 from etl_defs.errors import ExtractError
 from etl_defs.files.archives import Member, members_of
-from etl_defs.files.arrays import emptied
+from etl_defs.arrays import emptied
 from etl_defs.files.base import BlockFormat, Format, QueryFormat, Survey, position_name
-from etl_defs.files.blocks import Block
+from etl_defs.files.blocks import BLOCK_BYTES, Block
 from etl_defs.files.dialect import Dialect
 from etl_defs.files.encoding import codec_name
 from etl_defs.files.errors import FileRefused, empty, listed
@@ -112,6 +113,7 @@ class OpenFile:
         self.header = Header([])
         self.preamble: dict[str, PreambleCell] = {}
         self.surplus: tuple[str, ...] = ()
+        self._ahead: Iterator[Block] | None = None
 
     @property
     def is_typed(self) -> bool:
@@ -155,12 +157,20 @@ class OpenFile:
         query = f"SELECT {sql.aliased(selected)}, {sql.LINE} FROM ({query})"
         return Part(db.stage(query).query if is_copy else query, count)
 
+    def read_ahead(self) -> None:
+        """Does most of the work on a small file, on any thread. A large one keeps several threads busy by itself."""
+        with suppress(Exception):  # `batches` meets it again, when it is this file's turn.
+            if not self.is_typed and self._file.size <= BLOCK_BYTES:
+                blocks = self._blocks()
+                self._ahead = chain([next(blocks)], blocks)
+
     def batches(self) -> Iterator[pa.RecordBatch]:
         """At least one. Each has columns of text, `sql.LINE` and `sql.FAULTS`. A later one may have more columns."""
         with _blaming(self._file, self.fingerprint):
             null = self._layout.dialect.null_sequence
             width, margins, is_selected = 0, set[int](), False
-            for block in self._blocks():
+            blocks, self._ahead = self._ahead or self._blocks(), None
+            for block in blocks:
                 labels = self.header.labels[: len(block.columns)]
                 unlabelled = {*margins, *(at for at in range(width, len(labels)) if not labels[at].strip())}
                 unused = {at for at in unlabelled if _is_unused(block.columns[at])}

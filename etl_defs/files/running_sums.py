@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from etl_defs.files.arrays import matching
+from etl_defs.arrays import matching
 
 Vector: TypeAlias = NDArray[np.float64]
 

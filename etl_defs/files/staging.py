@@ -1,8 +1,9 @@
 """Staging a stream of rows, and uniting the tables of several files."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from itertools import chain, groupby
 from operator import attrgetter
+from pathlib import Path
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -11,9 +12,11 @@ import pyarrow.parquet as pq
 from etl_defs.contracts.constraints import constant
 from etl_defs.contracts.model import Column
 from etl_defs.database import Database, Staged
-from etl_defs.files.stream import aligned
+from etl_defs.files.stream import Stream, aligned
 from etl_defs.spool import united_in_groups
 from etl_defs.sql import FAULTS, FILE, LINE, aliased
+
+_SUFFIX = "_text.parquet"
 
 
 class Part(NamedTuple):
@@ -24,7 +27,7 @@ class Part(NamedTuple):
 def stage(db: Database, batches: Iterable[pa.RecordBatch], columns: Sequence[Column]) -> Iterator[Part]:
     """A part for each run of batches with the same columns. It has `sql.FAULTS` only if one of its rows has any."""
     for schema, run in groupby(aligned(batches, columns), attrgetter("schema")):
-        path = db.new_file()
+        path = db.new_file(_SUFFIX)
         count = sound = 0
         options = {"use_dictionary": [FILE], "column_encoding": {LINE: "DELTA_BINARY_PACKED"}}
         with pq.ParquetWriter(path, schema, compression="none", write_statistics=[LINE], **options) as writer:
@@ -33,6 +36,23 @@ def stage(db: Database, batches: Iterable[pa.RecordBatch], columns: Sequence[Col
                 count, sound = count + batch.num_rows, sound + batch[FAULTS].null_count
         scan = Staged(path.name, count).scan
         yield Part(f"SELECT * EXCLUDE ({FAULTS}) FROM {scan}" if sound == count else f"FROM {scan}", count)
+
+
+def is_text(staged: Path) -> bool:
+    """Whether `stage` has written the file."""
+    return staged.name.endswith(_SUFFIX)
+
+
+def staged_stream(path: Path, names: Sequence[str]) -> Stream:
+    """Some columns of a file that `stage` has written, as they went in."""
+    schema = pa.schema(map(pq.read_schema(path).field, names))
+
+    def batches() -> Generator[pa.RecordBatch, None, None]:
+        with pq.ParquetFile(path, pre_buffer=False) as file:
+            for group in range(file.num_row_groups):
+                yield from file.read_row_group(group, names, use_threads=False).to_batches()
+
+    return Stream(schema, batches())
 
 
 def unite(db: Database, parts: Sequence[Part], columns: Sequence[Column]) -> Part:

@@ -1,19 +1,27 @@
 """The words by which people and programs label a total."""
 
 import re
+from itertools import product
 
 _PLACES = "sum|summa|suma|som|soma|somme"
 """Words for a total that also name people and places."""
-_OPENING = r"(?:opening|beginning|starting) balance|anfangssaldo|saldovortrag"
-WORDS = (
-    r"(?:(?:grand|sub|sous|running|page)[ -]?)?(?:totals?|total[eit]|totaa?len|totaal|totaux)"
-    r"|(?:zwischen|gesamt|end|teil|seiten)?summen?|(?:zwischen|gesamt|teil)?ergebnis"
-    r"|gesamt(?:betrag)?|insgesamt|(?:seiten)?(?:ü|ue)bertrag|(?:balance )?(?:carried|brought) (?:forward|over)"
-    r"|(?:closing|ending|final) balance|balance [bc]/[fd]|(?:end|schluss|zwischen)saldo|kontostand|solde final"
-    rf"|{_OPENING}|{_PLACES}"
-    r"|razem|celkem|összesen|toplam|ukupno|i alt|yhteensä|итого|Σ|合計|合计|小計|小计"
+_OPENING = "opening balance|beginning balance|starting balance|anfangssaldo|saldovortrag"
+_FAMILIES = (
+    ("grand|sub|sous|running|page|", " |-|", "totals|totalen|totaalen|totale|totali|totalt|totaal|totaux|total"),
+    ("zwischen|gesamt|end|teil|seiten|", "summen|summe"),
+    ("zwischen|gesamt|teil|", "ergebnis"),
+    ("seiten|", "übertrag|uebertrag"),
+    ("balance |", "carried |brought ", "forward|over"),
+    ("closing|ending|final", " balance"),
+    ("balance ", "b/|c/", "f|d"),
+    ("end|schluss|zwischen", "saldo"),
+    (f"gesamtbetrag|gesamt|insgesamt|kontostand|solde final|{_OPENING}|{_PLACES}",),
+    ("razem|celkem|összesen|toplam|ukupno|i alt|yhteensä|итого|Σ|合計|合计|小計|小计",),
 )
+"""A word is one choice from each part of a family."""
+WORDS = "|".join("".join(f"(?:{part})" for part in family) for family in _FAMILIES)
 """A pattern for both Python's `re` and RE2."""
+SPELLINGS = tuple("".join(word) for family in _FAMILIES for word in product(*(part.split("|") for part in family)))
 STARS = r"\*{1,6}"
 """SAP marks the levels of its subtotals with them."""
 _QUALIFIER = (

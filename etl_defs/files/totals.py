@@ -12,16 +12,17 @@ import pyarrow as pa
 
 from etl_defs.contracts.model import Column
 from etl_defs.files import total_labels
-from etl_defs.files.arrays import Positions
+from etl_defs.arrays import Positions
 from etl_defs.files.blocks import Block, in_parallel
 from etl_defs.files.errors import FOOTNOTE, TOTAL_ROW, Fault
 from etl_defs.files.running_sums import Vector, vectors_of
-from etl_defs.files.words import rows_with_mark, rows_with_word
+from etl_defs.files.words import Words, rows_with_mark
 
 _NOTE = (
     r"\*|©|(?:notes?|sources?|quelle|hinweis|stand) ?:|(?:page|seite) \d|end of |\d+ (?:rows|records)"
     r"|(?:exported|generated|printed|created|erstellt) (?:on|at|by|from|today|am|von|\d)"
 )
+_WORDS = Words(total_labels.WORDS, total_labels.SPELLINGS)
 _TEXT = re.compile(rf"[^\W\d_]{{2}}|Σ|\A{total_labels.STARS}\Z")
 _DIGIT = re.compile(r"\d")
 _NESTING = 100
@@ -161,7 +162,7 @@ class _TotalFinder:
         """The lines with a word for a total. Any thread may look for them."""
         if not block or not self._columns[1:]:
             return _NO_LINES
-        worded = rows_with_word(block.columns, total_labels.WORDS)
+        worded = _WORDS.rows_in(block.columns)
         return block.lines[np.union1d(worded, rows_with_mark(block.columns, "*"))]
 
     def totals(self, block: Block, suspects: Positions, unlabelled: Sequence[_Row] = ()) -> list[int]:

@@ -2,12 +2,15 @@
 
 import glob
 import os
+import shutil
 import stat
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from fnmatch import fnmatchcase
 from pathlib import Path
 
 from etl_defs.errors import ExtractError
+from etl_defs.scratch import sync_file
 
 
 def local_files(pattern: str) -> list[str]:
@@ -62,9 +65,25 @@ def matching(pattern: str) -> list[str]:
     raise ExtractError(f"No file matches {pattern}." if glob.has_magic(pattern) else f"There is no file {pattern}.")
 
 
+def link_or_copy(staged: Path, draft: Path) -> None:
+    """Links only where a new file would be just the same: a folder may give its files a group or an access list."""
+    draft.touch()
+    with suppress(OSError, AttributeError):  # Not every system has links, or extended attributes.
+        if _traits(staged) == _traits(draft):
+            draft.unlink()
+            draft.hardlink_to(staged)
+            return
+    shutil.copyfile(staged, draft)
+
+
+def _traits(path: Path) -> tuple[object, ...]:
+    status = path.stat()
+    attributes = {name: os.getxattr(path, name) for name in os.listxattr(path)}
+    return status.st_dev, status.st_nlink, status.st_mode, status.st_uid, status.st_gid, attributes
+
+
 def replace_file(target: Path, draft: Path) -> None:
-    with draft.open("rb") as file:
-        os.fsync(file.fileno())
+    sync_file(draft)
     if target.exists():
         draft.chmod(target.stat().st_mode)
     draft.replace(target)

@@ -132,7 +132,7 @@ class FileSink(Sink):
             if self.partition_by:
                 partitions.check_room(folder, list(queries), replaces=self.mode == "replace")
             if rows.parquet and self.takes_parquet:
-                shutil.copyfile(rows.parquet, drafts[0])
+                local.link_or_copy(rows.parquet, drafts[0])
                 yield Load(pq.read_metadata(drafts[0]).num_rows)
             else:
                 pairs = zip(queries.values(), drafts, strict=True)

@@ -24,6 +24,7 @@ from etl_defs.files import (
     batches_of,
     members_of,
     read_files,
+    reading_ahead,
     stream_of,
 )
 
@@ -90,8 +91,14 @@ class FileSource(Source):
     def _files(
         self, ctx: Context, wanted: Sequence[Column], fingerprints: dict[str, list[int]]
     ) -> Iterator[tuple[str, OpenFile]]:
-        """Opens each file when it is asked for, and notes the fingerprints of the local ones."""
         pattern = location_of(self.path, ctx.params)
+        files = self._opened(ctx, pattern, wanted, fingerprints)
+        return files if s3.is_s3(pattern) else reading_ahead(files)
+
+    def _opened(
+        self, ctx: Context, pattern: str, wanted: Sequence[Column], fingerprints: dict[str, list[int]]
+    ) -> Iterator[tuple[str, OpenFile]]:
+        """Opens each file when it is asked for, and notes the fingerprints of the local ones."""
         reader = Reader(wanted, self._dialect, self.encoding, filename=self.filename)
         for location, path in _downloads(ctx, pattern) if s3.is_s3(pattern) else _local(pattern):
             shown = location if s3.is_s3(pattern) else path.name

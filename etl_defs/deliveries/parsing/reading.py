@@ -18,7 +18,7 @@ from etl_defs.deliveries.parsing.control_totals import TotalRow, TotalRowFinder
 from etl_defs.deliveries.parsing.layouts import with_field_names
 from etl_defs.deliveries.results.model import FileResult
 from etl_defs.errors import ExtractError
-from etl_defs.files import FileRefused, OpenFile, PreambleCell, Reader
+from etl_defs.files import FileRefused, OpenFile, PreambleCell, Reader, reading_ahead
 from etl_defs.files.staging import Part, stage, unite
 from etl_defs.sql import FILE, HIDDEN, literal, literals
 
@@ -71,7 +71,8 @@ class Reading:
             if opened[0].is_typed:
                 tables = self._typed_tables(reads, opened)
             else:
-                batches = (batch for each in zip(reads, opened, strict=True) for batch in self._batches(*each))
+                ahead = reading_ahead(zip(reads, opened, strict=True))
+                batches = (batch for each in ahead for batch in self._batches(*each))
                 tables = [list(stage(self._db, batches, ()))]
             # A file may be refused after some of its rows were read.
             refused = [read.name for read in reads if read.refusal]

@@ -30,9 +30,13 @@ class Parts:
             if lists.null_count < batch.num_rows:
                 writer.add(_copied(pa.RecordBatch.from_struct_array(lists.flatten())))
         stops = batch[STOP]
+        has_passed = None if stops.null_count == batch.num_rows else stops.is_null()
 
         def passing(rows: pa.RecordBatch) -> pa.RecordBatch:
-            return rows if stops.null_count == batch.num_rows else rows.filter(stops.is_null())
+            if has_passed is None:
+                return rows
+            # A column's own filter copies whole runs of values, and a batch's one value at a time.
+            return pa.record_batch([column.filter(has_passed) for column in rows.columns], schema=rows.schema)
 
         # Parquet has no rows without a column.
         self.passed.add(passing(batch.select(list(self._columns)) if self._columns else pa.record_batch({ROW: stops})))

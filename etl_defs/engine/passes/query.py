@@ -47,11 +47,14 @@ def hidden_types(hidden: Sequence[str], source: Columns) -> dict[str, SqlType]:
     return {name: source.get(name, TEXT) for name in hidden}
 
 
-def pass_query(source: str, types: Columns, stages: Sequence[Stage], kept: Columns | None) -> PassQuery:
+def pass_query(
+    source: str, types: Columns, stages: Sequence[Stage], kept: Columns | None, fed: Sequence[str] = ()
+) -> PassQuery:
     """One row for each of `source`, with `STOP` and the stages' own columns.
 
     It has no `WHERE`, so that each count is one of rows that were seen, and so that DuckDB moves no expression.
     With `kept`, it also has those columns of the last stage, and the failing records.
+    Every stage sees the `fed` columns of the source.
     """
     query, stop, notes, failing = source, None, list[str](), {}
     for number, stage in enumerate(stages):
@@ -59,7 +62,7 @@ def pass_query(source: str, types: Columns, stages: Sequence[Stage], kept: Colum
             continue
         query = _judged(query, stage, number, stop)
         stop = stop_after(number)
-        outputs = {**stage.outputs, **{name: name for name in (*notes, stop)}}
+        outputs = {**stage.outputs, **{name: name for name in (*fed, *notes, stop)}}
         if stage.unmatched:
             notes.append(unmatched_at(number))
             outputs[notes[-1]] = notes[-1]

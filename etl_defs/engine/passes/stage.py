@@ -2,13 +2,28 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import pyarrow as pa
 
 from etl_defs.engine.handle import Handle
 from etl_defs.sql import quote
 
+Added = Mapping[str, tuple[str, Callable[[pa.Array], pa.Array]]]
+"""What Python adds to each batch: for each new column, the one that it is made of, and how."""
+
 
 class CannotShare(Exception):
     """A node cannot be part of the pass above it, as when it must look at its records before it knows its stages."""
+
+
+class InBulk(NamedTuple):
+    """A quicker way to a stage's working columns, for records that come as Arrow batches. See `Feed`."""
+
+    columns: Added
+    groundwork: Mapping[str, str]
+    values: Mapping[str, str]
+    """These two may read the new columns and `POSITION`, and replace the stage's own."""
 
 
 @dataclass(frozen=True)
@@ -41,6 +56,7 @@ class Stage:
     """Whether running it again takes less time than staging its result, and gives the same."""
     may_raise: bool = False
     """Whether its `values` must be kept from the records that an earlier stage has stopped."""
+    in_bulk: InBulk | None = None
 
     @property
     def outputs(self) -> dict[str, str]:

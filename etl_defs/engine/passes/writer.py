@@ -1,5 +1,6 @@
 """Stages Arrow batches as Parquet. PyArrow takes half the time for it that DuckDB does."""
 
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -7,6 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from etl_defs.database import BYTES_PER_GROUP, ROWS_PER_GROUP, Staged, storable
+from etl_defs.scratch import sync_file
 from etl_defs.sql import Columns
 from etl_defs.sql.types import TEXT, SqlType
 
@@ -48,6 +50,8 @@ class Writer:
         self._file: pq.ParquetWriter | None = None
         self._pending: list[pa.RecordBatch] = []
         self._rows = self._bytes = 0
+        self._syncer = ThreadPoolExecutor(1) if draft else None
+        self._syncs: list[Future[None]] = []
 
     def add(self, batch: pa.RecordBatch) -> None:
         self.count += batch.num_rows
@@ -61,6 +65,8 @@ class Writer:
         """At least one batch must have been added, if only an empty one."""
         self._flush()
         self.close()
+        for sync in self._syncs:
+            sync.result()
         types = storable(self._columns)
         spelt_out = {name: types[name] for name, type_ in self._columns.items() if carried(type_) != types[name]}
         return Staged(self.path.name, self.count, spelt_out)
@@ -68,6 +74,8 @@ class Writer:
     def close(self) -> None:
         if self._file:
             self._file.close()
+        if self._syncer:
+            self._syncer.shutdown()
 
     def _flush(self) -> None:
         if not self._pending:
@@ -77,3 +85,6 @@ class Writer:
         if table.num_rows:
             self._file.write_table(table, table.num_rows)
         self._pending, self._rows, self._bytes = [], 0, 0
+        # The disk takes a draft while the pass goes on, so that its sink need not wait for that.
+        if self._syncer and self.count > self._rows_per_group and all(sync.done() for sync in self._syncs[-1:]):
+            self._syncs.append(self._syncer.submit(sync_file, self.path))

@@ -4,18 +4,20 @@ Pipelines then ask for each row's first broken rule, and deliveries for the firs
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from types import MappingProxyType
 from typing import NamedTuple
 
 from etl_defs.contracts import Check, Column, Schema, convert, infer_types
+from etl_defs.contracts.bulk import Shortcut, shortcut_for
 from etl_defs.database import BATCH_ROWS, Database
 from etl_defs.engine.handle import Handle
 from etl_defs.engine.passes.scan import Wanted, scan
-from etl_defs.engine.passes.stage import Stage
+from etl_defs.engine.passes.stage import InBulk, Stage
 from etl_defs.plan.matching import sources_of
-from etl_defs.sql import HIDDEN, aliased, any_of, case, literal, quote
-from etl_defs.sql.types import NULL_TYPE, SqlType
+from etl_defs.sql import HIDDEN, POSITION, aliased, any_of, case, literal, quote
+from etl_defs.sql.types import NULL_TYPE, TEXT, SqlType
 
 REQUIRED = "required"
 """How a proven check starts that a left join undoes."""
@@ -70,6 +72,9 @@ class Conversion(NamedTuple):
     value: str
     of_any: tuple[SqlType, str]
     """The source's type, and the value of `_ANY` source of that type."""
+    name: str | None
+    """That of the source's column."""
+    shortcut: Shortcut | None
 
 
 @dataclass(frozen=True)
@@ -83,21 +88,23 @@ class Checks:
     conversions: Mapping[str, Conversion]
     checks: Sequence[Check]
     proven: dict[str, list[str]]
-    marks: Mapping[str, str] = field(default_factory=dict)
-    """Integers that checks read, and that only the pass can compute, since they depend on a record's position."""
+    marks: Callable[[str], dict[str, str]] = lambda position: {}
+    """Integers that checks read, from an expression for a record's position, which only the pass knows."""
 
     def stage(self, dropped: Collection[str] = ()) -> Stage:
         types = {column.name: column.sql_type for column in self.columns if column.name not in dropped}
         groundwork, values = self._layers()
+        marks = self.marks("(row_number() OVER () - 1)")
         return Stage(
             self.records,
             self.records.in_flight(columns=types, schemaless=False, proven=self.proven),
             groundwork=groundwork,
-            values={**values, **self.marks},
+            values=values | marks,
             computed={name: value for name, value in self.outputs.items() if value != quote(name)},
             fails=any_broken(self.checks) if self.checks else None,
-            evidence={name: name for name in self.marks},
-            is_cheap=not (self.conversions or self.marks),
+            evidence={name: name for name in marks},
+            is_cheap=not (self.conversions or marks),
+            in_bulk=self._in_bulk(),
         )
 
     def converted(self, rows: str) -> str:
@@ -110,8 +117,24 @@ class Checks:
         rows = db.stage(self.converted(failing), BATCH_ROWS).query if self.conversions else failing
         return Broken.among(db, rows, self.checks)
 
-    def _layers(self) -> tuple[dict[str, str], dict[str, str]]:
-        """DuckDB takes milliseconds to plan a conversion, so many like columns go through one, as a list."""
+    def _in_bulk(self) -> InBulk | None:
+        columns, shortcuts = {}, {}
+        for typed, (source, _, _, name, shortcut) in self.conversions.items():
+            if name and shortcut:
+                result = f"{typed}_in_bulk"
+                columns[result] = name, shortcut.read
+                shortcuts[typed] = shortcut.holds(result, source), shortcut.value(result, source)
+        if not columns:
+            return None
+        groundwork, values = self._layers({typed: holds for typed, (holds, _) in shortcuts.items()})
+        values |= {typed: case({holds: value}, values[typed]) for typed, (holds, value) in shortcuts.items()}
+        return InBulk(columns, groundwork, values | self.marks(POSITION))
+
+    def _layers(self, needless: Mapping[str, str] = MappingProxyType({})) -> tuple[dict[str, str], dict[str, str]]:
+        """DuckDB takes milliseconds to plan a conversion, so many like columns go through one, as a list.
+
+        `needless` says for some conversions in which rows their value is not used.
+        """
         alike = defaultdict(list)
         for typed, conversion in self.conversions.items():
             alike[conversion.of_any].append(typed)
@@ -120,6 +143,8 @@ class Checks:
             if len(members) >= _MANY_ALIKE:
                 name, sources = f"{HIDDEN}alike_{number}", (self.conversions[typed].source for typed in members)
                 lists[name] = f"list_transform([{', '.join(sources)}], lambda {_ANY}: {value})"
+                if needless.keys() >= set(members):
+                    lists[name] = case({any_of(f"NOT ({needless[typed]})" for typed in members): lists[name]})
                 values |= {typed: f"{name}[{place}]" for place, typed in enumerate(members, 1)}
         return lists, values
 
@@ -158,7 +183,10 @@ def compile_checks(
         if value:
             type_ = records.columns[found[column.name]] if column.name in found else NULL_TYPE
             of_any = convert(column, _ANY, type_, typed).value if column.name in found else value
-            conversions[typed] = Conversion(sources[column.name], value, (type_, of_any))
+            shortcut = shortcut_for(column) if type_ == TEXT else None
+            conversions[typed] = Conversion(
+                sources[column.name], value, (type_, of_any), found.get(column.name), shortcut
+            )
         checks += [replace(check, column=column.name) for check in own if ranges or not check.is_range]
     proven = {column.name: _facts(column) for column in schema.columns if ranges and column.default is None}
     return Checks(records, schema.columns, outputs, conversions, checks, proven)

@@ -6,7 +6,7 @@ from dataclasses import replace
 import pyarrow as pa
 
 from etl_defs.contracts import Check
-from etl_defs.database import Database, Staged
+from etl_defs.database import Database, Staged, numbered
 from etl_defs.engine.failures.queries import error_sql, failures_of
 from etl_defs.engine.failures.raw import as_json
 from etl_defs.engine.handle import Handle
@@ -21,7 +21,6 @@ Key = tuple[str, ...]
 FIRST = f"{HIDDEN}first"
 _REPEATS = f"{HIDDEN}repeats"
 """The number of the key that a record repeats, or null."""
-_NUMBER = "row_number() OVER ()"
 
 
 def complete(key: Sequence[str]) -> str:
@@ -55,15 +54,15 @@ def duplicates(query: str, key: Key, repeated: Staged, order: str, place: str) -
     """
 
 
-def repeating_positions(db: Database, numbered: str, repeated: Mapping[Key, Staged]) -> str:
+def repeating_positions(db: Database, rows: str, repeated: Mapping[Key, Staged]) -> str:
     """A record fails if an earlier one that passed has the same value in any of the keys.
 
-    `numbered` has the keys and `POSITION`. The result has that of each such record, and the number of its `key`.
+    `rows` has the keys and `POSITION`. The result has that of each such record, and the number of its `key`.
     """
     if len(repeated) > 1:
-        return _duplicates_by_any_key(db, numbered, repeated)
+        return _duplicates_by_any_key(db, rows, repeated)
     [(key, values)] = repeated.items()
-    later = duplicates(f"SELECT {names(key)}, {POSITION} FROM ({numbered})", key, values, POSITION, "NULL")
+    later = duplicates(f"SELECT {names(key)}, {POSITION} FROM ({rows})", key, values, POSITION, "NULL")
     return db.stage(f"SELECT {POSITION}, 0 AS key FROM ({later})").query
 
 
@@ -78,14 +77,13 @@ def duplicate_failures(
 ) -> list[str]:
     """The records that repeat their one key."""
     [(key, values)] = repeated.items()
-    numbered = f"SELECT *, row_number() OVER () AS {POSITION} FROM ({records.query})"
-    failing = db.stage(f"{duplicates(numbered, key, values, POSITION, 'NULL')} ORDER BY {POSITION}")
+    failing = db.stage(f"{duplicates(numbered(records.query), key, values, POSITION, 'NULL')} ORDER BY {POSITION}")
     check = unique_check({name: records.columns[name] for name in key}, "true")
     error = error_sql(kind, literal(check.reason), check.message, literal(check.summary))
     return [failures_of(records, error, f"({failing.query})")]
 
 
-def _duplicates_by_any_key(db: Database, numbered: str, repeated: Mapping[Key, Staged]) -> str:
+def _duplicates_by_any_key(db: Database, rows: str, repeated: Mapping[Key, Staged]) -> str:
     """Whether a record passes depends on which earlier ones did, so those with a repeated value go one by one."""
     ids, joins = [], ""
     for number, (key, values) in enumerate(repeated.items()):
@@ -95,7 +93,7 @@ def _duplicates_by_any_key(db: Database, numbered: str, repeated: Mapping[Key, S
             f" LEFT JOIN (SELECT *, row_number() OVER () AS {POSITION} FROM ({values.query})) key{number} ON {same}"
         )
     involved = any_of(f"{id} IS NOT NULL" for id in ids)
-    query = f"SELECT own.{POSITION}, [{', '.join(ids)}] FROM ({numbered}) own {joins} WHERE {involved} ORDER BY 1"
+    query = f"SELECT own.{POSITION}, [{', '.join(ids)}] FROM ({rows}) own {joins} WHERE {involved} ORDER BY 1"
 
     taken, spool = [bytearray(values.count + 1) for values in repeated.values()], Spool(db)
     for batch in db.batches(query):
@@ -131,15 +129,18 @@ def with_unique_keys(db: Database, checks: Checks, keys: Sequence[Key], rows: st
         f"hash({', '.join(converted[name] for name in key)}) IN (SELECT hash({names(key)}) FROM ({found.query}))"
         for key, found in repeated.items()
     )
-    numbered = f"SELECT *, {_NUMBER} AS {POSITION} FROM ({rows})"
-    involved = db.stage(f"FROM ({numbered}) WHERE {is_sound} AND ({is_involved})").query
+    involved = db.stage(f"FROM ({numbered(rows)}) WHERE {is_sound} AND ({is_involved})").query
     valid = f"FROM ({checks.converted(involved)}) WHERE NOT ({any_broken(checks.checks)})"
     failed = repeating_positions(db, db.stage(f"SELECT {aliased(outputs)}, {POSITION} FROM ({valid})").query, repeated)
 
     types = {column.name: column.sql_type for column in checks.columns}
-    mark, added = {}, []
+    positions, added = {}, []
     for number, key in enumerate(repeated):
-        mark[f"{_NUMBER} IN (SELECT {POSITION} FROM ({failed}) WHERE key = {number})"] = str(number)
+        positions[str(number)] = f"(SELECT {POSITION} FROM ({failed}) WHERE key = {number})"
         own = {name: outputs[name] for name in key}
         added.append(unique_check({name: types[name] for name in key}, f"{_REPEATS} = {number}", own))
-    return replace(checks, checks=[*checks.checks, *added], marks={_REPEATS: case(mark)})
+
+    def marks(position: str) -> dict[str, str]:
+        return {_REPEATS: case({f"{position} IN {found}": number for number, found in positions.items()})}
+
+    return replace(checks, checks=[*checks.checks, *added], marks=marks)

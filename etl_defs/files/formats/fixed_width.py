@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from etl_defs.files.arrays import Mask, emptied, matching
+from etl_defs.arrays import Mask, emptied, matching
 from etl_defs.files.base import BlockFormat, RawTable
 from etl_defs.files.blocks import Block
 from etl_defs.files.dialect import Dialect

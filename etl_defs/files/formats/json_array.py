@@ -7,7 +7,7 @@ from itertools import chain
 
 import numpy as np
 
-from etl_defs.files.arrays import byte_set
+from etl_defs.arrays import byte_set
 from etl_defs.files.base import BlockFormat, RawTable
 from etl_defs.files.blocks import BLOCK_BYTES, Record, blocks_of
 from etl_defs.files.encoding import decoding, utf8_chunks

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from etl_defs.files.arrays import Mask, Positions, byte_set, texts_at
+from etl_defs.arrays import Mask, Positions, byte_set, texts_at
 from etl_defs.files.base import position_name
 from etl_defs.files.blocks import Block, blocks_of, interleaved
 from etl_defs.files.formats.csv.delimiter import Reading

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from etl_defs.contracts.model import Column
 from etl_defs.files import limits
-from etl_defs.files.arrays import Bytes, Mask, byte_set, spans, unpacked
+from etl_defs.arrays import Bytes, Mask, byte_set, spans, unpacked
 from etl_defs.files.blocks import block_rows
 from etl_defs.files.formats.json_lines.objects import NULL, Keys, has_default, spell_json
 from etl_defs.files.formats.json_lines.tokens import (

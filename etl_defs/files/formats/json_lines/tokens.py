@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from etl_defs.files.arrays import Bytes, Mask, Positions, matching, spanned, texts_at, unpacked
+from etl_defs.arrays import Bytes, Mask, Positions, matching, spanned, texts_at, unpacked
 
 SPACE, _TAB, QUOTE, BACKSLASH, COLON, _OPEN, CLOSE = b' \t"\\:{}'
 _DEEPEST = 7

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from etl_defs.files.arrays import matching, unpacked
+from etl_defs.arrays import matching, unpacked
 from etl_defs.files.formats.json_lines.objects import JSON_SPACE, pairs_of
 from etl_defs.files.formats.json_lines.tokens import CLOSE, COLON, QUOTE, SCALAR, Pairs
 

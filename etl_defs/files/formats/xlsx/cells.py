@@ -9,7 +9,7 @@ from xml.etree.ElementTree import Element
 import numpy as np
 import pyarrow as pa
 
-from etl_defs.files.arrays import Positions, unpacked
+from etl_defs.arrays import Positions, unpacked
 from etl_defs.files.formats.workbook.cells import (
     NO_RESULT,
     Area,

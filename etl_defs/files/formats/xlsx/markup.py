@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from etl_defs.files.arrays import Bytes, Mask, Positions, is_utf8, matching, texts_at, unpacked
+from etl_defs.arrays import Bytes, Mask, Positions, is_utf8, matching, texts_at, unpacked
 
 TAG = ord("<")
 _ENTITIES = {"&lt;": "<", "&gt;": ">", "&quot;": '"', "&apos;": "'", "&#10;": "\n", "&amp;": "&"}

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from etl_defs.files.arrays import Mask, spanned, unpacked
+from etl_defs.arrays import Mask, spanned, unpacked
 from etl_defs.files.blocks import in_parallel
 from etl_defs.files.formats.xlsx import markup
 from etl_defs.files.formats.xlsx.cells import text_of

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from etl_defs.files.arrays import Bytes, Mask, Positions, matching, spanned, spans, unpacked
+from etl_defs.arrays import Bytes, Mask, Positions, matching, spanned, spans, unpacked
 from etl_defs.files.formats.workbook.cells import LAST_COLUMN, MAY_SUM, sums_own_column
 from etl_defs.files.formats.xlsx import markup
 

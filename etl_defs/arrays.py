@@ -1,6 +1,6 @@
-"""Arrow's arrays of text as NumPy's bytes and offsets, and back, without copying."""
+"""Arrow's arrays as NumPy's, and back, without copying. An array of text is its bytes and their offsets."""
 
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -11,13 +11,12 @@ Bytes: TypeAlias = NDArray[np.uint8]
 Positions: TypeAlias = NDArray[np.signedinteger]
 Mask: TypeAlias = NDArray[np.bool_]
 
-NO_TEXT = pa.scalar(None, pa.string())
+NO_TEXT = pa.nulls(1, pa.string())[0]  # `pa.scalar` would import pandas.
 
 
 def texts_at(data: bytes | Bytes, offsets: Positions, valid: Mask | None = None) -> pa.Array:
     """The texts between consecutive offsets. Those that are not `valid` are null."""
-    bitmap = None if valid is None else pa.py_buffer(np.packbits(valid, bitorder="little"))
-    buffers = [bitmap, pa.py_buffer(offsets.astype(np.int32, copy=False)), pa.py_buffer(data)]
+    buffers = [None if valid is None else _bits(valid), pa.py_buffer(offsets.astype(np.int32, copy=False)), pa.py_buffer(data)]
     return pa.Array.from_buffers(pa.string(), len(offsets) - 1, buffers)
 
 
@@ -53,6 +52,44 @@ def unpacked(texts: pa.Array) -> tuple[Bytes, Positions]:
     return codes, bounds - bounds[0] if bounds[0] else bounds
 
 
+def filled(texts: pa.Array, offsets: Positions) -> Mask:
+    """Which texts are neither null nor empty, given their `offsets`."""
+    has_bytes: Mask = offsets[:-1] < offsets[1:]
+    return has_bytes & flags_of(texts.is_valid()) if texts.null_count else has_bytes
+
+
+def bytes_at(codes: Bytes, places: Positions) -> Bytes:
+    """A place outside the `codes` gives any byte."""
+    return codes.take(places, mode="clip") if len(codes) else np.zeros(len(places), np.uint8)
+
+
+def windows(codes: Bytes, starts: Positions, width: int) -> Bytes:
+    """A row of `width` bytes from each of these places."""
+    everywhere = np.ndarray(max(0, len(codes) - width + 1), f"V{width}", codes, strides=(1,))
+    return everywhere[starts].view(np.uint8).reshape(-1, width)
+
+
+def array_of(type_: pa.DataType, values: NDArray[Any], valid: Mask) -> pa.Array:
+    """For a type of fixed width. The values that are not `valid` are null."""
+    data = _bits(values) if type_ == pa.bool_() else pa.py_buffer(values)
+    return pa.Array.from_buffers(type_, len(values), [None if valid.all() else _bits(valid), data])
+
+
+def values_of(numbers: pa.Array, dtype: type[np.signedinteger]) -> Positions:
+    """A null has any value."""
+    return np.frombuffer(numbers.buffers()[1], dtype, numbers.offset + len(numbers))[numbers.offset :]
+
+
+def flags_of(truths: pa.Array) -> Mask:
+    """A null has any value. It takes a tenth of the time of `to_numpy`."""
+    bits = np.frombuffer(truths.buffers()[1], np.uint8)
+    return np.unpackbits(bits, count=truths.offset + len(truths), bitorder="little")[truths.offset :].view(bool)
+
+
+def _bits(flags: Mask) -> pa.Buffer:
+    return pa.py_buffer(np.packbits(flags, bitorder="little"))
+
+
 def byte_set(members: bytes) -> Mask:
     """A table to look bytes up in."""
     table = np.zeros(256, bool)
@@ -63,7 +100,7 @@ def byte_set(members: bytes) -> Mask:
 def matching(texts: pa.Array, pattern: str) -> Mask:
     """Which texts hold a match of an RE2 pattern. A null holds none."""
     matches = pc.match_substring_regex(texts, pattern)
-    return np.array(matches.fill_null(False) if matches.null_count else matches)
+    return flags_of(matches) & flags_of(matches.is_valid()) if matches.null_count else flags_of(matches)
 
 
 def emptied(texts: pa.Array, marker: str = "") -> pa.Array:
