@@ -16,7 +16,11 @@ NO_TEXT = pa.nulls(1, pa.string())[0]  # `pa.scalar` would import pandas.
 
 def texts_at(data: bytes | Bytes, offsets: Positions, valid: Mask | None = None) -> pa.Array:
     """The texts between consecutive offsets. Those that are not `valid` are null."""
-    buffers = [None if valid is None else _bits(valid), pa.py_buffer(offsets.astype(np.int32, copy=False)), pa.py_buffer(data)]
+    buffers = [
+        None if valid is None else _bits(valid),
+        pa.py_buffer(offsets.astype(np.int32, copy=False)),
+        pa.py_buffer(data),
+    ]
     return pa.Array.from_buffers(pa.string(), len(offsets) - 1, buffers)
 
 
@@ -31,9 +35,20 @@ def spans(codes: Bytes, starts: Positions, ends: Positions, valid: Mask | None =
     return texts_at(codes, offsets, interleaved)
 
 
-def spanned(codes: Bytes, starts: Positions, ends: Positions) -> pa.Array:
-    """A copy of the texts between these places, which must rise."""
-    return spans(codes, starts, ends).take(np.arange(0, 2 * len(starts), 2, dtype=np.int32))
+def spanned(codes: Bytes, starts: Positions, ends: Positions, valid: Mask | None = None) -> pa.Array:
+    """A copy of the texts between these places. Those that are not `valid` are null."""
+    indices = np.arange(0, 2 * len(starts), 2, dtype=np.int32)
+    return spans(codes, starts, ends).take(array_of(indices, valid))
+
+
+def taken(values: pa.Array, rows: Positions) -> pa.Array:
+    return values.take(array_of(rows))
+
+
+def places_in(offsets: Positions, is_marked: Mask) -> Positions:
+    """Which texts have a byte that is marked."""
+    rows = np.searchsorted(offsets, np.flatnonzero(is_marked), "right") - 1
+    return rows[np.diff(rows, prepend=-1) > 0] if len(rows) else rows
 
 
 def is_utf8(data: bytes) -> bool:
@@ -69,10 +84,11 @@ def windows(codes: Bytes, starts: Positions, width: int) -> Bytes:
     return everywhere[starts].view(np.uint8).reshape(-1, width)
 
 
-def array_of(type_: pa.DataType, values: NDArray[Any], valid: Mask) -> pa.Array:
-    """For a type of fixed width. The values that are not `valid` are null."""
-    data = _bits(values) if type_ == pa.bool_() else pa.py_buffer(values)
-    return pa.Array.from_buffers(type_, len(values), [None if valid.all() else _bits(valid), data])
+def array_of(values: NDArray[Any], valid: Mask | None = None, type_: pa.DataType | None = None) -> pa.Array:
+    """Numbers or truths, or the bits of another `type_`. Those that are not `valid` are null."""
+    data = _bits(values) if values.dtype == bool else pa.py_buffer(np.ascontiguousarray(values))
+    bitmap = None if valid is None or valid.all() else _bits(valid)
+    return pa.Array.from_buffers(type_ or pa.from_numpy_dtype(values.dtype), len(values), [bitmap, data])
 
 
 def values_of(numbers: pa.Array, dtype: type[np.signedinteger]) -> Positions:

@@ -7,8 +7,8 @@ from typing import Self
 import numpy as np
 import pyarrow as pa
 
-from etl_defs.files import limits
 from etl_defs.arrays import Bytes, Positions, is_utf8, texts_at
+from etl_defs.files import limits
 from etl_defs.files.blocks import block_bytes, block_rows
 from etl_defs.files.encoding import decoding, utf8_chunks
 from etl_defs.files.errors import too_long

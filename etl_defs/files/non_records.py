@@ -9,8 +9,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from etl_defs.contracts.model import name_key
 from etl_defs.arrays import Bytes, Mask, Positions, byte_set, matching, unpacked
+from etl_defs.contracts.model import name_key
 from etl_defs.files.header import Header
 
 _SCREENED_COLUMNS = 8

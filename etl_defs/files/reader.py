@@ -13,11 +13,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from etl_defs import sql
+from etl_defs.arrays import emptied
 from etl_defs.contracts.model import Column, name_key
 from etl_defs.database import Database
 from etl_defs.errors import ExtractError
 from etl_defs.files.archives import Member, members_of
-from etl_defs.arrays import emptied
 from etl_defs.files.base import BlockFormat, Format, QueryFormat, Survey, position_name
 from etl_defs.files.blocks import BLOCK_BYTES, Block
 from etl_defs.files.dialect import Dialect

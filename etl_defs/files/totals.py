@@ -10,9 +10,9 @@ from itertools import compress, islice
 import numpy as np
 import pyarrow as pa
 
+from etl_defs.arrays import Positions
 from etl_defs.contracts.model import Column
 from etl_defs.files import total_labels
-from etl_defs.arrays import Positions
 from etl_defs.files.blocks import Block, in_parallel
 from etl_defs.files.errors import FOOTNOTE, TOTAL_ROW, Fault
 from etl_defs.files.running_sums import Vector, vectors_of

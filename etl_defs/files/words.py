@@ -7,7 +7,7 @@ from string import ascii_letters, digits
 import numpy as np
 import pyarrow as pa
 
-from etl_defs.arrays import Bytes, Positions, byte_set, matching, texts_at, unpacked
+from etl_defs.arrays import Bytes, Positions, byte_set, matching, places_in, taken, texts_at, unpacked
 
 _FIRST_LETTER = ord("A")
 """The bytes of other scripts lie above it too."""
@@ -55,14 +55,14 @@ class Words:
         if not count:
             return None
         if count * _SPARSE <= len(cells):
-            rows = np.searchsorted(offsets, np.flatnonzero(pairs), "right") - 1
+            rows = places_in(offsets, pairs)
         else:
             (heads, firsts), (tails, lasts) = _trigrams(codes, offsets[:-1], 1), _trigrams(codes, offsets[1:] - 1, -1)
             is_open = self._heads.take(heads) | self._tails.take(tails) | _HIDES.take(firsts) | _HIDES.take(lasts)
             rows = np.flatnonzero(is_open & (offsets[:-1] < offsets[1:]))
         if 2 * len(rows) > len(cells):
             return np.arange(len(cells)), cells
-        return (rows, cells.take(rows)) if len(rows) else None
+        return (rows, taken(cells, rows)) if len(rows) else None
 
 
 def _trigrams(codes: Bytes, places: Positions, step: int) -> tuple[Positions, Bytes]:

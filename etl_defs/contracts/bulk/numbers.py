@@ -49,7 +49,7 @@ def _exact(column: Column, cells: pa.Array) -> pa.Array:
         units = units * _POWERS.take(scale - places, mode="clip")
     if is_negative.any():
         units = units * (1 - 2 * is_negative.view(np.int8))
-    return array_of(pa.decimal64(_DIGITS, scale) if scale else pa.int64(), units, is_usual)
+    return array_of(units, is_usual, pa.decimal64(_DIGITS, scale) if scale else pa.int64())
 
 
 def _doubles(column: Column, cells: pa.Array) -> pa.Array:

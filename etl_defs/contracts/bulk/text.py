@@ -24,4 +24,4 @@ def _untrimmed(cells: pa.Array) -> pa.Array:
     codes, offsets = unpacked(cells)
     starts, ends = offsets[:-1], offsets[1:]
     may_be_padded = _STARTS_A_SPACE.take(bytes_at(codes, starts)) | _ENDS_A_SPACE.take(bytes_at(codes, ends - 1))
-    return array_of(pa.bool_(), np.ones(len(cells), bool), filled(cells, offsets) & ~may_be_padded)
+    return array_of(np.ones(len(cells), bool), filled(cells, offsets) & ~may_be_padded)

@@ -48,7 +48,7 @@ def _read(pattern: re.Pattern[bytes], type_: pa.DataType, cells: pa.Array) -> pa
     is_usual[rows] = fits & exists
     values = np.zeros(len(cells), np.int32 if type_ == pa.date32() else np.int64)
     values[rows] = days if type_ == pa.date32() else _microseconds(layout, fields, days)
-    return array_of(type_, values, is_usual)
+    return array_of(values, is_usual, type_)
 
 
 def _fields(layout: re.Match[bytes], places: Bytes) -> tuple[dict[str, Positions], Mask]:

@@ -12,8 +12,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from etl_defs.files import limits
 from etl_defs.arrays import Bytes, Mask, Positions, byte_set
+from etl_defs.files import limits
 from etl_defs.files.dialect import Dialect
 from etl_defs.files.lines import Lines
 

@@ -10,25 +10,17 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from etl_defs.arrays import Bytes, Mask, byte_set, places_in, unpacked
 from etl_defs.contracts.model import Column
-from etl_defs.files import limits
-from etl_defs.arrays import Bytes, Mask, byte_set, spans, unpacked
-from etl_defs.files.blocks import block_rows
 from etl_defs.files.formats.json_lines.objects import NULL, Keys, has_default, spell_json
-from etl_defs.files.formats.json_lines.tokens import (
-    BACKSLASH,
-    QUOTE,
-    pairs_in,
-    without_spaces,
-)
-from etl_defs.files.formats.json_lines.uniform import uniform_pairs
+from etl_defs.files.formats.json_lines.tokens import BACKSLASH, objects_in, without_spaces
+from etl_defs.files.formats.json_lines.uniform import uniform_objects
+from etl_defs.files.formats.json_lines.values import ABSENT, QUOTE, Values
 from etl_defs.files.lines import Lines
 from etl_defs.files.typed_cells import Number
 
-_NULL, _TRUE, _FALSE, _LIST, _OBJECT = b"ntf[{"
+_TRUE, _FALSE, _LIST, _OBJECT = b"tf[{"
 _NUMBER = byte_set(b"-0123456789")
-_ABSENT = 1
-"""An index at which `spans` has null."""
 _ESCAPES = re.compile(r"\\\\|\\/|(?:\\u....)+")
 
 
@@ -42,53 +34,31 @@ class Parsed(NamedTuple):
 
 def parse(lines: Lines, keys: Keys) -> Parsed:
     """Any thread may do this, for any block."""
-    nothing = Parsed(lines, np.zeros(len(lines), bool), {})
-    pairs = uniform_pairs(lines.array) or pairs_in(lines.array)
-    if not pairs:
-        return nothing
-    in_bulk, count = pairs.is_held, int(np.count_nonzero(pairs.is_held))
-    # Past this, the table would be far larger than its text.
-    if len(pairs.keys) > limits.COLUMNS or count > 4 * block_rows(len(pairs.keys)):
-        return nothing
-    identified = [keys.identify(key) for key in _unescaped(pairs.keys).to_pylist()]
-    columns = dict(identified)
-    numbers = {identity: number for number, identity in enumerate(columns)}
-    targets = np.array([numbers[identity] for identity, _ in identified])
+    objects = uniform_objects(lines.array) or objects_in(lines.array)
+    if not objects or not objects.is_held.any():
+        return Parsed(lines, np.zeros(len(lines), bool), {})
+    in_bulk = objects.is_held
+    is_kept = np.ones(np.count_nonzero(in_bulk), bool)
+    columns: dict[str, tuple[Column, Values]] = {}
+    for key, values in zip(objects.keys, objects.values, strict=True):
+        identity, column = keys.identify(key)
+        if identity in columns:  # It is another spelling of the same key.
+            earlier = columns[identity][1]
+            is_kept &= (earlier.initials == ABSENT) | (values.initials == ABSENT)
+            columns[identity] = column, earlier.or_else(values)
+        else:
+            columns[identity] = column, values
 
-    # For each column and object, the index of its value among the spans.
-    indices = np.arange(0, 2 * len(pairs.starts), 2, dtype=np.int32)
-    is_kept = np.ones(count, bool)
-    if pairs.key_numbers is None or pairs.counts is None:
-        if len(columns) < len(pairs.keys):  # Every line has a key twice.
-            return nothing
-        grid = indices.reshape(count, -1).T
-    else:
-        objects = np.repeat(np.arange(count), pairs.counts)
-        cells = targets.take(pairs.key_numbers) * count + objects
-        grid = np.full((len(columns), count), _ABSENT, np.int32)
-        grid.ravel()[cells] = indices
-        is_kept[objects[grid.ravel().take(cells) != indices]] = False  # A key occurs twice.
     met = {keys.identify(label)[0] for label in list(keys.labels)}
-    is_new = [identity not in met for identity in columns]
-    is_kept[np.argmax(grid[is_new] != _ABSENT, axis=1)] = False
-
-    initials = np.zeros(2 * len(indices), np.uint8)
-    initials[::2] = first_bytes = pairs.codes.take(pairs.starts)
-    for column, places in zip(columns.values(), grid, strict=True):
+    for identity, (column, (_, initials)) in columns.items():
+        if identity not in met:
+            is_kept[np.argmax(initials != ABSENT)] = False
         if _respells_numbers(column):
-            is_kept &= ~_NUMBER.take(initials.take(places))
+            is_kept &= ~_NUMBER.take(initials)
         if column.delimiter:
-            is_kept &= initials.take(places) != _LIST
-    is_text = first_bytes == QUOTE
-    starts, ends = pairs.starts + is_text, pairs.ends - is_text
-    values = spans(pairs.codes, starts, ends, (starts < ends) & (first_bytes != _NULL))
-
+            is_kept &= initials != _LIST
     in_bulk[in_bulk] = is_kept
-    kept = slice(None) if is_kept.all() else np.flatnonzero(is_kept)
-    spelt = {}
-    for (identity, column), all_places in zip(columns.items(), grid, strict=True):
-        places = np.ascontiguousarray(all_places[kept])
-        spelt[identity] = _spelt(values.take(places), initials.take(places), column)
+    spelt = {identity: _spelt(*values.only(is_kept), column) for identity, (column, values) in columns.items()}
     return Parsed(lines, in_bulk, spelt)
 
 
@@ -98,12 +68,10 @@ def _respells_numbers(column: Column) -> bool:
 
 
 def _spelt(values: pa.Array, initials: Bytes, column: Column) -> pa.Array:
-    """`initials` has the first byte of each value as it is written, or 0 where the key is absent."""
     codes, offsets = unpacked(values)
-    backslashes = np.flatnonzero(codes == BACKSLASH)
-    if len(backslashes):
+    if len(escaped := places_in(offsets, codes == BACKSLASH)):
         is_escaped = np.zeros(len(values), bool)
-        is_escaped[np.searchsorted(offsets, backslashes, "right") - 1] = True
+        is_escaped[escaped] = True
         is_escaped &= initials == QUOTE
         values = _replaced(values, is_escaped, _unescaped)
     values = _replaced(values, (initials == _LIST) | (initials == _OBJECT), _compact)
@@ -112,7 +80,7 @@ def _spelt(values: pa.Array, initials: Bytes, column: Column) -> pa.Array:
         if word != json.dumps(truth) and initial in initials:
             values = pc.if_else(initials == initial, pa.scalar(word or None, pa.string()), values)
     if has_default(column):
-        values = pc.if_else(np.asarray(values.is_null()) & (initials != 0), NULL, values)
+        values = pc.if_else(np.asarray(values.is_null()) & (initials != ABSENT), NULL, values)
     return values
 
 

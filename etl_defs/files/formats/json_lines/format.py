@@ -12,9 +12,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from etl_defs import sql
+from etl_defs.arrays import emptied
 from etl_defs.contracts.model import Column
 from etl_defs.database import Database
-from etl_defs.arrays import emptied
 from etl_defs.files.base import BlockFormat, RawTable
 from etl_defs.files.blocks import Block, blocks_of, in_parallel, interleaved
 from etl_defs.files.defaults import default_text

@@ -4,15 +4,18 @@ Libraries that parse JSON in bulk turn numbers into doubles, or need to know eve
 expression proves each line to be one object. In such text the quotes and braces alone tell where everything is.
 """
 
+import json
 from functools import cache
-from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from etl_defs.arrays import Bytes, Mask, Positions, matching, spanned, texts_at, unpacked
+from etl_defs.arrays import Bytes, Mask, matching, spanned, taken, texts_at, unpacked, values_of
+from etl_defs.files import limits
+from etl_defs.files.blocks import block_rows
+from etl_defs.files.formats.json_lines.values import QUOTE, Objects, Values
 
-SPACE, _TAB, QUOTE, BACKSLASH, COLON, _OPEN, CLOSE = b' \t"\\:{}'
+SPACE, _TAB, BACKSLASH, COLON, _OPEN, CLOSE = b" \t\\:{}"
 _DEEPEST = 7
 """The pattern doubles with each level of nesting."""
 _WORTH_A_PATTERN = 64
@@ -21,25 +24,9 @@ _GAP = r"[ \t]*"
 _END = r"[ \t\r\n]*\z"
 _HEX = "[0-9a-fA-F]"
 _UNIT = rf"[0-9a-ce-fA-CE-F]{_HEX}{{3}}|[dD][0-7]{_HEX}{{2}}|[dD][89abAB]{_HEX}{{2}}\\u[dD][c-fC-F]{_HEX}{{2}}"
-_TEXT = rf'"(?:[^"\\\x00-\x1f]|\\(?:["\\/bfnrt]|u(?:{_UNIT})))*"'
+INSIDE_TEXT = rf'(?:[^"\\\x00-\x1f]|\\(?:["\\/bfnrt]|u(?:{_UNIT})))*'
+_TEXT = f'"{INSIDE_TEXT}"'
 SCALAR = rf"{_TEXT}|-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?(?:[eE][+-]?[0-9]+)?|true|false|null"
-
-
-class Pairs(NamedTuple):
-    """The outermost keys and values of some objects, in the order of the text."""
-
-    is_held: Mask
-    """Which lines are those objects."""
-    codes: Bytes
-    starts: Positions
-    ends: Positions
-    """Where each value starts and ends in `codes`."""
-    keys: pa.Array
-    """The distinct ones, as they are written, without their quotes."""
-    key_numbers: Positions | None = None
-    """Which of them each pair has. None if every object has all of them, in order."""
-    counts: Positions | None = None
-    """How many pairs each object has, if there are `key_numbers`."""
 
 
 def _proven(lines: pa.Array) -> Mask:
@@ -48,7 +35,7 @@ def _proven(lines: pa.Array) -> Mask:
     is_proven = matching(data, _SHALLOW)
     rest = np.flatnonzero(~is_proven)
     if len(rest) >= _WORTH_A_PATTERN:
-        others = data.take(rest)
+        others = taken(data, rest)
         is_proven[rest] = matching(others, _ORDER_OF_TOKENS) & matching(others, _nesting())
     return is_proven
 
@@ -62,8 +49,8 @@ def _object(value: str) -> str:
 
 
 _EMPTY = rf"\[{_GAP}\]|\{{{_GAP}\}}"
-_FLAT = rf"{SCALAR}|{_EMPTY}|\[{_GAP}{_listed(f'(?:{SCALAR})')}\]|{_object(SCALAR)}"
-_SHALLOW = rf"\A{_GAP}{_object(_FLAT)}{_END}"
+FLAT = rf"{SCALAR}|{_EMPTY}|\[{_GAP}{_listed(f'(?:{SCALAR})')}\]|{_object(SCALAR)}"
+_SHALLOW = rf"\A{_GAP}{_object(FLAT)}{_END}"
 """An object with one level of nesting. An exact pattern grows fourfold with each, so deeper lines must match two."""
 _BRACKETED = rf"(?:[\[{{]{_GAP})*(?:{SCALAR}|{_EMPTY})(?:{_GAP}[\]}}])*"
 _ORDER_OF_TOKENS = rf"\A{_GAP}(?:{_BRACKETED}{_GAP}[,:]{_GAP})+{_BRACKETED}{_END}"
@@ -80,8 +67,8 @@ def _nesting() -> str:
     return rf"\A{_GAP}\{{(?:{gap}|{text}{_GAP}:{_GAP}(?:{value}))*\}}{_END}"
 
 
-def pairs_in(lines: pa.Array) -> Pairs | None:
-    """Those of each line that is one object, if any is."""
+def objects_in(lines: pa.Array) -> Objects | None:
+    """The lines that are one object, if any is."""
     is_held = _proven(lines)
     if not is_held.any():
         return None
@@ -118,7 +105,19 @@ def pairs_in(lines: pa.Array) -> Pairs | None:
     ends -= codes.take(ends - 1) == SPACE
     starts += codes.take(starts) == SPACE
     encoded = spanned(codes, openings + 1, closings).dictionary_encode()
-    return Pairs(is_held, codes, starts, ends, encoded.dictionary, np.asarray(encoded.indices), np.diff(firsts))
+    width, count = len(encoded.dictionary), len(lines)
+    if width > limits.COLUMNS or count > 4 * block_rows(width):  # The table would be far larger than its text.
+        return None
+
+    objects = np.repeat(np.arange(count), np.diff(firsts))
+    cells = values_of(encoded.indices, np.int32).astype(np.int64) * count + objects
+    bounds = np.zeros((2, width * count), np.int32)
+    bounds[0, cells], bounds[1, cells] = starts, ends
+    is_kept = np.ones(count, bool)
+    is_kept[objects[bounds[0].take(cells) != starts]] = False  # A key occurs twice.
+    is_held[is_held] = is_kept
+    values = [Values.between(codes, *own).only(is_kept) for own in zip(*bounds.reshape(2, width, count), strict=True)]
+    return Objects(is_held, [json.loads(f'"{key}"') for key in encoded.dictionary.to_pylist()], values)
 
 
 def without_spaces(values: pa.Array) -> pa.Array:

@@ -9,10 +9,10 @@ from pathlib import Path
 
 import numpy as np
 
+from etl_defs.arrays import unpacked
 from etl_defs.contracts.model import Column
 from etl_defs.database import Database
 from etl_defs.files import limits
-from etl_defs.arrays import unpacked
 from etl_defs.files.base import BlockFormat, RawTable, Survey
 from etl_defs.files.blocks import Block, blocks_of
 from etl_defs.files.errors import empty

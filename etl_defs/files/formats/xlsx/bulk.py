@@ -12,9 +12,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from etl_defs.arrays import Mask, Positions, emptied, unpacked
 from etl_defs.contracts.model import Column
 from etl_defs.files import blocks, limits
-from etl_defs.arrays import Mask, Positions, emptied, unpacked
 from etl_defs.files.blocks import Block
 from etl_defs.files.dialect import Dialect
 from etl_defs.files.errors import Fault

@@ -7,8 +7,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from etl_defs.contracts.model import Column
 from etl_defs.arrays import NO_TEXT, matching
+from etl_defs.contracts.model import Column
 from etl_defs.files.formats.workbook.cells import DIGITS
 from etl_defs.files.typed_cells import NOISE_RUN, NOISY_DIGITS, Number, Percentage, spell
 
