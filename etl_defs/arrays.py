@@ -1,5 +1,9 @@
-"""Arrow's arrays as NumPy's, and back, without copying. An array of text is its bytes and their offsets."""
+"""Arrow's arrays as NumPy's, and back, without copying. An array of text is its bytes and their offsets.
 
+PyArrow's own conversions import pandas where that is installed, which takes longer than reading a small file.
+"""
+
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -11,7 +15,7 @@ Bytes: TypeAlias = NDArray[np.uint8]
 Positions: TypeAlias = NDArray[np.signedinteger]
 Mask: TypeAlias = NDArray[np.bool_]
 
-NO_TEXT = pa.nulls(1, pa.string())[0]  # `pa.scalar` would import pandas.
+NO_TEXT = pa.nulls(1, pa.string())[0]
 
 
 def texts_at(data: bytes | Bytes, offsets: Positions, valid: Mask | None = None) -> pa.Array:
@@ -22,6 +26,14 @@ def texts_at(data: bytes | Bytes, offsets: Positions, valid: Mask | None = None)
         pa.py_buffer(data),
     ]
     return pa.Array.from_buffers(pa.string(), len(offsets) - 1, buffers)
+
+
+def texts_of(texts: Sequence[str | None]) -> pa.Array:
+    encoded = [(text or "").encode() for text in texts]
+    offsets = np.cumsum([0, *map(len, encoded)])
+    return texts_at(
+        b"".join(encoded), offsets, np.array([text is not None for text in texts]) if None in texts else None
+    )
 
 
 def spans(codes: Bytes, starts: Positions, ends: Positions, valid: Mask | None = None) -> pa.Array:
@@ -97,9 +109,13 @@ def values_of(numbers: pa.Array, dtype: type[np.signedinteger]) -> Positions:
 
 
 def flags_of(truths: pa.Array) -> Mask:
-    """A null has any value. It takes a tenth of the time of `to_numpy`."""
+    """A null has any value."""
     bits = np.frombuffer(truths.buffers()[1], np.uint8)
     return np.unpackbits(bits, count=truths.offset + len(truths), bitorder="little")[truths.offset :].view(bool)
+
+
+def no_rows(schema: pa.Schema) -> pa.RecordBatch:
+    return pa.record_batch([pa.nulls(0, type_) for type_ in schema.types], schema=schema)
 
 
 def _bits(flags: Mask) -> pa.Buffer:
@@ -121,4 +137,4 @@ def matching(texts: pa.Array, pattern: str) -> Mask:
 
 def emptied(texts: pa.Array, marker: str = "") -> pa.Array:
     """With null in place of the marker."""
-    return pc.if_else(pc.equal(texts, pa.scalar(marker, pa.string())), NO_TEXT, texts)
+    return pc.if_else(pc.equal(texts, texts_of([marker])[0]), NO_TEXT, texts)

@@ -13,6 +13,7 @@ from uuid import uuid4
 import duckdb
 import pyarrow as pa
 
+from etl_defs.arrays import no_rows
 from etl_defs.errors import ConfigError
 from etl_defs.sql import POSITION, Columns, aliased, backtracking, literal, quote
 from etl_defs.sql.types import MAX_DIGITS, NULL_TYPE, TEXT, SqlType
@@ -124,7 +125,7 @@ class Database:
         self._stream = stream = self.connection.sql(query).to_arrow_reader(size)
         try:
             if at_least_one:
-                yield next(stream, None) or pa.RecordBatch.from_pylist([], stream.schema)
+                yield next(stream, None) or no_rows(stream.schema)
             yield from stream
         except OSError as error:  # Arrow passes on only the text of DuckDB's error.
             kind = _ERRORS.get(str(error).partition(" Error: ")[0].replace(" ", "").lower(), duckdb.Error)
@@ -218,7 +219,7 @@ def staged_as_it_is(query: str) -> str | None:
 
 
 def numbered(query: str) -> str:
-    """The rows with their `POSITION`, from 0. A window keeps DuckDB to one thread, so a file's own numbers are better."""
+    """The rows with their `POSITION`, from 0. A window keeps DuckDB to one thread, and a file's numbers do not."""
     if name := staged_as_it_is(query):
         return f"SELECT *, file_row_number AS {POSITION} FROM {Staged(name, 0).scan}"
     return f"SELECT *, row_number() OVER () - 1 AS {POSITION} FROM ({query})"

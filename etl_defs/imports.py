@@ -7,10 +7,7 @@ from contextlib import contextmanager
 
 @contextmanager
 def importing() -> Iterator[None]:
-    """Pauses the collector, and then counts all objects as old, since an import's objects never die.
-
-    Leaving them frozen would save more, but then a file that the user's code has left open is not flushed at exit.
-    """
+    """Pauses the collector, and then counts all objects as old, since an import's objects never die."""
     was_collecting = gc.isenabled()
     gc.disable()
     try:

@@ -10,7 +10,7 @@ from typing import NamedTuple, Self, TypeVar
 import numpy as np
 import pyarrow as pa
 
-from etl_defs.arrays import Positions, emptied
+from etl_defs.arrays import Positions, array_of, texts_of
 from etl_defs.files.errors import Fault
 
 BLOCK_BYTES = 1 << 22
@@ -69,7 +69,7 @@ class Block:
     def of(cls, records: Sequence[Record], width: int) -> Self:
         rows = [record for record in records if record.cells is not None]
         cells = zip_longest(*(row.cells or () for row in rows))
-        columns = [emptied(pa.array(column, pa.string())) for column in cells]
+        columns = [texts_of([cell or None for cell in column]) for column in cells]
         return cls(
             _widened(columns, width, len(rows)),
             np.array([row.line for row in rows], np.int64),
@@ -87,7 +87,7 @@ class Block:
         lines = np.concatenate([block.lines for block in filled])
         if np.any(lines[1:] < lines[:-1]):
             order = np.argsort(lines, kind="stable")
-            indices = pa.array(order)
+            indices = array_of(order)
             columns, lines = [column.take(indices) for column in columns], lines[order]
         faults = {line: found for block in blocks for line, found in block.faults.items()}
         return cls(columns, lines, faults, sorted(line for block in blocks for line in block.blank_lines))
@@ -100,8 +100,8 @@ class Block:
         counts = np.zeros(len(self) + 1, np.int32)
         counts[np.searchsorted(self.lines, lines) + 1] = [len(self.faults[line]) for line in lines]
         fields = zip(*(fault for line in lines for fault in self.faults[line]), strict=True)
-        items = pa.StructArray.from_arrays([pa.array(texts, pa.string()) for texts in fields], Fault._fields)
-        return pa.ListArray.from_arrays(counts.cumsum(dtype=np.int32), items, mask=pa.array(counts[1:] == 0))
+        items = pa.StructArray.from_arrays(list(map(texts_of, fields)), Fault._fields)
+        return pa.ListArray.from_arrays(array_of(counts.cumsum(dtype=np.int32)), items, mask=array_of(counts[1:] == 0))
 
     def cut(self, line: int) -> tuple[Self, Self]:
         """The part up to and with a line, and the part below it."""

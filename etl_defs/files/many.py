@@ -8,6 +8,7 @@ import duckdb
 import numpy as np
 import pyarrow as pa
 
+from etl_defs.arrays import array_of, texts_of
 from etl_defs.contracts.model import Column
 from etl_defs.database import Database
 from etl_defs.files.blocks import in_parallel
@@ -34,10 +35,13 @@ def batches_of(files: Iterable[tuple[str, OpenFile]]) -> Iterator[pa.RecordBatch
     for name, file in files:
         if file.is_typed:
             raise ColumnsChanged
-        names = pa.array([name], pa.string())
         for batch in file.batches():
-            codes = np.zeros(batch.num_rows, np.int32)
-            yield batch.append_column(FILE, pa.DictionaryArray.from_arrays(codes, names))
+            yield with_file(batch, name)
+
+
+def with_file(batch: pa.RecordBatch, name: str) -> pa.RecordBatch:
+    codes = array_of(np.zeros(batch.num_rows, np.int32))
+    return batch.append_column(FILE, pa.DictionaryArray.from_arrays(codes, texts_of([name]), safe=False))
 
 
 def read_files(

@@ -9,11 +9,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from etl_defs.arrays import Bytes, Mask, Positions, byte_set, matching, unpacked
+from etl_defs.arrays import Bytes, Mask, Positions, byte_set, matching, taken, texts_of, unpacked
 from etl_defs.contracts.model import name_key
 from etl_defs.files.header import Header
 
 _SCREENED_COLUMNS = 8
+_SPACE = texts_of([" "])[0]
 _GAP = r'[\s\pZ\x{feff}"]*'
 
 
@@ -41,8 +42,8 @@ class NonRecords:
     def among(self, columns: Sequence[pa.Array], rows: Positions) -> Positions:
         if not len(rows):
             return rows
-        cells = (column.take(rows) for column in columns)
-        return rows[matching(pc.binary_join_element_wise(*cells, " ", null_handling="replace"), self._pattern)]
+        cells = (taken(column, rows) for column in columns)
+        return rows[matching(pc.binary_join_element_wise(*cells, _SPACE, null_handling="replace"), self._pattern)]
 
 
 @lru_cache(16)

@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from etl_defs import sql
-from etl_defs.arrays import emptied
+from etl_defs.arrays import array_of, emptied, texts_of
 from etl_defs.contracts.model import Column, name_key
 from etl_defs.database import Database
 from etl_defs.errors import ExtractError
@@ -181,8 +181,8 @@ class OpenFile:
                 if null:
                     columns = {name: emptied(cells, null) for name, cells in columns.items()}
                 for name, value in constants.items():
-                    columns[name] = pa.repeat(pa.scalar(value, pa.string()), len(block))
-                yield pa.record_batch({**columns, sql.LINE: block.lines, sql.FAULTS: block.fault_array()})
+                    columns[name] = pa.repeat(texts_of([value])[0], len(block))
+                yield pa.record_batch({**columns, sql.LINE: array_of(block.lines), sql.FAULTS: block.fault_array()})
 
     def _blocks(self) -> Iterator[Block]:
         format_, layout = self.format, self._layout

@@ -8,9 +8,8 @@ from functools import cached_property
 from itertools import compress, islice
 
 import numpy as np
-import pyarrow as pa
 
-from etl_defs.arrays import Positions
+from etl_defs.arrays import Positions, array_of
 from etl_defs.contracts.model import Column
 from etl_defs.files import total_labels
 from etl_defs.files.blocks import Block, in_parallel
@@ -102,7 +101,7 @@ def _cells(block: Block, lines: Positions) -> Iterator[tuple[str | None, ...]]:
     indices = np.searchsorted(block.lines, lines)
     if len(indices) == 1:  # The usual case, and several times as quick.
         return iter([tuple(cells[indices[0]].as_py() for cells in block.columns)])
-    places = pa.array(indices)
+    places = array_of(indices)
     return zip(*(cells.take(places).to_pylist() for cells in block.columns), strict=True)
 
 

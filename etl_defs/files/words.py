@@ -1,20 +1,16 @@
 """Finding, quickly, the rows of a block that have a cell that starts or ends with one of some rare words."""
 
 from collections.abc import Sequence
-from itertools import compress
-from string import ascii_letters, digits
 
 import numpy as np
 import pyarrow as pa
 
-from etl_defs.arrays import Bytes, Positions, byte_set, matching, places_in, taken, texts_at, unpacked
+from etl_defs.arrays import Bytes, Mask, Positions, matching, taken, texts_at, unpacked
 
 _FIRST_LETTER = ord("A")
 """The bytes of other scripts lie above it too."""
-_SPARSE = 8
-"""With fewer pairs of letters than one to so many cells, the cells that have any are searched one by one."""
-_HIDES = ~byte_set((ascii_letters + digits).encode())
-"""At the end of a cell, these bytes may stand outside a word, or be part of one in another script."""
+_GLANCE = 256
+_NO_ROWS = np.empty(0, np.int64)
 
 
 class Words:
@@ -34,35 +30,30 @@ class Words:
 
     def rows_in(self, columns: Sequence[pa.Array]) -> Positions:
         """The rows in which a cell starts or ends with one of the words."""
-        searched = [found for cells in columns if (found := self._worth_searching(cells))]
-        if not searched:
-            return np.empty(0, np.int64)
-        # One search through a whole column is several times as quick as one for each cell.
-        texts = [unpacked(cells)[0] for _, cells in searched]
-        wholes = texts_at(np.concatenate(texts), np.cumsum([0, *map(len, texts)]))
-        searched = list(compress(searched, matching(wholes, self._anywhere)))
-        if not searched:
-            return np.empty(0, np.int64)
-        places, parts = zip(*searched, strict=True)
-        return np.unique(np.concatenate(places)[matching(pa.concat_arrays(parts), self._at_an_end)])
-
-    def _worth_searching(self, cells: pa.Array) -> tuple[Positions, pa.Array] | None:
-        """Some rows with their cells."""
+        wordy = [cells for cells in columns if _has_letters(cells)]
+        if not wordy:
+            return _NO_ROWS
+        cells = pa.concat_arrays(wordy)
         codes, offsets = unpacked(cells)
-        is_letter = codes >= _FIRST_LETTER
-        pairs = is_letter[:-1] & is_letter[1:]
-        count = np.count_nonzero(pairs)
-        if not count:
-            return None
-        if count * _SPARSE <= len(cells):
-            rows = places_in(offsets, pairs)
-        else:
-            (heads, firsts), (tails, lasts) = _trigrams(codes, offsets[:-1], 1), _trigrams(codes, offsets[1:] - 1, -1)
-            is_open = self._heads.take(heads) | self._tails.take(tails) | _HIDES.take(firsts) | _HIDES.take(lasts)
-            rows = np.flatnonzero(is_open & (offsets[:-1] < offsets[1:]))
-        if 2 * len(rows) > len(cells):
-            return np.arange(len(cells)), cells
-        return (rows, taken(cells, rows)) if len(rows) else None
+        starts, ends = offsets[:-1].astype(np.int64), offsets[1:].astype(np.int64)
+        (heads, firsts), (tails, lasts) = _trigrams(codes, starts, 1), _trigrams(codes, ends - 1, -1)
+        is_open = self._heads.take(heads) | self._tails.take(tails) | _may_hide(firsts) | _may_hide(lasts)
+        places = np.flatnonzero(is_open & (starts < ends))
+        cells = taken(cells, places)
+        # One search through all of them is several times as quick as one for each.
+        codes, offsets = unpacked(cells)
+        if not matching(texts_at(codes, offsets[[0, -1]]), self._anywhere)[0]:
+            return _NO_ROWS
+        return np.unique(places[matching(cells, self._at_an_end)] % len(wordy[0]))
+
+
+def _has_letters(cells: pa.Array) -> bool:
+    """Whether two bytes of letters stand in a row."""
+    codes = unpacked(cells)[0]
+    if codes.max(initial=0) < _FIRST_LETTER:
+        return False
+    parts = (part >= _FIRST_LETTER for part in (codes[:_GLANCE], codes))
+    return any((is_letter[:-1] & is_letter[1:]).any() for is_letter in parts)
 
 
 def _trigrams(codes: Bytes, places: Positions, step: int) -> tuple[Positions, Bytes]:
@@ -71,8 +62,13 @@ def _trigrams(codes: Bytes, places: Positions, step: int) -> tuple[Positions, By
     return (first & 31).astype(np.int16) << 10 | (second & 31).astype(np.int16) << 5 | third & 31, first
 
 
+def _may_hide(ends: Bytes) -> Mask:
+    """Any but an ASCII letter or digit at the end of a cell may stand outside a word, or be part of a foreign one."""
+    return ((ends | 32) - ord("a") > 25) & (ends - ord("0") > 9)
+
+
 def rows_with_mark(columns: Sequence[pa.Array], mark: str) -> Positions:
     """The rows in which a cell starts with this ASCII character, after any spaces."""
-    marked = (cells for cells in columns if ord(mark) in unpacked(cells)[0])
+    marked = (cells for cells in columns if (unpacked(cells)[0] == ord(mark)).any())
     rows = [np.flatnonzero(matching(cells, rf"\A *\x{ord(mark):02x}")) for cells in marked]
-    return np.unique(np.concatenate([np.empty(0, np.int64), *rows]))
+    return np.unique(np.concatenate([_NO_ROWS, *rows]))

@@ -13,6 +13,7 @@ from etl_defs.connectors.custom import Item
 from etl_defs.connectors.memory import MemorySink
 from etl_defs.engine.reporting import shown_params
 from etl_defs.errors import ConfigError, EtlError
+from etl_defs.exiting import exit_quickly_if_safe
 from etl_defs.graph.pipeline import Pipeline
 from etl_defs.graph.sub_pipeline import SubPipeline, alone
 from etl_defs.orchestration import tags
@@ -109,6 +110,7 @@ def launch(
 
     An `executor` with other processes needs a `reloadable` job, from `build_reconstructable_job`.
     """
+    exit_quickly_if_safe()
     ending, preview = _Ending(), preview or bool(connectors)
     reporters, report_config = [*reporters, ending], {"stdout": False, **(report_config or {})}
     try:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from etl_defs.arrays import NO_TEXT
+from etl_defs.arrays import NO_TEXT, texts_of
 from etl_defs.contracts.bulk import numbers, text, times
 from etl_defs.contracts.model import Column
 from etl_defs.sql.types import TEXT
@@ -40,5 +40,5 @@ def shortcut_for(column: Column) -> Shortcut | None:
 
 
 def _unless_missing(read: Callable[[pa.Array], pa.Array], markers: list[str], cells: pa.Array) -> pa.Array:
-    is_missing = pc.is_in(cells, pa.array(markers, pa.string()))
+    is_missing = pc.is_in(cells, texts_of(markers))
     return read(pc.if_else(is_missing, NO_TEXT, cells) if is_missing.true_count else cells)

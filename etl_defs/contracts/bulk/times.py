@@ -52,7 +52,7 @@ def _read(pattern: re.Pattern[bytes], type_: pa.DataType, cells: pa.Array) -> pa
 
 
 def _fields(layout: re.Match[bytes], places: Bytes) -> tuple[dict[str, Positions], Mask]:
-    """The numbers in the texts, and which texts fit the layout. `places` has their first bytes, their second and so on."""
+    """The numbers in the texts, and which texts fit. `places` has their first bytes, their second and so on."""
     spans = {name: range(*layout.span(name)) for name, text in layout.groupdict().items() if text}
     is_digit = np.zeros(len(places), bool)
     is_digit[[place for span in spans.values() for place in span]] = True

@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from itertools import groupby
 from typing import NamedTuple
 
-import numpy as np
 import pyarrow as pa
 
 from etl_defs.database import Database
@@ -19,6 +18,7 @@ from etl_defs.deliveries.parsing.layouts import with_field_names
 from etl_defs.deliveries.results.model import FileResult
 from etl_defs.errors import ExtractError
 from etl_defs.files import FileRefused, OpenFile, PreambleCell, Reader, reading_ahead
+from etl_defs.files.many import with_file
 from etl_defs.files.staging import Part, stage, unite
 from etl_defs.sql import FILE, HIDDEN, literal, literals
 
@@ -104,13 +104,12 @@ class Reading:
 
     def _batches(self, read: ReadFile, file: OpenFile) -> Iterator[pa.RecordBatch]:
         finder = self._totals and TotalRowFinder(self._totals.label)
-        name, count = pa.array([read.name], pa.string()), 0
+        count = 0
         with _noting_refusal(read):
             for batch in finder.without_it(file.batches()) if finder else file.batches():
                 count += batch.num_rows
                 wanted = [each for each in batch.schema.names if each in self._fields or each.startswith(HIDDEN)]
-                names = pa.DictionaryArray.from_arrays(np.zeros(batch.num_rows, np.int32), name)
-                yield batch.select(wanted).append_column(FILE, names)
+                yield with_file(batch.select(wanted), read.name)
             read.total_row = finder.found if finder else None
             self._note(read, file, count)
 

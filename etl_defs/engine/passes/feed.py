@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from etl_defs.arrays import array_of, no_rows
 from etl_defs.database import Database
 from etl_defs.engine.handle import Handle
 from etl_defs.engine.passes.stage import Added
@@ -45,11 +46,11 @@ class Feed:
             yield batch
 
     def table(self, added: Added) -> str:
-        """A query, with `POSITION` and the `added` columns. `FILE` is a number, which is cheaper to carry than a path."""
+        """A query with `POSITION` and the `added` columns. `FILE` is a number, which is cheaper than a path."""
 
         def placed(batch: pa.RecordBatch) -> pa.RecordBatch:
             positions = np.arange(self.count - batch.num_rows, self.count)
-            return self._numbering_files(batch).append_column(POSITION, pa.array(positions))
+            return self._numbering_files(batch).append_column(POSITION, array_of(positions))
 
         def extended(batch: pa.RecordBatch) -> pa.RecordBatch:
             columns = [function(batch[source]) for source, function in added.values()]
@@ -76,7 +77,7 @@ class Feed:
         self._db.connection.unregister(f"{self._name}_sample")
 
     def _first_or_empty(self) -> pa.RecordBatch:
-        return self._first[0] if self._first else pa.RecordBatch.from_pylist([], self._stream.schema)
+        return self._first[0] if self._first else no_rows(self._stream.schema)
 
     def _pulled(self) -> Iterator[pa.RecordBatch]:
         while (batch := self._next()) is not None:
@@ -96,7 +97,7 @@ class Feed:
             return batch
         encoded = pc.dictionary_encode(batch[place])
         numbers = [self._files.setdefault(path, len(self._files) + 1) for path in encoded.dictionary.to_pylist()]
-        return batch.set_column(place, FILE, pa.array(numbers, pa.int32()).take(encoded.indices))
+        return batch.set_column(place, FILE, array_of(np.array(numbers, np.int32)).take(encoded.indices))
 
 
 @contextmanager

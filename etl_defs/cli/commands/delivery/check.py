@@ -1,7 +1,5 @@
 """`etl delivery check`"""
 
-import atexit
-import gc
 import signal
 import sys
 from functools import partial
@@ -59,7 +57,6 @@ def check(
     """
     from etl_defs.deliveries.results.summary import summary_of
 
-    atexit.register(gc.freeze)  # Skips the last collection, which is safe where no Python of the user's runs.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with stdout_to_stderr():
         try:

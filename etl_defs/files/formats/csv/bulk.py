@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from etl_defs.arrays import Mask, Positions, byte_set, texts_at
+from etl_defs.arrays import Mask, Positions, array_of, byte_set, flags_of, taken, texts_at, texts_of, values_of
 from etl_defs.files.base import position_name
 from etl_defs.files.blocks import Block, blocks_of, interleaved
 from etl_defs.files.formats.csv.delimiter import Reading
@@ -119,14 +119,14 @@ class BlockParser:
         assert all(len(column) == len(records) for column in columns), "Arrow found other records than the proof"
         doubts = self._doubts(columns, records, texts_at(lines.data, offsets), bounds) if len(records) else records
         if len(doubts):
-            kept = pa.array(np.delete(np.arange(len(records)), doubts))
+            kept = array_of(np.delete(np.arange(len(records)), doubts))
             columns = [column.take(kept) for column in columns]
             others, records = np.union1d(others, records[doubts]), np.delete(records, doubts)
 
         indices = (index for at in others.tolist() for index in range(bounds[at], bounds[at + 1]))
         rows = list(self._parser.rows((lines.first + index, lines.text(index)) for index in indices))
         blank_lines = (lines.first + bounds[:-1][is_empty]).tolist()
-        columns = columns[: self._columns] or [pa.array([], pa.string())] * self._columns
+        columns = columns[: self._columns] or [texts_of([])] * self._columns
         return Block(columns, lines.first + bounds[records], blank_lines=blank_lines), rows
 
     def _read(self, split: Split, *, has_breaks: bool) -> tuple[list[pa.Array], list[int]]:
@@ -166,10 +166,10 @@ class BlockParser:
     def _doubts(self, columns: Sequence[pa.Array], records: Positions, texts: pa.Array, bounds: Positions) -> Positions:
         """The parsed rows that `RowCheck` must see. `records` has the place of each among the `texts`."""
         doubts = [self._non_records.among(columns, self._non_records.screen(columns))]
-        doubts += [np.flatnonzero(cells.is_valid()) for cells in columns[self._columns :]]
+        doubts += [np.flatnonzero(flags_of(cells.is_valid())) for cells in columns[self._columns :]]
         if len(bounds) <= bounds[-1]:  # Two stray quotes would make one record of lines that each have all delimiters.
             heights = np.diff(bounds)[records]
             tall = np.flatnonzero(heights > 1)
-            delimiters = np.asarray(pc.count_substring(texts.take(records[tall]), self._delimiter))
+            delimiters = values_of(pc.count_substring(taken(texts, records[tall]), self._delimiter), np.int32)
             doubts.append(tall[delimiters >= heights[tall] * (self._width - 1)])
         return np.unique(np.concatenate(doubts)).astype(np.int64)

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from etl_defs.arrays import Bytes, Mask, byte_set, places_in, unpacked
+from etl_defs.arrays import Bytes, Mask, array_of, byte_set, places_in, texts_of, unpacked
 from etl_defs.contracts.model import Column
 from etl_defs.files.formats.json_lines.objects import NULL, Keys, has_default, spell_json
 from etl_defs.files.formats.json_lines.tokens import BACKSLASH, objects_in, without_spaces
@@ -89,12 +89,12 @@ def _replaced(values: pa.Array, which: Mask, function: Callable[[pa.Array], pa.A
         return values
     if which.all():
         return function(values)
-    mask = pa.array(which)
+    mask = array_of(which)
     return pc.replace_with_mask(values, mask, function(values.filter(mask)))
 
 
 def _unescaped(texts: pa.Array) -> pa.Array:
-    return pa.array(json.loads('["' + _joined(texts, '","') + '"]'), pa.string())
+    return texts_of(json.loads('["' + _joined(texts, '","') + '"]'))
 
 
 def _compact(values: pa.Array) -> pa.Array:
@@ -102,7 +102,7 @@ def _compact(values: pa.Array) -> pa.Array:
     values = without_spaces(values)
     if BACKSLASH in unpacked(values)[0]:
         text = _ESCAPES.sub(lambda match: _least_escaped(match[0]), _joined(values, "\n"))
-        values = pc.split_pattern(pa.array([text], pa.string()), "\n").values
+        values = pc.split_pattern(texts_of([text]), "\n").values
     return values
 
 
@@ -112,5 +112,5 @@ def _least_escaped(escapes: str) -> str:
 
 
 def _joined(texts: pa.Array, separator: str) -> str:
-    whole = pa.ListArray.from_arrays(pa.array([0, len(texts)], pa.int32()), texts)
-    return str(pc.binary_join(whole, separator)[0].as_py())
+    whole = pa.ListArray.from_arrays(array_of(np.array([0, len(texts)], np.int32)), texts)
+    return str(pc.binary_join(whole, texts_of([separator])[0])[0].as_py())
