@@ -13,7 +13,7 @@ import pyarrow as pa
 from etl_defs.arrays import Bytes, Mask, matching, spanned, taken, texts_at, unpacked, values_of
 from etl_defs.files import limits
 from etl_defs.files.blocks import block_rows
-from etl_defs.files.formats.json_lines.values import QUOTE, Objects, Values
+from etl_defs.files.formats.json_lines.values import QUOTE, Objects, values_between
 
 SPACE, _TAB, BACKSLASH, COLON, _OPEN, CLOSE = b" \t\\:{}"
 _DEEPEST = 7
@@ -110,13 +110,13 @@ def objects_in(lines: pa.Array) -> Objects | None:
         return None
 
     objects = np.repeat(np.arange(count), np.diff(firsts))
-    cells = values_of(encoded.indices, np.int32).astype(np.int64) * count + objects
+    cells = objects * width + values_of(encoded.indices, np.int32)
     bounds = np.zeros((2, width * count), np.int32)
     bounds[0, cells], bounds[1, cells] = starts, ends
     is_kept = np.ones(count, bool)
     is_kept[objects[bounds[0].take(cells) != starts]] = False  # A key occurs twice.
     is_held[is_held] = is_kept
-    values = [Values.between(codes, *own).only(is_kept) for own in zip(*bounds.reshape(2, width, count), strict=True)]
+    values = [each.only(is_kept) for each in values_between(codes, *bounds.reshape(2, count, width))]
     return Objects(is_held, [json.loads(f'"{key}"') for key in encoded.dictionary.to_pylist()], values)
 
 

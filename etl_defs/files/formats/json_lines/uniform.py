@@ -11,15 +11,16 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from etl_defs.arrays import Bytes, Mask, Positions, bytes_at, flags_of, matching, places_in, taken, unpacked, windows
+from etl_defs.arrays import Bytes, Mask, Positions, flags_of, matching, places_in, spanned, taken, texts_of, unpacked
 from etl_defs.files.formats.json_lines.objects import JSON_SPACE, pairs_of
 from etl_defs.files.formats.json_lines.tokens import BACKSLASH, CLOSE, COLON, FLAT, INSIDE_TEXT, SPACE
-from etl_defs.files.formats.json_lines.values import NULL, QUOTE, Objects, Values
+from etl_defs.files.formats.json_lines.values import NULL, QUOTE, Objects, Values, values_between
 
 _LEAST_SHARE = 0.95
 """The other lines are parsed one by one."""
-_ZERO = ord("0")
-_WORDS = {word[0]: word for word in (b"null", b"true", b"false")}
+_ZERO, _FALSE = b"0f"
+_NULL = b"null"
+_TRUTHS = texts_of(["true", "false"])
 
 
 def uniform_objects(lines: pa.Array) -> Objects | None:
@@ -46,51 +47,59 @@ def uniform_objects(lines: pa.Array) -> Objects | None:
     if is_held.mean() < _LEAST_SHARE:
         return None
 
-    starts = colons.take(outer[:-1, None] + firsts[:-1][is_held]) + np.int32(len(f":{space}"))
-    bounds = starts - np.array([[len(text)] for text in before], np.int32)
+    starts = colons.take(firsts[:-1][is_held, None] + outer[:-1]) + np.int32(len(f":{space}"))
+    bounds = starts - np.array(list(map(len, before)), np.int32)
     braces = offsets[1:][is_held] - 1
     for line_end in b"\n\r":
         braces -= codes.take(braces) == line_end
-    is_proven = (bounds[0] == offsets[:-1][is_held]) & (codes.take(braces) == CLOSE)
+    ends = np.column_stack([bounds[:, 1:], braces])
+    is_whole = (bounds[:, 0] == offsets[:-1][is_held]) & (codes.take(braces) == CLOSE) & _all_in_row(starts < ends)
+    if not is_whole.all():
+        is_held[is_held] = is_whole
+        bounds, starts, ends = bounds[is_whole], starts[is_whole], ends[is_whole]
+    is_proven = _spell(b"".join(before), codes, bounds, starts)
+    if np.count_nonzero(is_proven) < _LEAST_SHARE * len(lines):
+        return None
 
-    values = []
-    for text, bound, start, end in zip(before, bounds, starts, [*bounds[1:], braces], strict=True):
-        is_proven &= (start < end) & _stands_at(text, codes, bound)
-        values.append(Values.between(codes, start, np.maximum(start, end)))
-        is_proven &= _are_sound(values[-1], codes, start, end)
-        if np.count_nonzero(is_proven) < _LEAST_SHARE * len(lines):
-            return None
+    values = values_between(codes, starts, ends)
+    finals = np.ascontiguousarray(codes.take(ends - 1).T)
+    for each, start, end, final in zip(values, starts.T, ends.T, finals, strict=True):
+        is_proven &= _are_sound(each, codes, start, end - start, final)
+    if np.count_nonzero(is_proven) < _LEAST_SHARE * len(lines):
+        return None
     is_held[is_held] = is_proven
     return Objects(is_held, keys, [each.only(is_proven) for each in values])
 
 
-def _stands_at(text: bytes, codes: Bytes, places: Positions) -> Mask:
-    is_inside: Mask = (places >= 0) & (places <= len(codes) - len(text))
-    if not is_inside.any():
-        return is_inside
-    found = windows(codes, places * is_inside, len(text))
-    if found.tobytes() == text * len(places):
-        return is_inside
-    return is_inside & (found == np.frombuffer(text, np.uint8)).all(axis=1)
+def _all_in_row(flags: Mask) -> Mask:
+    return np.ones(len(flags), bool) if flags.all() else np.asarray(flags.all(axis=1))
 
 
-def _are_sound(values: Values, codes: Bytes, starts: Positions, ends: Positions) -> Mask:
+def _spell(text: bytes, codes: Bytes, starts: Positions, ends: Positions) -> Mask:
+    """For each row of places, whether the bytes between them are this text. They must be as many."""
+    found = unpacked(spanned(codes, starts.ravel(), ends.ravel()))[0]
+    return _all_in_row(found.reshape(-1, len(text)) == np.frombuffer(text, np.uint8))
+
+
+def _are_sound(values: Values, codes: Bytes, starts: Positions, lengths: Positions, finals: Bytes) -> Mask:
     """Whether each is one value of JSON. Only the few that no quicker test proves meet a regular expression."""
     texts, initials = values
-    is_text = initials == QUOTE
-    is_sound = is_text & (ends - starts > 1) & (bytes_at(codes, ends - 1) == QUOTE)
+    is_text, is_null = initials == QUOTE, initials == NULL
+    is_sound: Mask = is_text & (lengths > 1) & (finals == QUOTE)
     if is_text.any():
         inside, offsets = unpacked(texts)
         escaped = places_in(offsets, (inside < SPACE) | (inside == QUOTE) | (inside == BACKSLASH))
         is_sound[escaped] &= _matching(texts, escaped, INSIDE_TEXT)
-    for initial, word in _WORDS.items():
-        rows = np.flatnonzero(initials == initial)
-        is_sound[rows] = (ends[rows] - starts[rows] == len(word)) & _stands_at(word, codes, starts[rows])
-    is_open = ~(is_sound | is_text) & (initials != NULL) & (starts < ends)
+    if is_null.any():
+        rows = np.flatnonzero(is_null & (lengths == len(_NULL)))
+        is_sound[rows] = _spell(_NULL, codes, starts[rows], starts[rows] + len(_NULL))
+    is_open = ~(is_text | is_null)
     if is_open.any():
-        is_sound |= is_open & flags_of(pc.ascii_is_decimal(texts)) & ((initials != _ZERO) | (ends - starts == 1))
-        others = np.flatnonzero(is_open & ~is_sound)
-        is_sound[others] = _matching(texts, others, FLAT)
+        is_sound |= is_open & flags_of(pc.ascii_is_decimal(texts)) & ((initials != _ZERO) | (lengths == 1))
+    if (is_open & (initials >= _FALSE)).any():
+        is_sound |= is_open & flags_of(pc.is_in(texts, _TRUTHS))
+    others = np.flatnonzero(is_open & ~is_sound)
+    is_sound[others] = _matching(texts, others, FLAT)
     return is_sound
 
 

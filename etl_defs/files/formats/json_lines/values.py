@@ -20,14 +20,6 @@ class Values(NamedTuple):
     initials: Bytes
     """The first byte of each, or `ABSENT`."""
 
-    @classmethod
-    def between(cls, codes: Bytes, starts: Positions, ends: Positions) -> Self:
-        """An absent value ends where it starts."""
-        initials = bytes_at(codes, starts) * (starts < ends)
-        is_text = (initials == QUOTE) & (ends - starts > 1)
-        starts, ends = starts + is_text, ends - is_text
-        return cls(spanned(codes, starts, ends, (starts < ends) & (initials != NULL)), initials)
-
     def only(self, is_kept: Mask) -> Self:
         return self if is_kept.all() else type(self)(self.texts.filter(array_of(is_kept)), self.initials[is_kept])
 
@@ -42,3 +34,15 @@ class Objects(NamedTuple):
     """Which lines. Each is one object, with no key twice."""
     keys: list[str]
     values: list[Values]
+
+
+def values_between(codes: Bytes, starts: Positions, ends: Positions) -> list[Values]:
+    """The places have a row for each object and a column for each key. An absent value ends where it starts."""
+    initials = bytes_at(codes, starts) * (starts < ends)
+    is_text = (initials == QUOTE) & (ends - starts > 1)
+    starts, ends = starts + is_text, ends - is_text
+    by_key = (np.ascontiguousarray(each.T) for each in ((starts < ends) & (initials != NULL), initials))
+    return [
+        Values(spanned(codes, start, end, is_valid), initial)
+        for start, end, is_valid, initial in zip(starts.T, ends.T, *by_key, strict=True)
+    ]
