@@ -151,6 +151,16 @@ def interleaved(bulk: Block, others: Sequence[Block]) -> Iterator[Block]:
     yield Block.merged([bulk, others[-1]]) if others else bulk
 
 
+def ahead(items: Iterator[T]) -> Iterator[T]:
+    """The same items. Another thread makes the next while the caller is busy with the last."""
+    item = next(items, None)
+    with ThreadPoolExecutor(1) as helper:
+        while item is not None:
+            coming = helper.submit(lambda: next(items, None))
+            yield item
+            item = coming.result()
+
+
 def in_parallel(function: Callable[[T], R], items: Iterable[T]) -> Generator[R, None, None]:
     """Like `map`, but works a few items ahead on other threads. Errors come in the order of the items."""
     remaining = iter(items)

@@ -12,6 +12,7 @@ import pyarrow.parquet as pq
 from etl_defs.contracts.constraints import constant
 from etl_defs.contracts.model import Column
 from etl_defs.database import Database, Staged
+from etl_defs.files.blocks import ahead
 from etl_defs.files.stream import Stream, aligned
 from etl_defs.spool import united_in_groups
 from etl_defs.sql import FAULTS, FILE, LINE, aliased
@@ -31,7 +32,7 @@ def stage(db: Database, batches: Iterable[pa.RecordBatch], columns: Sequence[Col
         count = sound = 0
         options = {"use_dictionary": [FILE], "column_encoding": {LINE: "DELTA_BINARY_PACKED"}}
         with pq.ParquetWriter(path, schema, compression="none", write_statistics=[LINE], **options) as writer:
-            for batch in run:
+            for batch in ahead(run):
                 writer.write(batch)
                 count, sound = count + batch.num_rows, sound + batch[FAULTS].null_count
         scan = Staged(path.name, count).scan

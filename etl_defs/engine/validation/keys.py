@@ -30,7 +30,16 @@ def complete(key: Sequence[str]) -> str:
 
 def repeated_values(db: Database, query: str, keys: Sequence[Key]) -> dict[Key, Staged]:
     """Each key that repeats in these rows, with the values that do."""
-    found = {}
+    found = {
+        key: db.stage(f"SELECT {names(key)} FROM ({query}) WHERE {test} GROUP BY ALL HAVING count(*) > 1")
+        for key, test in _may_repeat(db, query, keys).items()
+    }
+    return {key: values for key, values in found.items() if values.count}
+
+
+def _may_repeat(db: Database, query: str, keys: Sequence[Key]) -> dict[Key, str]:
+    """For each key that is not proven unique, a test that holds for the rows that share it, and hardly any others."""
+    tests = {}
     for key in keys:
         values = f"SELECT {names(key)} FROM ({query}) WHERE {complete(key)}"
         # Running numbers prove that they are unique without a hash table, and other keys soon show that they are none.
@@ -41,8 +50,8 @@ def repeated_values(db: Database, query: str, keys: Sequence[Key]) -> dict[Key, 
         hashed = f"hash({names(key)})"
         hashes = db.stage(f"SELECT {hashed} FROM ({values}) GROUP BY 1 HAVING count(*) > 1")
         if hashes.count:
-            found[key] = db.stage(f"{values} AND {hashed} IN ({hashes.query}) GROUP BY ALL HAVING count(*) > 1")
-    return {key: values for key, values in found.items() if values.count}
+            tests[key] = f"{complete(key)} AND {hashed} IN ({hashes.query})"
+    return tests
 
 
 def duplicates(query: str, key: Key, repeated: Staged, order: str, place: str) -> str:
@@ -121,17 +130,17 @@ def with_unique_keys(db: Database, checks: Checks, keys: Sequence[Key], rows: st
     outputs = {name: checks.outputs[name] for key in keys for name in key}
     values = {typed: conversion.value for typed, conversion in checks.conversions.items()}
     converted = {name: values.get(output, output) for name, output in outputs.items()}
-    if not (repeated := repeated_values(db, f"SELECT {aliased(converted)} FROM ({rows})", keys)):
+    if not (suspected := _may_repeat(db, f"SELECT {aliased(converted)} FROM ({rows})", keys)):
         return checks
 
-    # Hashes only pick the few rows that are worth converting. Their keys are then compared by value.
-    is_involved = any_of(
-        f"hash({', '.join(converted[name] for name in key)}) IN (SELECT hash({names(key)}) FROM ({found.query}))"
-        for key, found in repeated.items()
-    )
-    involved = db.stage(f"FROM ({numbered(rows)}) WHERE {is_sound} AND ({is_involved})").query
+    all_keys = f"SELECT {aliased(converted)}, {POSITION} FROM ({numbered(rows)})"
+    suspects = db.stage(f"SELECT {POSITION} FROM ({all_keys}) WHERE {any_of(suspected.values())}").query
+    involved = db.stage(f"FROM ({numbered(rows)}) WHERE {POSITION} IN ({suspects}) AND {is_sound}").query
     valid = f"FROM ({checks.converted(involved)}) WHERE NOT ({any_broken(checks.checks)})"
-    failed = repeating_positions(db, db.stage(f"SELECT {aliased(outputs)}, {POSITION} FROM ({valid})").query, repeated)
+    valid_keys = db.stage(f"SELECT {aliased(outputs)}, {POSITION} FROM ({valid})").query
+    if not (repeated := repeated_values(db, valid_keys, list(suspected))):
+        return checks
+    failed = repeating_positions(db, valid_keys, repeated)
 
     types = {column.name: column.sql_type for column in checks.columns}
     positions, added = {}, []
