@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 
 from etl_defs.contracts.constraints import constant
 from etl_defs.contracts.model import Column
-from etl_defs.database import Database, Staged
+from etl_defs.database import Database, Staged, staged_as_it_is
 from etl_defs.files.blocks import ahead
 from etl_defs.files.stream import Stream, aligned
 from etl_defs.spool import united_in_groups
@@ -39,12 +39,13 @@ def stage(db: Database, batches: Iterable[pa.RecordBatch], columns: Sequence[Col
         yield Part(f"SELECT * EXCLUDE ({FAULTS}) FROM {scan}" if sound == count else f"FROM {scan}", count)
 
 
-def is_text(staged: Path) -> bool:
-    """Whether `stage` has written the file."""
-    return staged.name.endswith(_SUFFIX)
+def file_behind(db: Database, query: str) -> Path | None:
+    """The file, if the query is that of one part from `stage`."""
+    name = staged_as_it_is(query)
+    return db.path_of(name) if name and name.endswith(_SUFFIX) else None
 
 
-def staged_stream(path: Path, names: Sequence[str]) -> Stream:
+def stream_again(path: Path, names: Sequence[str]) -> Stream:
     """Some columns of a file that `stage` has written, as they went in."""
     schema = pa.schema(map(pq.read_schema(path).field, names))
 

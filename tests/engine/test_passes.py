@@ -1,6 +1,7 @@
 """Consecutive row-by-row nodes share one pass, and each is still accounted for on its own."""
 
 import json
+import os
 from dataclasses import replace
 from decimal import Decimal
 from typing import Annotated
@@ -10,7 +11,7 @@ import pyarrow.parquet as pq
 import pytest
 from pydantic import Field, create_model
 
-from etl_defs import Contract, FileSink, FileSource, MemorySource, Unique, pipeline
+from etl_defs import Contract, FileSink, FileSource, MemorySource, Unique, pipeline, run
 from etl_defs.engine.passes import sharing
 from etl_defs.plan.model import Outlet
 from etl_defs.plan.order import preferred_order
@@ -215,3 +216,23 @@ def test_the_time_of_a_pass_shows_on_its_costly_node(tmp_path):
     assert max(report.nodes, key=lambda node: node.duration_ms).id == "costly"
     assert all(node.duration_ms >= 0 for node in report.nodes)
     assert sum(node.duration_ms for node in report.nodes) <= report.duration_ms + 1
+
+
+def test_two_sinks_of_one_draft_get_files_of_their_own_with_their_folders_group(tmp_path):
+    shared = tmp_path / "shared"
+    shared.mkdir()
+    os.chown(shared, -1, 1 if os.geteuid() == 0 else os.getgroups()[-1] if os.getgroups() else -1)
+    shared.chmod(0o2770)
+    paths = [shared / "a.parquet", tmp_path / "b.parquet", tmp_path / "c.parquet"]
+
+    @pipeline("copies")
+    def copies(g):
+        valid = g.source("in", csv_of(tmp_path, 1, 2)).validate("valid", Number)
+        for path in paths:
+            valid.sink(path.stem, FileSink(path))
+
+    run(copies)
+
+    assert [pq.read_table(path)["n"].to_pylist() for path in paths] == [[1, 2]] * 3
+    assert [path.stat().st_nlink for path in paths] == [1] * 3
+    assert paths[0].stat().st_gid == shared.stat().st_gid

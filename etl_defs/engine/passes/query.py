@@ -54,7 +54,7 @@ def pass_query(
 
     It has no `WHERE`, so that each count is one of rows that were seen, and so that DuckDB moves no expression.
     With `kept`, it also has those columns of the last stage, and the failing records.
-    Every stage sees the `fed` columns of the source.
+    The `fed` columns of the source reach each stage until one has computed a column.
     """
     query, stop, notes, failing = source, None, list[str](), {}
     for number, stage in enumerate(stages):
@@ -62,6 +62,7 @@ def pass_query(
             continue
         query = _judged(query, stage, number, stop)
         stop = stop_after(number)
+        fed = () if stage.computed else fed
         outputs = {**stage.outputs, **{name: name for name in (*fed, *notes, stop)}}
         if stage.unmatched:
             notes.append(unmatched_at(number))

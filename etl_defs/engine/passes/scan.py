@@ -5,21 +5,21 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, closing, nullcontext
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from etl_defs.database import BATCH_ROWS, Database, staged_as_it_is
+from etl_defs.database import BATCH_ROWS, Database
 from etl_defs.engine.failures.queries import Split
 from etl_defs.engine.handle import Draft, Handle
 from etl_defs.engine.passes import query as sql
 from etl_defs.engine.passes.feed import Feed, feeding
 from etl_defs.engine.passes.parts import Parts
-from etl_defs.engine.passes.stage import Stage
+from etl_defs.engine.passes.stage import Stage, in_bulk
 from etl_defs.engine.passes.timing import READING, WRITING, work_by_stage
-from etl_defs.files.staging import is_text, staged_stream
-from etl_defs.files.staging import stage as stage_batches
+from etl_defs.files import staging
 from etl_defs.sql import FILE, POSITION, Columns
 
 _ROWS_PER_BATCH = 30_720
@@ -69,8 +69,8 @@ def scan(db: Database, source: Handle | Feed, stages: Sequence[Stage], wanted: W
     is_idle = not any(stage.counts or stage.changes_columns for stage in stages)
     if isinstance(source, Feed):
         return _as_read(db, source, stages) if is_idle and not wanted.draft else _staged(db, source, stages, wanted)
-    if _in_bulk(stages) is not None and (name := staged_as_it_is(source.query)) and is_text(db.path_of(name)):
-        return db.with_enough_memory(lambda: _fed_again(db, name, source, stages, wanted))
+    if (text := staging.file_behind(db, source.query)) and in_bulk(stages)[1]:
+        return db.with_enough_memory(lambda: _fed_again(db, text, source, stages, wanted))
     # A sink that reads a filter's view decodes only the rows that are left.
     needs_draft = wanted.draft and not (source.draft_file or is_idle or any(stage.filters for stage in stages))
     if all(stage.is_cheap for stage in stages) and not needs_draft:
@@ -133,33 +133,16 @@ def _as_view(db: Database, records: Handle, stages: Sequence[Stage], wanted: Wan
 
 def _as_read(db: Database, feed: Feed, stages: Sequence[Stage]) -> Scanned:
     """Where there is nothing to compute, the batches need not pass through DuckDB."""
-    [(query, count)] = stage_batches(db, feed.batches(), ())
-    output = replace(stages[-1].output if stages else feed.records, query=query, count=count)
-    output = replace(output, hidden=Handle.of(db, query, count).hidden)
+    [(query, count)] = staging.stage(db, feed.batches(), ())
+    last = stages[-1].output if stages else feed.records
+    output = replace(last, query=query, count=count, hidden=Handle.of(db, query, count).hidden)
     return Scanned(output, [Tally(count, 0, 0, 0, None)] * len(stages), {READING: 1.0})
 
 
-def _fed_again(db: Database, name: str, records: Handle, stages: Sequence[Stage], wanted: Wanted) -> Scanned:
-    with feeding(db, staged_stream(db.path_of(name), [*records.columns, *records.hidden])) as feed:
+def _fed_again(db: Database, text: Path, records: Handle, stages: Sequence[Stage], wanted: Wanted) -> Scanned:
+    """Staged text comes back as Arrow batches, so that it too is converted in bulk."""
+    with feeding(db, staging.stream_again(text, [*records.columns, *records.hidden])) as feed:
         return _staged(db, feed, stages, wanted)
-
-
-def _in_bulk(stages: Sequence[Stage]) -> int | None:
-    """The number of the stage that can take its quicker way, since it sees its columns as they were read."""
-    for number, stage in enumerate(stages):
-        if stage.in_bulk:
-            return number
-        if stage.computed or stage.joined:
-            break
-    return None
-
-
-def _fed_query(feed: Feed, types: Columns, stages: Sequence[Stage], kept: Columns) -> sql.PassQuery:
-    number, stages = _in_bulk(stages), list(stages)
-    if number is None or not (in_bulk := stages[number].in_bulk):
-        return sql.pass_query(feed.table({}), types, stages, kept)
-    stages[number] = replace(stages[number], groundwork=in_bulk.groundwork, values=in_bulk.values)
-    return sql.pass_query(feed.table(in_bulk.columns), types, stages, kept, [*in_bulk.columns, POSITION])
 
 
 def _staged(db: Database, source: Handle | Feed, stages: Sequence[Stage], wanted: Wanted) -> Scanned:
@@ -168,7 +151,8 @@ def _staged(db: Database, source: Handle | Feed, stages: Sequence[Stage], wanted
     types = db.columns(source.sample if isinstance(source, Feed) else source.query)
     hidden = sql.hidden_types(last.hidden if wanted.hidden else (), types)
     if isinstance(source, Feed):
-        query = _fed_query(source, types, stages, last.columns | hidden)
+        quicker, added = in_bulk(stages)
+        query = sql.pass_query(source.table(added), types, quicker, last.columns | hidden, [*added, POSITION])
     else:
         query = sql.pass_query(source.query, types, stages, last.columns | hidden)
     size = _batch_size(db, source, len(last.columns))

@@ -1,7 +1,7 @@
 """What a node does to each record, as SQL that can be chained with that of the nodes around it."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -69,3 +69,18 @@ class Stage:
     @property
     def changes_columns(self) -> bool:
         return bool(self.computed) or list(self.outputs) != [*self.records.columns, *self.records.hidden]
+
+
+def in_bulk(stages: Sequence[Stage]) -> tuple[Sequence[Stage], Added]:
+    """The stages as they run on a stream, and what it must add. Only one that sees its columns as read is changed."""
+    for number, stage in enumerate(stages):
+        if stage.in_bulk:
+            added, groundwork, values = stage.in_bulk
+            return [
+                *stages[:number],
+                replace(stage, groundwork=groundwork, values=values),
+                *stages[number + 1 :],
+            ], added
+        if stage.computed or stage.joined:
+            break
+    return stages, {}

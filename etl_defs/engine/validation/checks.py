@@ -23,6 +23,8 @@ REQUIRED = "required"
 """How a proven check starts that a left join undoes."""
 
 _MANY_ALIKE = 8
+_MOST_IN_BULK = 200
+"""A wider table has so few rows in a batch that nothing is gained."""
 _ANY = "__source"
 _BROKEN = f"{HIDDEN}broken_check"
 
@@ -124,7 +126,7 @@ class Checks:
                 result = f"{typed}_in_bulk"
                 columns[result] = name, shortcut.read
                 shortcuts[typed] = shortcut.holds(result, source), shortcut.value(result, source)
-        if not columns:
+        if not 0 < len(columns) <= _MOST_IN_BULK:
             return None
         groundwork, values = self._layers({typed: holds for typed, (holds, _) in shortcuts.items()})
         values |= {typed: case({holds: value}, values[typed]) for typed, (holds, value) in shortcuts.items()}

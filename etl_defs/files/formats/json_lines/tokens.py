@@ -29,7 +29,7 @@ _TEXT = f'"{INSIDE_TEXT}"'
 SCALAR = rf"{_TEXT}|-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?(?:[eE][+-]?[0-9]+)?|true|false|null"
 
 
-def _proven(lines: pa.Array) -> Mask:
+def proven(lines: pa.Array) -> Mask:
     """Which lines are one object that is not empty."""
     data = lines.view(pa.binary())
     is_proven = matching(data, _SHALLOW)
@@ -69,7 +69,7 @@ def _nesting() -> str:
 
 def objects_in(lines: pa.Array) -> Objects | None:
     """The lines that are one object, if any is."""
-    is_held = _proven(lines)
+    is_held = proven(lines)
     if not is_held.any():
         return None
     lines = lines if is_held.all() else lines.filter(is_held)

@@ -1,7 +1,7 @@
 """Finding the values in JSON Lines that all have the same keys in the same order, as most programs write them.
 
 The values then lie at known distances from the keys' colons. A line is proven if the text between them is that of
-the first line, and each is a value by itself. That takes a third of the time of finding every token.
+one sample line, and each is a value by itself. That takes a third of the time of finding every token.
 """
 
 import json
@@ -13,28 +13,28 @@ import pyarrow.compute as pc
 
 from etl_defs.arrays import Bytes, Mask, Positions, flags_of, matching, places_in, spanned, taken, texts_of, unpacked
 from etl_defs.files.formats.json_lines.objects import JSON_SPACE, pairs_of
-from etl_defs.files.formats.json_lines.tokens import BACKSLASH, CLOSE, COLON, FLAT, INSIDE_TEXT, SPACE
+from etl_defs.files.formats.json_lines.tokens import BACKSLASH, CLOSE, COLON, FLAT, INSIDE_TEXT, SPACE, proven
 from etl_defs.files.formats.json_lines.values import NULL, QUOTE, Objects, Values, values_between
 
 _LEAST_SHARE = 0.95
 """The other lines are parsed one by one."""
-_ZERO, _FALSE = b"0f"
+_ZERO, _FALSE, _OPEN = b"0f{"
 _NULL = b"null"
 _TRUTHS = texts_of(["true", "false"])
 
 
 def uniform_objects(lines: pa.Array) -> Objects | None:
-    """The lines that are like the first, if nearly all are."""
-    first = lines[0].as_py()
+    """The lines that are like the middle one, if nearly all are."""
+    sample = lines[len(lines) // 2].as_py()
     try:
-        model = pairs_of(first.strip(JSON_SPACE))
+        model = pairs_of(sample.strip(JSON_SPACE))
     except (ValueError, RecursionError):
         return None
     keys = [key for key, _ in model]
     if not keys or len(set(keys)) < len(keys):
         return None
-    space = " " if first.partition('":')[2].startswith(" ") else ""
-    leads = [first[: first.index("{") + 1], *[f",{space}"] * len(keys[1:])]
+    space = " " if sample.partition('":')[2].startswith(" ") else ""
+    leads = [sample[: sample.index("{") + 1], *[f",{space}"] * len(keys[1:])]
     labels = [f"{lead}{json.dumps(key, ensure_ascii=False)}:{space}" for lead, key in zip(leads, keys, strict=True)]
     before = [label.encode(errors="surrogatepass") for label in labels]
 
@@ -100,6 +100,8 @@ def _are_sound(values: Values, codes: Bytes, starts: Positions, lengths: Positio
         is_sound |= is_open & flags_of(pc.is_in(texts, _TRUTHS))
     others = np.flatnonzero(is_open & ~is_sound)
     is_sound[others] = _matching(texts, others, FLAT)
+    if len(deeper := others[~is_sound[others]]):
+        is_sound[deeper] = proven(taken(texts, deeper)) & (initials[deeper] == _OPEN)
     return is_sound
 
 
