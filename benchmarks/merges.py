@@ -1,4 +1,4 @@
-"""Merges a night's changes into a large PostgreSQL table, as an upsert and as history, beside dlt."""
+"""Merges a night's changes into a large PostgreSQL table, as an upsert and as history, beside SQL and dlt."""
 
 import sys
 import tempfile
@@ -31,13 +31,21 @@ def merge_orders(g):
 etl.run(merge_orders)
 """
 DLT = (PEERS_PYTHON, ROOT / "benchmarks" / "peers" / "merges_dlt.py")
+BY_HAND = (sys.executable, ROOT / "benchmarks" / "peers" / "merges_sql.py")
 JOBS = {
     "upsert": {
         "etl-defs": (sys.executable, "-c", OURS, "upsert"),
-        "dlt: delete-insert, CSV by COPY": (*DLT, "delete-insert", "csv"),
-        "dlt: upsert, CSV by COPY": (*DLT, "upsert", "csv"),
+        "SQL by hand": (*BY_HAND, "upsert"),
+        "dlt: delete-insert, records, its defaults": (*DLT, "delete-insert", "records"),
+        "dlt: delete-insert, Arrow, CSV by COPY": (*DLT, "delete-insert", "arrow"),
+        "dlt: upsert, Arrow, CSV by COPY": (*DLT, "upsert", "arrow"),
     },
-    "scd2": {"etl-defs": (sys.executable, "-c", OURS, "scd2"), "dlt: scd2, CSV by COPY": (*DLT, "scd2", "csv")},
+    "scd2": {
+        "etl-defs": (sys.executable, "-c", OURS, "scd2"),
+        "SQL by hand": (*BY_HAND, "scd2"),
+        "dlt: scd2, records, its defaults": (*DLT, "scd2", "records"),
+        "dlt: scd2, Arrow, CSV by COPY": (*DLT, "scd2", "arrow"),
+    },
 }
 
 
@@ -62,8 +70,11 @@ def measure(server, job, program, rows, changes, nights):
 
         load("SELECT 1, 0")
         others = ORDERS.format(ids=f"SELECT n, 0 FROM generate_series(2, {rows}) AS n")
-        start = (", valid_from", ", timestamptz '2026-01-01'") if job == "scd2" else ("", "")
-        execute(target, f"INSERT INTO dw.orders ({COLUMNS}{start[0]}) SELECT *{start[1]} FROM ({others}) AS others")
+        added = {"valid_from": "timestamptz '2026-01-01'"} if job == "scd2" else {}
+        if "records" in program:
+            added |= {"_dlt_load_id": "'1'", "_dlt_id": "order_id::text"}
+        names, values = ", ".join([COLUMNS, *added]), ", ".join(["*", *added.values()])
+        execute(target, f"INSERT INTO dw.orders ({names}) SELECT {values} FROM ({others}) AS others")
         if not execute(target, "SELECT count(*) FROM pg_indexes WHERE indexdef LIKE '%dw.orders%(order_id%'")[0]:
             execute(target, "CREATE INDEX ON dw.orders (order_id)")
         execute(target, "VACUUM ANALYZE dw.orders")

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 from typing import NamedTuple
+from zipfile import ZipFile
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -157,9 +158,16 @@ class Declared:
             return FileSource(path)
         if node.options["form"] != "csv":
             return MemorySource(records)
-        path = self._folder / f"{node.id}.csv"
+        name, _, member = f"{node.id}.{node.options['file']}".partition("/")
+        path = self._folder / name
         rows = [record if record == MALFORMED else ",".join(record.values()) for record in records]
-        path.write_text("".join(f"{row}\n" for row in ["tag,k,n", *rows]))
+        data = "".join(f"{row}\n" for row in ["tag,k,n", *rows]).encode()
+        if member:
+            with ZipFile(path, "w") as archive:
+                archive.writestr(member, data)
+        else:
+            with pa.output_stream(path) as file:  # It compresses by the extension.
+                file.write(data)
         return FileSource(path, dialect={"delimiter": ","})
 
     def _kept(self, id, sink):

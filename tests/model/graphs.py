@@ -90,7 +90,8 @@ class _Maker:
                 record["n"] = "x" if self.chance(0.1) else record["n"]
         if form == "csv":
             records = [MALFORMED if self.chance(0.1) else record for record in records]
-        flow = self.add("", "source", [], form=form, records=records, **self.dead_letter(Flow("", False)))
+        file = pick(["csv", "csv", "csv.gz", "csv.zst", "zip/member.csv"]) if form == "csv" else form
+        flow = self.add("", "source", [], form=form, file=file, records=records, **self.dead_letter(Flow("", False)))
         return replace(flow, typed=form in ("numbers", "parquet"))
 
     def grow(self, prefix, flows, steps):

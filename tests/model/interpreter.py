@@ -208,7 +208,7 @@ class Interpreter:
         for number, values in enumerate(node.options["records"], 1):
             record = Record(MALFORMED_RECORD if values == MALFORMED else values)
             if node.options["form"] == "csv":
-                record = replace(record, file=f"{node.id}.csv", line=number + 1)
+                record = replace(record, file=f"{node.id}.{node.options['file']}", line=number + 1)
             elif node.options["form"] == "parquet":
                 record = replace(record, file=f"{node.id}.parquet", line=number)
             records.append(replace(record, id=f"{node.id}:{number}" if self.record_ids else None))

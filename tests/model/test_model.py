@@ -7,6 +7,7 @@ ETL_MODEL_GRAPHS says how many graphs to try, and ETL_MODEL_SEED which. One in t
 
 import json
 import os
+import re
 import tempfile
 from collections import Counter
 from graphlib import TopologicalSorter
@@ -142,7 +143,7 @@ def flattened(record):
         **{name: error[name] for name in ("type", "reason", "nodeId")},
         "recordId": error["context"]["recordId"],
         "derivedFrom": error["context"]["derivedFrom"],
-        "source": record["source"] and Path(record["source"]).name,
+        "source": record["source"] and re.sub(r".*/(?=source\d)", "", record["source"]),
         "line": record["line"],
         "guardSnapshots": [json.loads(text) for text in record["guardSnapshots"] or ()],
     }

@@ -59,7 +59,7 @@ def _fields(layout: re.Match[bytes], places: Bytes) -> tuple[dict[str, Positions
     # A digit lies up to 9 above "0", and a mark not at all above itself. Anything lower wraps around.
     lowest = np.where(is_digit, np.uint8(ord("0")), np.frombuffer(layout.string, np.uint8))
     digits = places - lowest[:, None]
-    fits = (digits <= (is_digit * np.uint8(9))[:, None]).all(axis=0)
+    fits = np.asarray((digits <= (is_digit * np.uint8(9))[:, None]).all(axis=0))
     fields = {}
     for name, (first, *others) in spans.items():
         number = digits[first].astype(np.int32)

@@ -4,15 +4,15 @@ They are written in the binary format if it covers the table's types, since the 
 """
 
 import selectors
-import struct
-from array import array
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv as csv
 
+from etl_defs.arrays import Mask, Positions, flags_of, texts_at, texts_of, values_of
 from etl_defs.connectors.databases.column_types import DbType
 from etl_defs.sql import case
 from etl_defs.sql.types import BLOB, BOOLEAN, DATE, JSON, TEXT, TIME, TIMESTAMP, TIMESTAMPTZ, UUID, SqlType
@@ -22,6 +22,8 @@ _HEADER = b"PGCOPY\n\xff\r\n\0" + bytes(8)
 _TRAILER = b"\xff\xff"
 _EPOCH = "DATE '2000-01-01'"
 _NEGATIVE = 0x4000
+_NOTHING = texts_of([""]).view(pa.binary())[0]
+_TRUE = texts_of(["t"])[0]
 
 
 def receive(psycopg: Any, connection: Any, statement: str, timeout: float) -> Iterator[bytearray]:
@@ -86,7 +88,7 @@ def parse_csv(chunk: bytearray, types: Sequence[SqlType]) -> pa.Table:
 def _decoded(values: pa.ChunkedArray, type_: SqlType) -> pa.ChunkedArray | pa.Array:
     if type_ == BLOB:
         return pa.array([text and bytes.fromhex(text[2:]) for text in values.to_pylist()], pa.binary())
-    return pc.equal(values, "t") if type_ == BOOLEAN else values
+    return pc.equal(values, _TRUE) if type_ == BOOLEAN else values
 
 
 def as_csv(rows: pa.Table) -> Iterator[memoryview]:
@@ -127,11 +129,13 @@ def encode(value: str, type_: SqlType, declared: str) -> str:
 
 def packed(batch: pa.Table) -> pa.Array:
     """One value a row: the number of its fields, then each field's length, which is -1 for null, and its bytes."""
-    parts = [struct.pack("!h", batch.num_columns)]
+    parts = [_big_endian(np.full(batch.num_rows, batch.num_columns, np.int16))]
     for column in batch.columns:
-        field = _field(column.combine_chunks())
-        parts += [_big_endian(pc.binary_length(field).fill_null(-1)), field]
-    return pc.binary_join_element_wise(*parts, b"", null_handling="skip")
+        is_valid = flags_of((values := column.combine_chunks()).is_valid())
+        field = _field(values, is_valid)
+        lengths = np.where(is_valid, values_of(pc.binary_length(field), np.int32), -1)
+        parts += [_big_endian(lengths), field]
+    return pc.binary_join_element_wise(*parts, _NOTHING, null_handling="skip")
 
 
 def as_binary(rows: pa.Array) -> Sequence[bytes | memoryview]:
@@ -141,37 +145,30 @@ def as_binary(rows: pa.Array) -> Sequence[bytes | memoryview]:
     return _HEADER, memoryview(data)[starts[rows.offset] : starts[rows.offset + len(rows)]], _TRAILER
 
 
-def _field(values: pa.Array) -> pa.Array:
+def _field(values: pa.Array, is_valid: Mask) -> pa.Array:
     if pa.types.is_decimal(values.type):
-        return pc.binary_join_element_wise(*_numeric(values), b"")
-    is_number = pa.types.is_integer(values.type) or pa.types.is_floating(values.type)
-    return _big_endian(values) if is_number else values.cast(pa.binary())
+        unscaled = values_of(values.cast(pa.decimal64(18, values.type.scale)), np.int64) * is_valid
+        return _big_endian(_numeric(unscaled, values.type.scale), is_valid)
+    if pa.types.is_integer(values.type) or pa.types.is_floating(values.type):
+        return _big_endian(values_of(values, np.dtype(f"i{values.type.byte_width}").type), is_valid)
+    return values.cast(pa.binary())
 
 
-def _numeric(values: pa.Array) -> Iterator[pa.Array | bytes]:
-    """The count of its digits, the weight of the first, its sign, its scale, and its digits, in base 10,000."""
-    scale = values.type.scale
-    unscaled = values.cast(pa.decimal64(18, scale)).view(pa.int64())
+def _numeric(unscaled: Positions, scale: int) -> Positions:
+    """A row for each: the count of its digits, the weight of the first, its sign, scale and digits, in base 10,000."""
     places, spare = -(-scale // 4), -scale % 4
-    rest, digits = pc.abs(unscaled), list[pa.Array]()
-    while len(digits) <= places or pc.max(rest).as_py():
+    rest, digits = np.abs(unscaled), list[Positions]()
+    while len(digits) <= places or rest.any():
         # The last digit is filled up with zeros where the scale is no multiple of four.
         filling = 1 if digits else 10**spare
-        higher = pc.divide(rest, 10_000 // filling)
-        digits.append(pc.multiply(pc.subtract(rest, pc.multiply(higher, 10_000 // filling)), filling))
-        rest = higher
-    yield struct.pack("!hh", len(digits), len(digits) - places - 1)
-    yield _big_endian(pc.if_else(pc.less(unscaled, 0), _NEGATIVE, 0).cast(pa.int16()))
-    yield struct.pack("!h", scale)
-    yield from (_big_endian(digit.cast(pa.int16())) for digit in reversed(digits))
+        rest, digit = np.divmod(rest, 10_000 // filling)
+        digits.append(digit * filling)
+    header = len(digits), len(digits) - places - 1, (unscaled < 0) * _NEGATIVE, scale
+    return np.stack(np.broadcast_arrays(*header, *reversed(digits)), axis=1, dtype=np.int16, casting="unsafe")
 
 
-def _big_endian(values: pa.Array) -> pa.Array:
-    width, (validity, data) = values.type.byte_width, values.buffers()
-    words = array({1: "b", 2: "h", 4: "i", 8: "q"}[width])
-    words.frombytes(data[: (values.offset + len(values)) * width])
-    words.byteswap()
-    swapped = pa.Array.from_buffers(
-        pa.binary(width), len(values), [validity, pa.py_buffer(words)], offset=values.offset
-    )
-    return swapped.cast(pa.binary())
+def _big_endian(words: Positions, is_valid: Mask | None = None) -> pa.Array:
+    """The bytes of each number, or of each row of numbers."""
+    width = words[:1].nbytes
+    data = words.byteswap().reshape(-1).view(np.uint8)
+    return texts_at(data, width * np.arange(len(words) + 1), is_valid).view(pa.binary())
