@@ -10,7 +10,7 @@ from typing import Any
 from etl_defs.contracts.messages import label, value_message
 from etl_defs.contracts.model import Check, Column, Pattern
 from etl_defs.contracts.readers import value_of
-from etl_defs.sql import case, literal, matches, rewrite
+from etl_defs.sql import case, literal, literals, matches, rewrite
 from etl_defs.sql.backtracking import matches_slowly
 from etl_defs.sql.types import (
     BLOB,
@@ -21,6 +21,7 @@ from etl_defs.sql.types import (
 
 _EXACT = Context(prec=MAX_PREC)
 _LISTED = 10
+_SHORT_LIST = 16
 
 
 def constraint_checks(column: Column, typed: str) -> Iterator[Check]:
@@ -121,8 +122,16 @@ def _range_rules(column: Column, typed: str) -> Iterator[tuple[str, str, str]]:
 
 def _among(typed: str, allowed: tuple[Any, ...], type_: SqlType) -> str:
     if type_ == TEXT and allowed:
-        return f"{typed} IN ({', '.join(constant(value, TEXT) for value in allowed)})"
+        return _among_texts(typed, sorted(map(str, allowed)))
     return f"list_contains([{', '.join(constant(value, type_) for value in allowed)}]::{type_}[], {typed})"
+
+
+def _among_texts(typed: str, in_order: list[str]) -> str:
+    """A binary search, since in a condition DuckDB compares a value with each of a list's items."""
+    if len(in_order) <= _SHORT_LIST:
+        return f"{typed} IN {literals(in_order)}"
+    lower, upper = in_order[: len(in_order) // 2], in_order[len(in_order) // 2 :]
+    return case({f"{typed} < {literal(upper[0])}": _among_texts(typed, lower)}, _among_texts(typed, upper))
 
 
 def _compared(typed: str, type_: SqlType, operator: str, limit: Any) -> str:

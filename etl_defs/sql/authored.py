@@ -69,6 +69,14 @@ class Sql:
         functions = set(filter(None, map(function_of, nodes)))
         return functions.issubset(_CHEAP.split()) and not reads_the_clock and not any(map(_has_own_rows, nodes))
 
+    @property
+    def has_subquery(self) -> bool:
+        return any(node.get("class") == "SUBQUERY" for node in walk(self.tree))
+
+    @property
+    def has_in_list(self) -> bool:
+        return any(node.get("type") in ("COMPARE_IN", "COMPARE_NOT_IN") for node in walk(self.tree))
+
     def aggregated(self) -> list["Sql"]:
         """The expressions over one record that its aggregates consume."""
         consumed = (

@@ -159,6 +159,13 @@ def test_constraints_compare_typed_values():
     assert rules(read(column, ["2026-01-01T00:30+01:00", "2026-01-01"])) == [None, "exclusiveMaximum"]
 
 
+def test_a_long_list_of_codes_allows_each_of_them_and_no_other():
+    texts = [first + second for first in "aZ9éЖ😀ｚ'" for second in "bY0üж😁ｙ_"]
+    column = field("string", constraints={"enum": texts[::-2] + texts[:9]})
+
+    assert rules(read(column, [*texts, ""])) == [None if text in column.enum else "enum" for text in texts] + [None]
+
+
 def test_text_constraints():
     column = field("string", constraints={"pattern": r"\w+|-", "minLength": 2, "maxLength": 3})
     assert rules(read(column, ["äöü", "a b", "-", "abcd", ""])) == [None, "pattern", "minLength", "maxLength", None]

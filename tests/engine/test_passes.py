@@ -178,6 +178,38 @@ def test_a_repeated_key_fails_as_it_came_and_the_others_keep_their_order(tmp_pat
 
 
 @pytest.mark.parametrize(
+    "node",
+    [
+        lambda flow, sinks: flow.validate("unique", Keyed, dead_letter=sinks["bad"]),
+        lambda flow, sinks: flow.filter("subquery", "n IN (SELECT unnest(['7', '8'])) OR n <> ''"),
+        lambda flow, sinks: flow.map("list", {"x": "n IN ('1', '2', '3', '4', '5', '6', '7') AND random() < 2"}),
+    ],
+    ids=["repeated key", "subquery", "long list"],
+)
+@pytest.mark.parametrize("suffix", ["csv", "parquet"])
+def test_records_keep_their_order_over_many_batches_where_duckdb_would_join(tmp_path, node, suffix):
+    source, out = tmp_path / f"in.{suffix}", tmp_path / "out.parquet"
+    rows = "SELECT if(i = 777, 7, i)::VARCHAR AS n, repeat('x', 20) AS padding FROM range(800000) t(i)"
+    duckdb.execute(f"COPY ({rows}) TO '{source}'")
+
+    run_graph(lambda g, sinks: node(g.source("in", FileSource(source)), sinks).sink("out", FileSink(out)))
+
+    found = pq.read_table(out)["n"].cast("int64").to_pylist()
+    assert found[-799_000:] == list(range(1000, 800_000))
+
+
+def test_a_column_may_have_a_name_that_sql_would_give_a_lambdas_parameter(tmp_path):
+    (tmp_path / "in.csv").write_text("n,f,item\n1,a,b\n2\n")
+
+    result = through(
+        FileSource(tmp_path / "in.csv"), lambda flow, sinks: flow.validate("valid", Number, dead_letter=sinks["bad"])
+    )
+
+    assert result.column("out") == [1]
+    assert [each["line"] for each in result["bad"]] == [3]
+
+
+@pytest.mark.parametrize(
     ("late", "values", "shared"), [("2.5", ["1.25", "2.50"], True), ("2.125", ["1.250", "2.125"], False)]
 )
 def test_an_open_scale_holds_the_numbers_of_later_batches(tmp_path, passes, late, values, shared):

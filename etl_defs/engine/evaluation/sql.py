@@ -52,12 +52,15 @@ def evaluation_stage(db: Database, records: Handle, expressions: Mapping[str, Sq
         explain=lambda failing: _explained(db, plain, failing, expressions),
         is_cheap=all(sql.is_cheap for sql in expressions.values()),
         may_raise=True,
+        shuffles=any(sql.has_subquery for sql in expressions.values()),
     )
     if _FAILED in records.hidden:
-        return replace(stage, fails=f"{_FAILED} IS NOT NULL", is_cheap=False), columns
+        return replace(stage, fails=f"{_FAILED} IS NOT NULL", is_cheap=False, shuffles=False), columns
     codes = [_on_sound_rows(records, sql.code) for sql in expressions.values()]
     if not (tried := _tried(db, records, expressions)):
-        return replace(stage, values=dict(zip(columns, codes, strict=True))), columns
+        # Outside a TRY, DuckDB makes a join of a long list too.
+        shuffles = stage.shuffles or any(sql.has_in_list for sql in expressions.values())
+        return replace(stage, values=dict(zip(columns, codes, strict=True)), shuffles=shuffles), columns
     stage = replace(stage, values=tried, fails=any_of(f"{column} IS NULL" for column in columns))
     return replace(stage, evidence={_FAILED: _first_null(columns)}), [f"{column}.v" for column in columns]
 
@@ -110,7 +113,7 @@ def _marked_by_bisection(db: Database, records: Handle, codes: list[str], most: 
     """For what TRY refuses or lets through, such as volatile functions and subqueries."""
 
     def rows(part: range) -> str:
-        return f"SELECT * EXCLUDE ({ROW}) FROM pending WHERE {ROW} >= {part.start} AND {ROW} < {part.stop}"
+        return f"FROM pending WHERE {ROW} >= {part.start} AND {ROW} < {part.stop}"
 
     def attempt(part: range) -> None:
         db.rows(f"INSERT INTO marked BY NAME {_with_values(rows(part), codes)}")
@@ -121,7 +124,7 @@ def _marked_by_bisection(db: Database, records: Handle, codes: list[str], most: 
         record = rows(range(row, row + 1))
         position = next((n for n, code in enumerate(codes[:-1]) if _cause(db, code, record)), len(codes) - 1)
         db.rows(f"INSERT INTO marked BY NAME SELECT *, {position} AS {_FAILED} FROM ({record})")
-    marked = db.stage("FROM marked")
+    marked = db.stage(f"SELECT * EXCLUDE ({ROW}) FROM marked ORDER BY {ROW}")
     db.rows("DROP TABLE pending; DROP TABLE marked")
     return marked
 

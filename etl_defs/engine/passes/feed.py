@@ -46,7 +46,7 @@ class Feed:
             yield batch
 
     def table(self, added: Added) -> str:
-        """A query with `POSITION` and the `added` columns. `FILE` is a number, which is cheaper than a path."""
+        """A query with the `added` columns. `FILE` is a number, which is cheaper than a path."""
 
         def placed(batch: pa.RecordBatch) -> pa.RecordBatch:
             positions = np.arange(self.count - batch.num_rows, self.count)

@@ -10,6 +10,7 @@ from etl_defs.sql.types import BIGINT, TEXT, SqlType
 
 STOP = f"{HIDDEN}stop"
 """Null for a record that has passed every stage, and otherwise the code of what stopped it first."""
+_ORDER = f"{HIDDEN}order"
 
 
 def failed_at(number: int) -> int:
@@ -56,14 +57,16 @@ def pass_query(
     With `kept`, it also has those columns of the last stage, and the failing records.
     The `fed` columns of the source reach each stage until one has computed a column.
     """
-    query, stop, notes, failing = source, None, list[str](), {}
+    order = [_ORDER] if kept is not None and any(stage.shuffles for stage in stages) else []
+    query = f"SELECT *, row_number() OVER () AS {_ORDER} FROM ({source})" if order else source
+    stop, notes, failing = None, list[str](), {}
     for number, stage in enumerate(stages):
         if not stage.counts and not stage.changes_columns:
             continue
         query = _judged(query, stage, number, stop)
         stop = stop_after(number)
         fed = () if stage.computed else fed
-        outputs = {**stage.outputs, **{name: name for name in (*fed, *notes, stop)}}
+        outputs = {**stage.outputs, **{name: name for name in (*fed, *order, *notes, stop)}}
         if stage.unmatched:
             notes.append(unmatched_at(number))
             outputs[notes[-1]] = notes[-1]
@@ -76,7 +79,7 @@ def pass_query(
         query = f"SELECT {aliased(outputs)} FROM ({query})"
     results = {name: _as_carried(quote(name), type_) for name, type_ in (kept or {}).items()}
     results |= {name: name for name in notes} | {STOP: stop or "NULL::SMALLINT"}
-    return PassQuery(f"SELECT {aliased(results)} FROM ({query})", failing)
+    return PassQuery(f"SELECT {aliased(results)} FROM ({query}){f' ORDER BY {_ORDER}' if order else ''}", failing)
 
 
 def passing_view(query: str, stage: Stage, *, stops_any: bool) -> str:

@@ -20,7 +20,7 @@ from etl_defs.engine.passes.parts import Parts
 from etl_defs.engine.passes.stage import Stage, in_bulk
 from etl_defs.engine.passes.timing import READING, WRITING, work_by_stage
 from etl_defs.files import staging
-from etl_defs.sql import FILE, POSITION, Columns
+from etl_defs.sql import FILE, Columns
 
 _ROWS_PER_BATCH = 30_720
 _BYTES_PER_BATCH = 8_000_000
@@ -152,7 +152,7 @@ def _staged(db: Database, source: Handle | Feed, stages: Sequence[Stage], wanted
     hidden = sql.hidden_types(last.hidden if wanted.hidden else (), types)
     if isinstance(source, Feed):
         quicker, added = in_bulk(stages)
-        query = sql.pass_query(source.table(added), types, quicker, last.columns | hidden, [*added, POSITION])
+        query = sql.pass_query(source.table(added), types, quicker, last.columns | hidden, list(added))
     else:
         query = sql.pass_query(source.query, types, stages, last.columns | hidden)
     size = _batch_size(db, source, len(last.columns))

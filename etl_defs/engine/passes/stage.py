@@ -10,7 +10,7 @@ from etl_defs.engine.handle import Handle
 from etl_defs.sql import quote
 
 Added = Mapping[str, tuple[str, Callable[[pa.Array], pa.Array]]]
-"""What Python adds to each batch: for each new column, the one that it is made of, and how."""
+"""What Python adds to each batch: for each new column, the one that it is made of, or `POSITION`, and how."""
 
 
 class CannotShare(Exception):
@@ -23,7 +23,7 @@ class InBulk(NamedTuple):
     columns: Added
     groundwork: Mapping[str, str]
     values: Mapping[str, str]
-    """These two may read the new columns and `POSITION`, and replace the stage's own."""
+    """These two may read the new columns, and replace the stage's own."""
 
 
 @dataclass(frozen=True)
@@ -56,6 +56,8 @@ class Stage:
     """Whether running it again takes less time than staging its result, and gives the same."""
     may_raise: bool = False
     """Whether its `values` must be kept from the records that an earlier stage has stopped."""
+    shuffles: bool = False
+    """Whether DuckDB may run its `values` as a join, so that the pass must put the records back in order."""
     in_bulk: InBulk | None = None
 
     @property

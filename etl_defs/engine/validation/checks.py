@@ -5,9 +5,11 @@ Pipelines then ask for each row's first broken rule, and deliveries for the firs
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from types import MappingProxyType
 from typing import NamedTuple
+
+import pyarrow as pa
 
 from etl_defs.contracts import Check, Column, Schema, convert, infer_types
 from etl_defs.contracts.bulk import Shortcut, shortcut_for
@@ -79,6 +81,14 @@ class Conversion(NamedTuple):
     shortcut: Shortcut | None
 
 
+class Mark(NamedTuple):
+    """An integer that a check reads, and that depends on the record's position."""
+
+    value: str
+    in_bulk: Callable[[pa.Array], pa.Array]
+    """The same from a batch's positions. The SQL is a join, which keeps the order only on one thread."""
+
+
 @dataclass(frozen=True)
 class Checks:
     """A schema in SQL, for certain records."""
@@ -90,13 +100,12 @@ class Checks:
     conversions: Mapping[str, Conversion]
     checks: Sequence[Check]
     proven: dict[str, list[str]]
-    marks: Callable[[str], dict[str, str]] = lambda position: {}
-    """Integers that checks read, from an expression for a record's position, which only the pass knows."""
+    marks: Mapping[str, Mark] = field(default_factory=dict)
 
     def stage(self, dropped: Collection[str] = ()) -> Stage:
         types = {column.name: column.sql_type for column in self.columns if column.name not in dropped}
         groundwork, values = self._layers()
-        marks = self.marks("(row_number() OVER () - 1)")
+        marks = {name: mark.value for name, mark in self.marks.items()}
         return Stage(
             self.records,
             self.records.in_flight(columns=types, schemaless=False, proven=self.proven),
@@ -130,7 +139,8 @@ class Checks:
             return None
         groundwork, values = self._layers({typed: holds for typed, (holds, _) in shortcuts.items()})
         values |= {typed: case({holds: value}, values[typed]) for typed, (holds, value) in shortcuts.items()}
-        return InBulk(columns, groundwork, values | self.marks(POSITION))
+        marks = {name: (POSITION, mark.in_bulk) for name, mark in self.marks.items()}
+        return InBulk(columns | marks, groundwork, values)
 
     def _layers(self, needless: Mapping[str, str] = MappingProxyType({})) -> tuple[dict[str, str], dict[str, str]]:
         """DuckDB takes milliseconds to plan a conversion, so many like columns go through one, as a list.

@@ -16,10 +16,9 @@ def fault_stages(db: Database, records: Handle, columns: Collection[str] | None 
     """For a fault of the whole row, or in one of `columns`, or without those in any. Empty if no row can have one."""
     if FAULTS not in records.hidden:
         return []
-    concerns = (
-        "true" if columns is None else f'f."column" IS NULL OR f."column" IN [{", ".join(map(literal, columns))}]'
-    )
-    fault = f"list_filter({FAULTS}, lambda f: {concerns})[1]"
+    named = ", ".join(map(literal, columns or ()))
+    concerns = "true" if columns is None else f'__fault."column" IS NULL OR __fault."column" IN [{named}]'
+    fault = f"list_filter({FAULTS}, lambda __fault: {concerns})[1]"
 
     def explain(failing: str) -> list[str]:
         place = f"""coalesce('Column "' || {fault}."column" || '"', 'The row')"""

@@ -3,14 +3,16 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+import numpy as np
 import pyarrow as pa
 
+from etl_defs.arrays import array_of, values_of
 from etl_defs.contracts import Check
 from etl_defs.database import Database, Staged, numbered
 from etl_defs.engine.failures.queries import error_sql, failures_of
 from etl_defs.engine.failures.raw import as_json
 from etl_defs.engine.handle import Handle
-from etl_defs.engine.validation.checks import Checks, any_broken
+from etl_defs.engine.validation.checks import Checks, Mark, any_broken
 from etl_defs.errors import EtlError
 from etl_defs.spool import Spool
 from etl_defs.sql import HIDDEN, POSITION, aliased, any_of, case, literal, names, quote
@@ -143,13 +145,23 @@ def with_unique_keys(db: Database, checks: Checks, keys: Sequence[Key], rows: st
     failed = repeating_positions(db, valid_keys, repeated)
 
     types = {column.name: column.sql_type for column in checks.columns}
-    positions, added = {}, []
+    added = []
     for number, key in enumerate(repeated):
-        positions[str(number)] = f"(SELECT {POSITION} FROM ({failed}) WHERE key = {number})"
         own = {name: outputs[name] for name in key}
         added.append(unique_check({name: types[name] for name in key}, f"{_REPEATS} = {number}", own))
+    return replace(checks, checks=[*checks.checks, *added], marks={_REPEATS: _mark(db, failed, len(repeated))})
 
-    def marks(position: str) -> dict[str, str]:
-        return {_REPEATS: case({f"{position} IN {found}": number for number, found in positions.items()})}
 
-    return replace(checks, checks=[*checks.checks, *added], marks=marks)
+def _mark(db: Database, failed: str, keys: int) -> Mark:
+    """`_REPEATS`, from the result of `repeating_positions`."""
+    # One more than the key's number. Pages that hold only zeros take no memory.
+    repeats = np.zeros(db.value(f"SELECT coalesce(max({POSITION}), 0) FROM ({failed})") + 2, np.min_scalar_type(keys))
+    for batch in db.batches(f"SELECT {POSITION}::BIGINT, key::BIGINT FROM ({failed})"):
+        repeats[values_of(batch[0], np.int64)] = values_of(batch[1], np.int64) + 1
+
+    def in_bulk(positions: pa.Array) -> pa.Array:
+        found = repeats.take(values_of(positions, np.int64), mode="clip").astype(np.int32)
+        return array_of(found - 1, found > 0)
+
+    among = f"row_number() OVER () - 1 IN (SELECT {POSITION} FROM ({failed}) WHERE key = "
+    return Mark(case({f"{among}{number})": str(number) for number in range(keys)}), in_bulk)

@@ -19,11 +19,11 @@ def json_sql(value: str, type_: SqlType) -> str:
         fields = {name: json_sql(f"{value}[{sql.literal(name)}]", field) for name, field in type_.fields.items()}
         text = f"CASE WHEN {value} NOTNULL THEN {object_sql(fields)} END"
     elif type_.is_map and type_.contains(JSON):
-        entry = f"to_json(item.key::VARCHAR) || ':' || {json_sql('item.value', type_.fields['value'])}"
-        text = f"'{{' || array_to_string(list_transform(map_entries({value}), lambda item: {entry}), ',') || '}}'"
+        entry = f"to_json(__item.key::VARCHAR) || ':' || {json_sql('__item.value', type_.fields['value'])}"
+        text = f"'{{' || array_to_string(list_transform(map_entries({value}), lambda __item: {entry}), ',') || '}}'"
     elif type_.is_list and type_.contains(JSON):
-        item = json_sql("item", type_.item)
-        text = f"'[' || array_to_string(list_transform({value}, lambda item: {item}), ',') || ']'"
+        item = json_sql("__item", type_.item)
+        text = f"'[' || array_to_string(list_transform({value}, lambda __item: {item}), ',') || ']'"
     else:
         text = f"to_json({value})::VARCHAR"
     return f"coalesce({text}, 'null')"

@@ -92,7 +92,7 @@ def _array_type(declared: str, item: DbType) -> DbType:
     read = rf"""
         CASE WHEN array_dims({VALUE}) !~ '^(\[1:\d+\])+$' THEN {VALUE}::text
         ELSE to_json({VALUE}::{exact if is_typed else "text[]"})::text END"""
-    lossy = (f"len(list_filter({VALUE}, lambda item: {test.replace(VALUE, 'item')})) > 0" for test in item.lossy)
+    lossy = (f"len(list_filter({VALUE}, lambda __item: {test.replace(VALUE, '__item')})) > 0" for test in item.lossy)
     return DbType(declared, SqlType.list_of(item.type if is_typed else TEXT), tuple(lossy), read)
 
 
@@ -119,15 +119,16 @@ def array_literal(source: str, source_type: SqlType, column: DbType, decimal_mar
         flat, flat_type = f"flatten({flat})", flat_type.item
 
     items = convert(flat, flat_type, column)
-    escaped = rewrite(literal_of("item", items.type.item, column.declared, decimal_mark), r'["\\]', r"\\\0", "g")
-    texts = f"""list_transform({items.value}, lambda item: coalesce('"' || {escaped} || '"', 'NULL'))"""
+    escaped = rewrite(literal_of("__item", items.type.item, column.declared, decimal_mark), r'["\\]', r"\\\0", "g")
+    texts = f"""list_transform({items.value}, lambda __item: coalesce('"' || {escaped} || '"', 'NULL'))"""
     plain = f"'{{' || array_to_string({texts}, ',') || '}}'"
     if flat == source:
         return Converted(plain, TEXT, items.is_lossy)
 
     skeleton = rewrite(json, rf"{JSON_STRING}|[^\[\],\s]+", "?", "g")
     gaps = f"string_split(translate({skeleton}, '[]', '{{}}'), '?')"
-    deep = f"array_to_string(list_transform(list_zip({gaps}, {texts}), lambda pair: concat(pair[1], pair[2])), '')"
+    pieces = f"list_transform(list_zip({gaps}, {texts}), lambda __pair: concat(__pair[1], __pair[2]))"
+    deep = f"array_to_string({pieces}, '')"
     is_uneven = f"({items.is_lossy}) OR len({gaps}) - 1 <> len({items.value})"
     has_bounds = matches(json, r"(?s)(\[-?\d+:-?\d+\])+=\{.*")
     return Converted(
