@@ -160,7 +160,7 @@ def test_constraints_compare_typed_values():
 
 
 def test_a_long_list_of_codes_allows_each_of_them_and_no_other():
-    texts = [first + second for first in "aZ9éЖ😀ｚ'" for second in "bY0üж😁ｙ_"]
+    texts = [first + second for first in "aZ9éЖ😀ﬁ'" for second in "bY0üж😁ﬂ_"]
     column = field("string", constraints={"enum": texts[::-2] + texts[:9]})
 
     assert rules(read(column, [*texts, ""])) == [None if text in column.enum else "enum" for text in texts] + [None]
