@@ -36,6 +36,12 @@ def texts_of(texts: Sequence[str | None]) -> pa.Array:
     )
 
 
+def joined(texts: pa.Array, separator: str) -> pa.Array:
+    """An array of one text, which is null if any is."""
+    whole = pa.ListArray.from_arrays(array_of(np.array([0, len(texts)], np.int32)), texts)
+    return pc.binary_join(whole, texts_of([separator])[0])
+
+
 def spans(codes: Bytes, starts: Positions, ends: Positions, valid: Mask | None = None) -> pa.Array:
     """Span n is at index 2n, and what lies between it and the next is at 2n + 1. Nothing is copied."""
     offsets = np.empty(2 * len(starts) + 1, np.int32)
@@ -51,6 +57,11 @@ def spanned(codes: Bytes, starts: Positions, ends: Positions, valid: Mask | None
     """A copy of the texts between these places. Those that are not `valid` are null."""
     indices = np.arange(0, 2 * len(starts), 2, dtype=np.int32)
     return spans(codes, starts, ends).take(array_of(indices, valid))
+
+
+def without_bytes(codes: Bytes, offsets: Positions, places: Positions) -> pa.Array:
+    """The texts between the offsets, less the bytes at these places, which are in order."""
+    return texts_at(np.delete(codes, places), offsets - np.searchsorted(places, offsets))
 
 
 def taken(values: pa.Array, rows: Positions) -> pa.Array:

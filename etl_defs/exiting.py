@@ -13,6 +13,7 @@ from asyncio import AbstractEventLoop
 from contextlib import suppress
 from functools import cache
 from io import BytesIO, IOBase, StringIO
+from itertools import compress
 from types import GeneratorType
 from zipfile import ZipFile
 
@@ -41,8 +42,9 @@ def _has_open_files() -> bool:
 
 def _has_finalizers_to_run() -> bool:
     objects = gc.get_objects()
-    finalized = {type_ for type_ in set(map(type, objects)) if hasattr(type_, "__del__")}
-    return not all(_is_done(each) for each in objects if type(each) in finalized)
+    types = list(map(type, objects))
+    finalized = {type_ for type_ in set(types) if hasattr(type_, "__del__")}
+    return not all(map(_is_done, compress(objects, map(finalized.__contains__, types))))
 
 
 def _is_done(finalized: object) -> bool:

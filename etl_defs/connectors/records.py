@@ -27,9 +27,12 @@ _EPOCHS: dict[pa.DataType, tuple[date, str]] = {
 def records_of(batch: pa.RecordBatch) -> list[Record | EtlError]:
     """An error stands for each record that Python cannot hold as it is. Its message quotes no value."""
     try:
-        columns, names = list(map(_in_python, batch.columns)), batch.schema.names
-        rows = zip(*columns, strict=True) if columns else [()] * batch.num_rows
-        return list(map(dict, map(zip, repeat(names), rows)))
+        # Filling copies of one dict is quicker than growing each.
+        records: list[Any] = list(map(dict.copy, repeat(dict.fromkeys(batch.schema.names), batch.num_rows)))
+        for name, column in zip(batch.schema.names, batch.columns, strict=True):
+            for record, value in zip(records, _in_python(column), strict=True):
+                record[name] = value
+        return records
     except _UNFIT:
         return [_record(batch.take([row])) for row in range(batch.num_rows)]
 

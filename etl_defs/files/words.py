@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
-from etl_defs.arrays import Bytes, Mask, Positions, matching, taken, texts_at, unpacked
+from etl_defs.arrays import Bytes, Mask, Positions, bytes_at, matching, taken, texts_at, unpacked
 
 _FIRST_LETTER = ord("A")
 """The bytes of other scripts lie above it too."""
@@ -24,9 +24,9 @@ class Words:
         self._at_an_end = rf"(?i)\A[^a-z0-9]*(?:{pattern})(?:[^a-z]|\z)|[^a-z](?:{pattern})[^a-z0-9]*\z"
         codes = np.frombuffer("".join(spellings).encode(), np.uint8)
         offsets = np.cumsum([0, *(len(word.encode()) for word in spellings)])
+        starts, ends = _ends(codes, offsets)
         self._heads, self._tails = np.zeros((2, 1 << 15), bool)
-        self._heads[_trigrams(codes, offsets[:-1], 1)[0]] = True
-        self._tails[_trigrams(codes, offsets[1:] - 1, -1)[0]] = True
+        self._heads[_trigrams(starts)] = self._tails[_trigrams(ends)] = True
 
     def rows_in(self, columns: Sequence[pa.Array]) -> Positions:
         """The rows in which a cell starts or ends with one of the words."""
@@ -35,10 +35,11 @@ class Words:
             return _NO_ROWS
         cells = pa.concat_arrays(wordy)
         codes, offsets = unpacked(cells)
-        starts, ends = offsets[:-1].astype(np.int64), offsets[1:].astype(np.int64)
-        (heads, firsts), (tails, lasts) = _trigrams(codes, starts, 1), _trigrams(codes, ends - 1, -1)
-        is_open = self._heads.take(heads) | self._tails.take(tails) | _may_hide(firsts) | _may_hide(lasts)
-        places = np.flatnonzero(is_open & (starts < ends))
+        starts, ends = _ends(codes, offsets)
+        is_open = self._heads.take(_trigrams(starts)) | self._tails.take(_trigrams(ends))
+        places = np.flatnonzero((is_open | _may_hide(starts[0]) | _may_hide(ends[-1])) & (offsets[:-1] < offsets[1:]))
+        if not len(places):
+            return _NO_ROWS
         cells = taken(cells, places)
         # One search through all of them is several times as quick as one for each.
         codes, offsets = unpacked(cells)
@@ -56,10 +57,19 @@ def _has_letters(cells: pa.Array) -> bool:
     return any((is_letter[:-1] & is_letter[1:]).any() for is_letter in parts)
 
 
-def _trigrams(codes: Bytes, places: Positions, step: int) -> tuple[Positions, Bytes]:
-    """A number for the three bytes from each place on, which is the same in any letter case, and the first of them."""
-    first, second, third = (codes.take(places + distance * step, mode="clip") for distance in range(3))
-    return (first & 31).astype(np.int16) << 10 | (second & 31).astype(np.int16) << 5 | third & 31, first
+def _ends(codes: Bytes, offsets: Positions) -> tuple[list[Bytes], list[Bytes]]:
+    """The first three bytes of each text, and the last three. A shorter one gets any bytes."""
+    starts, ends = offsets[:-1].astype(np.int64), offsets[1:] - np.int64(3)
+    return (
+        [bytes_at(codes[skipped:], starts) for skipped in range(3)],
+        [bytes_at(codes[:-2], ends), bytes_at(codes[1:-1], ends), bytes_at(codes, ends + 2)],
+    )
+
+
+def _trigrams(three: Sequence[Bytes]) -> Positions:
+    """A number for three bytes, which is the same in any letter case."""
+    first, second, third = (each & 31 for each in three)
+    return np.asarray(first * np.int16(1 << 10) + second * np.int16(1 << 5) + third)
 
 
 def _may_hide(ends: Bytes) -> Mask:

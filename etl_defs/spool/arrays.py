@@ -9,6 +9,7 @@ from decimal import Decimal
 from enum import Enum
 from itertools import accumulate, chain
 from typing import Any
+from zoneinfo import ZoneInfo
 
 import numpy as np
 import pyarrow as pa
@@ -25,6 +26,7 @@ NO_FIELD = f"{HIDDEN}no_field"
 _MOST_FIELDS = 512
 """Dicts with more keys than this use them as data, and a struct of them would be nearly all nulls."""
 _EPOCH, _EPOCH_IN_UTC = datetime(1970, 1, 1), datetime(1970, 1, 1, tzinfo=UTC)
+_AS_UTC = (None, UTC, ZoneInfo("UTC"))
 _PLAIN = {str, int, float, bool, bytes, Decimal, date, datetime, time, timedelta, list, dict}
 _NUMBERS = {int, float, Decimal}
 
@@ -44,10 +46,10 @@ def table_of(records: Sequence[Record]) -> pa.Table:
 
     Values that no one type holds exactly, such as numbers among words, become text for a contract to convert.
     """
-    names = dict.fromkeys(chain.from_iterable(records)) or {ROW: None}
-    if not all(name and isinstance(name, str) for name in names):
+    columns = _columns(records) or {ROW: [None] * len(records)}
+    if not all(name and isinstance(name, str) for name in columns):
         raise ConfigError("A record's keys name its columns, so each must be a text that is not empty.")
-    return pa.table({name: _array([record.get(name) for record in records]) for name in names})
+    return pa.table({name: _array(values) for name, values in columns.items()})
 
 
 def fit_a_struct(keys: Sequence[Any]) -> bool:
@@ -59,6 +61,13 @@ def fit_a_struct(keys: Sequence[Any]) -> bool:
 def json_text(value: Any) -> str:
     """Decimals and times are strings in it."""
     return json.dumps(_jsonable(value), ensure_ascii=False, separators=(",", ":"))
+
+
+def _columns(records: Sequence[Record]) -> dict[str, list[Any]]:
+    if set(map(type, records)) == {dict} and len(set(map(len, records))) == 1:
+        with suppress(KeyError):  # Nearly always, they all have the keys of the first.
+            return {name: [record[name] for record in records] for name in records[0]}
+    return {name: [record.get(name) for record in records] for name in dict.fromkeys(chain.from_iterable(records))}
 
 
 def _array(values: list[Any], nested: bool = False) -> pa.Array:
@@ -161,7 +170,12 @@ def _timestamp_array(values: list[Any], nested: bool) -> pa.Array:
     moments = [datetime.combine(value, time()) if type(value) is date else value for value in values]
     if nested and not any(moment and moment.tzinfo for moment in moments):
         return pa.array(moments, pa.timestamp("us"))
-    spans = [moment and moment - (_EPOCH if moment.utcoffset() is None else _EPOCH_IN_UTC) for moment in moments]
+    zone = next(moment.tzinfo for moment in moments if moment)
+    if zone in _AS_UTC and all(moment.tzinfo is zone for moment in moments if moment):
+        epoch = _EPOCH.replace(tzinfo=zone)  # Within one zone, Python asks for no offsets.
+        spans = [moment and moment - epoch for moment in moments]
+    else:
+        spans = [moment and moment - (_EPOCH if moment.utcoffset() is None else _EPOCH_IN_UTC) for moment in moments]
     return pa.array(spans, pa.duration("us")).view(pa.timestamp("us", "UTC"))
 
 

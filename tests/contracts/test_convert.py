@@ -190,3 +190,10 @@ def test_only_ranges_are_content():
 def test_names_compare_loosely():
     assert name_key(" Order ID\xa0") == name_key("order_id")
     assert name_key("Cafe\u0301") == name_key("CAFÉ")
+
+
+def test_a_timestamp_without_a_zone_is_the_instant_that_duckdb_casts_it_to():
+    value, _ = convert(Column("x", "TIMESTAMP WITH TIME ZONE"), "x", "TIMESTAMP", "typed")
+    cells = ["infinity", "-infinity", "0001-01-01", "1582-10-10 01:02:03.000004", "5000-01-01 (BC)", "9999-12-31"]
+    query = f"SELECT {value} = x::TIMESTAMPTZ FROM unnest(?::TIMESTAMP[]) AS cells (x)"
+    assert database().rows(query, [cells]) == [(True,)] * len(cells)

@@ -49,7 +49,7 @@ def value_of(column: Column, source: str, source_type: str) -> Value:
             reader = reader_for(column)
             return Value(_NESTED.from_nested(type_, source, source_type), source, Reader(reader.noun, reader.read))
         if _casts_exactly(source_type, type_) and not column.time_zone:
-            return Value(f"TRY_CAST({source} AS {type_})", source, reader_for(Column(column.name, type_)))
+            return Value(_cast(source, source_type, type_), source, reader_for(Column(column.name, type_)))
     if type_ == JSON and source_type != TEXT:
         return Value(f"to_json({source})", source)
     column, text = as_text(column, source, source_type)
@@ -92,6 +92,13 @@ def _is_judged_by_its_text(column: Column) -> bool:
     """A typed value can be a marker such as -999 or 9999-12-31, and an integer can be no year."""
     is_year = column.format == "%Y" and column.type.is_integer
     return is_year or any(re.match(r"-?\d", marker) for marker in column.missing_values)
+
+
+def _cast(source: str, source_type: SqlType, type_: SqlType) -> str:
+    cast = f"TRY_CAST({source} AS {type_})"
+    if (source_type, type_) == (TIMESTAMP, TIMESTAMPTZ):  # The cast asks a calendar. Only infinity needs it.
+        return f"coalesce({times.from_utc(type_, source)}, {cast})"
+    return cast
 
 
 def _casts_exactly(source_type: SqlType, type_: SqlType) -> bool:

@@ -116,7 +116,7 @@ def _fast_paths(type_: SqlType, text: str) -> dict[str, str]:
     return {
         **_to_the_second(type_, text, "T"),
         **_to_the_second(type_, text, " "),
-        matches(text, rf"{_DATE}(?:[T ]{_CLOCK}Z?)?"): _from_utc(type_, f"TRY_CAST({text} AS TIMESTAMP)"),
+        matches(text, rf"{_DATE}(?:[T ]{_CLOCK}Z?)?"): from_utc(type_, f"TRY_CAST({text} AS TIMESTAMP)"),
         matches(text, rf"{_DATE}[T ]{_CLOCK}{_OFFSET}"): _zoned(type_, text),
     }
 
@@ -124,7 +124,7 @@ def _fast_paths(type_: SqlType, text: str) -> dict[str, str]:
 def _to_the_second(type_: SqlType, text: str, mark: str) -> dict[str, str]:
     """Quicker than a regular expression. The digits stand where strptime would also take a space."""
     shaped = f"strlen({text}) = 19 AND {text} GLOB '[1-9]???-??-?[0-9]{mark}[0-9]?:??:?[0-9]'"
-    return {shaped: _from_utc(type_, f"try_strptime({text}, '%Y-%m-%d{mark}%H:%M:%S')")}
+    return {shaped: from_utc(type_, f"try_strptime({text}, '%Y-%m-%d{mark}%H:%M:%S')")}
 
 
 def _fast_paths_of_any(column: Column, text: str) -> dict[str, str]:
@@ -154,7 +154,7 @@ def _formatted(type_: SqlType, pattern: str, text: str) -> dict[str, str]:
     for weekday in re.findall("%[aA]", pattern) if "%z" not in pattern else ():  # UTC may be on another day.
         agrees = f"contains(lower({text}), lower(strftime(__moment, '{weekday}')))"
         moment = let("__moment", moment, case({agrees: "__moment"}))
-    return {matches(text, _shape(pattern)): _from_utc(type_, moment)}
+    return {matches(text, _shape(pattern)): from_utc(type_, moment)}
 
 
 def _any(column: Column, text: str) -> str:
@@ -183,7 +183,7 @@ def _first_of(text: str, patterns: Iterable[str]) -> str:
     return f"try_strptime({text}, [{', '.join(map(literal, patterns))}])"
 
 
-def _from_utc(type_: SqlType, timestamp: str) -> str:
+def from_utc(type_: SqlType, timestamp: str) -> str:
     if type_ == TIMESTAMPTZ:
         return f"make_timestamptz(epoch_us({timestamp}))"
     return timestamp if type_ == TIMESTAMP else f"CAST({timestamp} AS {type_})"

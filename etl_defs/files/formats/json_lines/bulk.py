@@ -10,7 +10,18 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from etl_defs.arrays import Bytes, Mask, array_of, byte_set, places_in, texts_of, unpacked
+from etl_defs.arrays import (
+    Bytes,
+    Mask,
+    array_of,
+    byte_set,
+    bytes_at,
+    joined,
+    places_in,
+    texts_of,
+    unpacked,
+    without_bytes,
+)
 from etl_defs.contracts.model import Column
 from etl_defs.files.formats.json_lines.objects import NULL, Keys, has_default, spell_json
 from etl_defs.files.formats.json_lines.tokens import BACKSLASH, objects_in, without_spaces
@@ -21,6 +32,7 @@ from etl_defs.files.typed_cells import Number
 
 _TRUE, _FALSE, _LIST, _OBJECT = b"tf[{"
 _NUMBER = byte_set(b"-0123456789")
+_ESCAPED_AS_ITSELF = byte_set(b'"/')
 _ESCAPES = re.compile(r"\\\\|\\/|(?:\\u....)+")
 
 
@@ -69,9 +81,9 @@ def _respells_numbers(column: Column) -> bool:
 
 def _spelt(values: pa.Array, initials: Bytes, column: Column) -> pa.Array:
     codes, offsets = unpacked(values)
-    if len(escaped := places_in(offsets, codes == BACKSLASH)):
+    if (is_backslash := codes == BACKSLASH).any():
         is_escaped = np.zeros(len(values), bool)
-        is_escaped[escaped] = True
+        is_escaped[places_in(offsets, is_backslash)] = True
         is_escaped &= initials == QUOTE
         values = _replaced(values, is_escaped, _unescaped)
     values = _replaced(values, (initials == _LIST) | (initials == _OBJECT), _compact)
@@ -94,14 +106,18 @@ def _replaced(values: pa.Array, which: Mask, function: Callable[[pa.Array], pa.A
 
 
 def _unescaped(texts: pa.Array) -> pa.Array:
-    return texts_of(json.loads('["' + _joined(texts, '","') + '"]'))
+    codes, offsets = unpacked(texts)
+    backslashes = np.flatnonzero(codes == BACKSLASH)
+    if _ESCAPED_AS_ITSELF.take(bytes_at(codes, backslashes + 1)).all():
+        return without_bytes(codes, offsets, backslashes)
+    return texts_of(json.loads('["' + joined(texts, '","')[0].as_py() + '"]'))
 
 
 def _compact(values: pa.Array) -> pa.Array:
     """Lists and objects without spaces between their tokens, and with no more escapes than they need."""
     values = without_spaces(values)
     if BACKSLASH in unpacked(values)[0]:
-        text = _ESCAPES.sub(lambda match: _least_escaped(match[0]), _joined(values, "\n"))
+        text = _ESCAPES.sub(lambda match: _least_escaped(match[0]), joined(values, "\n")[0].as_py())
         values = pc.split_pattern(texts_of([text]), "\n").values
     return values
 
@@ -109,8 +125,3 @@ def _compact(values: pa.Array) -> pa.Array:
 @lru_cache(4096)
 def _least_escaped(escapes: str) -> str:
     return json.dumps(json.loads(f'"{escapes}"'), ensure_ascii=False)[1:-1]
-
-
-def _joined(texts: pa.Array, separator: str) -> str:
-    whole = pa.ListArray.from_arrays(array_of(np.array([0, len(texts)], np.int32)), texts)
-    return str(pc.binary_join(whole, texts_of([separator])[0])[0].as_py())

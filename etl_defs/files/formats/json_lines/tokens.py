@@ -10,12 +10,25 @@ from functools import cache
 import numpy as np
 import pyarrow as pa
 
-from etl_defs.arrays import Bytes, Mask, matching, spanned, taken, texts_at, unpacked, values_of
+from etl_defs.arrays import (
+    Bytes,
+    Mask,
+    byte_set,
+    bytes_at,
+    matching,
+    spanned,
+    taken,
+    unpacked,
+    values_of,
+    without_bytes,
+)
 from etl_defs.files import limits
 from etl_defs.files.blocks import block_rows
 from etl_defs.files.formats.json_lines.values import QUOTE, Objects, values_between
 
 SPACE, _TAB, BACKSLASH, COLON, _OPEN, CLOSE = b" \t\\:{}"
+_BESIDE_A_GAP = byte_set(b",:[]{} \t\r\n")
+"""One of any two tokens in a row is punctuation."""
 _DEEPEST = 7
 """The pattern doubles with each level of nesting."""
 _WORTH_A_PATTERN = 64
@@ -124,9 +137,10 @@ def without_spaces(values: pa.Array) -> pa.Array:
     """JSON with nothing between its tokens."""
     codes, offsets = unpacked(values)
     spaces = np.flatnonzero(codes <= SPACE)
+    spaces = spaces[_BESIDE_A_GAP.take(bytes_at(codes, spaces - 1)) | _BESIDE_A_GAP.take(bytes_at(codes, spaces + 1))]
     if len(spaces):
         spaces = spaces[np.searchsorted(np.flatnonzero(is_quote(codes)), spaces) & 1 == 0]
-    return texts_at(np.delete(codes, spaces), offsets - np.searchsorted(spaces, offsets)) if len(spaces) else values
+    return without_bytes(codes, offsets, spaces) if len(spaces) else values
 
 
 def is_quote(codes: Bytes) -> Mask:

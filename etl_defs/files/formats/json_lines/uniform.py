@@ -11,7 +11,19 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from etl_defs.arrays import Bytes, Mask, Positions, flags_of, matching, places_in, spanned, taken, texts_of, unpacked
+from etl_defs.arrays import (
+    Bytes,
+    Mask,
+    Positions,
+    flags_of,
+    joined,
+    matching,
+    places_in,
+    spanned,
+    taken,
+    texts_of,
+    unpacked,
+)
 from etl_defs.files.formats.json_lines.objects import JSON_SPACE, pairs_of
 from etl_defs.files.formats.json_lines.tokens import BACKSLASH, CLOSE, COLON, FLAT, INSIDE_TEXT, SPACE, proven
 from etl_defs.files.formats.json_lines.values import NULL, QUOTE, Objects, Values, values_between
@@ -109,6 +121,9 @@ def _matching(texts: pa.Array, rows: Positions, pattern: str) -> Mask:
     if not len(rows):
         return np.zeros(0, bool)
     chosen = texts if len(rows) == len(texts) else taken(texts, rows)
+    # One search through all of them is quicker than one for each. No value holds a line end, and no pattern takes one.
+    if matching(joined(chosen, "\n").view(pa.binary()), rf"\A(?:(?:{pattern})(?:\n|\z))+\z")[0]:
+        return np.ones(len(rows), bool)
     return matching(chosen.view(pa.binary()), rf"\A(?:{pattern})\z")
 
 
