@@ -1,5 +1,7 @@
 """A random graph as a real pipeline, through the public API."""
 
+import sqlite3
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import NamedTuple
 from zipfile import ZipFile
@@ -10,6 +12,7 @@ from pydantic import create_model
 
 from etl_defs import (
     CustomSink,
+    DatabaseSink,
     DeadLetterSink,
     FileSink,
     FileSource,
@@ -54,6 +57,37 @@ class ParquetSink(FileSink):
     @property
     def records(self):
         return pq.read_table(self.path).to_pylist() if Path(self.path).exists() else OLD
+
+
+class TableSink(DatabaseSink):
+    def __init__(self, path, mode):
+        super().__init__(
+            f"sqlite:///{path}", "rows", mode=mode, key="k", delete_when=vocabulary.DELETE_WHEN.sql, new_columns="add"
+        )
+        self._path, self._has_committed = path, False
+        if path.exists():  # A job builds its graph more than once.
+            return
+        validity = ", valid_from TIMESTAMP DEFAULT '2020-01-01 00:00:00', valid_to TIMESTAMP" * (mode == "scd2")
+        with closing(sqlite3.connect(path)) as connection, connection:
+            connection.execute(f"CREATE TABLE rows (tag TEXT, k BIGINT, n BIGINT{validity})")
+            connection.executemany("INSERT INTO rows (tag, k, n) VALUES (:tag, :k, :n)", vocabulary.STORED)
+
+    @contextmanager
+    def write(self, ctx, rows):
+        with super().write(ctx, rows) as load:
+            yield load
+        self._has_committed = True
+
+    @property
+    def records(self):
+        with closing(sqlite3.connect(self._path)) as connection:
+            connection.row_factory = sqlite3.Row
+            rows = list(map(dict, connection.execute("SELECT * FROM rows")))
+        for row in rows:
+            row.pop("valid_from", None)
+            if row.pop("valid_to", None):
+                row["closed"] = True
+        return rows if self._has_committed or rows != vocabulary.STORED else OLD
 
 
 class Declared:
@@ -131,6 +165,9 @@ class Declared:
             case "sink" if "parquet" in given:
                 self._sinks[node.id] = ParquetSink(self._folder / f"{id}.parquet")
                 return flow.sink(id, self._sinks[node.id])
+            case "sink" if given["mode"] in ("upsert", "scd2"):
+                self._sinks[node.id] = TableSink(self._folder / f"{id}.db", given["mode"])
+                return flow.sink(id, self._sinks[node.id], name=node.id, **options)
             case "sink":
                 return flow.sink(id, self._kept(node.id, _sink(given["refuses"], given["mode"])), **options)
             case "instance":

@@ -233,5 +233,7 @@ class _Maker:
         mode = self.random.choice(["append", "replace"])
         if not refuses and self.chance(0.4):
             mode, options = "replace", {"parquet": True}
+        elif not refuses and flow.typed and self.chance(0.5):
+            mode, options = self.random.choice(["upsert", "scd2"]), self.dead_letter(flow)
         self.add(prefix, "sink", [flow], refuses=refuses, mode=mode, **options)
         return []

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field, replace
 
-from etl_defs import EtlError, TransformError, ValidationError
+from etl_defs import EtlError, LoadError, TransformError, ValidationError
 from tests.model import vocabulary
 from tests.model.graphs import MALFORMED
 
@@ -343,6 +343,8 @@ class Interpreter:
             for other in self.nodes.values():
                 if self._replaces(other) and other.inputs[0] in self.all_failed and not self._follows_a_sink(other.id):
                     raise Fatal("LoadError", other)
+        if node.options["mode"] in ("upsert", "scd2"):
+            return self._merge(node, records)
         refuse = vocabulary.refuse_in_sink if node.options["refuses"] else lambda values: None
         if node.options["refuses"] == "all":
             try:
@@ -354,6 +356,37 @@ class Interpreter:
         if self._replaces(node) and not taken and (records or node.inputs[0] in self.all_failed):
             raise Fatal("LoadError", node)
         self.committed[node.id] = [record.values for record in taken]
+        return taken
+
+    def _merge(self, node, records):
+        uses = Counter(record.values["k"] for record in records)
+
+        def deletes(record):
+            try:
+                return _value(vocabulary.DELETE_WHEN, record, "")
+            except TransformError:
+                raise LoadError("the SQL failed", reason="delete_when") from None
+
+        def placed(record):
+            deletes(record)
+            if record.values["k"] is None:
+                raise LoadError("no key", reason="null key")
+            if uses[record.values["k"]] > 1:
+                raise LoadError("repeated", reason="duplicate key")
+            return record
+
+        taken = self._each(node, records, placed)
+        current, closed = {row["k"]: row for row in vocabulary.STORED}, []
+        for record in taken:
+            old = current.pop(record.values["k"], None)
+            if old and node.options["mode"] == "scd2":
+                closed.append({**old, "closed": True})
+            if deletes(record):
+                self.counts[node.id]["deleted" if old else "unchanged"] += 1
+            else:
+                self.counts[node.id]["updated" if old else "inserted"] += 1
+                current[record.values["k"]] = record.values
+        self.committed[node.id] = [*closed, *current.values()]
         return taken
 
     def _replaces(self, node):

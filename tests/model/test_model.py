@@ -27,6 +27,7 @@ from tests.model.interpreter import Interpreter
 
 GRAPHS = int(os.environ.get("ETL_MODEL_GRAPHS", "60"))
 SEED = int(os.environ.get("ETL_MODEL_SEED", "0"))
+METRICS = ("filtered", "unmatched", "inserted", "updated", "unchanged", "deleted")
 QUIETLY = settings(deadline=None, database=None, phases=[Phase.generate], suppress_health_check=list(HealthCheck))
 
 
@@ -109,7 +110,7 @@ def status_of(model):
 
 def counts_in(report):
     def counts(node):
-        own = {name: report.metrics.get(f"{node.id}:{name}", 0) for name in ("filtered", "unmatched", "caught")}
+        own = {name: report.metrics.get(f"{node.id}:{name}", 0) for name in (*METRICS, "caught")}
         return Counter(extracted=node.extracted, written=node.written, rejected=node.rejected, **own)
 
     return {
@@ -127,7 +128,7 @@ def counts_of(model):
 
 def summary(counts, reasons, caught_below, finished):
     """How far a node had got when it failed is open, but not where its failed records went."""
-    names = ("rejected", "caught", *(("extracted", "written", "filtered", "unmatched") if finished else ()))
+    names = ("rejected", "caught", *(("extracted", "written", *METRICS) if finished else ()))
     return {**{name: counts[name] for name in names}, "reasons": dict(reasons), "caught below": caught_below}
 
 

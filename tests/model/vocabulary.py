@@ -92,6 +92,9 @@ CONDITIONS = [
     Expression("n % 3 <> 0", lambda n: n % 3 != 0),
     Expression("n::UTINYINT < 18", lambda n: _unless(not 0 <= n < 256, n < 18)),
 ]
+DELETE_WHEN = Expression("n::UTINYINT % 3 = 0", lambda n: _unless(not 0 <= n < 256, n % 3 == 0))
+STORED = [{"tag": "old", "k": 1, "n": 100}, {"tag": "old", "k": 2, "n": 200}, {"tag": "old", "k": 9, "n": 900}]
+"""The rows that a keyed table has before the run."""
 
 
 # The engine and the model both call these, as they are the pipeline's own code.
