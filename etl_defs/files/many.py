@@ -27,7 +27,11 @@ def reading_ahead(files: Iterable[tuple[T, OpenFile]]) -> Iterator[tuple[T, Open
         file[1].read_ahead()
         return file
 
-    return in_parallel(begun, files)
+    for gains, group in groupby(files, key=lambda file: file[1].gains_by_reading_ahead):
+        if gains:
+            yield from in_parallel(begun, group)
+        else:
+            yield from group
 
 
 def batches_of(files: Iterable[tuple[str, OpenFile]]) -> Iterator[pa.RecordBatch]:

@@ -31,6 +31,8 @@ from etl_defs.files.paths import ensure_unchanged, fingerprint_of
 from etl_defs.files.staging import Part, stage, unite
 from etl_defs.files.totals import mark_totals
 
+_TINY_BYTES = 128 * 1024
+
 
 class PreambleCell(NamedTuple):
     line: int
@@ -101,6 +103,7 @@ class OpenFile:
         self.fingerprint = _fingerprint(file)
         with _blaming(self._file, self.fingerprint):
             self._content, self.format = _recognised(file, reader.dialect)
+            self._size = self._content.size
         dialect = reader.dialect or Dialect()
         names = Layout(reader.columns).names(list(partition)) if partition else []
         self._in_folders = dict(zip(names, partition.values(), strict=True))
@@ -157,12 +160,16 @@ class OpenFile:
         query = f"SELECT {sql.aliased(selected)}, {sql.LINE} FROM ({query})"
         return Part(db.stage(query).query if is_copy else query, count)
 
+    @property
+    def gains_by_reading_ahead(self) -> bool:
+        """A large file keeps several threads busy by itself. In a tiny one, they would only wait for Python's lock."""
+        return not self.is_typed and _TINY_BYTES < self._size <= BLOCK_BYTES
+
     def read_ahead(self) -> None:
-        """Does most of the work on a small file, on any thread. A large one keeps several threads busy by itself."""
+        """Does most of the work on a file of one block, on any thread."""
         with suppress(Exception):  # `batches` meets it again, when it is this file's turn.
-            if not self.is_typed and self._file.size <= BLOCK_BYTES:
-                blocks = self._blocks()
-                self._ahead = chain([next(blocks)], blocks)
+            blocks = self._blocks()
+            self._ahead = chain([next(blocks)], blocks)
 
     def batches(self) -> Iterator[pa.RecordBatch]:
         """At least one. Each has columns of text, `sql.LINE` and `sql.FAULTS`. A later one may have more columns."""

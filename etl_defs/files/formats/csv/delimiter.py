@@ -2,10 +2,10 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import islice, tee
 
 from etl_defs.files.dialect import Dialect
@@ -28,6 +28,9 @@ from etl_defs.files.layout import Layout, NoHeader
 
 DELIMITERS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "vertical bars"}
 _SEP_LINE = re.compile(r'(?i)"?sep=(.)"?(?:\1|[,;\t ])*[\r\n]*')
+_UNIFORM = 0.9
+_GLANCE_ROWS = 1 + SAMPLE_ROWS - int(_UNIFORM * SAMPLE_ROWS)
+"""Once so many rows are as wide as the header, no other width can be uniform in the sample."""
 
 
 @dataclass(frozen=True)
@@ -36,8 +39,14 @@ class Reading:
 
     parser: RecordParser
     header: Header
-    sample: list[Row]
-    """The first rows of data."""
+    glance: list[Row]
+    """The very first rows of data. They are all that a plain file needs."""
+    read_sample: Callable[[], list[Row]]
+
+    @cached_property
+    def sample(self) -> list[Row]:
+        """The first rows of data."""
+        return self.read_sample()
 
     @property
     def is_split(self) -> bool:
@@ -49,12 +58,12 @@ class Reading:
         """How many fields a row has, with the empty ones that some programs write after the last column."""
         columns = len(self.header.labels)
         in_header = max(columns, len(self.header.rows[-1].cells)) if self.header.line else columns
-        if all(len(row.cells) == columns == in_header for row in self.sample):
+        if sum(len(row.cells) == columns == in_header for row in self.glance) >= _GLANCE_ROWS:
             return columns
         widths = Counter(len(r.cells) for r in self.sample if len(r.cells) >= columns and is_blank(r.cells[columns:]))
         usual = max(widths, key=lambda width: (widths[width], width == in_header, -width), default=in_header)
         # Rows that a delimiter has shifted look the same, so a habit that the header lacks must be all but uniform.
-        is_uniform = widths[usual] >= 2 and widths[usual] >= 0.9 * widths.total()
+        is_uniform = widths[usual] >= 2 and widths[usual] >= _UNIFORM * widths.total()
         return usual if usual <= in_header or is_uniform else in_header
 
     @property
@@ -106,7 +115,8 @@ class DelimitedFile:
             with suppress(FileRefused), self.rows(parser) as rows:  # Another delimiter may do better.
                 head.extend(islice(rows, SURVEY_ROWS))
             if header := guess_header(head):
-                readings.append(Reading(parser, header, head[len(header.rows) :]))
+                data = head[len(header.rows) :]
+                readings.append(Reading(parser, header, glance=[], read_sample=data.copy))
         return max(readings, key=_plausibility) if readings else self.reading(Layout())
 
     def _best(self, layout: Layout, delimiters: list[str]) -> Reading:
@@ -130,14 +140,15 @@ class DelimitedFile:
         return max(readings, key=lambda r: (r.agreeing, len(r.header.labels)))
 
     def _read_with(self, parser: RecordParser, layout: Layout, within: int | None) -> Reading:
-        sample: list[Row] = []
         with self.rows(parser) as rows:
             searched, again = tee(rows)
             header = find_header(searched, layout, within)
-            with suppress(FileRefused):  # Reading the data will meet the same fault.
-                data = first_rows(islice(again, len(header.rows), None), SAMPLE_ROWS)
-                sample.extend(row for row in data if not is_blank(row.cells))
-        return Reading(parser, header, sample)
+            glance = _data(again, header, _GLANCE_ROWS)
+        return Reading(parser, header, glance, partial(self._sample, parser, header))
+
+    def _sample(self, parser: RecordParser, header: Header) -> list[Row]:
+        with self.rows(parser) as rows:
+            return _data(rows, header, SAMPLE_ROWS)
 
     def _refuse_other_delimiter(self, layout: Layout, pinned: str) -> None:
         try:
@@ -150,6 +161,14 @@ class DelimitedFile:
             used, agreed = (DELIMITERS.get(mark, f'"{mark}"') for mark in (other.parser.delimiter, pinned))
             problem = f"The columns are separated by {used}; the agreed format uses {agreed}."
             raise FileRefused("delimiter", problem, other.header.line)
+
+
+def _data(rows: Iterator[Row], header: Header, count: int) -> list[Row]:
+    """Those of the first rows below the header that are not blank."""
+    data: list[Row] = []
+    with suppress(FileRefused):  # Reading the data will meet the same fault.
+        data.extend(row for row in first_rows(islice(rows, len(header.rows), None), count) if not is_blank(row.cells))
+    return data
 
 
 def _rules_out(reading: Reading, delimiter: str, layout: Layout) -> bool:

@@ -35,7 +35,8 @@ class Csv(BlockFormat):
         if header.line and (fault := header.rows[-1].fault):
             raise FileRefused(fault.rule, f"{fault.message}.", header.line)
         layout.names(header.labels, header.line)  # A bad header is refused before the rows are read.
-        check_no_records_above(header, layout, reading.sample)
+        if header.above:
+            check_no_records_above(header, layout, reading.sample)
         head = text.sep_line + "".join(row.text for row in header.rows)
         line = 1 + len(io.StringIO(head, newline="").readlines())
         return RawTable(header, _blocks(file, line, BlockParser(reading, layout), len(header.labels)))

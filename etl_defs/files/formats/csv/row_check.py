@@ -20,12 +20,12 @@ class RowCheck:
         self._parser = reading.parser
         self._header = reading.header
         self._columns, self._width = len(reading.header.labels), reading.usual_width
-        self._layout, self._sample = layout, reading.sample
+        self._layout, self._reading = layout, reading
         self._record_of_nulls = '""' + reading.parser.delimiter * (self._columns - 1)
 
     @cached_property
     def _shape(self) -> RecordShape:
-        return RecordShape(self._header, self._layout, self._sample)
+        return RecordShape(self._header, self._layout, self._reading.sample)
 
     def record(self, row: Row) -> Record:
         if self._is_blank(row):
