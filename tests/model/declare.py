@@ -8,6 +8,7 @@ from zipfile import ZipFile
 
 import pyarrow as pa
 import pyarrow.parquet as pq
+from pyarrow.dataset import HivePartitioning
 from pydantic import create_model
 
 from etl_defs import (
@@ -57,6 +58,24 @@ class ParquetSink(FileSink):
     @property
     def records(self):
         return pq.read_table(self.path).to_pylist() if Path(self.path).exists() else OLD
+
+
+class PartitionedSink(ParquetSink):
+    def __init__(self, folder):
+        super().__init__(folder, partition_by="k")
+        self._has_committed = False
+
+    @contextmanager
+    def write(self, ctx, rows):
+        with super().write(ctx, rows) as load:
+            yield load
+        self._has_committed = True
+
+    @property
+    def records(self):
+        if not any(Path(self.path).glob("*/*.parquet")):
+            return [] if self._has_committed else OLD
+        return pq.read_table(self.path, partitioning=HivePartitioning(pa.schema({"k": pa.int64()}))).to_pylist()
 
 
 class TableSink(DatabaseSink):
@@ -162,6 +181,9 @@ class Declared:
                 return flow.born_in(id, given["origin"].rpartition("/")[2])
             case "restore":
                 return flow.restore(id, contract, **options)
+            case "sink" if given.get("parquet") == "partitions":
+                self._sinks[node.id] = PartitionedSink(self._folder / id)
+                return flow.sink(id, self._sinks[node.id])
             case "sink" if "parquet" in given:
                 self._sinks[node.id] = ParquetSink(self._folder / f"{id}.parquet")
                 return flow.sink(id, self._sinks[node.id])

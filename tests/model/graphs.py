@@ -232,7 +232,7 @@ class _Maker:
         options = self.dead_letter(flow) if refuses in ("each", "narrowing") else {}
         mode = self.random.choice(["append", "replace"])
         if not refuses and self.chance(0.4):
-            mode, options = "replace", {"parquet": True}
+            mode, options = "replace", {"parquet": "partitions" if flow.typed and self.chance(0.4) else "file"}
         elif not refuses and flow.typed and self.chance(0.5):
             mode, options = self.random.choice(["upsert", "scd2"]), self.dead_letter(flow)
         self.add(prefix, "sink", [flow], refuses=refuses, mode=mode, **options)
