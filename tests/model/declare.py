@@ -60,16 +60,19 @@ class ParquetSink(FileSink):
         return pq.read_table(self.path).to_pylist() if Path(self.path).exists() else OLD
 
 
-class PartitionedSink(ParquetSink):
-    def __init__(self, folder):
-        super().__init__(folder, partition_by="k")
-        self._has_committed = False
+class NotingCommits:
+    _has_committed = False
 
     @contextmanager
     def write(self, ctx, rows):
         with super().write(ctx, rows) as load:
             yield load
         self._has_committed = True
+
+
+class PartitionedSink(NotingCommits, ParquetSink):
+    def __init__(self, folder):
+        super().__init__(folder, partition_by="k")
 
     @property
     def records(self):
@@ -78,24 +81,18 @@ class PartitionedSink(ParquetSink):
         return pq.read_table(self.path, partitioning=HivePartitioning(pa.schema({"k": pa.int64()}))).to_pylist()
 
 
-class TableSink(DatabaseSink):
+class TableSink(NotingCommits, DatabaseSink):
     def __init__(self, path, mode):
         super().__init__(
             f"sqlite:///{path}", "rows", mode=mode, key="k", delete_when=vocabulary.DELETE_WHEN.sql, new_columns="add"
         )
-        self._path, self._has_committed = path, False
+        self._path = path
         if path.exists():  # A job builds its graph more than once.
             return
         validity = ", valid_from TIMESTAMP DEFAULT '2020-01-01 00:00:00', valid_to TIMESTAMP" * (mode == "scd2")
         with closing(sqlite3.connect(path)) as connection, connection:
             connection.execute(f"CREATE TABLE rows (tag TEXT, k BIGINT, n BIGINT{validity})")
             connection.executemany("INSERT INTO rows (tag, k, n) VALUES (:tag, :k, :n)", vocabulary.STORED)
-
-    @contextmanager
-    def write(self, ctx, rows):
-        with super().write(ctx, rows) as load:
-            yield load
-        self._has_committed = True
 
     @property
     def records(self):
