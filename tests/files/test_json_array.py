@@ -23,6 +23,17 @@ def test_an_array_gives_the_records_that_json_does(read, monkeypatch, chunk, ind
     assert result.lines == list(range(1, 31))
 
 
+@pytest.mark.parametrize("indent", [None, 2])
+def test_an_array_may_be_named_like_json_lines(read, indent):
+    assert read(json.dumps([{"n": 1}, {"n": 2}], indent=indent) + "\n", "n", file="a.jsonl").rows == [("1",), ("2",)]
+
+
+def test_an_array_on_the_first_of_several_lines_is_a_bad_record(read):
+    result = read('[{"n": 1}]\n{"n": 2}\n', "n", file="a.jsonl")
+    assert result.rows == [(None,), ("2",)]
+    assert [fault[:3] for fault in result.faults] == [(1, None, "json")]
+
+
 def test_numbers_keep_their_digits_and_a_bad_item_fails_alone(read):
     result = read('\ufeff [{"n": 12345678901234567890.10}, 7, {"n": 1,}, {"n": null}]\n', "n", file="export")
     assert result.rows == [("12345678901234567890.10",), (None,), (None,), (None,)]

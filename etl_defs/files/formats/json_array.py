@@ -34,8 +34,8 @@ class JsonArray(BlockFormat):
 
     def recognises(self, start: bytes, suffix: str) -> bool:
         text = start.removeprefix(codecs.BOM_UTF8).lstrip()
-        if suffix in (".jsonl", ".ndjson"):
-            return False
+        if suffix in (".jsonl", ".ndjson"):  # An array on the first of several lines is only a bad record.
+            return bool(re.match(rb'\[\s*\{\s*"', text)) and not re.match(rb".*\][ \r]*\n\s*[^\s,}\]]", text)
         return text.startswith(b"[") if suffix == ".json" else bool(re.match(rb'\[\s*(?:\{\s*"|\[\s*"|\]\s*\Z)', text))
 
     def read(self, file: InputFile, layout: Layout) -> RawTable:
