@@ -198,6 +198,17 @@ def test_records_keep_their_order_over_many_batches_where_duckdb_would_join(tmp_
     assert found[-799_000:] == list(range(1000, 800_000))
 
 
+@pytest.mark.parametrize("sql", ["n::INT", "n::INT + random()", "(SELECT n::INT)"])
+def test_a_value_fails_its_record_even_if_the_next_node_drops_it(tmp_path, sql):
+    def nodes(flow, sinks):
+        return flow.map("compute", {"unused": sql}, dead_letter=sinks["bad"]).map("drop", {}, drop="unused")
+
+    result = through(csv_of(tmp_path, "1", "x", "3"), nodes)
+
+    assert result.column("out") == ["1", "3"]
+    assert [each["line"] for each in result["bad"]] == [3]
+
+
 def test_a_column_may_have_a_name_that_sql_would_give_a_lambdas_parameter(tmp_path):
     (tmp_path / "in.csv").write_text("n,f,item\n1,a,b\n2\n")
 

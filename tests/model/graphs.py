@@ -205,7 +205,7 @@ class _Maker:
         self.add(prefix, "sink", [caught], refuses=None, mode=self.random.choice(["append", "replace"]))
         if self.chance(0.5):
             return []
-        if (below := [node.id for node in self.nodes if guard in node.inputs]) and self.chance(0.4):
+        if (below := [node.id for node in self.nodes if guard in node.inputs[:1]]) and self.chance(0.4):
             caught = self.add(prefix, "born_in", [caught], origin=self.random.choice(below))
         restored = self.add(prefix, "restore", [caught], contract=self.contract(caught), **self.dead_letter(caught))
         return [replace(restored, typed=True)]

@@ -60,7 +60,10 @@ def evaluation_stage(db: Database, records: Handle, expressions: Mapping[str, Sq
     if not (tried := _tried(db, records, expressions)):
         # Outside a TRY, DuckDB makes a join of a long list too.
         shuffles = stage.shuffles or any(sql.has_in_list for sql in expressions.values())
-        return replace(stage, values=dict(zip(columns, codes, strict=True)), shuffles=shuffles), columns
+        # It is never true. But DuckDB would skip a value that no later stage reads, and so miss its error.
+        fails = f"hash({names(columns)}) IS NULL" if columns else None
+        values = dict(zip(columns, codes, strict=True))
+        return replace(stage, values=values, fails=fails, shuffles=shuffles), columns
     stage = replace(stage, values=tried, fails=any_of(f"{column} IS NULL" for column in columns))
     return replace(stage, evidence={_FAILED: _first_null(columns)}), [f"{column}.v" for column in columns]
 
