@@ -224,7 +224,8 @@ class Declared:
         else:
             with pa.output_stream(path) as file:  # It compresses by the extension.
                 file.write(data)
-        return FileSource(path, dialect={"delimiter": ","})
+        # By chance, a last row without a key may have the sum of those above it. The model knows no totals.
+        return FileSource(path, dialect={"delimiter": ",", "etl:totalsAreData": True})
 
     def _kept(self, id, sink):
         sink.records, self._sinks[id] = OLD, sink
