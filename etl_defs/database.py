@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -42,6 +42,9 @@ _SETTINGS = """
     SET ieee_floating_point_ops = false;  -- 1e0 / 0 is an error, not infinity
 """
 
+ROWS_SO_FAR = "row_number() OVER () - 1"
+"""It keeps DuckDB to one thread, so it serves only where a file's own numbers are out of reach."""
+
 
 @dataclass(frozen=True)
 class Staged:
@@ -54,7 +57,7 @@ class Staged:
 
     @property
     def scan(self) -> str:
-        """For a `FROM` clause. It has the virtual column `file_row_number`, and holds on any machine of a run."""
+        """For a `FROM` clause. It holds on any machine of a run."""
         return f"read_parquet(getvariable('etl_scratch') || '/{self.name}', hive_partitioning = false)"
 
     @property
@@ -218,11 +221,17 @@ def staged_as_it_is(query: str) -> str | None:
     return names[0] if found and names and found[1] == Staged(names[0], 0).scan else None
 
 
-def numbered(query: str) -> str:
-    """The rows with their `POSITION`, from 0. A window keeps DuckDB to one thread, and a file's numbers do not."""
+def numbered(db: Database, query: str) -> str:
+    """The rows with their `POSITION`, from 0."""
     if name := staged_as_it_is(query):
-        return f"SELECT *, file_row_number AS {POSITION} FROM {Staged(name, 0).scan}"
-    return f"SELECT *, row_number() OVER () - 1 AS {POSITION} FROM ({query})"
+        scan = Staged(name, 0).scan
+        return f"SELECT *, {position_in_file(db.columns(f'FROM {scan}'))} AS {POSITION} FROM {scan}"
+    return f"SELECT *, {ROWS_SO_FAR} AS {POSITION} FROM ({query})"
+
+
+def position_in_file(columns: Iterable[str]) -> str:
+    """A row's number, from 0, in a scan of a Parquet file with these columns. One of them may hide DuckDB's own."""
+    return ROWS_SO_FAR if "file_row_number" in map(str.lower, columns) else "file_row_number"
 
 
 def _physical_megabytes() -> int:

@@ -177,6 +177,16 @@ def test_a_repeated_key_fails_as_it_came_and_the_others_keep_their_order(tmp_pat
     assert repeats == [(5, '{"n":" 03"}')]
 
 
+@pytest.mark.parametrize("name", ["file_row_number", "File_Row_Number"])
+def test_a_column_named_like_duckdbs_row_number_does_not_decide_which_key_came_first(name):
+    contract = {"fields": [{"name": "n", "type": "integer", "constraints": {"unique": True}}, {"name": name}]}
+    records = [{"n": 1, name: "9"}, {"n": 2, name: "5"}, {"n": 1, name: "0"}]
+
+    result = through(records, lambda flow, sinks: flow.validate("valid", contract, dead_letter=sinks["bad"]))
+
+    assert result["out"] == records[:2]
+
+
 @pytest.mark.parametrize(
     "node",
     [

@@ -5,6 +5,7 @@ import re
 import pytest
 
 from etl_defs.portal import workflow
+from etl_defs.portal.store.results import marks_between
 from tests.portal.team import BAD_DATE, JOURNAL, RENT_ROLL, UNKNOWN_ACCOUNT, change_contract, file, run_jobs, signed_in
 
 OUT_BY_FIVE = JOURNAL.replace("-1250.00", "-1245.00")
@@ -75,3 +76,9 @@ def test_the_page_calls_a_column_as_the_file_does(team):
     delivery = team.checked(BAD_DATE.replace("booked_on", "Datum"))
     page = signed_in(team.provider).get(f"/deliveries/{delivery.pk}/").text
     assert "column Datum</span>" in page and ">Datum</th>" in page
+
+
+def test_a_violation_marks_its_row_when_a_column_is_named_like_duckdbs_row_number(team):
+    change_contract("{name: text,", "{name: file_row_number,")
+    result = team.checked(BAD_DATE.replace("text", "file_row_number")).revision.result
+    assert [mark["row"] for mark in marks_between(result["folder"], "journal", 0, 10)] == [2]

@@ -88,7 +88,8 @@ def duplicate_failures(
 ) -> list[str]:
     """The records that repeat their one key."""
     [(key, values)] = repeated.items()
-    failing = db.stage(f"{duplicates(numbered(records.query), key, values, POSITION, 'NULL')} ORDER BY {POSITION}")
+    later = duplicates(numbered(db, records.query), key, values, POSITION, "NULL")
+    failing = db.stage(f"{later} ORDER BY {POSITION}")
     check = unique_check({name: records.columns[name] for name in key}, "true")
     error = error_sql(kind, literal(check.reason), check.message, literal(check.summary))
     return [failures_of(records, error, f"({failing.query})")]
@@ -135,9 +136,9 @@ def with_unique_keys(db: Database, checks: Checks, keys: Sequence[Key], rows: st
     if not (suspected := _may_repeat(db, f"SELECT {aliased(converted)} FROM ({rows})", keys)):
         return checks
 
-    all_keys = f"SELECT {aliased(converted)}, {POSITION} FROM ({numbered(rows)})"
+    all_keys = f"SELECT {aliased(converted)}, {POSITION} FROM ({numbered(db, rows)})"
     suspects = db.stage(f"SELECT {POSITION} FROM ({all_keys}) WHERE {any_of(suspected.values())}").query
-    involved = db.stage(f"FROM ({numbered(rows)}) WHERE {POSITION} IN ({suspects}) AND {is_sound}").query
+    involved = db.stage(f"FROM ({numbered(db, rows)}) WHERE {POSITION} IN ({suspects}) AND {is_sound}").query
     valid = f"FROM ({checks.converted(involved)}) WHERE NOT ({any_broken(checks.checks)})"
     valid_keys = db.stage(f"SELECT {aliased(outputs)}, {POSITION} FROM ({valid})").query
     if not (repeated := repeated_values(db, valid_keys, list(suspected))):

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from etl_defs import sql
-from etl_defs.database import BATCH_ROWS, Database
+from etl_defs.database import BATCH_ROWS, ROWS_SO_FAR, Database, position_in_file
 from etl_defs.files.base import QueryFormat, RawQuery, position_name
 from etl_defs.files.dialect import Dialect
 from etl_defs.files.errors import FileRefused
@@ -22,7 +22,6 @@ from etl_defs.files.paths import path_in_sql
 from etl_defs.spool import Spool
 from etl_defs.sql.types import MAX_DIGITS
 
-_ROW_NUMBER = "file_row_number"
 _TO_MICROSECONDS = {"s": "* 1000000", "ms": "* 1000", "us": "", "ns": "// 1000"}
 
 
@@ -44,10 +43,8 @@ class Parquet(QueryFormat):
             count = db.value(f"SELECT count(*) FROM {scan}")
             source = _with_nanoseconds(db, stream) or scan
         values = ", ".join(_value(db, source, *each, layout) for each in zip(names, schema, strict=True))
-        # Counting the rows keeps a scan to one thread, so it serves only where DuckDB's own number is out of reach.
-        is_numbered = source == scan and _ROW_NUMBER not in map(str.lower, schema.names)
-        line = f"{_ROW_NUMBER} + 1" if is_numbered else "row_number() OVER ()"
-        query = f"SELECT {values}, {line} AS {sql.LINE} FROM {source}"
+        position = position_in_file(schema.names) if source == scan else ROWS_SO_FAR
+        query = f"SELECT {values}, {position} + 1 AS {sql.LINE} FROM {source}"
         return RawQuery(Header(schema.names), query, count)
 
     def verify(self, db: Database, file: InputFile) -> None:

@@ -18,7 +18,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from etl_defs.database import Database
+from etl_defs.database import Database, position_in_file
 from etl_defs.deliveries import CheckResult, Violation
 from etl_defs.deliveries.package.descriptor import sha256_of
 from etl_defs.deliveries.results.model import GROUP_KEYS
@@ -155,9 +155,10 @@ def _with_rows(violations: Path, delivered: dict[str, Path]) -> str:
     rows = [nothing({**place, "labels": "VARCHAR[]", "cells": "VARCHAR[]"})]
     for role, path in delivered.items():
         columns = _shape(path)["columns"]
+        row = position_in_file(columns)
         rows.append(f"""
             SELECT {literal(role)}, _file, _line, "row", [{", ".join(map(literal, columns))}], cells
-            FROM (SELECT _file, _line, file_row_number AS "row", [{names(columns)}] AS cells FROM {_scan(path)})
+            FROM (SELECT _file, _line, {row} AS "row", [{names(columns)}] AS cells FROM {_scan(path)})
             SEMI JOIN (FROM {_scan(violations)} WHERE role = {literal(role)}) ON file = _file AND line = _line""")
     others = 'list_filter(cells, lambda cell, place: labels[place] IS DISTINCT FROM "column")'
     return f"""
