@@ -178,13 +178,14 @@ def test_a_repeated_key_fails_as_it_came_and_the_others_keep_their_order(tmp_pat
 
 
 @pytest.mark.parametrize("name", ["file_row_number", "File_Row_Number"])
-def test_a_column_named_like_duckdbs_row_number_does_not_decide_which_key_came_first(name):
+def test_a_column_named_like_duckdbs_row_number_does_not_decide_which_key_came_first(tmp_path, name):
     contract = {"fields": [{"name": "n", "type": "integer", "constraints": {"unique": True}}, {"name": name}]}
-    records = [{"n": 1, name: "9"}, {"n": 2, name: "5"}, {"n": 1, name: "0"}]
+    (tmp_path / "in.csv").write_text(f"n,{name}\n1,9\n2,5\n1,0\n")
+    source = FileSource(tmp_path / "in.csv")
 
-    result = through(records, lambda flow, sinks: flow.validate("valid", contract, dead_letter=sinks["bad"]))
+    result = through(source, lambda flow, sinks: flow.validate("valid", contract, dead_letter=sinks["bad"]))
 
-    assert result["out"] == records[:2]
+    assert result["out"] == [{"n": 1, name: "9"}, {"n": 2, name: "5"}]
 
 
 @pytest.mark.parametrize(
