@@ -28,10 +28,10 @@ from etl_defs.connectors.retries import (
     with_retries,
 )
 from etl_defs.contracts import Column
-from etl_defs.contracts.records import preserved
+from etl_defs.contracts.records import absent_value, preserved
 from etl_defs.database import BATCH_ROWS
 from etl_defs.errors import CancelledError, ConfigError, EtlError, ExtractError, LoadError, Unisolated, redacted
-from etl_defs.spool import Spool, as_record, table_of
+from etl_defs.spool import RECORDS_PER_BATCH, Spool, as_record, table_of
 from etl_defs.sql import Record
 
 Item: TypeAlias = Mapping[str, Any] | BaseModel | pa.RecordBatch | pa.Table
@@ -99,11 +99,14 @@ class FunctionSource(Source):
         restarts = _Restarts()
 
         def attempt() -> Spool:
-            spool = Spool(ctx.db)
+            spool = Spool(ctx.db, partial(absent_value, wanted))
             with Watchdog(self.timeout) as watchdog, ctx.attempt() as own:
                 batches = _batches(watchdog.with_heartbeat(self._items(own, restarts)))
                 while (batch := watchdog.call(lambda: next(batches, None))) is not None:
-                    spool.add(table_of(preserved(batch, wanted)) if isinstance(batch, list) else batch)
+                    if isinstance(batch, list):
+                        spool.add(table_of(preserved(batch, wanted)), may_wait=True)
+                    else:
+                        spool.add(batch)
             return spool
 
         try:
@@ -166,7 +169,7 @@ def _batches(items: Iterator[Item]) -> Iterator[pa.RecordBatch | pa.Table | list
         if are_batches:
             yield from alike
         else:
-            while records := list(map(as_record, islice(alike, BATCH_ROWS))):
+            while records := list(map(as_record, islice(alike, RECORDS_PER_BATCH))):
                 yield records
 
 

@@ -11,9 +11,7 @@ from etl_defs.contracts.model import Column, name_key
 from etl_defs.contracts.writers import pattern_of, spelt_moment
 from etl_defs.spool.arrays import json_text
 from etl_defs.sql import Record
-from etl_defs.sql.types import (
-    JSON,
-)
+from etl_defs.sql.types import JSON
 
 
 def preserved(records: Sequence[Record], columns: Iterable[Column]) -> Sequence[Record]:
@@ -33,6 +31,14 @@ def preserved(records: Sequence[Record], columns: Iterable[Column]) -> Sequence[
                 value = record.get(keys[key], column.default if _fills_absent(column) else None)
                 record[keys[key]] = for_table(column, value) if may_travel_as_text(column) else value
     return records
+
+
+def absent_value(columns: Iterable[Column], key: str) -> object:
+    """What `preserved` gives a record that lacks this key, for the batches in which all of them do."""
+    for column in filter(_fills_absent, columns):
+        if name_key(key) in map(name_key, (column.name, *column.aliases)):
+            return for_table(column, column.default) if may_travel_as_text(column) else column.default
+    return None
 
 
 def _fills_absent(column: Column) -> bool:

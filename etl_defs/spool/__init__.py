@@ -1,32 +1,42 @@
 """Moves records from Python and Arrow into staged Parquet, a batch at a time."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from etl_defs.database import Database, Staged
+from etl_defs.database import BATCH_ROWS, Database, Staged
 from etl_defs.spool.arrays import as_record, table_of
 from etl_defs.spool.union import united, united_in_groups
 from etl_defs.sql import distinct_names, nothing, quote, replacing
 
-__all__ = ["Spool", "as_record", "spooled", "table_of", "united_in_groups"]
+__all__ = ["RECORDS_PER_BATCH", "Spool", "as_record", "spooled", "table_of", "united_in_groups"]
+
+RECORDS_PER_BATCH = 4_000
+"""Python's objects for so many stay in the processor's cache. Five times as many take half as long again."""
 
 
 class Spool:
-    """Batches may differ in their columns: the result has all of them, matched by name."""
+    """Batches may differ in their columns: the result has all of them, matched by name.
 
-    def __init__(self, db: Database) -> None:
+    `if_absent` gives a column's value in the batches that lack it.
+    """
+
+    def __init__(self, db: Database, if_absent: Callable[[str], object] = lambda _: None) -> None:
         self.count = 0
         self._db = db
+        self._if_absent = if_absent
         self._names: set[str] = set()
         self._durations: set[str] = set()
         self._parts: list[Path] = []
         self._writer: pq.ParquetWriter | None = None
+        self._waiting: list[pa.Table] = []
 
-    def add(self, batch: pa.Table | pa.RecordBatch) -> None:
+    def add(self, batch: pa.Table | pa.RecordBatch, *, may_wait: bool = False) -> None:
+        """One that `may_wait` for others, to make a larger row group, has no memory that its maker could reuse."""
         self._names = set(distinct_names([*self._names, *batch.schema.names]))
         self.count += batch.num_rows
         for position, field in enumerate(batch.schema):
@@ -34,17 +44,24 @@ class Spool:
                 self._durations.add(field.name)
                 amounts = batch[position].cast(pa.duration("us")).cast(pa.int64()).cast(pa.string())
                 batch = batch.set_column(position, field.name, pc.binary_join_element_wise(amounts, "us", " "))
-        if self._writer is None or self._writer.schema != batch.schema:
+        if self._writer is None or not _holds(self._writer.schema, batch.schema):
             self._close()
             self._parts.append(self._db.new_file())
-            self._writer = pq.ParquetWriter(self._parts[-1], batch.schema, compression="none", use_dictionary=False)
-        self._writer.write(batch)
+            self._writer = pq.ParquetWriter(
+                self._parts[-1], batch.schema, compression="none", use_dictionary=False, write_statistics=False
+            )
+        table, schema = pa.table(batch), self._writer.schema
+        self._waiting.append(table if table.schema == schema else table.cast(schema))
+        if not may_wait or sum(map(len, self._waiting)) >= BATCH_ROWS:
+            self._flush()
 
     def finish(self, if_empty: Mapping[str, str] | None = None) -> str:
         """A query over everything that was added. If nothing was, it has the columns `if_empty`."""
         self._close()
         if not self._parts:
             return nothing(if_empty or {})
+        if self._parts[1:]:
+            self._fill_gaps()
         return replacing(self._whole(), {name: f"{quote(name)}::INTERVAL" for name in sorted(self._durations)})
 
     def _whole(self) -> str:
@@ -52,10 +69,50 @@ class Spool:
         query = united(self._db, parts)
         return self._db.stage(query).query if parts[1:] else f"FROM {query}"
 
+    def _fill_gaps(self) -> None:
+        """Only the last batch tells which columns there are, so any that lacks one with a value is written again."""
+        values = {name: value for name in sorted(self._names) if (value := self._if_absent(name)) is not None}
+        if not values:
+            return
+        parts, count, self._parts = self._parts, self.count, []
+        for part in parts:
+            with pq.ParquetFile(part) as file:
+                own = set(map(str.lower, file.schema_arrow.names))
+                gaps = {name: value for name, value in values.items() if name.lower() not in own}
+                if not gaps:
+                    self._parts.append(part)
+                    continue
+                filling = table_of([gaps])
+                for batch in file.iter_batches(BATCH_ROWS):
+                    filled = filling.take(np.zeros(len(batch), np.int32))
+                    self.add(pa.table([*batch.columns, *filled.columns], [*batch.schema.names, *gaps]))
+                self._close()
+        self.count = count
+
+    def _flush(self) -> None:
+        if self._writer and self._waiting:
+            self._writer.write_table(pa.concat_tables(self._waiting))
+        self._waiting = []
+
     def _close(self) -> None:
+        self._flush()
         if self._writer:
             self._writer.close()
             self._writer = None
+
+
+def _holds(schema: pa.Schema, other: pa.Schema) -> bool:
+    """Whether their union would have the first one's types. Those of Python's records vary with their values."""
+
+    def covers(wide: pa.Field, field: pa.Field) -> bool:
+        if pa.types.is_decimal128(wide.type) and pa.types.is_decimal128(field.type):
+            return bool(wide.type.scale == field.type.scale and wide.type.precision >= field.type.precision)
+        is_plain = pa.types.is_primitive(wide.type) or pa.types.is_decimal128(wide.type) or wide.type == pa.string()
+        return bool(field.type == wide.type or (field.type == pa.null() and is_plain))
+
+    if schema == other:
+        return True
+    return schema.names == other.names and all(field.nullable for field in schema) and all(map(covers, schema, other))
 
 
 def spooled(db: Database, table: pa.Table) -> str:

@@ -13,7 +13,7 @@ NOON = datetime(2026, 1, 1, 12, tzinfo=UTC)
 def spooled(values, batch_size):
     spool = Spool(database())
     for start in range(0, len(values), batch_size):
-        spool.add(table_of([{"x": value} for value in values[start : start + batch_size]]))
+        spool.add(table_of([{"x": value} for value in values[start : start + batch_size]]), may_wait=True)
     relation = database().connection.sql(spool.finish())
     return str(relation.types[0]), relation.to_arrow_table()["x"].to_pylist()
 
@@ -40,6 +40,8 @@ def spooled(values, batch_size):
         (["a", math.nan], "VARCHAR", ["a", None]),
         ([date(2026, 1, 1), math.nan], "DATE", [date(2026, 1, 1), None]),
         ([{"a": "x"}, math.nan], "STRUCT(a VARCHAR)", [{"a": "x"}, None]),
+        ([Decimal("10.5"), None, Decimal("0.5")], "DECIMAL(3,1)", [Decimal("10.5"), None, Decimal("0.5")]),
+        ([Decimal("0.5"), Decimal("10.5"), Decimal("0.25")], "DECIMAL(4,2)", [0.5, 10.5, 0.25]),
         ([2**70, 1], "DECIMAL(22,0)", [2**70, 1]),
         ([time(8, tzinfo=UTC)], "VARCHAR", ["08:00:00+00:00"]),
     ],

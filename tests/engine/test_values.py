@@ -7,11 +7,12 @@ from enum import Enum
 
 import pyarrow as pa
 import pytest
-from pydantic import create_model
+from pydantic import Field, create_model
 
 from etl_defs import Contract, MemorySink, MemorySource
 from etl_defs.contracts import Column, Schema
 from etl_defs.database import Database, storable
+from etl_defs.spool import RECORDS_PER_BATCH
 from tests.engine.support import Number, catching, guarded, numbers, refusing, run_graph, through
 
 VALUES = [
@@ -126,6 +127,35 @@ def test_documents_with_different_keys_get_them_all(between):
     result = through([{"n": {"a": 1}}, *between, {"n": {"b": [2]}}], lambda f, s: f)
 
     assert result.column("out") == [{"a": 1, "b": None}, {"a": None, "b": [2]}]
+
+
+class Priced(Contract):
+    n: int
+    currency: str | None = Field("EUR", validation_alias="Währung")
+    rate: Decimal | None = Decimal("1.5")
+
+
+@pytest.mark.parametrize("place", [0, RECORDS_PER_BATCH + 1, 2 * RECORDS_PER_BATCH])
+@pytest.mark.parametrize("made_by", ["source", "apply", "apply_batch"])
+def test_a_key_that_whole_batches_lack_gets_its_default(place, made_by):
+    records = numbers(*range(2 * RECORDS_PER_BATCH + 1))
+    records[place] |= {"Währung": None, "rate": Decimal("0.25")}
+
+    def nodes(flow, sinks):
+        if made_by == "apply":
+            flow = flow.apply("make", lambda record: records[record["n"]])
+        if made_by == "apply_batch":
+            flow = flow.apply_batch(
+                "make",
+                lambda batch: batch if place in batch["n"].to_pylist() else batch.select(["n"]),
+                batch_size=RECORDS_PER_BATCH,
+            )
+        return flow.validate("check", Priced)
+
+    given = records
+    if made_by == "apply_batch":
+        given = [{"Währung": "EUR", "rate": Decimal("1.5")} | record for record in records]
+    assert through(given, nodes)["out"] == [Priced.model_validate(record).model_dump() for record in records]
 
 
 def test_a_whole_number_among_floats_is_still_an_integer_to_a_contract():

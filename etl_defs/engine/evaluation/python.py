@@ -1,19 +1,20 @@
 """Streams records through Python, and keeps each one's line and lineage beside it."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import pyarrow as pa
 
 from etl_defs.connectors.records import records_of
 from etl_defs.contracts import Column
-from etl_defs.contracts.records import preserved
-from etl_defs.database import BATCH_ROWS, Database
+from etl_defs.contracts.records import absent_value, preserved
+from etl_defs.database import Database
 from etl_defs.engine.failures.queries import ERROR, Split, error_array
 from etl_defs.engine.failures.raw import with_raw
 from etl_defs.engine.handle import Handle
 from etl_defs.errors import EtlError
-from etl_defs.spool import Spool, as_record, table_of
+from etl_defs.spool import RECORDS_PER_BATCH, Spool, as_record, table_of
 from etl_defs.sql import HIDDEN, ROW, Record
 
 
@@ -44,13 +45,13 @@ def results_beside(
     function: Callable[[list[Record]], Iterable[Any]],
     kind: type[EtlError],
     summary: str,
-    batch_size: int = BATCH_ROWS,
+    batch_size: int = RECORDS_PER_BATCH,
     *,
     tolerant: bool = True,
     wanted: Sequence[Column] = (),
 ) -> Split:
     """As `through_python`, for the columns `shown`, by new names. Each result goes beside its row's hidden columns."""
-    passed, failed = Spool(db), Spool(db)
+    passed, failed = Spool(db, partial(absent_value, wanted)), Spool(db)
     for batch in db.batches(records.query, batch_size):
         hidden, errors, kept = batch.select(list(records.hidden)), {}, {}
         given = records_of(batch.select(list(shown)).rename_columns(list(shown.values())))
@@ -64,9 +65,10 @@ def results_beside(
             elif result is not None:
                 kept[row] = as_record(result)
         if errors:
-            failed.add(hidden.take(list(errors)).append_column(ERROR, error_array([*errors.values()], kind, summary)))
+            column = error_array([*errors.values()], kind, summary)
+            failed.add(hidden.take(list(errors)).append_column(ERROR, column), may_wait=True)
         if kept:
-            passed.add(_beside(table_of(preserved([*kept.values()], wanted)), hidden.take(list(kept))))
+            passed.add(_beside(table_of(preserved([*kept.values()], wanted)), hidden.take(list(kept))), may_wait=True)
         if errors and not tolerant:
             break
     hidden_types = {name: type_ for name, type_ in db.columns(records.query).items() if name in records.hidden}
