@@ -161,7 +161,7 @@ def ahead(items: Iterator[T]) -> Iterator[T]:
             item = coming.result()
 
 
-def in_parallel(function: Callable[[T], R], items: Iterable[T]) -> Generator[R, None, None]:
+def in_parallel(function: Callable[[T], R], items: Iterable[T], per_thread: int = 1) -> Generator[R, None, None]:
     """Like `map`, but works a few items ahead on other threads. Errors come in the order of the items."""
     remaining = iter(items)
     yield from map(function, islice(remaining, 1))  # Most files have one block, and need no thread.
@@ -177,7 +177,7 @@ def in_parallel(function: Callable[[T], R], items: Iterable[T]) -> Generator[R, 
             except Exception as error:
                 failure = error
                 break
-            if len(pending) > threads:
+            if len(pending) > threads * per_thread:
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()

@@ -19,6 +19,9 @@ from etl_defs.sql import FILE, literal
 
 T = TypeVar("T")
 
+_FILES_PER_THREAD = 6
+"""Several make one batch, and the threads should not stand still while that is in use."""
+
 
 def reading_ahead(files: Iterable[tuple[T, OpenFile]]) -> Iterator[tuple[T, OpenFile]]:
     """The same files, of which the next few are read side by side. They must all stay on the disk meanwhile."""
@@ -29,7 +32,7 @@ def reading_ahead(files: Iterable[tuple[T, OpenFile]]) -> Iterator[tuple[T, Open
 
     for gains, group in groupby(files, key=lambda file: file[1].gains_by_reading_ahead):
         if gains:
-            yield from in_parallel(begun, group)
+            yield from in_parallel(begun, group, _FILES_PER_THREAD)
         else:
             yield from group
 

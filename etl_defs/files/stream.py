@@ -58,7 +58,7 @@ def aligned(batches: Iterable[pa.RecordBatch], columns: Sequence[Column]) -> Gen
             gathered, size = [], 0
         gathered.append(batch)
         size += batch.get_total_buffer_size()
-        if size >= blocks.BLOCK_BYTES // 2:
+        if size >= (2 * blocks.BLOCK_BYTES if gathered[1:] else blocks.BLOCK_BYTES // 2):
             yield _joined(gathered)
             gathered, size = [], 0
     if gathered:

@@ -22,6 +22,8 @@ def reader(column: Column) -> Callable[[pa.Array], pa.Array] | None:
 
 def _untrimmed(cells: pa.Array) -> pa.Array:
     codes, offsets = unpacked(cells)
-    starts, ends = offsets[:-1], offsets[1:]
-    may_be_padded = _STARTS_A_SPACE.take(bytes_at(codes, starts)) | _ENDS_A_SPACE.take(bytes_at(codes, ends - 1))
-    return array_of(np.ones(len(cells), bool), filled(cells, offsets) & ~may_be_padded)
+    firsts, lasts = bytes_at(codes, offsets[:-1]), bytes_at(codes, offsets[1:] - 1)
+    stays = filled(cells, offsets) & (np.minimum(firsts, lasts) > ord(" "))
+    foreign = np.flatnonzero((firsts | lasts) > 127)  # Looking a byte up takes fifteen times as long as comparing it.
+    stays[foreign] &= ~(_STARTS_A_SPACE[firsts[foreign]] | _ENDS_A_SPACE[lasts[foreign]])
+    return array_of(np.ones(len(cells), bool), stays)

@@ -123,13 +123,13 @@ def objects_in(lines: pa.Array) -> Objects | None:
         return None
 
     objects = np.repeat(np.arange(count), np.diff(firsts))
-    cells = objects * width + values_of(encoded.indices, np.int32)
+    cells = values_of(encoded.indices, np.int32) * np.int64(count) + objects
     bounds = np.zeros((2, width * count), np.int32)
     bounds[0, cells], bounds[1, cells] = starts, ends
     is_kept = np.ones(count, bool)
     is_kept[objects[bounds[0].take(cells) != starts]] = False  # A key occurs twice.
     is_held[is_held] = is_kept
-    values = [each.only(is_kept) for each in values_between(codes, *bounds.reshape(2, count, width))]
+    values = [each.only(is_kept) for each in values_between(codes, *bounds.reshape(2, width, count))]
     return Objects(is_held, [json.loads(f'"{key}"') for key in encoded.dictionary.to_pylist()], values)
 
 

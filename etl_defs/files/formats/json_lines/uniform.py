@@ -51,60 +51,57 @@ def uniform_objects(lines: pa.Array) -> Objects | None:
     before = [label.encode(errors="surrogatepass") for label in labels]
 
     codes, offsets = unpacked(lines)
-    colons = np.flatnonzero(codes == COLON).astype(np.int32)
-    colons = colons[codes.take(colons - 1) == QUOTE]
-    firsts = np.searchsorted(colons, offsets)
+    quotes = np.flatnonzero((codes[:-1] == QUOTE) & (codes[1:] == COLON))
+    firsts = np.searchsorted(quotes, offsets)
     outer = np.cumsum([0, *(1 + _count_keys(value) for _, value in model)])
     is_held: Mask = np.diff(firsts) == outer[-1]  # A text may look like the end of a key.
     if is_held.mean() < _LEAST_SHARE:
         return None
 
-    starts = colons.take(firsts[:-1][is_held, None] + outer[:-1]) + np.int32(len(f":{space}"))
-    bounds = starts - np.array(list(map(len, before)), np.int32)
+    starts = quotes.astype(np.int32).take(outer[:-1, None] + firsts[:-1][is_held]) + np.int32(len(f'":{space}'))
+    bounds = starts - np.array(list(map(len, before)), np.int32)[:, None]
     braces = offsets[1:][is_held] - 1
     for line_end in b"\n\r":
         braces -= codes.take(braces) == line_end
-    ends = np.column_stack([bounds[:, 1:], braces])
-    is_whole = (bounds[:, 0] == offsets[:-1][is_held]) & (codes.take(braces) == CLOSE) & _all_in_row(starts < ends)
+    ends = np.vstack([bounds[1:], braces])
+    is_whole = (bounds[0] == offsets[:-1][is_held]) & (codes.take(braces) == CLOSE) & (starts < ends).all(axis=0)
     if not is_whole.all():
         is_held[is_held] = is_whole
-        bounds, starts, ends = bounds[is_whole], starts[is_whole], ends[is_whole]
-    is_proven = _spell(b"".join(before), codes, bounds, starts)
+        bounds, starts, ends = bounds[:, is_whole], starts[:, is_whole], ends[:, is_whole]
+    is_proven = _spell(b"".join(before), codes, bounds.T, starts.T)
     if np.count_nonzero(is_proven) < _LEAST_SHARE * len(lines):
         return None
 
     values = values_between(codes, starts, ends)
-    finals = np.ascontiguousarray(codes.take(ends - 1).T)
-    for each, start, end, final in zip(values, starts.T, ends.T, finals, strict=True):
-        is_proven &= _are_sound(each, codes, start, end - start, final)
+    for each, start, end in zip(values, starts, ends, strict=True):
+        is_proven &= _are_sound(each, codes, start, end)
     if np.count_nonzero(is_proven) < _LEAST_SHARE * len(lines):
         return None
     is_held[is_held] = is_proven
     return Objects(is_held, keys, [each.only(is_proven) for each in values])
 
 
-def _all_in_row(flags: Mask) -> Mask:
-    return np.ones(len(flags), bool) if flags.all() else np.asarray(flags.all(axis=1))
-
-
 def _spell(text: bytes, codes: Bytes, starts: Positions, ends: Positions) -> Mask:
     """For each row of places, whether the bytes between them are this text. They must be as many."""
     found = unpacked(spanned(codes, starts.ravel(), ends.ravel()))[0]
-    return _all_in_row(found.reshape(-1, len(text)) == np.frombuffer(text, np.uint8))
+    are_same = found.reshape(-1, len(text)) == np.frombuffer(text, np.uint8)
+    return np.ones(len(starts), bool) if are_same.all() else np.asarray(are_same.all(axis=1))
 
 
-def _are_sound(values: Values, codes: Bytes, starts: Positions, lengths: Positions, finals: Bytes) -> Mask:
+def _are_sound(values: Values, codes: Bytes, starts: Positions, ends: Positions) -> Mask:
     """Whether each is one value of JSON. Only the few that no quicker test proves meet a regular expression."""
     texts, initials = values
+    lengths = ends - starts
     is_text, is_null = initials == QUOTE, initials == NULL
-    is_sound: Mask = is_text & (lengths > 1) & (finals == QUOTE)
+    is_sound: Mask = is_text & (lengths > 1)
     if is_text.any():
+        is_sound &= codes.take(ends - 1) == QUOTE
         inside, offsets = unpacked(texts)
         escaped = places_in(offsets, (inside < SPACE) | (inside == QUOTE) | (inside == BACKSLASH))
         is_sound[escaped] &= _matching(texts, escaped, INSIDE_TEXT)
     if is_null.any():
         rows = np.flatnonzero(is_null & (lengths == len(_NULL)))
-        is_sound[rows] = _spell(_NULL, codes, starts[rows], starts[rows] + len(_NULL))
+        is_sound[rows] = _spell(_NULL, codes, starts[rows], ends[rows])
     is_open = ~(is_text | is_null)
     if is_open.any():
         is_sound |= is_open & flags_of(pc.ascii_is_decimal(texts)) & ((initials != _ZERO) | (lengths == 1))

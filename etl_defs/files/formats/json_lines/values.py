@@ -37,12 +37,12 @@ class Objects(NamedTuple):
 
 
 def values_between(codes: Bytes, starts: Positions, ends: Positions) -> list[Values]:
-    """The places have a row for each object and a column for each key. An absent value ends where it starts."""
+    """The places have a row for each key and a column for each object. An absent value ends where it starts."""
     initials = bytes_at(codes, starts) * (starts < ends)
     is_text = (initials == QUOTE) & (ends - starts > 1)
     starts, ends = starts + is_text, ends - is_text
-    by_key = (np.ascontiguousarray(each.T) for each in ((starts < ends) & (initials != NULL), initials))
+    are_valid = (starts < ends) & (initials != NULL)
     return [
         Values(spanned(codes, start, end, is_valid), initial)
-        for start, end, is_valid, initial in zip(starts.T, ends.T, *by_key, strict=True)
+        for start, end, is_valid, initial in zip(starts, ends, are_valid, initials, strict=True)
     ]

@@ -118,7 +118,7 @@ class XlsxWorkbook(Workbook):
     def _whole_tags(self, part: str) -> Iterator[bytes]:
         """Chunks that end before a tag."""
         rest = b""
-        for chunk in self.chunks(part, blocks.BLOCK_BYTES):
+        for chunk in blocks.ahead(self.chunks(part, blocks.BLOCK_BYTES)):
             data, opening, rest = (rest[:1024] + chunk).rpartition(b"<")
             rest = opening + rest
             yield data
