@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -11,12 +12,14 @@ import pyarrow.parquet as pq
 from etl_defs.database import BATCH_ROWS, Database, Staged
 from etl_defs.spool.arrays import as_record, table_of
 from etl_defs.spool.union import united, united_in_groups
-from etl_defs.sql import distinct_names, nothing, quote, replacing
+from etl_defs.sql import ROW, distinct_names, nothing, quote, replacing
 
 __all__ = ["RECORDS_PER_BATCH", "Spool", "as_record", "spooled", "table_of", "united_in_groups"]
 
 RECORDS_PER_BATCH = 4_000
 """Python's objects for so many stay in the processor's cache. Five times as many take half as long again."""
+# A stage reads its rows by ranges of `ROW`. Other statistics would only take time.
+_QUICKEST: dict[str, Any] = {"compression": "none", "use_dictionary": False, "write_statistics": [ROW]}
 
 
 class Spool:
@@ -47,9 +50,7 @@ class Spool:
         if self._writer is None or not _holds(self._writer.schema, batch.schema):
             self._close()
             self._parts.append(self._db.new_file())
-            self._writer = pq.ParquetWriter(
-                self._parts[-1], batch.schema, compression="none", use_dictionary=False, write_statistics=False
-            )
+            self._writer = pq.ParquetWriter(self._parts[-1], batch.schema, **_QUICKEST)
         table, schema = pa.table(batch), self._writer.schema
         self._waiting.append(table if table.schema == schema else table.cast(schema))
         if not may_wait or sum(map(len, self._waiting)) >= BATCH_ROWS:
