@@ -28,7 +28,7 @@ from etl_defs.connectors.retries import (
     with_retries,
 )
 from etl_defs.contracts import Column
-from etl_defs.contracts.records import absent_value, preserved
+from etl_defs.contracts.records import preserved, wishes_of
 from etl_defs.database import BATCH_ROWS
 from etl_defs.errors import CancelledError, ConfigError, EtlError, ExtractError, LoadError, Unisolated, redacted
 from etl_defs.spool import RECORDS_PER_BATCH, Spool, as_record, table_of
@@ -96,15 +96,15 @@ class FunctionSource(Source):
         return ctx.given_to(self.function)
 
     def _read_all(self, ctx: Context, wanted: Sequence[Column]) -> Extract:
-        restarts = _Restarts()
+        restarts, wishes = _Restarts(), wishes_of(wanted)
 
         def attempt() -> Spool:
-            spool = Spool(ctx.db, partial(absent_value, wanted))
+            spool = Spool(ctx.db, wishes)
             with Watchdog(self.timeout) as watchdog, ctx.attempt() as own:
                 batches = _batches(watchdog.with_heartbeat(self._items(own, restarts)))
                 while (batch := watchdog.call(lambda: next(batches, None))) is not None:
                     if isinstance(batch, list):
-                        spool.add(table_of(preserved(batch, wanted)), may_wait=True)
+                        spool.add(table_of(preserved(batch, wanted), wishes), may_wait=True)
                     else:
                         spool.add(batch)
             return spool

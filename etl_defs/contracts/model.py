@@ -71,6 +71,8 @@ class Column:
     required: bool = False
     default: Any = None
     """The value where the input lacks the column, and for each missing value of a required one."""
+    default_factory: Callable[[], Any] | None = field(default=None, compare=False, metadata=UNRECORDED)
+    """Makes the value for a record from Python that lacks the key."""
     checks_default: bool = field(default=False, metadata=UNRECORDED)
     """Whether the constraints also apply to the default."""
     may_be_absent: bool = False
@@ -93,6 +95,8 @@ class Column:
     """Whether a date and time must come with an offset from UTC, or without one."""
     preserve: bool = field(default=False, metadata=UNRECORDED)
     """Whether its values from Python travel as text, since a table would forget their offset or which keys they had."""
+    is_seen_unconverted: bool = field(default=False, metadata=UNRECORDED)
+    """Whether a validator gets its values before they are converted."""
     format: str | None = None
     """How a date or time is spelt: a strptime pattern, "any", or None for ISO 8601."""
     time_zone: str | None = None

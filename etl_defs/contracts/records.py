@@ -2,16 +2,17 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from datetime import datetime
+from datetime import date, datetime, time
 from decimal import Decimal
+from functools import partial
 
 from pydantic import BaseModel
 
 from etl_defs.contracts.model import Column, name_key
 from etl_defs.contracts.writers import pattern_of, spelt_moment
-from etl_defs.spool.arrays import json_text
+from etl_defs.spool.arrays import Wish, Wishes, json_text
 from etl_defs.sql import Record
-from etl_defs.sql.types import JSON
+from etl_defs.sql.types import BOOLEAN, JSON, TEXT
 
 
 def preserved(records: Sequence[Record], columns: Iterable[Column]) -> Sequence[Record]:
@@ -28,21 +29,50 @@ def preserved(records: Sequence[Record], columns: Iterable[Column]) -> Sequence[
     for column in columns:
         for key in keys.keys() & map(name_key, (column.name, *column.aliases)):
             for record in records:
-                value = record.get(keys[key], column.default if _fills_absent(column) else None)
-                record[keys[key]] = for_table(column, value) if may_travel_as_text(column) else value
+                if keys[key] in record:
+                    record[keys[key]] = _stored(column, record[keys[key]])
+                elif _fills_absent(column):
+                    record[keys[key]] = _stored_default(column)
     return records
 
 
-def absent_value(columns: Iterable[Column], key: str) -> object:
-    """What `preserved` gives a record that lacks this key, for the batches in which all of them do."""
-    for column in filter(_fills_absent, columns):
-        if name_key(key) in map(name_key, (column.name, *column.aliases)):
-            return for_table(column, column.default) if may_travel_as_text(column) else column.default
-    return None
+def wishes_of(columns: Iterable[Column]) -> Wishes:
+    """What `preserved` cannot see to, since it depends on the other records, also on those of other batches."""
+    wishes = {
+        name_key(name): Wish(
+            partial(_stored_default, column) if _fills_absent(column) else None,
+            partial(_respelt, column) if _minds_spelling(column) else None,
+        )
+        for column in columns
+        for name in (*column.aliases, column.name)
+    }
+    return lambda name: wishes.get(name_key(name), Wish())
 
 
 def _fills_absent(column: Column) -> bool:
-    return column.default is not None and not column.required
+    return (column.default is not None or column.default_factory is not None) and not column.required
+
+
+def _stored_default(column: Column) -> object:
+    return _stored(column, column.default_factory() if column.default_factory else column.default)
+
+
+def _stored(column: Column, value: object) -> object:
+    return for_table(column, value) if may_travel_as_text(column) else value
+
+
+def _minds_spelling(column: Column) -> bool:
+    """Whether it matters that 1 beside 0.5 would become 1.0, or that a date beside a word would become ISO text."""
+    return not column.is_seen_unconverted and (column.type in (TEXT, BOOLEAN) or bool(pattern_of(column)))
+
+
+def _respelt(column: Column, value: object) -> object:
+    if isinstance(value, bool) and column.type == BOOLEAN:
+        return (column.true_values if value else column.false_values)[0]
+    if isinstance(value, date | time) and pattern_of(column):
+        moment = value if isinstance(value, datetime | time) else datetime.combine(value, time())
+        return spelt_moment(column, moment) or value
+    return value
 
 
 def may_travel_as_text(column: Column) -> bool:

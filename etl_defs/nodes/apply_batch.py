@@ -1,14 +1,13 @@
 """`Flow.apply_batch`: calls a Python function with each Arrow batch."""
 
 from dataclasses import dataclass
-from functools import partial
 from itertools import islice
 from typing import Any
 
 import pyarrow as pa
 
 from etl_defs.connectors.bisection import bisect_failures
-from etl_defs.contracts.records import absent_value
+from etl_defs.contracts.records import wishes_of
 from etl_defs.engine.context import StepContext
 from etl_defs.engine.failures.queries import ERROR, error_array, failures_of
 from etl_defs.engine.handle import Handle
@@ -34,7 +33,7 @@ class ApplyBatch(Apply):
         check_at_least(1, batch_size=self.batch_size)
 
     def execute(self, context: StepContext, records: Handle) -> Handle:
-        passed = Spool(context.db, partial(absent_value, context.run.plan.next_columns(context.node)))
+        passed = Spool(context.db, wishes_of(context.run.plan.next_columns(context.node)))
         failed, tolerant = Spool(context.db), tolerates_failures(context)
 
         def results_of(batch: pa.RecordBatch) -> list[tuple[int, Any]]:

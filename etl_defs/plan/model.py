@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from etl_defs.connectors.base import Connector, Mode, Sink
 from etl_defs.connectors.settings import Param
-from etl_defs.contracts import Column
+from etl_defs.contracts import Column, Schema
 from etl_defs.plan.failures import DeadLetterSink
 from etl_defs.plan.step import Step
 from etl_defs.sql import Columns
@@ -122,17 +122,21 @@ class Plan:
         Otherwise, those with a time zone further down, for which a local time must not become UTC on the way.
         """
         if node.step.contract:
-            return node.step.contract.columns
+            return _as_wanted(node.step.contract)
         match [consumer.step for consumer in self.consumers.get(Outlet(node.id), [])]:
             case [step] if step.validates and step.contract:
-                return step.contract.columns
+                return _as_wanted(step.contract)
         below = {node.id}
         local: dict[str, Column] = {}
         for other in self.nodes.values():  # Each comes after its inputs.
             if any(outlet.node in below for outlet in other.inputs):
                 below.add(other.id)
                 columns = other.step.contract.columns if other.step.contract else ()
-                local |= {column.name: replace(column, default=None) for column in columns if column.time_zone}
+                local |= {
+                    column.name: replace(column, default=None, default_factory=None)
+                    for column in columns
+                    if column.time_zone
+                }
         return tuple(local.values())
 
     def connectors(self) -> Iterator[tuple[str, Connector]]:
@@ -142,3 +146,9 @@ class Plan:
                 yield node.id, node.step.connector
             if node.dead_letter:
                 yield node.dead_letter.id, node.dead_letter.sink
+
+
+def _as_wanted(contract: Schema) -> tuple[Column, ...]:
+    if not contract.before_validator:
+        return contract.columns
+    return tuple(replace(column, is_seen_unconverted=True) for column in contract.columns)

@@ -1,16 +1,16 @@
 """Moves records from Python and Arrow into staged Parquet, a batch at a time."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from etl_defs.database import BATCH_ROWS, Database, Staged
-from etl_defs.spool.arrays import as_record, table_of
+from etl_defs.spool.amendments import Amendments
+from etl_defs.spool.arrays import Wishes, as_record, no_wishes, table_of
 from etl_defs.spool.union import united, united_in_groups
 from etl_defs.sql import ROW, distinct_names, nothing, quote, replacing
 
@@ -23,15 +23,12 @@ _QUICKEST: dict[str, Any] = {"compression": "none", "use_dictionary": False, "wr
 
 
 class Spool:
-    """Batches may differ in their columns: the result has all of them, matched by name.
+    """Batches may differ in their columns: the result has all of them, matched by name."""
 
-    `if_absent` gives a column's value in the batches that lack it.
-    """
-
-    def __init__(self, db: Database, if_absent: Callable[[str], object] = lambda _: None) -> None:
+    def __init__(self, db: Database, wishes: Wishes = no_wishes) -> None:
         self.count = 0
         self._db = db
-        self._if_absent = if_absent
+        self._wishes = wishes
         self._names: set[str] = set()
         self._durations: set[str] = set()
         self._parts: list[Path] = []
@@ -61,8 +58,8 @@ class Spool:
         self._close()
         if not self._parts:
             return nothing(if_empty or {})
-        if self._parts[1:]:
-            self._fill_gaps()
+        if self._parts[1:] and self._wishes is not no_wishes:
+            self._grant_wishes()
         return replacing(self._whole(), {name: f"{quote(name)}::INTERVAL" for name in sorted(self._durations)})
 
     def _whole(self) -> str:
@@ -70,24 +67,19 @@ class Spool:
         query = united(self._db, parts)
         return self._db.stage(query).query if parts[1:] else f"FROM {query}"
 
-    def _fill_gaps(self) -> None:
-        """Only the last batch tells which columns there are, so any that lacks one with a value is written again."""
-        values = {name: value for name in sorted(self._names) if (value := self._if_absent(name)) is not None}
-        if not values:
-            return
-        parts, count, self._parts = self._parts, self.count, []
-        for part in parts:
+    def _grant_wishes(self) -> None:
+        """Only the last batch tells which columns and types there are, so some parts may have to be written again."""
+        tables = {part: {field.name: field.type for field in pq.read_schema(part)} for part in self._parts}
+        amendments = Amendments(self._wishes, list(tables.values()))
+        count, self._parts = self.count, []
+        for part, types in tables.items():
+            if not amendments.change(types):
+                self._parts.append(part)
+                continue
             with pq.ParquetFile(part) as file:
-                own = set(map(str.lower, file.schema_arrow.names))
-                gaps = {name: value for name, value in values.items() if name.lower() not in own}
-                if not gaps:
-                    self._parts.append(part)
-                    continue
-                filling = table_of([gaps])
                 for batch in file.iter_batches(BATCH_ROWS):
-                    filled = filling.take(np.zeros(len(batch), np.int32))
-                    self.add(pa.table([*batch.columns, *filled.columns], [*batch.schema.names, *gaps]))
-                self._close()
+                    self.add(amendments.applied_to(batch))
+            self._close()
         self.count = count
 
     def _flush(self) -> None:

@@ -1,14 +1,14 @@
 """Python's records as an Arrow table, with every value as it was."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, is_dataclass
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from enum import Enum
 from itertools import accumulate, chain
-from typing import Any
+from typing import Any, NamedTuple, TypeAlias
 from zoneinfo import ZoneInfo
 
 import numpy as np
@@ -31,6 +31,23 @@ _PLAIN = {str, int, float, bool, bytes, Decimal, date, datetime, time, timedelta
 _NUMBERS = {int, float, Decimal}
 
 
+class Wish(NamedTuple):
+    """What the one reader of a column needs, where a table would do otherwise."""
+
+    if_absent: Callable[[], object] | None = None
+    """Gives its value for a record that lacks it."""
+    respell: Callable[[object], object] | None = None
+    """If set, values of several types take no common one. Each goes through this, and becomes its own text."""
+
+
+Wishes: TypeAlias = Callable[[str], Wish]
+"""By the column's name."""
+
+
+def no_wishes(name: str) -> Wish:
+    return Wish()
+
+
 def as_record(item: object) -> Record:
     if isinstance(item, dict):  # It comes first, since the other two tests are slow.
         return dict(item)
@@ -41,7 +58,7 @@ def as_record(item: object) -> Record:
     raise ConfigError(f"A record must be a dict or a pydantic model, not a {type(item).__name__}.")
 
 
-def table_of(records: Sequence[Record]) -> pa.Table:
+def table_of(records: Sequence[Record], wishes: Wishes = no_wishes) -> pa.Table:
     """Records as a table, in which a key that a record or a nested dict lacks is null.
 
     Values that no one type holds exactly, such as numbers among words, become text for a contract to convert.
@@ -49,7 +66,11 @@ def table_of(records: Sequence[Record]) -> pa.Table:
     columns = _columns(records) or {ROW: [None] * len(records)}
     if not all(name and isinstance(name, str) for name in columns):
         raise ConfigError("A record's keys name its columns, so each must be a text that is not empty.")
-    return pa.table({name: _array(values) for name, values in columns.items()})
+    return pa.table({name: _column(name, values, wishes(name)) for name, values in columns.items()})
+
+
+def own_texts(values: list[Any], respell: Callable[[object], object]) -> pa.Array:
+    return pa.array([_text(respell(_plain(value))) for value in values], pa.string())
 
 
 def fit_a_struct(keys: Sequence[Any]) -> bool:
@@ -68,6 +89,24 @@ def _columns(records: Sequence[Record]) -> dict[str, list[Any]]:
         with suppress(KeyError):  # Nearly always, they all have the keys of the first.
             return {name: [record[name] for record in records] for name in records[0]}
     return {name: [record.get(name) for record in records] for name in dict.fromkeys(chain.from_iterable(records))}
+
+
+def _column(name: str, values: list[Any], wish: Wish) -> pa.Array:
+    try:
+        return own_texts(values, wish.respell) if wish.respell and _are_mixed(values) else _array(values)
+    except UnicodeEncodeError:
+        raise ConfigError(
+            f'A text under the key "{name}" has half of a character (a lone surrogate), which no table can hold. '
+            'Mend it where it is made, as with text.encode(errors="replace").decode().'
+        ) from None
+
+
+def _are_mixed(values: list[Any]) -> bool:
+    """Decimals count as mixed if one type would give some of them further places."""
+    types = _types(values)
+    if types == {Decimal}:
+        return len({value.as_tuple().exponent for value in values if value is not None}) > 1
+    return len(types) > 1
 
 
 def _array(values: list[Any], nested: bool = False) -> pa.Array:

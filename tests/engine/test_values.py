@@ -1,13 +1,15 @@
 """Every value comes out as it went in: from Python, through staging, and back from an envelope."""
 
+import itertools
 import json
 from datetime import UTC, date, datetime
 from decimal import Decimal
 from enum import Enum
+from typing import Annotated
 
 import pyarrow as pa
 import pytest
-from pydantic import Field, create_model
+from pydantic import BeforeValidator, Field, create_model
 
 from etl_defs import Contract, MemorySink, MemorySource
 from etl_defs.contracts import Column, Schema
@@ -156,6 +158,53 @@ def test_a_key_that_whole_batches_lack_gets_its_default(place, made_by):
     if made_by == "apply_batch":
         given = [{"Währung": "EUR", "rate": Decimal("1.5")} | record for record in records]
     assert through(given, nodes)["out"] == [Priced.model_validate(record).model_dump() for record in records]
+
+
+GERMAN_DATE = {"type": "date", "format": "%d.%m.%Y"}
+
+
+@pytest.mark.parametrize("place", [0, 2 * RECORDS_PER_BATCH])
+@pytest.mark.parametrize(
+    ("field", "usual", "odd"),
+    [
+        ({"type": "string"}, 1001, 2.5),
+        ({"type": "string"}, 1001, float("nan")),
+        ({"type": "string"}, Decimal("1.5"), Decimal("2.125")),
+        ({"type": "boolean"}, 1, 0.5),
+        ({"type": "boolean", "trueValues": ["ja"], "falseValues": ["nein"]}, True, "nein"),
+        (GERMAN_DATE, date(2026, 1, 2), "n/a"),
+        (GERMAN_DATE, date(2026, 1, 2), "03.01.2026"),
+    ],
+)
+def test_a_value_of_another_type_changes_no_other_record(field, usual, odd, place):
+    def checked(values):
+        contract = {"fields": [{"name": "x", **field}]}
+        records = [{"x": value} for value in values]
+        return through(records, lambda f, s: f.validate("check", contract, dead_letter=s["bad"])).column("out", "x")
+
+    [alone], before, after = checked([usual]), place, 2 * RECORDS_PER_BATCH - place
+
+    assert checked([usual] * before + [odd] + [usual] * after) == [alone] * before + checked([odd]) + [alone] * after
+
+
+def test_a_before_validator_gets_numbers_of_several_types_as_numbers():
+    contract = create_model("Shown", n=(Annotated[str, BeforeValidator("{:.2f}".format)], ...))
+
+    assert through(numbers(1, 2.5), lambda f, s: f.validate("check", contract)).column("out") == ["1.00", "2.50"]
+
+
+def test_a_default_factory_is_called_for_each_record_that_lacks_its_key():
+    counter = itertools.count()
+    contract = create_model("Counted", n=(int | None, Field(default_factory=lambda: next(counter))))
+    records = [{"other": 1}] * (RECORDS_PER_BATCH + 1) + numbers(None, -1)
+
+    *made, null, given = through(records, lambda f, s: f.validate("check", contract)).column("out")
+
+    assert (len(set(made) - {None}), null, given) == (RECORDS_PER_BATCH + 1, None, -1)
+
+
+def test_half_of_a_character_is_refused_with_its_key():
+    assert 'key "n" has half of a character' in through(numbers("\ud83d"), lambda f, s: f).report.error.message
 
 
 def test_a_whole_number_among_floats_is_still_an_integer_to_a_contract():

@@ -1,14 +1,13 @@
 """Streams records through Python, and keeps each one's line and lineage beside it."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import partial
 from typing import Any
 
 import pyarrow as pa
 
 from etl_defs.connectors.records import records_of
 from etl_defs.contracts import Column
-from etl_defs.contracts.records import absent_value, preserved
+from etl_defs.contracts.records import preserved, wishes_of
 from etl_defs.database import Database
 from etl_defs.engine.failures.queries import ERROR, Split, error_array
 from etl_defs.engine.failures.raw import with_raw
@@ -51,7 +50,8 @@ def results_beside(
     wanted: Sequence[Column] = (),
 ) -> Split:
     """As `through_python`, for the columns `shown`, by new names. Each result goes beside its row's hidden columns."""
-    passed, failed = Spool(db, partial(absent_value, wanted)), Spool(db)
+    wishes = wishes_of(wanted)
+    passed, failed = Spool(db, wishes), Spool(db)
     for batch in db.batches(records.query, batch_size):
         hidden, errors, kept = batch.select(list(records.hidden)), {}, {}
         given = records_of(batch.select(list(shown)).rename_columns(list(shown.values())))
@@ -68,7 +68,8 @@ def results_beside(
             column = error_array([*errors.values()], kind, summary)
             failed.add(hidden.take(list(errors)).append_column(ERROR, column), may_wait=True)
         if kept:
-            passed.add(_beside(table_of(preserved([*kept.values()], wanted)), hidden.take(list(kept))), may_wait=True)
+            table = table_of(preserved([*kept.values()], wanted), wishes)
+            passed.add(_beside(table, hidden.take(list(kept))), may_wait=True)
         if errors and not tolerant:
             break
     hidden_types = {name: type_ for name, type_ in db.columns(records.query).items() if name in records.hidden}

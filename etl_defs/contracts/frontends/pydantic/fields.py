@@ -117,6 +117,8 @@ class FieldCompiler:
             column = replace(column, default=info.get_default(call_default_factory=True))
         elif info.default_factory:
             self.needs.after = True
+            if not info.default_factory_takes_validated_data:
+                column = replace(column, default_factory=lambda: plain(info.get_default(call_default_factory=True)))
         elif not info.is_required():
             column = replace(column, default=plain(info.default), required=column.required and info.default is not None)
         return replace(column, may_be_absent=not info.is_required()), self.needs

@@ -87,7 +87,17 @@ def _preserving(column: Column, needs: PythonNeeds) -> Column:
 
 def _unconstrained(column: Column) -> Column:
     """The model has checked the value, and the constraints do not apply to what its validators then made of it."""
-    kept = ("required", "default", "may_be_absent", "aliases", "description", "trim", "offset", "preserve")
+    kept = (
+        "required",
+        "default",
+        "default_factory",
+        "may_be_absent",
+        "aliases",
+        "description",
+        "trim",
+        "offset",
+        "preserve",
+    )
     return Column(column.name, column.type, **{name: getattr(column, name) for name in kept})
 
 
