@@ -58,7 +58,8 @@ def aligned(batches: Iterable[pa.RecordBatch], columns: Sequence[Column]) -> Gen
             gathered, size = [], 0
         gathered.append(batch)
         size += batch.get_total_buffer_size()
-        if size >= (2 * blocks.BLOCK_BYTES if gathered[1:] else blocks.BLOCK_BYTES // 2):
+        # Each batch has a fixed cost further on. For one that is large already, copying it would cost more.
+        if size >= (2 * blocks.BLOCK_BYTES if gathered[1:] else blocks.BLOCK_BYTES):
             yield _joined(gathered)
             gathered, size = [], 0
     if gathered:
