@@ -27,12 +27,14 @@ def preserved(records: Sequence[Record], columns: Iterable[Column]) -> Sequence[
     records = [dict(record) for record in records]
     keys = {name_key(key): key for key in {key for record in records for key in record} if isinstance(key, str)}
     for column in columns:
+        fills, as_text = _fills_absent(column), may_travel_as_text(column)
         for key in keys.keys() & map(name_key, (column.name, *column.aliases)):
+            name = keys[key]
             for record in records:
-                if keys[key] in record:
-                    record[keys[key]] = _stored(column, record[keys[key]])
-                elif _fills_absent(column):
-                    record[keys[key]] = _stored_default(column)
+                if fills and name not in record:
+                    record[name] = _stored_default(column)
+                elif as_text and name in record:
+                    record[name] = for_table(column, record[name])
     return records
 
 
@@ -54,10 +56,7 @@ def _fills_absent(column: Column) -> bool:
 
 
 def _stored_default(column: Column) -> object:
-    return _stored(column, column.default_factory() if column.default_factory else column.default)
-
-
-def _stored(column: Column, value: object) -> object:
+    value = column.default_factory() if column.default_factory else column.default
     return for_table(column, value) if may_travel_as_text(column) else value
 
 

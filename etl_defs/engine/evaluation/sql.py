@@ -10,7 +10,7 @@ import duckdb
 import pyarrow as pa
 
 from etl_defs.connectors.bisection import bisect_failures
-from etl_defs.database import DATA_ERRORS, Database, Staged, storable
+from etl_defs.database import DATA_ERRORS, ROWS_SO_FAR, Database, Staged, storable
 from etl_defs.engine.evaluation.unconverted import refuse_ordered_text
 from etl_defs.engine.failures.queries import error_sql, failures_of
 from etl_defs.engine.failures.raw import as_json
@@ -121,7 +121,7 @@ def _marked_by_bisection(db: Database, records: Handle, codes: list[str], most: 
     def attempt(part: range) -> None:
         db.rows(f"INSERT INTO marked BY NAME {_with_values(rows(part), codes)}")
 
-    _keep(db, "pending", f"SELECT *, row_number() OVER () - 1 AS {ROW} FROM ({records.query})")
+    _keep(db, "pending", f"SELECT *, {ROWS_SO_FAR} AS {ROW} FROM ({records.query})")
     _keep(db, "marked", f"SELECT *, 0 AS {_FAILED} FROM ({_with_values(rows(range(0)), codes)})")
     for row, _ in islice(bisect_failures(range(records.count), attempt, VALUE_ERRORS), most):
         record = rows(range(row, row + 1))

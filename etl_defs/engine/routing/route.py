@@ -5,7 +5,7 @@ from typing import NoReturn
 
 from etl_defs.connectors.base import Rows, Sink
 from etl_defs.connectors.databases.sink import DatabaseSink
-from etl_defs.database import Database
+from etl_defs.database import ROWS_SO_FAR, Database
 from etl_defs.engine.context import StepContext
 from etl_defs.engine.dropped_columns import note_dropped_columns
 from etl_defs.engine.failures.queries import ERROR, earliest, error_sql
@@ -158,7 +158,7 @@ def rows_for(db: Database, records: Handle, sink: Sink, *, tolerant: bool) -> tu
     if not sink.isolates:
         return Rows(records.records, records.columns, records.count), records
     query = db.stage(records.query).query if records.shuffled or records.fingerprints else records.query
-    outputs = {name: quote(name) for name in (*records.columns, *records.hidden)} | {ROW: "row_number() OVER () - 1"}
+    outputs = {name: quote(name) for name in (*records.columns, *records.hidden)} | {ROW: ROWS_SO_FAR}
     fixed = Handle.of(db, f"SELECT {aliased(outputs)} FROM ({query})", records.count)
     numbered = f"SELECT {names([*fixed.columns, ROW])} FROM ({fixed.query})"
     return Rows(fixed.records, fixed.columns, fixed.count, numbered, tolerant), fixed

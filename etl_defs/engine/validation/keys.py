@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from etl_defs.arrays import array_of, values_of
 from etl_defs.contracts import Check
-from etl_defs.database import Database, Staged, numbered
+from etl_defs.database import ROWS_SO_FAR, Database, Staged, numbered
 from etl_defs.engine.failures.queries import error_sql, failures_of
 from etl_defs.engine.failures.raw import as_json
 from etl_defs.engine.handle import Handle
@@ -136,9 +136,10 @@ def with_unique_keys(db: Database, checks: Checks, keys: Sequence[Key], rows: st
     if not (suspected := _may_repeat(db, f"SELECT {aliased(converted)} FROM ({rows})", keys)):
         return checks
 
-    all_keys = f"SELECT {aliased(converted)}, {POSITION} FROM ({numbered(db, rows)})"
+    placed = numbered(db, rows)
+    all_keys = f"SELECT {aliased(converted)}, {POSITION} FROM ({placed})"
     suspects = db.stage(f"SELECT {POSITION} FROM ({all_keys}) WHERE {any_of(suspected.values())}").query
-    involved = db.stage(f"FROM ({numbered(db, rows)}) WHERE {POSITION} IN ({suspects}) AND {is_sound}").query
+    involved = db.stage(f"FROM ({placed}) WHERE {POSITION} IN ({suspects}) AND {is_sound}").query
     valid = f"FROM ({checks.converted(involved)}) WHERE NOT ({any_broken(checks.checks)})"
     valid_keys = db.stage(f"SELECT {aliased(outputs)}, {POSITION} FROM ({valid})").query
     if not (repeated := repeated_values(db, valid_keys, list(suspected))):
@@ -164,5 +165,5 @@ def _mark(db: Database, failed: str, keys: int) -> Mark:
         found = repeats.take(values_of(positions, np.int64), mode="clip").astype(np.int32)
         return array_of(found - 1, found > 0)
 
-    among = f"row_number() OVER () - 1 IN (SELECT {POSITION} FROM ({failed}) WHERE key = "
+    among = f"{ROWS_SO_FAR} IN (SELECT {POSITION} FROM ({failed}) WHERE key = "
     return Mark(case({f"{among}{number})": str(number) for number in range(keys)}), in_bulk)
