@@ -94,6 +94,10 @@ class Database:
     def __exit__(self, *_: object) -> None:
         self.connection.close()
 
+    def sibling(self) -> "Database":
+        """Another on the same scratch folder, for another thread."""
+        return Database(self._scratch)
+
     def rows(self, query: str, values: Sequence[object] | None = None) -> list[tuple[Any, ...]]:
         """Runs a statement."""
         self._end_stream()

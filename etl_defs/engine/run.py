@@ -4,11 +4,12 @@ import hashlib
 import os
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 from etl_defs.connectors.base import Sink
+from etl_defs.connectors.databases.early_load import EarlyLoad
 from etl_defs.connectors.files import FileSink
 from etl_defs.connectors.s3 import is_s3
 from etl_defs.connectors.settings import Param
@@ -27,6 +28,10 @@ class Run:
     id: str
     params: Mapping[str, Any]
     staging: Staging
+    in_one_process: bool = False
+    """Whether all of its nodes are known to run in this process."""
+    early_loads: dict[str, EarlyLoad] = field(default_factory=dict)
+    """Those that have yet to be taken over by their sinks, by node id."""
 
     @cached_property
     def order(self) -> Order:
@@ -40,6 +45,8 @@ class Run:
         return db
 
     def close(self) -> None:
+        for load in self.early_loads.values():
+            load.close()
         if "db" in vars(self):
             self.db.connection.close()
 

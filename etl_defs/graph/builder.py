@@ -625,7 +625,7 @@ class Flow(Generic[T]):
     def sink(self, id: str, connector: Sink, **options: Unpack[Options]) -> Node:
         """Writes the records: all of them, less any that the sink refuses, or none.
 
-        It starts only when the graph's other nodes have finished, so a run that fails there changes no output.
+        It commits only when the graph's other nodes have finished, so a run that fails there changes no output.
 
         Args:
             id: The node's id, which is unique in its graph.

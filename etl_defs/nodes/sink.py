@@ -1,8 +1,11 @@
 """`Flow.sink`: writes records through a connector, and commits only if the run allows it."""
 
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 
-from etl_defs.connectors.base import Sink
+from etl_defs.connectors.base import Extract, Load, Rows, Sink
+from etl_defs.connectors.databases.sink import DatabaseSink
 from etl_defs.connectors.refusals import Refusals
 from etl_defs.contracts import Column
 from etl_defs.database import Database
@@ -13,7 +16,7 @@ from etl_defs.engine.handle import Handle, check_files
 from etl_defs.engine.routing.route import Fatal, Stopped, route, rows_for, tolerates_failures
 from etl_defs.engine.signals import signals_held
 from etl_defs.errors import LoadError
-from etl_defs.plan.model import Node
+from etl_defs.plan.model import Node, Outlet
 from etl_defs.plan.step import Step
 from etl_defs.sql import ROW, Columns
 from etl_defs.sql.types import MAX_DIGITS, OPEN_DECIMAL, SqlType
@@ -41,10 +44,8 @@ class Write(Step):
     def execute(self, context: StepContext, records: Handle) -> Handle:
         if context.node.id == context.run.order.lead_sink:
             _refuse_emptied_sinks(context)
-        rows, fixed = rows_for(context.db, records, self.sink, tolerant=tolerates_failures(context))
-        parquet = context.db.path_of(records.draft_file) if records.draft_file else None
-        rows = replace(rows, inferred=_inferred_decimals(records, context.node.columns), parquet=parquet)
-        with self.sink.write(context.user_context, rows) as load:
+        rows, fixed = _rows(context, self.sink, records)
+        with self._writing(context, rows) as load:
             if load.refused:
                 context.failures.append(_refused_among(context.db, fixed, load.refused))
                 route(context)
@@ -58,6 +59,31 @@ class Write(Step):
         context.outcome.written = load.written
         # If nothing was refused, the dead-letter sink completes only now: it may share a database that has one writer.
         return Handle(records.query, load.written, records.columns)
+
+    def _writing(self, context: StepContext, rows: Rows) -> AbstractContextManager[Load]:
+        if isinstance(self.sink, DatabaseSink):
+            return self.sink.write(context.user_context, rows, context.run.early_loads.pop(context.node.id, None))
+        return self.sink.write(context.user_context, rows)
+
+
+def early_loader(source: StepContext) -> Callable[[Extract], None] | None:
+    """What takes the parts of a source's records, if the first sink needs nothing else and can begin with them."""
+    run = source.run
+    node = run.plan.nodes.get(run.order.lead_sink or "")
+    is_next = node and run.order.needs[Outlet(node.id)] == (Outlet(source.node.id),) and not run.plan.scopes
+    if not (run.in_one_process and node and is_next and isinstance(sink := node.step.connector, DatabaseSink)):
+        return None
+    context = replace(source, node=node, user_context=replace(source.user_context, node_id=node.id))
+    if not (early := sink.early_load(context.user_context)):
+        return None
+    run.early_loads[node.id] = early
+    return lambda part: early.add(_rows(context, sink, Handle.extracted(context.db, part))[0])
+
+
+def _rows(context: StepContext, sink: Sink, records: Handle) -> tuple[Rows, Handle]:
+    rows, fixed = rows_for(context.db, records, sink, tolerant=tolerates_failures(context))
+    parquet = context.db.path_of(records.draft_file) if records.draft_file else None
+    return replace(rows, inferred=_inferred_decimals(records, context.node.columns), parquet=parquet), fixed
 
 
 def _refuse_emptied_sinks(context: StepContext) -> None:

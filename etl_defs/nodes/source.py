@@ -6,8 +6,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
-from etl_defs.connectors.base import Sink, Source
+from etl_defs.connectors.base import Extract, Sink, Source
 from etl_defs.connectors.custom import FunctionSource
+from etl_defs.connectors.databases.source import DatabaseSource
 from etl_defs.contracts import Column
 from etl_defs.database import Database
 from etl_defs.engine.context import StepContext
@@ -19,6 +20,7 @@ from etl_defs.engine.passes.sharing import lead
 from etl_defs.engine.passes.stage import Stage
 from etl_defs.engine.validation.faults import fault_stages
 from etl_defs.files import ColumnsChanged
+from etl_defs.nodes.sink import early_loader
 from etl_defs.plan.step import Step
 from etl_defs.sql import ROW, Columns, literal
 
@@ -53,13 +55,18 @@ class Read(Step):
                 output = lead(context, feed, self._stages(context, feed.records))
                 context.outcome.extracted = feed.count
                 return output
-        records = replace(Handle.extracted(context.db, self.source.read(context.user_context, wanted)), as_read=True)
+        records = replace(Handle.extracted(context.db, self._read(context, wanted)), as_read=True)
         context.outcome.extracted = records.count
         records = records.without(ROW)
         with blaming_damaged_files(context.db, [records]):
             output = lead(context, records, self._stages(context, records))
         check_files([records])
         return output
+
+    def _read(self, context: StepContext, wanted: Sequence[Column]) -> Extract:
+        if isinstance(self.source, DatabaseSource):
+            return self.source.read(context.user_context, wanted, early_loader(context))
+        return self.source.read(context.user_context, wanted)
 
     def _stages(self, context: StepContext, records: Handle) -> list[Stage]:
         stages = []

@@ -1,6 +1,6 @@
 """Moves records from Python and Arrow into staged Parquet, a batch at a time."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -32,6 +32,7 @@ class Spool:
         self._names: set[str] = set()
         self._durations: set[str] = set()
         self._parts: list[Path] = []
+        self._parts_cut = 0
         self._writer: pq.ParquetWriter | None = None
         self._waiting: list[pa.Table] = []
 
@@ -60,12 +61,18 @@ class Spool:
             return nothing(if_empty or {})
         if self._parts[1:] and self._wishes is not no_wishes:
             self._grant_wishes()
-        return replacing(self._whole(), {name: f"{quote(name)}::INTERVAL" for name in sorted(self._durations)})
+        return self._query_over(self._parts)
 
-    def _whole(self) -> str:
-        parts = [Staged(path.name, 0).query for path in self._parts]
-        query = united(self._db, parts)
-        return self._db.stage(query).query if parts[1:] else f"FROM {query}"
+    def cut(self) -> str:
+        """A query over what was added since the last cut, which must be something."""
+        self._close()
+        start, self._parts_cut = self._parts_cut, len(self._parts)
+        return self._query_over(self._parts[start:])
+
+    def _query_over(self, parts: Sequence[Path]) -> str:
+        query = united(self._db, [Staged(path.name, 0).query for path in parts])
+        query = self._db.stage(query).query if parts[1:] else f"FROM {query}"
+        return replacing(query, {name: f"{quote(name)}::INTERVAL" for name in sorted(self._durations)})
 
     def _grant_wishes(self) -> None:
         """Only the last batch tells which columns and types there are, so some parts may have to be written again."""

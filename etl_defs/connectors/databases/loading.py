@@ -1,8 +1,9 @@
 """One load of one table, up to its commit."""
 
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from dataclasses import replace
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -26,7 +27,7 @@ from etl_defs.connectors.databases.transfer import RefusedRows, TransferWithoutS
 from etl_defs.connectors.databases.write_options import WriteOptions
 from etl_defs.connectors.refusals import DUPLICATE_KEY, Refusals
 from etl_defs.errors import EtlError, LoadError
-from etl_defs.sql import ROW, quote
+from etl_defs.sql import ROW, replacing, union_by_name
 from etl_defs.sql.types import BIGINT, JSON, OPEN_DECIMAL, TEXT
 
 _BYTES_PER_BATCH = 4 << 20
@@ -54,17 +55,31 @@ class Loading:
         self.destination = Destination(session, table, options, rows, ctx, optional)
         self.merge = merge_for(self.destination)
         self.positions = range(rows.count)
+        self._parts = [rows]
         self._stage_for_loops: Stage | None = None
 
-    def run(self) -> Refusals:
-        """Returns the records that failed. Where one is fatal, it stops at the first."""
+    @property
+    def needs_stage(self) -> bool:
+        destination = self.destination
+        return bool(
+            destination.key or destination.scope or destination.audit or self.session.needs_stage(destination.parts)
+        )
+
+    def run(self, later: Iterable[Rows] = ()) -> Refusals:
+        """Returns the records that failed. Where one is fatal, it stops at the first.
+
+        Unless it `needs_stage`, `later` may bring more records with the same columns.
+        """
         refused, destination = Refusals(self.ctx.db), self.destination
-        given = {name: f"SELECT {quote(ours)} FROM ({self.rows.query})" for name, ours in destination.placed.items()}
-        with self.session.advancing_sequences(destination.parts, given), closing(self._load()) as failures:
+        advancing = self.session.advancing_sequences(destination.parts, destination.placed, self._records)
+        with advancing, closing(self._load(later)) as failures:
             for row, error in islice(failures, None if self.rows.tolerant else 1):
                 refused.add(row, error)
         self._report_counts()
         return refused
+
+    def _records(self) -> str:
+        return union_by_name([part.query for part in self._parts])
 
     def _report_counts(self) -> None:
         counts = self.merge.counts
@@ -74,17 +89,19 @@ class Loading:
         if self.options.version:
             self.ctx.metrics["stale"] = counts["stale"]
 
-    def _load(self) -> Failures:
+    def _load(self, later: Iterable[Rows]) -> Failures:
         session, destination = self.session, self.destination
-        stage = self._open_stage() if self.rows.count and self._needs_stage() else None
+        stage = self._open_stage() if self.rows.count and self.needs_stage else None
         self._probe()
         session.has_seen_records = True
         if not stage:
             self._clear()
             if self.rows.count:
-                yield from self._send_to_table()
+                yield from self._send_to_table(self.rows)
+            for part in later:
+                yield from self._send_to_table(self._appended(part))
             return
-        yield from self._send(stage.pack, stage.add)
+        yield from self._send(self.rows, stage.pack, stage.add)
         stage.finish({name: destination.compared_as(name) for name in destination.key})
         yield from self._duplicates_in_the_database(stage)
         yield from self._outside_the_scope(stage)
@@ -94,11 +111,11 @@ class Loading:
         else:
             yield from TransferWithoutSavepoints(stage, self.merge, self.positions).run()
 
-    def _needs_stage(self) -> bool:
-        destination = self.destination
-        return bool(
-            destination.key or destination.scope or destination.audit or self.session.needs_stage(destination.parts)
-        )
+    def _appended(self, part: Rows) -> Rows:
+        """With the positions that its records have among all."""
+        start = sum(each.count for each in self._parts)
+        self._parts.append(part)
+        return replace(part, numbered=replacing(str(part.numbered), {ROW: f"{ROW} + {start}"}))
 
     def _open_stage(self) -> Stage:
         columns = {name: self.destination.db_types[name] for name in self.merge.columns}
@@ -123,7 +140,7 @@ class Loading:
 
     # Sending
 
-    def _send_to_table(self) -> Failures:
+    def _send_to_table(self, records: Rows) -> Failures:
         session, columns = self.session, self.merge.columns
 
         def insert(rows: Any) -> int:
@@ -134,7 +151,7 @@ class Loading:
             return stored
 
         row_by_row = self._insert_row_by_row if self.merge.can_apply_row_by_row else None
-        yield from self._send(lambda rows: session.pack(rows.select(columns)), insert, row_by_row)
+        yield from self._send(records, lambda rows: session.pack(rows.select(columns)), insert, row_by_row)
 
     def _insert_row_by_row(self, rows: pa.Table) -> RefusedRows:
         """For rows on their way straight into the table, once many have been refused."""
@@ -147,11 +164,12 @@ class Loading:
 
     def _send(
         self,
+        records: Rows,
         pack: Callable[[pa.Table], Any],
         insert: Callable[[Any], int],
         row_by_row: Callable[[pa.Table], RefusedRows] | None = None,
     ) -> Failures:
-        chunks = self.ctx.db.batches(checked_records(self.destination, self.rows, self.delete_when, self.ctx.db))
+        chunks = self.ctx.db.batches(checked_records(self.destination, records, self.delete_when, self.ctx.db))
         # The next batch is made while the database is busy with the last.
         with ThreadPoolExecutor(1) as helper:
             coming = helper.submit(_next_batch, chunks, pack)

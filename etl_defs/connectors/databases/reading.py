@@ -1,6 +1,6 @@
 """Gives the columns that a database sent their types. A column with a value that its type cannot hold stays text."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 
 import pyarrow as pa
@@ -11,7 +11,7 @@ from etl_defs.contracts import Column
 from etl_defs.contracts.readers import numbers, value_of
 from etl_defs.database import Database
 from etl_defs.spool import Spool
-from etl_defs.sql import aliased, case, extract, quote, rewrite
+from etl_defs.sql import aliased, case, extract, quote, rewrite, union_by_name
 from etl_defs.sql.types import (
     BIGINT,
     BOOLEAN,
@@ -27,6 +27,9 @@ from etl_defs.sql.types import (
     SqlType,
 )
 
+FIRST_PART_ROWS = 100_000
+_GROWTH_OF_PARTS = 0.15
+"""Of the rows so far. A query over all parts needs them to be few, and a load waits for the last one."""
 _FRACTION = r"\.(\d*)"
 _PADDED_SCALE = 19
 _ARROW_TYPES: dict[str, pa.DataType] = {
@@ -47,13 +50,34 @@ _ARROW_TYPES: dict[str, pa.DataType] = {
 }
 
 
-def stage_batches(db: Database, db_types: DbTypes, batches: Iterable[pa.Table]) -> Extract:
-    """Arrow reads the common types as they stream by, and DuckDB afterwards whatever is still text."""
-    spool = Spool(db)
-    for batch in batches:
+def stage_batches(
+    db: Database, db_types: DbTypes, batches: Iterable[pa.Table], on_part: Callable[[Extract], None] | None = None
+) -> Extract:
+    """Arrow reads the common types as they stream by, and DuckDB afterwards whatever is still text.
+
+    If the rows are many, `on_part` gets all of them in parts, each as soon as it is staged.
+    """
+    spool, parts, handed = Spool(db), list[str](), 0
+
+    def hand_over() -> int:
+        assert on_part
+        parts.append(_typed(db, db_types, spool.cut()))
+        on_part(Extract(parts[-1], spool.count - handed))
+        return spool.count
+
+    for batch in filter(len, batches):
+        if on_part and spool.count - handed >= max(FIRST_PART_ROWS, _GROWTH_OF_PARTS * handed):
+            handed = hand_over()
         columns = zip(db_types.items(), batch.columns, strict=True)
         spool.add(pa.table({name: _parsed(values, db_type.type) for (name, db_type), values in columns}))
-    rows = spool.finish(dict.fromkeys(db_types, TEXT))
+    if parts:
+        hand_over()
+        if len({tuple(db.columns(part).values()) for part in parts}) == 1:
+            return Extract(f"FROM ({union_by_name(parts)})", spool.count)
+    return Extract(_typed(db, db_types, spool.finish(dict.fromkeys(db_types, TEXT))), spool.count)
+
+
+def _typed(db: Database, db_types: DbTypes, rows: str) -> str:
     stored = db.columns(rows)
     values = {
         name: _exact(db, rows, quote(name), stored[name], db_type.type)
@@ -61,12 +85,12 @@ def stage_batches(db: Database, db_types: DbTypes, batches: Iterable[pa.Table]) 
         if db_type.type not in (stored[name], ANY)
     }
     if not values:
-        return Extract(rows, spool.count)
+        return rows
     lossless = ", ".join(f"count({quote(name)}) = count({value})" for name, value in values.items())
     verdicts = zip(values.items(), db.row(f"SELECT {lossless} FROM ({rows})"), strict=True)
     typed = {name: value for (name, value), is_lossless in verdicts if is_lossless}
     select = aliased({name: typed.get(name, quote(name)) for name in db_types})
-    return Extract(db.stage(f"SELECT {select} FROM ({rows})").query if typed else rows, spool.count)
+    return db.stage(f"SELECT {select} FROM ({rows})").query if typed else rows
 
 
 def _parsed(values: pa.ChunkedArray, type_: SqlType) -> pa.ChunkedArray:

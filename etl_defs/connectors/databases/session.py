@@ -57,6 +57,8 @@ class Session(Connection):
     is_distinct_from: ClassVar[str] = "({}) IS DISTINCT FROM ({})"
     """Compares two lists of values, in which null equals null."""
     has_savepoints: ClassVar[bool] = True
+    loads_early: ClassVar[bool] = False
+    """Whether an open load keeps no reader waiting, leaves no table behind, and can pass to another thread."""
     rows_per_inline_relation: ClassVar[int] = 2000
     stage: str = f"{HIDDEN}stage"
     """The temporary table through which an upsert goes."""
@@ -198,10 +200,12 @@ class Session(Connection):
         return self.affected(f"DELETE FROM {self.table(table)}")
 
     @contextmanager
-    def advancing_sequences(self, table: Sequence[str], given: Mapping[str, str]) -> Iterator[None]:
+    def advancing_sequences(
+        self, table: Sequence[str], given: Mapping[str, str], records: Callable[[], str]
+    ) -> Iterator[None]:
         """After the block, a column that generates its values goes on from the highest that it was given.
 
-        `given` has each column that is loaded, with a query on `local` for its values.
+        `given` has each column that is loaded, with its name among the `records`, which are a query on `local`.
         """
         yield
 

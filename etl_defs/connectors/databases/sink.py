@@ -4,12 +4,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from contextvars import ContextVar
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from etl_defs.connectors.base import Load, Rows, Sink
 from etl_defs.connectors.context import Context
 from etl_defs.connectors.databases.connection import Cause
 from etl_defs.connectors.databases.connector import RETRIES, TIMEOUT, DatabaseConnector
+from etl_defs.connectors.databases.early_load import EarlyLoad
 from etl_defs.connectors.databases.loading import Loading
 from etl_defs.connectors.databases.session import Session
 from etl_defs.connectors.databases.statement import parameter_references
@@ -113,21 +115,32 @@ class DatabaseSink(DatabaseConnector, Sink):
     def target(self, params: Mapping[str, Any]) -> str:
         return f"{self.session(params).address}/{'.'.join(self.table_parts(params))}"
 
+    def early_load(self, ctx: Context) -> EarlyLoad | None:
+        """None where all records must be known first, or a new column would lock the table for the whole read."""
+        session, options = self.session(ctx.params), self.options
+        if not session.loads_early or options.key or options.replace_where or options.new_columns == "add":
+            return None
+        return EarlyLoad(session, ctx, partial(Loading, session, self.table_parts(ctx.params), options), self._access)
+
+    @property
+    def _access(self) -> str:
+        return "create" if self.options.create else "write"
+
     @contextmanager
-    def write(self, ctx: Context, rows: Rows) -> Iterator[Load]:
-        session = self.session(ctx.params)
+    def write(self, ctx: Context, rows: Rows, early: EarlyLoad | None = None) -> Iterator[Load]:
+        session = early.session if early else self.session(ctx.params)
         table = self.table_parts(ctx.params)
         failure = f"Cannot write the table {'.'.join(table)} in {session.address}"
 
         def prepare(rows: Rows) -> Refusals:
-            access = "create" if self.options.create else "write"
             with session.translating_errors(LoadError, failure):
                 return session.run(
-                    lambda: Loading(session, table, self.options, rows, ctx).run(), ctx.db, access, self.retries
+                    lambda: Loading(session, table, self.options, rows, ctx).run(), ctx.db, self._access, self.retries
                 )
 
-        with closing(session), _as_the_writer(session):
-            refused = prepare(rows)
+        with closing(early or session), _as_the_writer(session):
+            if not early or (refused := early.finish(rows, ctx)) is None:
+                refused = prepare(rows)
             yield Load(rows.count - len(refused), refused)
             if not session.is_open and (prepare(_without(rows, refused)) or not session.is_open):
                 raise Unisolated(LoadError(f"{failure}: it refuses the records together, but none of them alone."))

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
-from typing import Any
+from typing import Any, TypeAlias
 
 from etl_defs.connectors.base import Extract, Source
 from etl_defs.connectors.context import Context
@@ -22,6 +22,8 @@ from etl_defs.sql.parameters import parameters_in
 
 # SQL Server takes 2,100 values in a statement, and SQLite 1,000 terms in a chain of ORs.
 _VALUES_PER_FETCH = 1000
+
+_OnPart: TypeAlias = Callable[[Extract], None] | None
 
 
 class DatabaseSource(DatabaseConnector, Source):
@@ -69,11 +71,11 @@ class DatabaseSource(DatabaseConnector, Source):
         if self.watermark:
             yield str(self.watermark.param)
 
-    def read(self, ctx: Context, wanted: Sequence[Column]) -> Extract:
+    def read(self, ctx: Context, wanted: Sequence[Column], on_part: _OnPart = None) -> Extract:
         def extract(session: Session, db_types: DbTypes) -> Extract:
             if self.watermark:
-                return self._read_increment(ctx, session, db_types, self.watermark)
-            return self._read_rows(ctx, session, db_types, ctx.params, [None])
+                return self._read_increment(ctx, session, db_types, self.watermark, on_part)
+            return self._read_rows(ctx, session, db_types, ctx.params, [None], on_part)
 
         return self._connected(ctx, extract)
 
@@ -110,6 +112,7 @@ class DatabaseSource(DatabaseConnector, Source):
         db_types: DbTypes,
         params: Mapping[str, Any],
         conditions: Iterable[Statement | None],
+        on_part: _OnPart = None,
     ) -> Extract:
         whole, origin = self._statements(session, params)
         columns = ", ".join(db_type.read.replace(VALUE, session.quote(name)) for name, db_type in db_types.items())
@@ -117,18 +120,19 @@ class DatabaseSource(DatabaseConnector, Source):
         is_plain = all(db_type.read == VALUE for db_type in db_types.values())
         selects = (whole if is_plain and not where else origin.select(columns, where) for where in conditions)
         session.has_seen_records = True
-        return stage_batches(
-            ctx.db, db_types, (batch for select in selects for batch in session.stream(select, db_types))
-        )
+        batches = (batch for select in selects for batch in session.stream(select, db_types))
+        return stage_batches(ctx.db, db_types, batches, on_part)
 
-    def _read_increment(self, ctx: Context, session: Session, db_types: DbTypes, watermark: Watermark) -> Extract:
+    def _read_increment(
+        self, ctx: Context, session: Session, db_types: DbTypes, watermark: Watermark, on_part: _OnPart
+    ) -> Extract:
         increment = increment_of(watermark, session, db_types, ctx)
         params, lower_bound = ctx.params, increment.lower_bound()
         if watermark.param.name in parameters_in(self.query or "", session.quoting):
             params, lower_bound = {**params, watermark.param.name: increment.start_as_param()}, None
         session.has_seen_records = True
         condition = increment.open(self._statements(session, params)[1], lower_bound)
-        extract = self._read_rows(ctx, session, db_types, params, [condition])
+        extract = self._read_rows(ctx, session, db_types, params, [condition], on_part)
         if (mark := increment.next_mark(extract.query)) is not None:
             ctx.metrics["watermark"] = mark
         return extract

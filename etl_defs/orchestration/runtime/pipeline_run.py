@@ -241,7 +241,9 @@ class PipelineRun:
                 self._run.staging.remove()
 
     def _attach(self, staging: Staging) -> None:
-        self._run = self._resources.enter_context(closing(Run(self.plan, self.log.run_id, self.params, staging)))
+        # A supervisor's process runs either all nodes or none.
+        run = Run(self.plan, self.log.run_id, self.params, staging, in_one_process=self._supervises)
+        self._run = self._resources.enter_context(closing(run))
 
         def heartbeat() -> None:
             if not self.report and not self.log.heartbeat():  # Another run may have taken its place by now.

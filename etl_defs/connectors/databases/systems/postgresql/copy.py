@@ -129,12 +129,20 @@ def encode(value: str, type_: SqlType, declared: str) -> str:
 
 def packed(batch: pa.Table) -> pa.Array:
     """One value a row: the number of its fields, then each field's length, which is -1 for null, and its bytes."""
-    parts = [_big_endian(np.full(batch.num_rows, batch.num_columns, np.int16))]
+    # Joining takes time for each part, so the words that every row has go in side by side.
+    parts, words = [], [np.full(batch.num_rows, batch.num_columns, np.int16)]
     for column in batch.columns:
         is_valid = flags_of((values := column.combine_chunks()).is_valid())
-        field = _field(values, is_valid)
-        lengths = np.where(is_valid, values_of(pc.binary_length(field), np.int32), -1)
-        parts += [_big_endian(lengths), field]
+        own = _words(values, is_valid)
+        field = None if own else values.cast(pa.binary())
+        size = sum(word.itemsize for word in own) or values_of(pc.binary_length(field), np.int32)
+        words.append(np.where(is_valid, size, np.int32(-1)))
+        if own and not values.null_count:
+            words += own
+        else:
+            parts += [_big_endian(words), _big_endian(own, is_valid) if own else field]
+            words = []
+    parts += [_big_endian(words)] if words else []
     return pc.binary_join_element_wise(*parts, _NOTHING, null_handling="skip")
 
 
@@ -145,17 +153,18 @@ def as_binary(rows: pa.Array) -> Sequence[bytes | memoryview]:
     return _HEADER, memoryview(data)[starts[rows.offset] : starts[rows.offset + len(rows)]], _TRAILER
 
 
-def _field(values: pa.Array, is_valid: Mask) -> pa.Array:
+def _words(values: pa.Array, is_valid: Mask) -> list[Positions]:
+    """The integers that make up each value. Text and bytes have none."""
     if pa.types.is_decimal(values.type):
         unscaled = values_of(values.cast(pa.decimal64(18, values.type.scale)), np.int64) * is_valid
-        return _big_endian(_numeric(unscaled, values.type.scale), is_valid)
+        return _numeric(unscaled, values.type.scale)
     if pa.types.is_integer(values.type) or pa.types.is_floating(values.type):
-        return _big_endian(values_of(values, np.dtype(f"i{values.type.byte_width}").type), is_valid)
-    return values.cast(pa.binary())
+        return [values_of(values, np.dtype(f"i{values.type.byte_width}").type)]
+    return []
 
 
-def _numeric(unscaled: Positions, scale: int) -> Positions:
-    """A row for each: the count of its digits, the weight of the first, its sign, scale and digits, in base 10,000."""
+def _numeric(unscaled: Positions, scale: int) -> list[Positions]:
+    """The count of its digits, the weight of the first, its sign, scale and digits, in base 10,000."""
     places, spare = -(-scale // 4), -scale % 4
     rest, digits = np.abs(unscaled), list[Positions]()
     while len(digits) <= places or rest.any():
@@ -164,11 +173,12 @@ def _numeric(unscaled: Positions, scale: int) -> Positions:
         rest, digit = np.divmod(rest, 10_000 // filling)
         digits.append(digit * filling)
     header = len(digits), len(digits) - places - 1, (unscaled < 0) * _NEGATIVE, scale
-    return np.stack(np.broadcast_arrays(*header, *reversed(digits)), axis=1, dtype=np.int16, casting="unsafe")
+    return [word.astype(np.int16) for word in np.broadcast_arrays(*header, *reversed(digits))]
 
 
-def _big_endian(words: Positions, is_valid: Mask | None = None) -> pa.Array:
-    """The bytes of each number, or of each row of numbers."""
-    width = words[:1].nbytes
-    data = words.byteswap().reshape(-1).view(np.uint8)
-    return texts_at(data, width * np.arange(len(words) + 1), is_valid).view(pa.binary())
+def _big_endian(words: Sequence[Positions], is_valid: Mask | None = None) -> pa.Array:
+    """For each row, the bytes of its words."""
+    rows = np.rec.fromarrays(words, [("", word.dtype.newbyteorder(">")) for word in words])
+    return texts_at(rows.view(np.uint8, np.ndarray), rows.itemsize * np.arange(len(rows) + 1), is_valid).view(
+        pa.binary()
+    )

@@ -78,6 +78,7 @@ class PostgreSQL(Session):
     variables = ("PGHOST", "PGPORT", "PGDATABASE", "PGUSER", "PGPASSWORD")
     overriding_identity = "OVERRIDING SYSTEM VALUE"  # As COPY does.
     type_names = types.NAMES
+    loads_early = True
 
     _batch_triggers: Sequence[tuple[str, str]] = ()
     _decimal_mark = "."
@@ -256,7 +257,9 @@ class PostgreSQL(Session):
         return [name for (name,) in self._about(table, catalog.DELETE_TRIGGERS)]
 
     @contextmanager
-    def advancing_sequences(self, table: Sequence[str], given: Mapping[str, str]) -> Iterator[None]:
+    def advancing_sequences(
+        self, table: Sequence[str], given: Mapping[str, str], records: Callable[[], str]
+    ) -> Iterator[None]:
         found = map(catalog.Sequence._make, self._about(table, catalog.SEQUENCES) if given else ())
         sequences = [sequence for sequence in found if sequence.column in given]
 
@@ -265,7 +268,7 @@ class PostgreSQL(Session):
             in_range = f"{name} BETWEEN {sequence.minimum} AND {sequence.maximum}"
             if sequence.may_read_table:
                 return self.rows(f"SELECT {end}({name})::bigint FROM {self.table(table)} WHERE {in_range}")[0][0]
-            numbers = f"SELECT TRY_CAST(value AS BIGINT) AS {name} FROM ({given[sequence.column]}) AS given (value)"
+            numbers = f"SELECT TRY_CAST({quote(given[sequence.column])} AS BIGINT) AS {name} FROM ({records()})"
             return self.local.value(f"SELECT {end}({name}) FROM ({numbers}) WHERE {in_range}")
 
         before = {one: furthest(one) for one in sequences if one.may_read_table and not one.may_set}
