@@ -238,3 +238,16 @@ def test_only_the_options_that_are_given_show_in_a_plan():
     assert list(plain) == ["system", "url", "table", "mode", "key"]
     sink = etl.DatabaseSink("sqlite:///x.db", "t", mode="scd2", key="id", delete_when="gone", new_columns="add")
     assert sink.describe() == {**plain, "mode": "scd2", "deleteWhen": "gone", "newColumns": "add"}
+
+
+@on("postgresql", "mariadb", "sqlite")
+@pytest.mark.parametrize("action", ["CASCADE", "SET NULL"])
+def test_a_row_that_leaves_its_deleted_parent_stays_with_its_children(db, action):
+    db.execute(
+        "CREATE TABLE t (id INTEGER PRIMARY KEY, parent INTEGER, "
+        f"FOREIGN KEY (parent) REFERENCES t (id) ON DELETE {action})",
+        "INSERT INTO t VALUES (1, NULL), (2, NULL), (3, 1), (4, 3)",
+    )
+    changes = [{"id": 3, "parent": 2, "op": "U"}, {"id": 1, "parent": None, "op": "D"}]
+    assert run(changes, db.sink("t", mode="upsert", key="id", delete_when="op = 'D'")) == ((0, 1, 0, 1), [])
+    assert db.rows("SELECT * FROM t ORDER BY id") == [(2, None), (3, 2), (4, 3)]

@@ -24,7 +24,7 @@ class Server:
 
     def __init__(self):
         self.columns, self.data, self.statements, self.inserted = {}, [], [], []
-        self.values, self.classes = [], [("inserted", 1), ("updated", 1), ("deleted", 1)]
+        self.values, self.classes = [], [(name, 1, 0, 0) for name in ("inserted", "updated", "deleted")]
         self.savepoints, self.facts = [], {"compatibility_level": 150, "IsUserTable": 1, "VIEW DEFINITION": 0}
 
     def connect(self, text, **options):
@@ -193,7 +193,7 @@ def test_a_replace_deletes_nothing_where_it_cannot_prove_that_to_be_safe(server,
 def test_a_table_with_triggers_must_gain_its_rows(server):
     server.columns = {"id": "int", "name": "nvarchar(9)"}
     server.facts |= {"TableHasInsertTrigger": 1, "COUNT_BIG(*) FROM [t]": 7}
-    server.classes = [("inserted", 1)]
+    server.classes = [("inserted", 1, 0, 0)]
     sink = DatabaseSink(URL, "t", mode="upsert", key="id")
     server.facts["HasInsteadOfTrigger"] = 1
     assert ids_and_reasons(load([{"id": 1, "name": "a"}], sink)) == [(1, "not stored")]

@@ -80,6 +80,12 @@ class Destination:
         has_time_of_day = f"strlen({quote(source)}) > 10 AND {spells_time(quote(source))}"
         return bool(self._ctx.db.rows(f"SELECT 1 FROM ({self._rows.query}) WHERE {has_time_of_day} LIMIT 1"))
 
+    @cached_property
+    def cascades_to_itself(self) -> bool:
+        """Whether deleting one of the table's rows may change others."""
+        dependents = self.session.dependents
+        return dependents(self.parts, keeps_rows=True) != dependents(self.parts, keeps_rows=False)
+
     def clear(self) -> int:
         """Deletes the rows that the load replaces, and returns their number."""
         if self.options.mode != "replace" or not self.db_types:

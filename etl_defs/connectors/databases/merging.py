@@ -5,6 +5,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 from etl_defs.connectors.databases.destination import Destination
 from etl_defs.connectors.databases.record_checks import DELETES
@@ -15,10 +16,31 @@ from etl_defs.errors import LoadError
 from etl_defs.sql import ROW
 
 _NEVER = "1 = 0"
+_EXTENT = f"count(*), min({ROW}), max({ROW})"
+
+
+class _Classes:
+    """What is to become of some staged rows. `found` has each class with its count, and its first and last `ROW`."""
+
+    def __init__(self, rows: StagedRows, found: Sequence[tuple[Any, ...]]) -> None:
+        self.counts = Counter({name: int(count) for name, count, *_ in found})
+        self._rows = rows
+        self._ends = {name: ends for name, _, *ends in found}
+
+    def count(self, *names: str) -> int:
+        return sum(self.counts[name] for name in names)
+
+    def around(self, *names: str) -> StagedRows:
+        """At least the rows of these classes. New keys mostly come last, so that their statement reads few others."""
+        ends = [int(end) for name in names for end in self._ends.get(name, ())]
+        return self._rows.between(min(ends), max(ends))
 
 
 class Append:
     """Inserts every row."""
+
+    adding: Sequence[str] = ("inserted",)
+    """The classes for which the table gains a row."""
 
     def __init__(self, destination: Destination) -> None:
         self.destination, self.session, self.table = destination, destination.session, destination.table
@@ -30,17 +52,21 @@ class Append:
 
     def apply(self, rows: StagedRows) -> None:
         """Raises if the database refuses a row, or drops one without a word."""
-        counts = self._classify(rows)
-        if counts["deleted"]:
-            self._delete(rows)
+        classes = self._classify(rows)
+        steps = [self._delete, self._write]
+        # A record may move its row away from one that is deleted, and must do so before the delete takes it along.
+        for step in reversed(steps) if classes.count("deleted") and self.destination.cascades_to_itself else steps:
+            step(classes)
+        self.counts += classes.counts
+
+    def _write(self, classes: _Classes) -> None:
         counter = self.audit.row_counter if self.audit else None
         before = self.session.number(counter) if counter else 0
-        self._update(rows, counts)
-        if self._new_rows(counts):
-            self._insert(rows, self._new_rows(counts))
-        if counter and self.session.number(counter) - before < self._new_rows(counts):
+        self._update(classes)
+        if added := classes.count(*self.adding):
+            self._insert(classes.around(*self.adding), added)
+        if counter and self.session.number(counter) - before < added:
             raise not_stored()
-        self.counts += counts
 
     @property
     def can_apply_row_by_row(self) -> bool:
@@ -49,27 +75,25 @@ class Append:
 
     def apply_row_by_row(self, rows: StagedRows, part: range) -> Iterator[tuple[int, Refused]]:
         """Has the server try each row alone, which beats bisection where many fail. Yields those that it refuses."""
-        counts = self._classify(rows)
+        counts = self._classify(rows).counts
         refused = self.session.run_row_by_row(part, lambda one: self._statements(StagedRows(rows.relation, one)))
         if refused:  # They have changed nothing, so they fall into the same classes as before.
-            counts -= self._classify(rows.among(list(refused)))
+            counts -= self._classify(rows.among(list(refused))).counts
         self.counts += counts
         yield from refused.items()
 
-    def _classify(self, rows: StagedRows) -> Counter[str]:
-        return Counter(inserted=self.session.count(f"{rows.relation} AS s WHERE {rows.condition}"))
+    def _classify(self, rows: StagedRows) -> _Classes:
+        query = f"SELECT 'inserted', {_EXTENT} FROM {rows.relation} AS s WHERE {rows.condition}"
+        return _Classes(rows, self.session.rows(query))
 
     def _statements(self, rows: StagedRows) -> list[str]:
         return [self._insert_statement(rows)]
 
-    def _delete(self, rows: StagedRows) -> None:
+    def _delete(self, classes: _Classes) -> None:
         pass
 
-    def _update(self, rows: StagedRows, counts: Counter[str]) -> None:
+    def _update(self, classes: _Classes) -> None:
         pass
-
-    def _new_rows(self, counts: Counter[str]) -> int:
-        return counts["inserted"]
 
     def _insert(self, rows: StagedRows, expected: int) -> None:
         self.session.execute(self._insert_statement(rows))
@@ -114,34 +138,36 @@ class Upsert(Append):
             self.supersedes: "unchanged",
         }
 
-    def _classify(self, rows: StagedRows) -> Counter[str]:
+    def _classify(self, rows: StagedRows) -> _Classes:
         whens = " ".join(f"WHEN {condition} THEN '{name}'" for condition, name in self._classes().items())
-        classes = f"SELECT CASE {whens} ELSE 'stale' END AS etl_class FROM {self._joined(rows, 'LEFT JOIN')}"
-        query = f"SELECT etl_class, count(*) FROM ({classes}) AS classes GROUP BY etl_class"
-        return Counter({name: int(count) for name, count in self.session.rows(query)})
+        classes = f"SELECT s.{ROW}, CASE {whens} ELSE 'stale' END AS etl_class FROM {self._joined(rows, 'LEFT JOIN')}"
+        query = f"SELECT etl_class, {_EXTENT} FROM ({classes}) AS classes GROUP BY etl_class"
+        return _Classes(rows, self.session.rows(query))
 
     def _statements(self, rows: StagedRows) -> list[str]:
         deletes = self._delete_statements(rows) if self.destination.options.delete_when else []
         return [*deletes, *self._update_statements(rows), self._insert_statement(rows)]
 
-    def _delete(self, rows: StagedRows) -> None:
-        self._run(self._delete_statements(rows))
-        self._expect_none(rows, self.is_delete)
+    def _delete(self, classes: _Classes) -> None:
+        if classes.count("deleted"):
+            rows = classes.around("deleted")
+            self._run(self._delete_statements(rows))
+            self._expect_none(rows, self.is_delete)
 
     def _delete_statements(self, rows: StagedRows) -> list[str]:
         condition = f"{rows.condition} AND {self.is_delete}"
         return [self.session.delete_statement(self.table, self.destination.key, rows.relation, self.match, condition)]
 
-    def _update(self, rows: StagedRows, counts: Counter[str]) -> None:
+    def _update(self, classes: _Classes) -> None:
         """A trigger may change values on their way in, so a row that still differs from its record proves nothing."""
-        if not counts["updated"]:
+        if not classes.count("updated"):
             return
-        audit = self.audit
+        rows, audit = classes.around("updated"), self.audit
         before = self._outdated(rows) if audit and audit.may_undo_updates else set()
         updated = self._run(self._update_statements(rows))
         if before and not before.isdisjoint(self._outdated(rows)):
             raise not_stored()
-        if audit and audit.may_skip_updates and (updated < counts["updated"] or not audit.counts_updates):
+        if audit and audit.may_skip_updates and (updated < classes.count("updated") or not audit.counts_updates):
             self._expect_none(rows, self.is_update)
 
     def _update_statements(self, rows: StagedRows) -> list[str]:
@@ -200,6 +226,8 @@ class Upsert(Append):
 class History(Upsert):
     """A slowly changing dimension of type 2: a change closes the key's current row, and inserts its successor."""
 
+    adding = ("inserted", "updated")
+
     def __init__(self, destination: Destination) -> None:
         assert destination.validity
         super().__init__(destination)
@@ -223,14 +251,14 @@ class History(Upsert):
         is_open_ended = self._history_has(f"h.{self.session.quote(self.end)} >= '9999-01-01'")
         return {f"{self.is_absent} AND {is_open_ended}": "open-ended", **super()._classes()}
 
-    def _classify(self, rows: StagedRows) -> Counter[str]:
-        counts = super()._classify(rows)
-        if counts["open-ended"]:
+    def _classify(self, rows: StagedRows) -> _Classes:
+        classes = super()._classify(rows)
+        if classes.count("open-ended"):
             raise LoadError(
                 f'Some rows of {self.destination.name} have a "{self.end}" in the year 9999. '
                 'mode="scd2" marks the current row with null, so set those to null first.'
             )
-        return counts
+        return classes
 
     def _delete_statements(self, rows: StagedRows) -> list[str]:
         """Unless the row's end tells the delete's version, the row takes it, so that an older record stays out."""
@@ -238,12 +266,16 @@ class History(Upsert):
         noted = [version] if version and not self.destination.is_dated_by_version else []
         return self._close(rows, self.is_delete, noted)
 
-    def _update(self, rows: StagedRows, counts: Counter[str]) -> None:
-        if counts["updated"]:
+    def _update(self, classes: _Classes) -> None:
+        if classes.count("updated"):
+            rows = classes.around("updated")
             self._run(self._update_statements(rows))
             self._expect_none(rows, self.is_update)
         version = self.destination.version
-        if version and version != self.start and counts["unchanged"]:  # So that a late record is known to be stale.
+        if (
+            version and version != self.start and classes.count("unchanged")
+        ):  # So that a late record is known to be stale.
+            rows = classes.around("unchanged")
             self._run(self._set(self._staged([version]), rows, f"NOT ({self.deletes}) AND {self.supersedes}"))
 
     def _update_statements(self, rows: StagedRows) -> list[str]:
@@ -251,9 +283,6 @@ class History(Upsert):
 
     def _close(self, rows: StagedRows, condition: str, noted: Sequence[str] = ()) -> list[str]:
         return self._set({self.end: f"s.{self.session.quote(self.start)}", **self._staged(noted)}, rows, condition)
-
-    def _new_rows(self, counts: Counter[str]) -> int:
-        return counts["inserted"] + counts["updated"]
 
     def _new_row(self) -> dict[str, str]:
         return {**super()._new_row(), self.end: "NULL"}

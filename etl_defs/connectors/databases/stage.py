@@ -18,6 +18,9 @@ class StagedRows(NamedTuple):
     relation: str
     condition: str = "1 = 1"
 
+    def between(self, first: int, last: int) -> "StagedRows":
+        return StagedRows(self.relation, f"{self.condition} AND s.{ROW} BETWEEN {first} AND {last}")
+
     def among(self, positions: Sequence[int]) -> "StagedRows":
         return StagedRows(self.relation, f"{self.condition} AND s.{ROW} IN ({', '.join(map(str, positions))})")
 
@@ -72,7 +75,7 @@ class TemporaryStage(Stage):
             self.session.execute(f"DELETE FROM {self.session.stage} WHERE {ROW} IN ({listed})")
 
     def select(self, part: range, columns: Sequence[str] = ()) -> StagedRows:
-        return StagedRows(self.session.stage, f"s.{ROW} BETWEEN {part.start} AND {part.stop - 1}")
+        return StagedRows(self.session.stage).between(part.start, part.stop - 1)
 
 
 class LocalStage(Stage):

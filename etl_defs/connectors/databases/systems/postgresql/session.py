@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import partial
+from functools import cache, partialmethod
 from typing import Any
 
 import pyarrow as pa
@@ -110,8 +110,8 @@ class PostgreSQL(Session):
             "client_encoding": "utf8",
         }
         # Its client-side cursor binds values, which the server cannot do for a COPY.
-        self.connection = self.psycopg.connect(autocommit=True, cursor_factory=self.psycopg.ClientCursor, **options)
-        self.connection.wait = partial(self.connection.wait, timeout=self.timeout)
+        connect = _impatient(self.psycopg.Connection, self.timeout).connect
+        self.connection = connect(autocommit=True, cursor_factory=self.psycopg.ClientCursor, **options)
         if access == "read":
             self._start(_BEGIN_READING)
         return self.connection
@@ -371,6 +371,12 @@ class PostgreSQL(Session):
 
     def commit(self) -> None:
         self.execute(f"DROP TABLE IF EXISTS pg_temp.{self.stage}; COMMIT")
+
+
+@cache
+def _impatient(connection: Any, timeout: float) -> Any:
+    """A subclass of psycopg's connection, which waits no longer than this for any answer."""
+    return type(connection.__name__, (connection,), {"wait": partialmethod(connection.wait, timeout=timeout)})
 
 
 def _cause_of(state: str) -> Cause:
