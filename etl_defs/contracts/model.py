@@ -126,6 +126,11 @@ class Column:
         object.__setattr__(self, "type", SqlType(self.type))
 
     @property
+    def fills_absent(self) -> bool:
+        """Whether a record that lacks it gets a value, while one that has a null keeps that."""
+        return (self.default is not None or self.default_factory is not None) and not self.required
+
+    @property
     def sql_type(self) -> SqlType:
         """The type of the converted values, also while a decimal's scale is open."""
         return SqlType.decimal(MAX_DIGITS, 9) if self.type == OPEN_DECIMAL else self.type

@@ -6,13 +6,15 @@ from datetime import date, datetime, time
 from decimal import Decimal
 from functools import partial
 
+import pyarrow as pa
 from pydantic import BaseModel
 
 from etl_defs.contracts.model import Column, name_key
+from etl_defs.contracts.readers import blobs
 from etl_defs.contracts.writers import pattern_of, spelt_moment
-from etl_defs.spool.arrays import Wish, Wishes, json_text
+from etl_defs.spool.arrays import Wish, Wishes, json_text, own_texts
 from etl_defs.sql import Record
-from etl_defs.sql.types import BOOLEAN, JSON, TEXT
+from etl_defs.sql.types import BLOB, BOOLEAN, JSON, TEXT
 
 
 def preserved(records: Sequence[Record], columns: Iterable[Column]) -> Sequence[Record]:
@@ -21,13 +23,13 @@ def preserved(records: Sequence[Record], columns: Iterable[Column]) -> Sequence[
     In a table, a key that is absent is null, also within a dict, and every time is in UTC. So an absent key gets its
     default here, a dict for a JSON column becomes text, and so does a time whose offset matters.
     """
-    columns = [column for column in columns if _fills_absent(column) or may_travel_as_text(column)]
+    columns = [column for column in columns if column.fills_absent or may_travel_as_text(column)]
     if not columns:
         return records
     records = [dict(record) for record in records]
     keys = {name_key(key): key for key in {key for record in records for key in record} if isinstance(key, str)}
     for column in columns:
-        fills, as_text = _fills_absent(column), may_travel_as_text(column)
+        fills, as_text = column.fills_absent, may_travel_as_text(column)
         for key in keys.keys() & map(name_key, (column.name, *column.aliases)):
             name = keys[key]
             for record in records:
@@ -42,7 +44,7 @@ def wishes_of(columns: Iterable[Column]) -> Wishes:
     """What `preserved` cannot see to, since it depends on the other records, also on those of other batches."""
     wishes = {
         name_key(name): Wish(
-            partial(_stored_default, column) if _fills_absent(column) else None,
+            partial(_stored_default, column) if column.fills_absent else None,
             partial(_respelt, column) if _minds_spelling(column) else None,
         )
         for column in columns
@@ -51,8 +53,11 @@ def wishes_of(columns: Iterable[Column]) -> Wishes:
     return lambda name: wishes.get(name_key(name), Wish())
 
 
-def _fills_absent(column: Column) -> bool:
-    return (column.default is not None or column.default_factory is not None) and not column.required
+def default_texts(column: Column, count: int) -> pa.Array:
+    """For so many records that lack the column: its default, as a file would spell it."""
+    values = [_stored_default(column) for _ in range(count if column.default_factory else 1)]
+    texts = own_texts(values, partial(_respelt, column))
+    return texts if column.default_factory else pa.repeat(texts[0], count)
 
 
 def _stored_default(column: Column) -> object:
@@ -71,6 +76,8 @@ def _respelt(column: Column, value: object) -> object:
     if isinstance(value, date | time) and pattern_of(column):
         moment = value if isinstance(value, datetime | time) else datetime.combine(value, time())
         return spelt_moment(column, moment) or value
+    if isinstance(value, bytes) and column.type == BLOB:
+        return blobs.escaped(value)
     return value
 
 

@@ -15,6 +15,11 @@ def pattern_of(column: Column) -> str | None:
     return column.format if column.type.is_temporal and column.format != "any" else None
 
 
+def has_own_spelling(column: Column) -> bool:
+    """Whether it may misread a value that is written as DuckDB writes it."""
+    return column.type == BOOLEAN or column.decimal_char != "." or bool(pattern_of(column))
+
+
 def spelt_moment(column: Column, moment: datetime | time) -> str | None:
     """The moment in the column's pattern, or None if that cannot hold it."""
     pattern = pattern_of(column)

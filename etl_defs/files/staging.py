@@ -1,7 +1,7 @@
 """Staging a stream of rows, and uniting the tables of several files."""
 
 from collections.abc import Generator, Iterable, Iterator, Sequence
-from itertools import chain, groupby
+from itertools import groupby
 from operator import attrgetter
 from pathlib import Path
 from typing import NamedTuple
@@ -11,11 +11,13 @@ import pyarrow.parquet as pq
 
 from etl_defs.contracts.constraints import constant
 from etl_defs.contracts.model import Column
+from etl_defs.contracts.writers import has_own_spelling, spelt
 from etl_defs.database import Database, Staged, staged_as_it_is
 from etl_defs.files.blocks import ahead
 from etl_defs.files.stream import Stream, aligned
-from etl_defs.spool import united_in_groups
-from etl_defs.sql import FAULTS, FILE, LINE, aliased
+from etl_defs.spool import spooled, table_of, united_in_groups
+from etl_defs.sql import FAULTS, FILE, LINE, quote, replacing
+from etl_defs.sql.types import TEXT, SqlType
 
 _SUFFIX = "_text.parquet"
 
@@ -61,21 +63,37 @@ def unite(db: Database, parts: Sequence[Part], columns: Sequence[Column]) -> Par
     """The rows of all parts, in their order."""
     if len(parts) == 1:
         return parts[0]
-    queries = _with_defaults(db, [part.query for part in parts], columns)
+    queries = _spelt_alike(db, _with_defaults(db, parts, columns), columns)
     return Part(united_in_groups(db, queries), sum(part.rows for part in parts))
 
 
-def _with_defaults(db: Database, queries: list[str], columns: Sequence[Column]) -> list[str]:
+def _with_defaults(db: Database, parts: Sequence[Part], columns: Sequence[Column]) -> list[str]:
     """Where only some parts lack a column, its contract would see nulls rather than a gap."""
-    defaults = {
-        column.name: constant(column.default, column.sql_type) for column in columns if column.default is not None
-    }
-    if not defaults:
-        return queries
-    present = [db.columns(query) for query in queries]
-    anywhere = set(chain(*present))
-    lacking = [{name: value for name, value in defaults.items() if name in anywhere - set(own)} for own in present]
+    filled = [column for column in columns if column.fills_absent]
+    present = [db.columns(part.query) if filled else {} for part in parts]
+    filled = [column for column in filled if any(column.name in own for own in present)]
+    queries = []
+    for (query, rows), own in zip(parts, present, strict=True):
+        for column in (column for column in filled if column.name not in own):
+            if not column.default_factory:
+                query = f"SELECT *, {constant(column.default, column.sql_type)} AS {quote(column.name)} FROM ({query})"
+            elif rows:
+                values = spooled(db, table_of([{column.name: column.default_factory()} for _ in range(rows)]))
+                query = f"FROM ({query}) POSITIONAL JOIN ({values})"
+        queries.append(query)
+    return queries
+
+
+def _spelt_alike(db: Database, queries: list[str], columns: Sequence[Column]) -> list[str]:
+    """Typed values that join texts become text. Under decimal commas, 1.125 would then be read as a thousand."""
+    columns = [column for column in columns if has_own_spelling(column)]
+    tables = [db.columns(query) if columns else {} for query in queries]
+    columns = [column for column in columns if any(types.get(column.name) == TEXT for types in tables)]
+
+    def as_text(column: Column, type_: SqlType) -> str:
+        return f"coalesce({spelt(column, quote(column.name), type_)}::VARCHAR, {quote(column.name)}::VARCHAR)"
+
     return [
-        f"SELECT *, {aliased(added)} FROM ({query})" if added else query
-        for query, added in zip(queries, lacking, strict=True)
+        replacing(query, {c.name: as_text(c, types[c.name]) for c in columns if types.get(c.name, TEXT) != TEXT})
+        for query, types in zip(queries, tables, strict=True)
     ]

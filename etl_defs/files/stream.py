@@ -7,8 +7,8 @@ from itertools import chain
 import pyarrow as pa
 
 from etl_defs.contracts.model import Column
+from etl_defs.contracts.records import default_texts
 from etl_defs.files import blocks
-from etl_defs.files.defaults import default_text
 from etl_defs.sql import HIDDEN
 
 
@@ -72,7 +72,7 @@ def _joined(batches: Sequence[pa.RecordBatch]) -> pa.RecordBatch:
 
 def _widened(batches: Iterable[pa.RecordBatch], columns: Sequence[Column]) -> Iterator[pa.RecordBatch]:
     """Where only some files lack a column, its contract would see nulls rather than a gap: so they get its default."""
-    defaults = {column.name: column for column in columns if column.default is not None}
+    defaults = {column.name: column for column in columns if column.fills_absent}
     spellings: dict[str, str] = {}
     names: list[str] = []
     for batch in batches:
@@ -87,6 +87,6 @@ def _widened(batches: Iterable[pa.RecordBatch], columns: Sequence[Column]) -> It
         given = {name.lower(): cells for name, cells in zip(own, batch.columns, strict=True)}
         for name in names:
             if name.lower() not in given:
-                text = default_text(defaults[name]) if name in defaults else None
-                given[name.lower()] = pa.repeat(pa.scalar(text, pa.string()), batch.num_rows)
+                column, rows = defaults.get(name), batch.num_rows
+                given[name.lower()] = default_texts(column, rows) if column else pa.nulls(rows, pa.string())
         yield pa.record_batch([given[name.lower()] for name in names], names)

@@ -61,8 +61,8 @@ class Write(Step):
         return Handle(records.query, load.written, records.columns)
 
     def _writing(self, context: StepContext, rows: Rows) -> AbstractContextManager[Load]:
-        if isinstance(self.sink, DatabaseSink):
-            return self.sink.write(context.user_context, rows, context.run.early_loads.pop(context.node.id, None))
+        if isinstance(self.sink, DatabaseSink) and (early := context.run.early_loads.pop(context.node.id, None)):
+            return self.sink.write(context.user_context, rows, early)
         return self.sink.write(context.user_context, rows)
 
 

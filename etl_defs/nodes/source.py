@@ -64,8 +64,8 @@ class Read(Step):
         return output
 
     def _read(self, context: StepContext, wanted: Sequence[Column]) -> Extract:
-        if isinstance(self.source, DatabaseSource):
-            return self.source.read(context.user_context, wanted, early_loader(context))
+        if isinstance(self.source, DatabaseSource) and (on_part := early_loader(context)):
+            return self.source.read(context.user_context, wanted, on_part)
         return self.source.read(context.user_context, wanted)
 
     def _stages(self, context: StepContext, records: Handle) -> list[Stage]:

@@ -1,7 +1,14 @@
 """Reads bytes. A text file holds them as DuckDB escapes them, and any other text stands for its UTF-8."""
 
+import re
+
 from etl_defs.contracts.readers.base import Reader
 from etl_defs.sql import case
+
+
+def escaped(value: bytes) -> str:
+    """As DuckDB writes them."""
+    return re.sub(rb"""[^ -~]|["'\\]""", lambda byte: rb"\x%02X" % ord(byte[0]), value).decode()
 
 
 def unmistakable(blob: str) -> str:

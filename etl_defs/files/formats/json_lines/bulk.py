@@ -23,7 +23,7 @@ from etl_defs.arrays import (
     without_bytes,
 )
 from etl_defs.contracts.model import Column
-from etl_defs.files.formats.json_lines.objects import NULL, Keys, has_default, spell_json
+from etl_defs.files.formats.json_lines.objects import NULL, Keys, spell_json
 from etl_defs.files.formats.json_lines.tokens import BACKSLASH, objects_in, without_spaces
 from etl_defs.files.formats.json_lines.uniform import uniform_objects
 from etl_defs.files.formats.json_lines.values import ABSENT, QUOTE, Values
@@ -91,7 +91,7 @@ def _spelt(values: pa.Array, initials: Bytes, column: Column) -> pa.Array:
         word = spell_json(truth, column)
         if word != json.dumps(truth) and initial in initials:
             values = pc.if_else(initials == initial, pa.scalar(word or None, pa.string()), values)
-    if has_default(column):
+    if column.fills_absent:
         values = pc.if_else(np.asarray(values.is_null()) & (initials != ABSENT), NULL, values)
     return values
 

@@ -14,15 +14,15 @@ import pyarrow.compute as pc
 from etl_defs import sql
 from etl_defs.arrays import emptied
 from etl_defs.contracts.model import Column
+from etl_defs.contracts.records import default_texts
 from etl_defs.database import Database
 from etl_defs.files.base import BlockFormat, RawTable
 from etl_defs.files.blocks import Block, blocks_of, in_parallel, interleaved
-from etl_defs.files.defaults import default_text
 from etl_defs.files.dialect import Dialect
 from etl_defs.files.encoding import lines_of, open_text
 from etl_defs.files.errors import FileRefused, empty
 from etl_defs.files.formats.json_lines import bulk
-from etl_defs.files.formats.json_lines.objects import JSON_SPACE, NULL, Keys, has_default, not_json_lines, pairs_of
+from etl_defs.files.formats.json_lines.objects import JSON_SPACE, NULL, Keys, not_json_lines, pairs_of
 from etl_defs.files.formats.json_lines.writer import json_sql, object_sql
 from etl_defs.files.header import Header
 from etl_defs.files.input import InputFile
@@ -100,6 +100,6 @@ def _checked(blocks: Iterator[Block], keys: Keys, layout: Layout) -> Iterator[Bl
 
 def _with_default(cells: pa.Array, column: Column) -> pa.Array:
     """A line that lacks a key gets its column's default. One that says null keeps that."""
-    if not has_default(column):
+    if not column.fills_absent:
         return cells
-    return emptied(pc.coalesce(cells, pa.scalar(default_text(column), pa.string())), NULL)
+    return emptied(pc.replace_with_mask(cells, cells.is_null(), default_texts(column, cells.null_count)), NULL)

@@ -65,7 +65,7 @@ class Keys:
                 faults.append(cell)
                 cells[position] = cell.value
             else:
-                cells[position] = cell or (NULL if has_default(column) else None)
+                cells[position] = cell or (NULL if column.fills_absent else None)
             seen.add(position)
         return Record(line, cells, faults)
 
@@ -88,10 +88,6 @@ class Keys:
             self._shapes.clear()
         self._shapes[keys] = positions
         return positions
-
-
-def has_default(column: Column) -> bool:
-    return column.default is not None and not column.required
 
 
 def not_json_lines(line: int | None) -> FileRefused:
