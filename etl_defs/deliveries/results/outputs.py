@@ -3,6 +3,7 @@
 import shutil
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from pathlib import Path
 
@@ -76,19 +77,36 @@ def write_out(
         if (out / name).exists() and out / name not in earlier:
             raise LoadError(f"{out / name} is not the result of a check, so it is kept. Choose another folder.")
     with drafting(out, out) as drafts:
-        written: dict[str, Path] = {}
+        paths: defaultdict[str, list[Path]] = defaultdict(list)
         for name, query in [*tables.items(), (VIOLATIONS, violations)]:
             (drafts / name).parent.mkdir(exist_ok=True)
-            if query in written:
-                shutil.copyfile(written[query], drafts / name)
-            else:
-                _write_parquet(db, query, written.setdefault(query, drafts / name))
+            paths[query].append(drafts / name)
+        _write_side_by_side(db, paths)
         write_violations_workbook(db, drafts / VIOLATIONS, drafts / WORKBOOK, files)
         for path in earlier:
             path.unlink()
         for name in [*tables, VIOLATIONS, WORKBOOK]:
             (out / name).parent.mkdir(exist_ok=True)
             (drafts / name).replace(out / name)
+
+
+def _write_side_by_side(db: Database, paths: Mapping[str, Sequence[Path]]) -> None:
+    """Each query's rows go to all of its paths. One thread writes a file, so another takes the next meanwhile."""
+    pending = iter(paths.items())
+
+    def work(own: Database) -> None:
+        for query, (first, *copies) in pending:
+            _write_parquet(own, query, first)
+            for copy in copies:
+                shutil.copyfile(first, copy)
+
+    with db.sibling() as other, ThreadPoolExecutor(1) as helper:
+        helping = helper.submit(work, other)
+        try:
+            work(db)
+            helping.result()
+        finally:
+            other.connection.interrupt()  # If this thread has failed or was cancelled.
 
 
 def _write_parquet(db: Database, query: str, path: Path) -> None:
