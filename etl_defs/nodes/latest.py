@@ -55,14 +55,19 @@ class Latest(Step):
                     f'"{name}" is still text, so it cannot tell which record is newer: "9" would come after "10". '
                     "Above this node, validate it against a contract, or cast it in a map."
                 ) from None
-        lacks_key = any_of(f"{quote(name)} IS NULL" for name in self.key)
-        newest_first = ", ".join(f"{quote(name)} DESC NULLS LAST" for name in (*self.by, POSITION))
-        query = f"""
-            SELECT * EXCLUDE ({POSITION})
-            FROM (SELECT *, row_number() OVER () AS {POSITION} FROM ({records.query}))
-            QUALIFY {lacks_key} OR row_number() OVER (PARTITION BY {names(self.key)} ORDER BY {newest_first}) = 1
-            ORDER BY {POSITION}
-        """
-        newest = Handle.staged(context.db, query, schemaless=records.schemaless, proven=records.proven)
-        context.outcome.filtered = records.count - newest.count
-        return newest
+        return keep_newest(context, records, self.key, list(map(quote, self.by)))
+
+
+def keep_newest(context: StepContext, records: Handle, key: Sequence[str], by: Sequence[str]) -> Handle:
+    """`by` has expressions."""
+    lacks_key = any_of(f"{quote(name)} IS NULL" for name in key)
+    newest_first = ", ".join(f"{value} DESC NULLS LAST" for value in (*by, POSITION))
+    query = f"""
+        SELECT * EXCLUDE ({POSITION})
+        FROM (SELECT *, row_number() OVER () AS {POSITION} FROM ({records.query}))
+        QUALIFY {lacks_key} OR row_number() OVER (PARTITION BY {names(key)} ORDER BY {newest_first}) = 1
+        ORDER BY {POSITION}
+    """
+    newest = Handle.staged(context.db, query, schemaless=records.schemaless, proven=records.proven)
+    context.outcome.filtered = records.count - newest.count
+    return newest

@@ -18,7 +18,7 @@ from etl_defs.engine.handle import Handle
 from etl_defs.errors import ExtractError
 from etl_defs.files import Dialect, FileRefused, read_file
 from etl_defs.plan.failures import ENVELOPE_COLUMNS, FailureGroup
-from etl_defs.sql import FAULTS, FILE, LINE, json_pointer, literal, rewrite, union_by_name
+from etl_defs.sql import FAULTS, FILE, LINE, json_pointer, literal, matches, rewrite, union_by_name
 from etl_defs.sql.types import BIGINT, BOOLEAN, TEXT, SqlType
 
 COLUMNS = {
@@ -177,8 +177,11 @@ def _inferred_types(db: Database, envelopes: str, keys: Sequence[str]) -> dict[s
     """None for a column whose values are all null, or could be text as well as something else."""
     pointers = ", ".join(map(json_pointer, keys))
     values = f"SELECT unnest(range({len(keys)})) AS position, unnest(json_extract(raw, [{pointers}])) AS v {envelopes}"
+    text = "(v ->> '$')"
+    is_wording = f"bool_or(NOT {matches(text, f'(?s)|{_SPELT_OUT}')})"
+    is_empty_text = f"bool_or({text} = '') AND NOT bool_or({matches(text, f'(?s){BYTES}')})"  # Bytes can be empty too.
     shapes = f"""SELECT position, any_value(v) AS sample,
-            bool_or(NOT regexp_full_match(v ->> '$', {literal(f"(?s){_SPELT_OUT}")})) AS is_text,
+            {is_wording} OR {is_empty_text} AS is_text,
             bool_or(regexp_matches(v::VARCHAR, {literal(f'[,:[]"({_SPELT_OUT})"')})) AS has_doubt_inside
         FROM ({values}) GROUP BY position, json_structure(v)"""
     columns = f"""SELECT position, json_group_structure(sample), bool_or(is_text), bool_or(has_doubt_inside)

@@ -7,6 +7,7 @@ from typing import Any
 from etl_defs.connectors.base import Extract, Sink, Source
 from etl_defs.connectors.context import Context
 from etl_defs.connectors.custom import FunctionSource
+from etl_defs.connectors.databases.sink import DatabaseSink
 from etl_defs.connectors.memory import MemorySink
 from etl_defs.contracts import Column, Schema
 from etl_defs.contracts.readers import value_of
@@ -20,6 +21,7 @@ from etl_defs.plan.model import Node, Outlet, Plan
 from etl_defs.plan.order import with_upstream
 from etl_defs.plan.step import Step
 from etl_defs.replay.column_types import InputTypes
+from etl_defs.replay.newest import NewestVersion
 from etl_defs.replay.rejects import NOT_FINITE, Rejects
 from etl_defs.sql import Columns, case, matches, quote, replacing
 from etl_defs.sql.types import DATE, TEXT
@@ -63,6 +65,9 @@ def rewired(
             elif node.step.merges and node.columns:
                 empty = helper(node, "", Read(FunctionSource(list)))
                 inputs.append(helper(node, "-types", Validate(contract=_as_contract(node.columns)), empty))
+            sink = node.step.connector
+            if isinstance(sink, DatabaseSink) and sink.mode == "upsert" and sink.version:
+                inputs = [helper(node, "-newest", NewestVersion(sink.key, (sink.version,)), *inputs)]
             nodes[id] = _keeping_failures(replace(node, inputs=tuple(inputs)), failures_sink)
         elif id in read_again:
             nodes[id] = _dropping_failures(node)

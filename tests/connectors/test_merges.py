@@ -11,7 +11,8 @@ import pyarrow as pa
 import pytest
 
 import etl_defs as etl
-from tests.connectors.systems import ids_and_reasons, on, read, write, writing
+from etl_defs.connectors.databases.merging import Append
+from tests.connectors.systems import copy, ids_and_reasons, on, read, write, writing
 
 COUNTS = ("inserted", "updated", "unchanged", "deleted")
 START = datetime(2026, 3, 1, tzinfo=UTC)
@@ -251,3 +252,33 @@ def test_a_row_that_leaves_its_deleted_parent_stays_with_its_children(db, action
     changes = [{"id": 3, "parent": 2, "op": "U"}, {"id": 1, "parent": None, "op": "D"}]
     assert run(changes, db.sink("t", mode="upsert", key="id", delete_when="op = 'D'")) == ((0, 1, 0, 1), [])
     assert db.rows("SELECT * FROM t ORDER BY id") == [(2, None), (3, 2), (4, 3)]
+
+
+@on("postgresql", "sqlite")
+def test_one_refusal_among_rows_that_refer_to_later_ones_costs_few_attempts(db, monkeypatch):
+    db.execute("CREATE TABLE t (id INTEGER PRIMARY KEY CHECK (id <> 507), parent INTEGER REFERENCES t)")
+    attempts, apply = [], Append.apply
+    monkeypatch.setattr(Append, "apply", lambda *given: (attempts.append(1), apply(*given)))
+    records = [{"id": id, "parent": id + 500 if id < 500 else None} for id in range(1000)]
+    counts, refused = run(records, db.sink("t", mode="upsert", key="id"))
+    assert (counts[0], ids_and_reasons(refused)) == (998, [(7, "constraint"), (507, "constraint")])
+    assert len(attempts) < 50
+
+
+@on("postgresql", "mariadb", "sqlite")
+def test_deletes_that_cascade_come_last_also_beside_a_refusal(db):
+    db.execute(
+        "CREATE TABLE t (id INTEGER PRIMARY KEY CHECK (id < 9), parent INTEGER, "
+        "FOREIGN KEY (parent) REFERENCES t (id) ON DELETE CASCADE)",
+        "INSERT INTO t VALUES (1, NULL), (2, NULL), (3, 1), (4, 3)",
+    )
+    changes = [{"id": id, "parent": 2, "op": op} for id, op in [(1, "D"), (9, "U"), (3, "U")]]
+    assert run(changes, db.sink("t", mode="upsert", key="id", delete_when="op = 'D'"))[0] == (0, 1, 0, 1)
+    assert db.rows("SELECT * FROM t ORDER BY id") == [(2, None), (3, 2), (4, 3)]
+
+
+def test_a_load_that_is_undone_reports_no_changes(db):
+    db.execute(f"CREATE TABLE t (id INTEGER, {POSITIVE})")
+    with pytest.raises(etl.LoadError) as raised:
+        copy([{"id": 1, "amount": 1}, {"id": 2, "amount": -1}], db.sink("t"))
+    assert "out:inserted" not in etl.report_of(raised.value).metrics

@@ -8,7 +8,7 @@ import pytest
 
 import etl_defs as etl
 from etl_defs.connectors import DatabaseSource
-from tests.connectors.systems import copy, on, read, write
+from tests.connectors.systems import copy, ids_and_reasons, load, on, read, write
 
 HOSTILE = "x' OR '1'='1' \\' -- %s ? $other"
 
@@ -109,3 +109,22 @@ def test_a_query_that_fails_on_a_row_quotes_no_value(db):
     with pytest.raises(etl.ExtractError, match="a value is not valid") as failure:
         copy(db.source(query="SELECT text::INTEGER AS number FROM t"), etl.MemorySink())
     assert "confidential" not in etl.report_of(failure.value).model_dump_json()
+
+
+@on("sqlite")
+def test_a_late_odd_value_leaves_the_others_as_they_were_written(db):
+    many = "WITH RECURSIVE n (i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 20001)"
+    db.execute(
+        "CREATE TABLE t (flag BOOLEAN, amount DECIMAL(10,2))",
+        f"{many} INSERT INTO t SELECT 1, 1.5 FROM n",
+        "INSERT INTO t VALUES ('n/a', 'n/a')",
+    )
+    assert {tuple(record.values()) for record in read(db.source("t"))} == {("1", "1.5"), ("n/a", "n/a")}
+
+
+@on("postgresql")
+def test_infinity_is_copied_beside_a_date_that_no_record_can_hold(db):
+    db.execute("CREATE TABLE t (id integer, day date); CREATE TABLE u (LIKE t)")
+    db.execute("INSERT INTO t VALUES (1, 'infinity'), (2, '0044-03-15 BC')")
+    assert ids_and_reasons(load(db.source("t"), db.sink("u"))) == [(2, "day: does not fit")]
+    assert db.rows("SELECT id, day::text FROM u") == [(1, "infinity")]

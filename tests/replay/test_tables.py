@@ -1,5 +1,7 @@
 """Envelopes are read from the table that a database sink has filled, and from its export."""
 
+from decimal import Decimal
+
 import pytest
 from click.testing import CliRunner
 
@@ -8,6 +10,7 @@ from etl_defs.cli.main import main
 from etl_defs.database import Database
 from etl_defs.replay.rejects import EnvelopeTable
 from etl_defs.replay.replaying import replay_of
+from tests.connectors.systems import System
 
 
 @pytest.mark.parametrize("system", ["sqlite", "duckdb", "postgresql", "mariadb"])
@@ -58,3 +61,22 @@ def test_a_record_is_replayed_once_although_its_source_has_gained_a_column(tmp_p
     with Database(tmp_path) as db:
         etl.run(replay_of(db, dividing("n", [{"n": 0, "note": "a", "new": "x"}]), EnvelopeTable(url, "bad"), {}))
     assert sorted(record["note"] for record in out.records) == ["a", "b", 'b,"x":null']
+
+
+@pytest.mark.parametrize("versions", [(9, 10), (Decimal("9.5"), Decimal("10.5")), ("2026-03-01", "2026-03-02")])
+def test_an_upsert_gets_the_newest_of_the_versions_that_were_rejected(tmp_path, versions):
+    db = System("sqlite", f"sqlite:///{tmp_path}/data.db")
+    type_ = "DATE" if isinstance(versions[0], str) else "DECIMAL(9,1)"
+    db.execute(f"CREATE TABLE t (id INTEGER, v {type_}, name TEXT CHECK (name = ''))")
+
+    def loading(*records):
+        sink, rejects = db.sink("t", mode="upsert", key="id", version="v"), db.sink("bad", create=True)
+        source = etl.MemorySource(records)
+        return etl.Pipeline("p", lambda g: g.source("in", source).sink("out", sink, dead_letter=rejects))
+
+    for name, version in {"new": versions[1], "old": versions[0]}.items():
+        etl.run(loading({"id": 1, "v": version, "name": name}))
+    db.execute("DROP TABLE t", f"CREATE TABLE t (id INTEGER, v {type_}, name TEXT)")
+    with Database(tmp_path) as local:
+        report = etl.run(replay_of(local, loading(), EnvelopeTable(db.url, "bad"), {}))
+    assert (report.status, db.rows("SELECT name FROM t")) == ("success", [("new",)])

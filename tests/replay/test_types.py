@@ -158,3 +158,10 @@ def test_a_copy_between_tables_is_replayed_exactly(tmp_path, postgres_url):
         db.execute("DELETE FROM t")
         assert job.replay(path).status == "success"
         assert db.rows("SELECT t::text FROM t") == db.rows("SELECT s::text FROM s")
+
+
+def test_empty_bytes_do_not_make_text_of_the_others(tmp_path):
+    records = [{"v": b"\0\xffA"}, {"v": b""}]
+    job = Job(tmp_path, lambda g: g.source("in", etl.MemorySource(records)))
+    job.replay()
+    assert job.sink.records == records

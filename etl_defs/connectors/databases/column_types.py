@@ -44,6 +44,8 @@ class DbType:
     """Predicates in DuckDB's SQL for the values of that type which the column would not keep as they are."""
     read: str = VALUE
     """How to select it, in the database's SQL, where the plain column would come out inexact."""
+    has_one_spelling: bool = True
+    """False where the database keeps a value as it was written, so that converting it forgets how that was."""
 
 
 DbTypes: TypeAlias = Mapping[str, DbType]

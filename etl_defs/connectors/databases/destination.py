@@ -80,7 +80,6 @@ class Destination:
         has_time_of_day = f"strlen({quote(source)}) > 10 AND {spells_time(quote(source))}"
         return bool(self._ctx.db.rows(f"SELECT 1 FROM ({self._rows.query}) WHERE {has_time_of_day} LIMIT 1"))
 
-    @cached_property
     def cascades_to_itself(self) -> bool:
         """Whether deleting one of the table's rows may change others."""
         dependents = self.session.dependents

@@ -47,6 +47,10 @@ class Append:
         self.audit = None if destination.options.trust_triggers else destination.audit
         self.columns = list(destination.placed)
         self.deletes = f"s.{DELETES} = 1" if destination.options.delete_when else _NEVER
+        self.deletes_last = (
+            bool(destination.options.delete_when and destination.key) and destination.cascades_to_itself()
+        )
+        """A record may move its row away from one that is deleted, and must do so before the delete takes it along."""
         self.counts: Counter[str] = Counter()
         """How many rows were `inserted`, `updated`, `deleted`, `unchanged` or `stale`."""
 
@@ -54,8 +58,7 @@ class Append:
         """Raises if the database refuses a row, or drops one without a word."""
         classes = self._classify(rows)
         steps = [self._delete, self._write]
-        # A record may move its row away from one that is deleted, and must do so before the delete takes it along.
-        for step in reversed(steps) if classes.count("deleted") and self.destination.cascades_to_itself else steps:
+        for step in reversed(steps) if self.deletes_last else steps:
             step(classes)
         self.counts += classes.counts
 

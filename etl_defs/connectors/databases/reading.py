@@ -6,7 +6,7 @@ from contextlib import suppress
 import pyarrow as pa
 
 from etl_defs.connectors.base import Extract
-from etl_defs.connectors.databases.column_types import ANY, DbTypes
+from etl_defs.connectors.databases.column_types import ANY, DbType, DbTypes
 from etl_defs.contracts import Column
 from etl_defs.contracts.readers import numbers, value_of
 from etl_defs.database import Database
@@ -69,7 +69,7 @@ def stage_batches(
         if on_part and spool.count - handed >= max(FIRST_PART_ROWS, _GROWTH_OF_PARTS * handed):
             handed = hand_over()
         columns = zip(db_types.items(), batch.columns, strict=True)
-        spool.add(pa.table({name: _parsed(values, db_type.type) for (name, db_type), values in columns}))
+        spool.add(pa.table({name: _parsed(values, db_type) for (name, db_type), values in columns}))
     if parts:
         hand_over()
         if len({tuple(db.columns(part).values()) for part in parts}) == 1:
@@ -93,14 +93,16 @@ def _typed(db: Database, db_types: DbTypes, rows: str) -> str:
     return db.stage(f"SELECT {select} FROM ({rows})").query if typed else rows
 
 
-def _parsed(values: pa.ChunkedArray, type_: SqlType) -> pa.ChunkedArray:
+def _parsed(values: pa.ChunkedArray, db_type: DbType) -> pa.ChunkedArray:
     """Arrow's casts from text are strict, where those between numbers would round."""
+    type_ = db_type.type
     wanted = pa.decimal128(type_.precision, type_.scale) if type_.is_decimal else _ARROW_TYPES.get(type_)
     if values.type == wanted or (wanted is None and type_ != OPEN_DECIMAL):
         return values
     with suppress(pa.ArrowInvalid):
         values = values.cast(pa.string())
-        return values.cast(wanted) if wanted else values
+        # A later value may yet leave the whole column as text.
+        return values.cast(wanted) if wanted and db_type.has_one_spelling else values
     return values
 
 

@@ -302,7 +302,7 @@ class Session(Connection):
         return []
 
     def self_references(self, table: Sequence[str]) -> list[tuple[Any, ...]]:
-        """Without savepoints: the columns of each foreign key from the table to itself, and those that it leads to."""
+        """The columns of each foreign key from the table to itself, and those that it leads to."""
         return []
 
 

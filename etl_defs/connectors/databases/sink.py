@@ -135,11 +135,15 @@ class DatabaseSink(DatabaseConnector, Sink):
         def prepare(rows: Rows) -> Refusals:
             with session.translating_errors(LoadError, failure):
                 return session.run(
-                    lambda: Loading(session, table, self.options, rows, ctx).run(), ctx.db, self._access, self.retries
+                    lambda: Loading(session, table, self.options, rows, counting).run(),
+                    ctx.db,
+                    self._access,
+                    self.retries,
                 )
 
-        with closing(early or session), _as_the_writer(session):
-            if not early or (refused := early.finish(rows, ctx)) is None:
+        # The metrics count only if the rows are committed.
+        with closing(early or session), _as_the_writer(session), ctx.attempt() as counting:
+            if not early or (refused := early.finish(rows, counting)) is None:
                 refused = prepare(rows)
             yield Load(rows.count - len(refused), refused)
             if not session.is_open and (prepare(_without(rows, refused)) or not session.is_open):

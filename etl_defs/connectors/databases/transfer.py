@@ -1,10 +1,11 @@
 """Moves a stage's rows into the table, and finds those that the database refuses."""
 
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 
 from etl_defs.connectors.bisection import bisect_failures
+from etl_defs.connectors.databases.families import generations
 from etl_defs.connectors.databases.merging import Append
 from etl_defs.connectors.databases.stage import Stage
 from etl_defs.connectors.refusals import Refused
@@ -24,8 +25,36 @@ def transfer(stage: Stage, merge: Append, positions: range) -> RefusedRows:
     def row_by_row(part: range) -> RefusedRows:
         return transfer_row_by_row(stage, merge, part)
 
+    refers_to_itself = stage.session.self_references(stage.table) or merge.deletes_last
     for part in stage.parts(positions):
-        yield from stage.session.isolate(part, apply, row_by_row if merge.can_apply_row_by_row else None)
+        if refers_to_itself:
+            yield from _transfer_families(stage, merge, part)
+        else:
+            yield from stage.session.isolate(part, apply, row_by_row if merge.can_apply_row_by_row else None)
+
+
+def _transfer_families(stage: Stage, merge: Append, part: range) -> RefusedRows:
+    """Bisection takes parents first. It would otherwise part rows from those that they need, and try each alone."""
+
+    @cache
+    def ordered() -> list[int]:
+        by_descent = [row for generation in generations(stage, part) for row in generation] or list(part)
+        if not merge.deletes_last:
+            return by_descent
+        rows = stage.select(part)
+        query = f"SELECT {ROW} FROM {rows.relation} AS s WHERE {rows.condition} AND {merge.deletes}"
+        deletes = {int(row) for (row,) in stage.session.rows(query)}
+        return sorted(by_descent, key=deletes.__contains__)
+
+    def apply(indexes: range) -> None:
+        if len(indexes) == len(part):
+            merge.apply(stage.select(part))
+        else:
+            chosen = ordered()[indexes.start : indexes.stop]
+            merge.apply(stage.select(range(min(chosen), max(chosen) + 1)).among(chosen))
+
+    for index, refusal in stage.session.isolate(range(len(part)), apply):
+        yield ordered()[index], refusal
 
 
 def transfer_row_by_row(stage: Stage, merge: Append, positions: range) -> RefusedRows:
@@ -43,7 +72,7 @@ class TransferWithoutSavepoints:
     def __init__(self, stage: Stage, merge: Append, positions: range) -> None:
         self.stage, self.merge, self.positions = stage, merge, positions
         self.session, self.destination = merge.session, merge.destination
-        self.generations = self._generations()
+        self.generations = generations(stage, positions)
 
     def run(self) -> RefusedRows:
         try:
@@ -105,34 +134,3 @@ class TransferWithoutSavepoints:
             raise self.session.refusal(error) from None
         finally:
             self.session.execute("ROLLBACK")
-
-    def _generations(self) -> list[list[int]]:
-        """For a table that refers to itself: the rows in groups, each of which refers only to those before it."""
-        session, rows = self.session, self.stage.select(self.positions).relation
-        links = [
-            link
-            for columns, referenced in session.self_references(self.destination.parts)
-            if {*columns, *referenced} <= set(self.stage.columns)
-            for link in session.rows(
-                f"SELECT child.{ROW}, parent.{ROW} FROM {rows} AS child JOIN {rows} AS parent "
-                f"ON ({session.names(columns, 'child.')}) = ({session.names(referenced, 'parent.')})"
-            )
-        ]
-        return _parents_first(self.positions, links) if links else []
-
-
-def _parents_first(rows: Sequence[int], links: Sequence[tuple[int, ...]]) -> list[list[int]]:
-    """`links` pair a child with its parent. Rows in or below a cycle come last."""
-    children, waiting = defaultdict(list), dict.fromkeys(rows, 0)
-    for child, parent in links:
-        children[parent].append(child)
-        waiting[child] += 1
-    generations = [[row for row in rows if not waiting[row]]]
-    while generations[-1]:
-        ready = []
-        for child in (child for parent in generations[-1] for child in children[parent]):
-            waiting[child] -= 1
-            if not waiting[child]:
-                ready.append(child)
-        generations.append(sorted(ready))
-    return [*generations, [row for row in rows if waiting[row]]]

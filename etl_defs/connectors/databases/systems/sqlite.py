@@ -1,10 +1,12 @@
 """SQLite, whose columns have only an affinity for a type. The declared type says how their values are read."""
 
+import json
 import re
 import sqlite3
 import uuid
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from datetime import date, datetime, time
 from decimal import Context, Decimal
 from typing import Any, ClassVar
@@ -114,7 +116,7 @@ class SQLite(Session):
         finally:
             self.execute("DROP VIEW etl_query")
         unique_names([re.sub(r":\d+$", "", name) for name, _ in columns])
-        return {name: _db_type(declared) for name, declared in columns}
+        return {name: replace(_db_type(declared), has_one_spelling=False) for name, declared in columns}
 
     def batch_of(self, rows: Sequence[Sequence[Any]], db_types: DbTypes) -> pa.Table:
         for name, values in zip(db_types, zip(*rows, strict=True), strict=True):
@@ -165,6 +167,14 @@ class SQLite(Session):
     def dependents(self, table: Sequence[str], *, keeps_rows: bool) -> list[str]:
         cascading = (key for key in self._references(table) if key[1] not in ("RESTRICT", "NO ACTION"))
         return [name for name, _, is_own in cascading if keeps_rows or not is_own]
+
+    def self_references(self, table: Sequence[str]) -> list[tuple[Any, ...]]:
+        """A key that names no columns leads to the primary key."""
+        query = f"""
+            SELECT json_group_array("from"), json_group_array(coalesce("to", primary_key.name))
+            FROM pragma_foreign_key_list({BIND}) LEFT JOIN pragma_table_info({BIND}) AS primary_key ON pk = seq + 1
+            WHERE "table" = {BIND} COLLATE NOCASE GROUP BY id"""
+        return [tuple(map(json.loads, key)) for key in self.rows(query, *[table[-1]] * 3)]
 
     def clear(self, table: Sequence[str]) -> int:
         """`RESTRICT` checks each row as it is deleted, so a table that refers to itself is checked afterwards."""

@@ -103,6 +103,15 @@ NEEDS_STAGE = """
     FROM target"""
 """`COPY` takes no view. Rows that refer to each other go in together."""
 
+SELF_REFERENCES = """
+    SELECT array_agg(child.attname::text), array_agg(parent.attname::text)
+    FROM target
+    JOIN pg_constraint AS key ON conrelid = target.oid AND confrelid = target.oid
+    CROSS JOIN unnest(conkey, confkey) AS pair (child, parent)
+    JOIN pg_attribute AS child ON child.attrelid = target.oid AND child.attnum = pair.child
+    JOIN pg_attribute AS parent ON parent.attrelid = target.oid AND parent.attnum = pair.parent
+    GROUP BY key.oid"""
+
 DEPENDENTS = f"""
     SELECT DISTINCT conrelid::regclass::text FROM pg_constraint, target
     WHERE confrelid IN (TABLE tree) AND confdeltype IN ('c', 'n', 'd')

@@ -17,8 +17,8 @@ from etl_defs.connectors.databases.systems.postgresql import catalog, copy, type
 from etl_defs.connectors.drivers import driver
 from etl_defs.connectors.refusals import Refused
 from etl_defs.errors import LoadError, Unisolated, redacted
-from etl_defs.sql import ROW, Columns, aliased, literal, quote
-from etl_defs.sql.types import BLOB, BOOLEAN, TEXT, UUID, SqlType
+from etl_defs.sql import ROW, Columns, aliased, case, literal, quote
+from etl_defs.sql.types import BLOB, BOOLEAN, DATE, TEXT, UUID, SqlType
 
 _BEGIN_READING = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
 _SETTINGS = {
@@ -242,6 +242,9 @@ class PostgreSQL(Session):
     def dependents(self, table: Sequence[str], *, keeps_rows: bool) -> list[str]:
         return [name for (name,) in self._about(table, catalog.DEPENDENTS, keeps_rows)]
 
+    def self_references(self, table: Sequence[str]) -> list[tuple[Any, ...]]:
+        return self._about(table, catalog.SELF_REFERENCES)
+
     def inheriting_tables(self, table: Sequence[str]) -> list[str]:
         return [name for (name,) in self._about(table, catalog.INHERITING_TABLES)]
 
@@ -290,7 +293,12 @@ class PostgreSQL(Session):
     def convert(self, source: str, source_type: SqlType, db_type: DbType, alias: str | None) -> Converted:
         if db_type.type.is_list:
             return types.array_literal(source, source_type, db_type, self._decimal_mark)
-        return super().convert(source, source_type, db_type, alias)
+        converted = super().convert(source, source_type, db_type, alias)
+        if source_type != TEXT or not (db_type.type == DATE or db_type.type.is_timestamp):
+            return converted
+        is_infinite = f"{source} IN ('infinity', '-infinity')"
+        value = case({is_infinite: f"TRY_CAST({source} AS {converted.type})"}, converted.value)
+        return Converted(value, converted.type, case({is_infinite: "false"}, converted.is_lossy))
 
     def encode(self, value: str, type_: SqlType, declared: str) -> str:
         if self._is_binary:
