@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from etl_defs.arrays import matching
+from etl_defs.arrays import Mask, matching
 
 Vector: TypeAlias = NDArray[np.float64]
 
@@ -30,6 +30,12 @@ def vectors_of(columns: Sequence[pa.Array], marks: Mapping[int, str | None]) -> 
         for position, agreed in marks.items()
     ]
     return np.array([*filled, *numbers, np.ones(rows)], np.float64).T
+
+
+def add_up(numbers: Vector, sums: Vector) -> Mask:
+    """Whether each number that there is equals its sum. The last two axes are the decimal marks and the columns."""
+    matches = (np.abs(sums - numbers) <= 0.005 + 1e-11 * np.abs(numbers)).any(axis=-2)
+    return np.asarray((matches | np.isnan(numbers).all(axis=-2)).all(axis=-1))
 
 
 def _lenient_numbers(cells: pa.Array, mark: str) -> Vector:

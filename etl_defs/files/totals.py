@@ -2,19 +2,20 @@
 
 import re
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from enum import IntEnum
 from functools import cached_property
 from itertools import compress, islice
 
 import numpy as np
 
-from etl_defs.arrays import Positions, array_of
+from etl_defs.arrays import Mask, Positions, array_of, matching, taken, values_of
 from etl_defs.contracts.model import Column
 from etl_defs.files import total_labels
-from etl_defs.files.blocks import Block, in_parallel
+from etl_defs.files.blocks import BLOCK_CELLS, Block, in_parallel
 from etl_defs.files.errors import FOOTNOTE, TOTAL_ROW, Fault
-from etl_defs.files.running_sums import Vector, vectors_of
+from etl_defs.files.running_sums import Vector, add_up, vectors_of
 from etl_defs.files.words import Words, rows_with_mark
 
 _NOTE = (
@@ -23,6 +24,7 @@ _NOTE = (
 )
 _WORDS = Words(total_labels.WORDS, total_labels.SPELLINGS)
 _TEXT = re.compile(rf"[^\W\d_]{{2}}|Σ|\A{total_labels.STARS}\Z")
+_GRADED = rf"(?i){total_labels.WORDS}|\*|\A +\z"
 _DIGIT = re.compile(r"\d")
 _NESTING = 100
 """How many earlier totals a total may span, unless it spans the whole table."""
@@ -31,6 +33,16 @@ _EVIDENCE = 3
 _NO_LINES = np.empty(0, np.int64)
 _TAIL_LINES = 100
 """How far from the end of a table footnotes are looked for."""
+
+
+class _Grade(IntEnum):
+    """What a cell says of its row. The highest counts."""
+
+    NO_TEXT = 0
+    TEXT = 1
+    LABEL = 2
+    DOUBT = 3
+    """It is nothing but a word for a total, or nothing but spaces."""
 
 
 @dataclass
@@ -130,6 +142,14 @@ def _is_label(column: Column | None, text: str) -> bool:
     return total_labels.mentions_total(text) and not _is_agreed(column, text)
 
 
+def _grade(column: Column | None, text: str) -> _Grade:
+    if not _TEXT.search(text):
+        return _Grade.NO_TEXT if text else _Grade.DOUBT
+    if not _is_label(column, text):
+        return _Grade.TEXT
+    return _Grade.DOUBT if total_labels.is_only_total(text) else _Grade.LABEL
+
+
 def _is_agreed(column: Column | None, label: str) -> bool:
     """Whether the contract names this label as one of the column's values."""
     if column is None:
@@ -154,6 +174,7 @@ class _TotalFinder:
         self._unsummed: int | None = 0
         """How many blocks have gone by. None once summing has begun."""
         self._of_all = self._of_totals = np.zeros(len(columns) + 2 * len(self._marks) + 1)
+        self._longest_run = max(1, BLOCK_CELLS // _NESTING // len(self._of_all))
         self._has_negatives = False
         self._starts: deque[Vector] = deque(maxlen=_NESTING)
 
@@ -168,40 +189,72 @@ class _TotalFinder:
         """The lines of the totals. Every block must come here, in order."""
         if not block:
             return []
-        by_line = {row.line: row for row in (*self._candidates(block, suspects), *unlabelled)}
-        rows = [by_line[line] for line in sorted(by_line)]
+        rows, labelled = self._candidates(block, suspects)
+        rows |= {row.line: row for row in unlabelled}
         if self._unsummed is None:
-            totals = self._summed(block, rows)
-        elif all(map(self._is_plainly_total, rows)):
+            totals = self._summed(block, rows, labelled)
+        elif not len(labelled) and all(map(self._is_plainly_total, rows.values())):
             self._unsummed += 1
-            totals = rows
+            totals = [rows[line] for line in sorted(rows)]
         else:
             for earlier in islice(filter(None, self._again()), self._unsummed) if self._unsummed else ():
-                self._summed(earlier, self._candidates(earlier, self.suspects(earlier)))
+                self._summed(earlier, *self._candidates(earlier, self.suspects(earlier)))
             self._unsummed = None
-            totals = self._summed(block, rows)
+            totals = self._summed(block, rows, labelled)
         return [row.line for row in totals if not row.is_malformed]
 
-    def _candidates(self, block: Block, suspects: Positions) -> list[_Row]:
-        """Those with a label, or with no text at all."""
-        return [row for row in _rows(block, suspects) if self._labels(row) or not row.texts]
+    def _candidates(self, block: Block, suspects: Positions) -> tuple[dict[int, _Row], Positions]:
+        """The rows with a label, or with no text at all. Those like "Total Fuels" may be many, and are only lines."""
+        places, grades = np.searchsorted(block.lines, suspects), np.full(len(suspects), _Grade.NO_TEXT)
+        for column, cells in zip(self._columns, block.columns, strict=False) if len(suspects) else ():
+            cells = taken(cells, places)
+            graded = np.flatnonzero(matching(cells, _GRADED))
+            texts = taken(cells, graded).dictionary_encode()
+            by_text = np.array([_grade(column, text.strip(" ")) for text in texts.dictionary.to_pylist()], grades.dtype)
+            grades[graded] = np.maximum(grades[graded], by_text[values_of(texts.indices, np.int32)])
+        rows = _rows(block, suspects[(grades == _Grade.NO_TEXT) | (grades == _Grade.DOUBT)])
+        return {row.line: row for row in rows if self._labels(row) or not row.texts}, suspects[grades == _Grade.LABEL]
 
-    def _summed(self, block: Block, rows: Sequence[_Row]) -> list[_Row]:
-        """Adds a block to the sums, and tells which of its `rows` are totals."""
+    def _summed(self, block: Block, rows: Mapping[int, _Row], labelled: Positions) -> list[_Row]:
+        """Adds a block to the sums, and tells which of its candidates are totals."""
         vectors = vectors_of(block.columns, self._marks)
         values = np.nan_to_num(vectors)
         self._has_negatives |= bool((values < 0).any())
-        totals, summed = [], 0
-        for row, index in zip(rows, np.searchsorted(block.lines, [row.line for row in rows]), strict=True):
-            self._of_all = self._of_all + values[summed:index].sum(axis=0)
-            summed = index
-            above = self._of_all - self._of_totals
-            if self._is_total(row, vectors[index], above, self._starts):
-                self._of_totals = self._of_totals + values[index]
-                self._starts.append(above)
-                totals.append(row)
-        self._of_all = self._of_all + values[summed:].sum(axis=0)
+        lines = np.union1d(np.fromiter(rows, np.int64), labelled)
+        indices = np.searchsorted(block.lines, lines)
+        before = self._of_all + (values.cumsum(axis=0) - values)[indices] if len(lines) else values[:0]
+        self._of_all = self._of_all + values.sum(axis=0)
+        is_row = np.isin(lines, list(rows))
+
+        # Each total changes the sums below it, so rows are screened in runs that grow while none turns up.
+        totals, start, size = [], 0, 1
+        while start < len(lines):
+            run = slice(start, start + size)
+            above, start, size = before[run] - self._of_totals, run.stop, min(2 * size, self._longest_run)
+            is_due = (
+                is_row[run] if is_row[run].all() else is_row[run] | self._may_be_totals(vectors[indices[run]], above)
+            )
+            for at in np.flatnonzero(is_due).tolist():
+                line, index = int(lines[run][at]), indices[run][at]
+                row = rows.get(line) or _rows(block, np.array([line]))[0]
+                if self._is_total(row, vectors[index], above[at], self._starts):
+                    self._of_totals = self._of_totals + values[index]
+                    self._starts.append(above[at].copy())
+                    totals.append(row)
+                    start, size = run.start + at + 1, 1
+                    break
         return totals
+
+    def _may_be_totals(self, vectors: Vector, above: Vector) -> Mask:
+        """A row whose label says more than "total" is one only if it adds up, or lacks a cell before its numbers."""
+        width = len(self._columns)
+        numbers = vectors[:, width:-1].reshape(len(vectors), 1, 2, -1)
+        is_number = np.asarray(~np.isnan(numbers[:, 0]).all(axis=1))
+        describes = np.arange(width) < np.array(list(self._marks))[is_number.argmax(axis=1), None]
+        lacks_cell = (describes & (vectors[:, :width] == 0) & (above[:, :width] == above[:, -1:])).any(axis=1)
+        groups = above[:, None] - np.array([np.zeros_like(above[0]), *self._starts])
+        sums = groups[..., width:-1].reshape(*groups.shape[:2], 2, -1)
+        return np.asarray(is_number.any(axis=1) & (lacks_cell | add_up(numbers, sums).any(axis=1)))
 
     def _labels(self, row: _Row) -> list[int]:
         if row.labels is None:
@@ -241,9 +294,7 @@ class _TotalFinder:
         fewest_records = _EVIDENCE if not labels else 1 if is_marked else 2
         groups = above - np.array([np.zeros_like(above), *starts])
         sums = groups[groups[:, -1] >= fewest_records, width:-1].reshape(-1, *numbers.shape)
-        matches = np.abs(sums - numbers) <= 0.005 + 1e-11 * np.abs(numbers)
-        adds_up = np.logical_or(matches[:, 0], matches[:, 1])  # With either decimal mark.
-        if adds_up[:, is_number].all(axis=1).any():
+        if add_up(numbers, sums).any():
             return True
 
         # It may still be a wrong total, which is the sign of a lost row.

@@ -37,6 +37,7 @@ TOTAL, NOTE = "total_row", "footnote"
         ("Übertrag von Seite 1,x,7\nUebertrag,x,7\nÜbertrag auf Sparkonto,x,8", [TOTAL, TOTAL, None]),
         ("*,,31.5\nsouth,a,2\n* south,,2\n**,,33.5", [TOTAL, None, TOTAL, TOTAL]),
         ("*,,40", [TOTAL]),
+        ("Total Fuels,x,1\n" * 40 + "All total,x,71.5\nTotal rent, ,90", [*[None] * 40, TOTAL, TOTAL]),
         ("*,a,0.19", [None]),
         ("Total Fuels,,7.00", [None]),
         ("south,a,-30\nTotal south,,0.5", [None, TOTAL]),

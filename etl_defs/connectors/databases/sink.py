@@ -132,10 +132,10 @@ class DatabaseSink(DatabaseConnector, Sink):
         table = self.table_parts(ctx.params)
         failure = f"Cannot write the table {'.'.join(table)} in {session.address}"
 
-        def prepare(rows: Rows) -> Refusals:
+        def prepare(rows: Rows, ctx: Context) -> Refusals:
             with session.translating_errors(LoadError, failure):
                 return session.run(
-                    lambda: Loading(session, table, self.options, rows, counting).run(),
+                    lambda: Loading(session, table, self.options, rows, ctx).run(),
                     ctx.db,
                     self._access,
                     self.retries,
@@ -144,9 +144,9 @@ class DatabaseSink(DatabaseConnector, Sink):
         # The metrics count only if the rows are committed.
         with closing(early or session), _as_the_writer(session), ctx.attempt() as counting:
             if not early or (refused := early.finish(rows, counting)) is None:
-                refused = prepare(rows)
+                refused = prepare(rows, counting)
             yield Load(rows.count - len(refused), refused)
-            if not session.is_open and (prepare(_without(rows, refused)) or not session.is_open):
+            if not session.is_open and (prepare(_without(rows, refused), counting) or not session.is_open):
                 raise Unisolated(LoadError(f"{failure}: it refuses the records together, but none of them alone."))
             with session.translating_errors(LoadError, failure):
                 _commit(session, failure)
