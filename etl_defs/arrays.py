@@ -74,6 +74,11 @@ def places_in(offsets: Positions, is_marked: Mask) -> Positions:
     return rows[np.diff(rows, prepend=-1) > 0] if len(rows) else rows
 
 
+def has_byte(codes: Bytes, byte: bytes) -> bool:
+    """NumPy's search in a text is three times as quick as comparing each byte. It cannot look for a zero."""
+    return bool(len(codes) and np.strings.find(codes.view(f"S{len(codes)}"), byte)[0] >= 0)
+
+
 def is_utf8(data: bytes) -> bool:
     try:
         texts_at(data, np.array([0, len(data)])).validate(full=True)
@@ -114,7 +119,7 @@ def array_of(values: NDArray[Any], valid: Mask | None = None, type_: pa.DataType
     return pa.Array.from_buffers(type_ or pa.from_numpy_dtype(values.dtype), len(values), [bitmap, data])
 
 
-def values_of(numbers: pa.Array, dtype: type[np.signedinteger]) -> Positions:
+def values_of(numbers: pa.Array, dtype: type[np.number]) -> NDArray[Any]:
     """A null has any value."""
     return np.frombuffer(numbers.buffers()[1], dtype, numbers.offset + len(numbers))[numbers.offset :]
 

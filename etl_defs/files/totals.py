@@ -205,8 +205,10 @@ class _TotalFinder:
 
     def _candidates(self, block: Block, suspects: Positions) -> tuple[dict[int, _Row], Positions]:
         """The rows with a label, or with no text at all. Those like "Total Fuels" may be many, and are only lines."""
+        if not len(suspects):
+            return {}, suspects
         places, grades = np.searchsorted(block.lines, suspects), np.full(len(suspects), _Grade.NO_TEXT)
-        for column, cells in zip(self._columns, block.columns, strict=False) if len(suspects) else ():
+        for column, cells in zip(self._columns, block.columns, strict=False):
             cells = taken(cells, places)
             graded = np.flatnonzero(matching(cells, _GRADED))
             texts = taken(cells, graded).dictionary_encode()

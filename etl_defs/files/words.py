@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
-from etl_defs.arrays import Bytes, Mask, Positions, bytes_at, matching, taken, texts_at, unpacked
+from etl_defs.arrays import Bytes, Mask, Positions, bytes_at, has_byte, matching, taken, texts_at, unpacked
 
 _FIRST_LETTER = ord("A")
 """The bytes of other scripts lie above it too."""
@@ -79,6 +79,6 @@ def _may_hide(ends: Bytes) -> Mask:
 
 def rows_with_mark(columns: Sequence[pa.Array], mark: str) -> Positions:
     """The rows in which a cell starts with this ASCII character, after any spaces."""
-    marked = (cells for cells in columns if (unpacked(cells)[0] == ord(mark)).any())
+    marked = (cells for cells in columns if has_byte(unpacked(cells)[0], mark.encode()))
     rows = [np.flatnonzero(matching(cells, rf"\A *\x{ord(mark):02x}")) for cells in marked]
     return np.unique(np.concatenate([_NO_ROWS, *rows]))

@@ -16,6 +16,7 @@ from etl_defs.arrays import (
     array_of,
     byte_set,
     bytes_at,
+    has_byte,
     joined,
     places_in,
     texts_of,
@@ -81,9 +82,9 @@ def _respells_numbers(column: Column) -> bool:
 
 def _spelt(values: pa.Array, initials: Bytes, column: Column) -> pa.Array:
     codes, offsets = unpacked(values)
-    if (is_backslash := codes == BACKSLASH).any():
+    if has_byte(codes, b"\\"):
         is_escaped = np.zeros(len(values), bool)
-        is_escaped[places_in(offsets, is_backslash)] = True
+        is_escaped[places_in(offsets, codes == BACKSLASH)] = True
         is_escaped &= initials == QUOTE
         values = _replaced(values, is_escaped, _unescaped)
     values = _replaced(values, (initials == _LIST) | (initials == _OBJECT), _compact)
@@ -116,7 +117,7 @@ def _unescaped(texts: pa.Array) -> pa.Array:
 def _compact(values: pa.Array) -> pa.Array:
     """Lists and objects without spaces between their tokens, and with no more escapes than they need."""
     values = without_spaces(values)
-    if BACKSLASH in unpacked(values)[0]:
+    if has_byte(unpacked(values)[0], b"\\"):
         text = _ESCAPES.sub(lambda match: _least_escaped(match[0]), joined(values, "\n")[0].as_py())
         values = pc.split_pattern(texts_of([text]), "\n").values
     return values

@@ -16,6 +16,7 @@ from etl_defs.arrays import (
     Mask,
     Positions,
     flags_of,
+    has_byte,
     joined,
     matching,
     places_in,
@@ -97,8 +98,9 @@ def _are_sound(values: Values, codes: Bytes, starts: Positions, ends: Positions)
     if is_text.any():
         is_sound &= codes.take(ends - 1) == QUOTE
         inside, offsets = unpacked(texts)
-        escaped = places_in(offsets, (inside < SPACE) | (inside == QUOTE) | (inside == BACKSLASH))
-        is_sound[escaped] &= _matching(texts, escaped, INSIDE_TEXT)
+        if has_byte(inside, b'"') or has_byte(inside, b"\\") or inside.min(initial=SPACE) < SPACE:
+            escaped = places_in(offsets, (inside < SPACE) | (inside == QUOTE) | (inside == BACKSLASH))
+            is_sound[escaped] &= _matching(texts, escaped, INSIDE_TEXT)
     if is_null.any():
         rows = np.flatnonzero(is_null & (lengths == len(_NULL)))
         is_sound[rows] = _spell(_NULL, codes, starts[rows], ends[rows])

@@ -16,6 +16,7 @@ from zipfile import ZipFile
 
 import pyarrow as pa
 
+from etl_defs.arrays import texts_of
 from etl_defs.files import blocks, limits
 from etl_defs.files.errors import SAVE_AS, UNPACK, FileRefused
 from etl_defs.files.formats.workbook.base import SheetPart, Workbook, check_archive_size, refusing_damage, too_large
@@ -89,12 +90,14 @@ class XlsxWorkbook(Workbook):
         merges = []
         self._array_lines[part] = []
         for data in self._whole_tags(part):
-            for reference in _MERGED.findall(data) if b"mergeCell" in data else ():
+            # One letter is found twenty times as fast as a word, and plain rows have neither of these.
+            for reference in _MERGED.findall(data) if b"g" in data and b"mergeCell" in data else ():
                 merges.append(Area.of(reference.decode()))
                 self._merged_cells += merges[-1].size
                 if self._merged_cells > limits.MERGED_CELLS:
                     raise too_large(f"has more than {limits.MERGED_CELLS:,} merged cells")
-            for reference in _ARRAY.findall(data) if b"array" in data or b"dataTable" in data else ():
+            has_arrays = b"f" in data and (b"array" in data or b"dataTable" in data)
+            for reference in _ARRAY.findall(data) if has_arrays else ():
                 self._array_lines[part].append(Area.of(reference.decode()).lines)
         return [merge for merge in merges if merge.lines and merge.positions]
 
@@ -146,7 +149,7 @@ class XlsxWorkbook(Workbook):
 
     def _shared_texts(self, part: str | None) -> pa.Array:
         if part not in self._parts:
-            return pa.array([], pa.string())
+            return texts_of([])
         if self._parts[part].file_size > limits.WORKBOOK_TEXT_BYTES:
             raise too_large(f"has more than {limits.WORKBOOK_TEXT_BYTES // 1024**2} MB of distinct texts")
         return shared_texts(self.chunks(part, blocks.BLOCK_BYTES), lambda xml: _children(xml, "*"))

@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from etl_defs.arrays import Mask, Positions, emptied, unpacked
+from etl_defs.arrays import Mask, Positions, array_of, emptied, flags_of, taken, texts_of, unpacked, values_of
 from etl_defs.contracts.model import Column
 from etl_defs.files import blocks, limits
 from etl_defs.files.blocks import Block
@@ -104,7 +104,7 @@ class SheetParser:
         if len(kept) and kept[-1] - kept[0] == len(kept) - 1:
             columns = [texts[kept[0] : kept[-1] + 1] for texts in columns]
         else:
-            columns = [texts.take(kept) for texts in columns]
+            columns = [taken(texts, kept) for texts in columns]
         return Parsed(markup.xml_of(rows, ~is_plain), Block(columns, lines[kept].astype(np.int64)))
 
     def _fill_merges(
@@ -135,18 +135,18 @@ class SheetParser:
             rows = np.flatnonzero(places != _EMPTY)
             members = places[rows]
             looks = cells.styles[members] * len(KINDS) + cells.kinds[members]
-            spelt_rows, parts = [rows[:0]], [pa.array([], pa.string())]
+            spelt_rows, parts = [rows[:0]], [texts_of([])]
             for look in np.unique(looks).tolist():
                 style, kind = divmod(look, len(KINDS))
                 alike = np.flatnonzero(looks == look)
                 texts = self._spell(cells.texts(members[alike]), kind, str(style), position, room)
                 room -= len(unpacked(texts)[0])
-                is_plain[rows[alike[np.asarray(pc.ends_with(texts, CUT).fill_null(True))]]] = False
+                is_plain[rows[alike[flags_of(pc.ends_with(texts, CUT)) | flags_of(texts.is_null())]]] = False
                 spelt_rows.append(rows[alike])
                 parts.append(texts)
             order = np.full(len(places), _EMPTY)
             order[np.concatenate(spelt_rows)] = np.arange(len(rows))
-            columns.append(pa.concat_arrays(parts).take(pa.array(order, mask=order == _EMPTY)))
+            columns.append(pa.concat_arrays(parts).take(array_of(order, order != _EMPTY)))
         if room < 0:
             raise _TooMuchText
         return columns
@@ -157,18 +157,18 @@ class SheetParser:
             return markup.unescaped(stored)
         if kind == SHARED:
             numbers = stored.cast(pa.uint32())
-            if self._reader.text_sizes.take(np.asarray(numbers), mode="clip").sum() > room:
+            if self._reader.text_sizes.take(values_of(numbers, np.uint32), mode="clip").sum() > room:
                 raise _TooMuchText
             return emptied(self._reader.texts.take(numbers))
         texts = pa.nulls(len(stored), pa.string())
         if kind == NUMBER:
-            values, look = np.asarray(stored.cast(pa.float64())), self._reader.styles.get(style, 0)
+            values, look = values_of(stored.cast(pa.float64()), np.float64), self._reader.styles.get(style, 0)
             texts = spelt_numbers(values, look, self._columns[position], from_1904=self._reader.numbers.from_1904)
         if not texts.null_count:
             return texts
         others = stored.filter(texts.is_null()).dictionary_encode()
         distinct = markup.unescaped(others.dictionary).to_pylist()
-        spelt = pa.array([self._spelt(text, kind, style, position) for text in distinct], pa.string())
+        spelt = texts_of([self._spelt(text, kind, style, position) for text in distinct])
         return pc.replace_with_mask(texts, texts.is_null(), spelt.take(others.indices))
 
     def _spelt_alone(self, stored: str, kind: int, style: str, position: int) -> str | None:

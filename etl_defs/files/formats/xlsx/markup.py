@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from etl_defs.arrays import Bytes, Mask, Positions, is_utf8, matching, texts_at, unpacked
+from etl_defs.arrays import Bytes, Mask, Positions, array_of, is_utf8, matching, texts_at, unpacked
 
 TAG = ord("<")
 _ENTITIES = {"&lt;": "<", "&gt;": ">", "&quot;": '"', "&apos;": "'", "&#10;": "\n", "&amp;": "&"}
@@ -80,7 +80,7 @@ def proven(elements: pa.Array, pattern: str) -> Mask:
 
 
 def xml_of(elements: pa.Array, which: Mask) -> bytes:
-    return unpacked(elements.filter(which))[0].tobytes()
+    return unpacked(elements.filter(array_of(which)))[0].tobytes()
 
 
 def past_text_tag(codes: Bytes, tags: Positions) -> Positions:

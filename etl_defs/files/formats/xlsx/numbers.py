@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from etl_defs.arrays import NO_TEXT, matching
+from etl_defs.arrays import NO_TEXT, array_of, matching, texts_of
 from etl_defs.contracts.model import Column
 from etl_defs.files.formats.workbook.cells import DIGITS
 from etl_defs.files.typed_cells import NOISE_RUN, NOISY_DIGITS, Number, Percentage, spell
@@ -39,7 +39,7 @@ def _digits(values: NDArray[np.float64], column: Column) -> pa.Array:
     """At Excel's 15 digits, of the numbers that cannot hold the noise of arithmetic."""
     sizes = np.abs(values)
     is_whole = (sizes < 10**DIGITS) & (values == np.rint(values))
-    wholes = pa.array(np.where(is_whole, values, 0).astype(np.int64)).cast(pa.string())
+    wholes = array_of(np.where(is_whole, values, 0).astype(np.int64)).cast(pa.string())
     if is_whole.all():
         return wholes
     in_range = (sizes >= _SMALLEST) & (sizes < _LARGEST)
@@ -49,11 +49,11 @@ def _digits(values: NDArray[np.float64], column: Column) -> pa.Array:
     figures = np.rint(scaled).astype(np.int64)
     is_sure = in_range & (np.abs(scaled - figures) < 0.5 - _DOUBT) & (np.abs(scaled) >= 10 ** (DIGITS - 1))
     is_sure &= np.abs(figures) <= 10**DIGITS
-    texts = pa.array(figures / scales).cast(pa.string())
+    texts = array_of(figures / scales).cast(pa.string())
     is_short = figures % 10 ** (DIGITS - NOISY_DIGITS + 1) == 0
     if not column.type.is_float and not is_short.all():
         is_sure &= is_short if column.type.is_exact else is_short | ~matching(texts, NOISE_RUN)
-    return pc.if_else(is_whole, wholes, pc.if_else(is_sure, texts, NO_TEXT))
+    return pc.if_else(array_of(is_whole), wholes, pc.if_else(array_of(is_sure), texts, NO_TEXT))
 
 
 def _moments(days: NDArray[np.float64], unix_day: int) -> pa.Array:
@@ -62,8 +62,8 @@ def _moments(days: NDArray[np.float64], unix_day: int) -> pa.Array:
     milliseconds = np.rint(np.where(in_range, days, 0) * (1000 * _DAY)).astype(np.int64)
     seconds, fraction = np.divmod(milliseconds - unix_day * 1000 * _DAY, 1000)
     whole_days, time = np.divmod(seconds, _DAY)
-    texts = pa.array(whole_days.astype(np.int32), pa.date32()).cast(pa.string())
+    texts = array_of(whole_days.astype(np.int32), type_=pa.date32()).cast(pa.string())
     if time.any():
-        clock = pa.array(time.astype(np.int32), pa.time32("s")).cast(pa.string())
-        texts = pc.if_else(time == 0, texts, pc.binary_join_element_wise(texts, clock, "T"))
-    return pc.if_else(in_range & (fraction == 0), texts, NO_TEXT)
+        clock = array_of(time.astype(np.int32), type_=pa.time32("s")).cast(pa.string())
+        texts = pc.if_else(array_of(time == 0), texts, pc.binary_join_element_wise(texts, clock, texts_of(["T"])[0]))
+    return pc.if_else(array_of(in_range & (fraction == 0)), texts, NO_TEXT)

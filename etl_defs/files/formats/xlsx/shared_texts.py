@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from etl_defs.arrays import Mask, spanned, unpacked
+from etl_defs.arrays import Mask, array_of, spanned, texts_of, unpacked
 from etl_defs.files.blocks import in_parallel
 from etl_defs.files.formats.xlsx import markup
 from etl_defs.files.formats.xlsx.cells import text_of
@@ -18,7 +18,7 @@ _TAGS = 4
 
 def shared_texts(chunks: Iterator[bytes], children: Callable[[Iterator[bytes]], Iterator[Element]]) -> pa.Array:
     """`children` parses the items of a document."""
-    parts = [pa.array([], pa.string())]
+    parts = [texts_of([])]
 
     def rest() -> Iterator[bytes]:
         for xml, texts in in_parallel(_plain_texts, markup.pieces(chunks, "sst", "si")):
@@ -26,7 +26,7 @@ def shared_texts(chunks: Iterator[bytes], children: Callable[[Iterator[bytes]], 
             yield xml
 
     items = (item for item in children(rest()) if item.tag.rpartition("}")[2] == "si")
-    others = pa.array(list(map(text_of, items)), pa.string())
+    others = texts_of(list(map(text_of, items)))
     texts = pa.concat_arrays(parts)
     among, after = others[: texts.null_count], others[texts.null_count :]
     return pa.concat_arrays([pc.replace_with_mask(texts, texts.is_null(), among) if among else texts, after])
@@ -35,14 +35,14 @@ def shared_texts(chunks: Iterator[bytes], children: Callable[[Iterator[bytes]], 
 def _plain_texts(piece: bytes | markup.Elements) -> tuple[bytes, pa.Array]:
     """The XML that is left for the parser, and the texts, with null for each item in that."""
     if isinstance(piece, bytes):
-        return piece, pa.array([], pa.string())
+        return piece, texts_of([])
     items = piece.split()
     is_plain: Mask = markup.proven(items, f"<si>{markup.TEXT}</si>")
     if not is_plain.any():
         return piece.data, pa.nulls(len(items) if b"<si" in piece.data else 0, pa.string())
-    codes, _ = unpacked(items.filter(is_plain))
+    codes, _ = unpacked(items.filter(array_of(is_plain)))
     tags = np.flatnonzero(codes == markup.TAG)
     texts = markup.unescaped(spanned(codes, markup.past_text_tag(codes, tags[1::_TAGS]), tags[2::_TAGS]))
     if not is_plain.all():
-        texts = texts.take(pa.array(np.cumsum(is_plain) - 1, mask=~is_plain))
+        texts = texts.take(array_of(np.cumsum(is_plain) - 1, is_plain))
     return markup.xml_of(items, ~is_plain), texts

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from etl_defs.arrays import Bytes, Mask, Positions, matching, spanned, spans, unpacked
+from etl_defs.arrays import Bytes, Mask, Positions, array_of, matching, spanned, spans, taken, unpacked
 from etl_defs.files.formats.workbook.cells import LAST_COLUMN, MAY_SUM, sums_own_column
 from etl_defs.files.formats.xlsx import markup
 
@@ -43,7 +43,7 @@ class StoredCells(NamedTuple):
     """The stored text of cell n is at index 2n."""
 
     def texts(self, cells: Positions) -> pa.Array:
-        return self.spans.take(2 * cells)
+        return taken(self.spans, 2 * cells)
 
 
 def lines_of(rows: pa.Array) -> Positions | None:
@@ -58,7 +58,7 @@ def lines_of(rows: pa.Array) -> Positions | None:
 def stored_cells(rows: pa.Array, lines: Positions, *, uncalculated: bool) -> tuple[StoredCells, Mask]:
     """The cells, and which rows are plain. The cells of any other row are not to be used."""
     is_plain = markup.proven(rows, _ROW)
-    codes, offsets = unpacked(rows if is_plain.all() else rows.filter(is_plain))
+    codes, offsets = unpacked(rows if is_plain.all() else rows.filter(array_of(is_plain)))
     tags = np.flatnonzero(codes == markup.TAG)
     names = codes.take(tags + 1)
     cell_tags = np.flatnonzero(names == ord("c"))
