@@ -78,10 +78,11 @@ def write_out(
             raise LoadError(f"{out / name} is not the result of a check, so it is kept. Choose another folder.")
     with drafting(out, out) as drafts:
         paths: defaultdict[str, list[Path]] = defaultdict(list)
-        for name, query in [*tables.items(), (VIOLATIONS, violations)]:
+        for name, query in tables.items():
             (drafts / name).parent.mkdir(exist_ok=True)
             paths[query].append(drafts / name)
         _write_side_by_side(db, paths)
+        _write_parquet(db, violations, drafts / VIOLATIONS)  # Alone, since its joins may need all the memory.
         write_violations_workbook(db, drafts / VIOLATIONS, drafts / WORKBOOK, files)
         for path in earlier:
             path.unlink()
