@@ -110,6 +110,10 @@ def union_by_name(queries: Iterable[str]) -> str:
     return " UNION ALL BY NAME ".join(f"({query})" for query in queries)
 
 
+def has_union(query: str) -> bool:
+    return "UNION ALL" in query
+
+
 def visible(columns: Columns) -> dict[str, SqlType]:
     return {name: type_ for name, type_ in columns.items() if not name.startswith(HIDDEN)}
 

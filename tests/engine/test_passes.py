@@ -7,11 +7,12 @@ from decimal import Decimal
 from typing import Annotated
 
 import duckdb
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from pydantic import Field, create_model
 
-from etl_defs import Contract, FileSink, FileSource, MemorySource, Unique, pipeline, run
+from etl_defs import Contract, FileSink, FileSource, MemorySink, MemorySource, Pipeline, Unique, pipeline, run
 from etl_defs.engine.passes import sharing
 from etl_defs.plan.model import Outlet
 from etl_defs.plan.order import preferred_order
@@ -290,3 +291,18 @@ def test_two_sinks_of_one_draft_get_files_of_their_own_with_their_folders_group(
     assert [pq.read_table(path)["n"].to_pylist() for path in paths] == [[1, 2]] * 3
     assert [path.stat().st_nlink for path in paths] == [1] * 3
     assert paths[0].stat().st_gid == shared.stat().st_gid
+
+
+def test_a_repeated_key_among_several_parquet_files_leaves_the_others_in_order(tmp_path):
+    rows, kept = 150_000, MemorySink()
+    for part in range(2):
+        ids = range(part * rows, (part + 1) * rows)
+        pq.write_table(pa.table({"id": [*ids, ids[0]]}), tmp_path / f"{part}.parquet")
+    keyed = {"fields": [{"name": "id", "type": "integer"}], "primaryKey": ["id"]}
+
+    def declare(g):
+        records = g.source("in", FileSource(tmp_path / "*.parquet"))
+        records.validate("valid", keyed, dead_letter=MemorySink()).sink("out", kept)
+
+    run(Pipeline("p", declare))
+    assert kept.table["id"].to_pylist() == list(range(2 * rows))

@@ -144,6 +144,10 @@ class Interpreter:
                 failed.append(self._envelope(node, record, error, raw=self._as_entered(node, record)))
                 continue
             except KeyError:
+                if self._stops_at_a_refusal(node):
+                    self.undecided |= "unordered" in node.options
+                    if any(envelope.values["type"] == "TransformError" for envelope in failed):
+                        break  # The function never gets this far.
                 raise Fatal("TransformError", node) from None
             if result is None:
                 self.counts[node.id]["filtered"] += 1
@@ -151,6 +155,11 @@ class Interpreter:
                 passed.append(result)
         self._route(node, failed)
         return passed
+
+    def _stops_at_a_refusal(self, node):
+        guard = self._guard_of(node)
+        is_caught = guard and guard.options.get("mode") != "circuit-breaker"
+        return node.kind == "apply" and "dead_letter" not in node.options and not is_caught
 
     def _as_entered(self, node, record):
         return record.values["raw"] if node.kind == "restore" else record.values

@@ -87,6 +87,8 @@ class Mark(NamedTuple):
     value: str
     in_bulk: Callable[[pa.Array], pa.Array]
     """The same from a batch's positions. The SQL is a join, which keeps the order only on one thread."""
+    shuffles: bool
+    """Whether `value` lets the records lose their order."""
 
 
 @dataclass(frozen=True)
@@ -115,6 +117,7 @@ class Checks:
             fails=any_broken(self.checks) if self.checks else None,
             evidence={name: name for name in marks},
             is_cheap=not (self.conversions or marks),
+            shuffles=any(mark.shuffles for mark in self.marks.values()),
             in_bulk=self._in_bulk(),
         )
 

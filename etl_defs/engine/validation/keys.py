@@ -15,7 +15,7 @@ from etl_defs.engine.handle import Handle
 from etl_defs.engine.validation.checks import Checks, Mark, any_broken
 from etl_defs.errors import EtlError
 from etl_defs.spool import Spool
-from etl_defs.sql import HIDDEN, POSITION, aliased, any_of, case, literal, names, quote
+from etl_defs.sql import HIDDEN, POSITION, aliased, any_of, case, has_union, literal, names, quote
 from etl_defs.sql.types import BIGINT, SqlType
 
 Key = tuple[str, ...]
@@ -151,10 +151,10 @@ def with_unique_keys(db: Database, checks: Checks, keys: Sequence[Key], rows: st
     for number, key in enumerate(repeated):
         own = {name: outputs[name] for name in key}
         added.append(unique_check({name: types[name] for name in key}, f"{_REPEATS} = {number}", own))
-    return replace(checks, checks=[*checks.checks, *added], marks={_REPEATS: _mark(db, failed, len(repeated))})
+    return replace(checks, checks=[*checks.checks, *added], marks={_REPEATS: _mark(db, failed, len(repeated), rows)})
 
 
-def _mark(db: Database, failed: str, keys: int) -> Mark:
+def _mark(db: Database, failed: str, keys: int, rows: str) -> Mark:
     """`_REPEATS`, from the result of `repeating_positions`."""
     # One more than the key's number. Pages that hold only zeros take no memory.
     repeats = np.zeros(db.value(f"SELECT coalesce(max({POSITION}), 0) FROM ({failed})") + 2, np.min_scalar_type(keys))
@@ -166,4 +166,5 @@ def _mark(db: Database, failed: str, keys: int) -> Mark:
         return array_of(found - 1, found > 0)
 
     among = f"{ROWS_SO_FAR} IN (SELECT {POSITION} FROM ({failed}) WHERE key = "
-    return Mark(case({f"{among}{number})": str(number) for number in range(keys)}), in_bulk)
+    value = case({f"{among}{number})": str(number) for number in range(keys)})
+    return Mark(value, in_bulk, shuffles=has_union(rows))  # A subquery keeps the order of one scan, but not of several.
