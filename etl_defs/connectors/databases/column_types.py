@@ -136,6 +136,11 @@ def _read_as(source: str, source_type: SqlType, type_: SqlType) -> Converted:
     return Converted(value, type_, any_of(losses))
 
 
+def is_infinity(text: str) -> str:
+    """Whether the text is PostgreSQL's word for either end of time, which a contract does not read."""
+    return f"{text} IN ('infinity', '-infinity')"
+
+
 def as_text(value: str, type_: SqlType) -> str:
     return f"CAST(to_json({value}) AS VARCHAR)" if type_.is_nested else f"CAST({value} AS VARCHAR)"
 

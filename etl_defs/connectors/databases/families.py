@@ -14,12 +14,11 @@ def generations(stage: Stage, positions: range) -> list[list[int]]:
         if not {*columns, *referenced} <= set(stage.columns):
             continue
         rows = stage.select(positions)
-        children, parents = (
-            session.rows(f"SELECT {ROW}, {session.names(names)} FROM {rows.relation} AS s WHERE {rows.condition}")
-            for names in (columns, referenced)
+        staged = f"(SELECT * FROM {rows.relation} AS s WHERE {rows.condition})"
+        links += session.rows(
+            f"SELECT child.{ROW}, parent.{ROW} FROM {staged} AS child JOIN {staged} AS parent "
+            f"ON ({session.names(columns, 'child.')}) = ({session.names(referenced, 'parent.')})"
         )
-        by_key = {tuple(key): row for row, *key in parents if None not in key}
-        links += [(row, by_key[tuple(key)]) for row, *key in children if tuple(key) in by_key]
     return _parents_first(positions, links) if links else []
 
 

@@ -275,9 +275,8 @@ class History(Upsert):
             self._run(self._update_statements(rows))
             self._expect_none(rows, self.is_update)
         version = self.destination.version
-        if (
-            version and version != self.start and classes.count("unchanged")
-        ):  # So that a late record is known to be stale.
+        # An unchanged row takes the version, so that a late record is known to be stale.
+        if version and version != self.start and classes.count("unchanged"):
             rows = classes.around("unchanged")
             self._run(self._set(self._staged([version]), rows, f"NOT ({self.deletes}) AND {self.supersedes}"))
 

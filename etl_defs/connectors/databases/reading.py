@@ -6,7 +6,7 @@ from contextlib import suppress
 import pyarrow as pa
 
 from etl_defs.connectors.base import Extract
-from etl_defs.connectors.databases.column_types import ANY, DbType, DbTypes
+from etl_defs.connectors.databases.column_types import ANY, DbType, DbTypes, is_infinity
 from etl_defs.contracts import Column
 from etl_defs.contracts.readers import numbers, value_of
 from etl_defs.database import Database
@@ -114,7 +114,7 @@ def _exact(db: Database, rows: str, column: str, stored: SqlType, type_: SqlType
         return array
     value = value_of(Column("", _decimal_for(db, rows, column) if type_ == OPEN_DECIMAL else type_), column, stored).sql
     if stored == TEXT and type_ in (DATE, TIMESTAMP, TIMESTAMPTZ):
-        return case({f"{column} IN ('infinity', '-infinity')": f"TRY_CAST({column} AS {type_})"}, value)
+        return case({is_infinity(column): f"TRY_CAST({column} AS {type_})"}, value)
     return value
 
 

@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from etl_defs.arrays import Bytes, Mask, Positions, array_of, is_utf8, matching, texts_at, unpacked
+from etl_defs.arrays import Bytes, Mask, Positions, array_of, has_byte, is_utf8, matching, texts_at, unpacked
 
 TAG = ord("<")
 _ENTITIES = {"&lt;": "<", "&gt;": ">", "&quot;": '"', "&apos;": "'", "&#10;": "\n", "&amp;": "&"}
@@ -89,7 +89,7 @@ def past_text_tag(codes: Bytes, tags: Positions) -> Positions:
 
 
 def unescaped(texts: pa.Array) -> pa.Array:
-    if ord("&") in unpacked(texts)[0]:
+    if has_byte(unpacked(texts)[0], b"&"):
         for entity, character in _ENTITIES.items():
             texts = pc.replace_substring(texts, entity, character)
     return texts

@@ -9,7 +9,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from etl_defs.connectors.databases.column_types import ISO_TIME, Converted, DbType, DbTypes
+from etl_defs.connectors.databases.column_types import ISO_TIME, Converted, DbType, DbTypes, is_infinity
 from etl_defs.connectors.databases.connection import REASONS, Cause
 from etl_defs.connectors.databases.session import Audit, Session, reads_old_row, unique_names
 from etl_defs.connectors.databases.statement import BIND, Statement
@@ -296,7 +296,7 @@ class PostgreSQL(Session):
         converted = super().convert(source, source_type, db_type, alias)
         if source_type != TEXT or not (db_type.type == DATE or db_type.type.is_timestamp):
             return converted
-        is_infinite = f"{source} IN ('infinity', '-infinity')"
+        is_infinite = is_infinity(source)
         value = case({is_infinite: f"TRY_CAST({source} AS {converted.type})"}, converted.value)
         return Converted(value, converted.type, case({is_infinite: "false"}, converted.is_lossy))
 
